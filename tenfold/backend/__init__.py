@@ -1,0 +1,1 @@
+"""From the loop dialect to C that is compiled and loaded."""

@@ -1,0 +1,1 @@
+"""The dim algebra and the nn and loop dialects."""

@@ -1,0 +1,492 @@
+"""Symbolic sizes and indices: integer polynomials in a normal form.
+
+The variables of a polynomial are atoms: symbols, and the floordiv, min, max, broadcast and scale
+of other dims. Every symbol lies in [0, LIMIT]. Equal forms prove equal values; unequal forms prove
+nothing. Simplification assumes that no divisor is 0, so whoever divides must guard against it.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from operator import attrgetter
+from typing import Literal
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+LIMIT = 2**48
+"""No symbol exceeds this."""
+
+Kind = Literal["symbol", "floordiv", "min", "max", "broadcast", "scale"]
+Interval = tuple[int, int]
+Ranges = Mapping["Atom", Interval]
+Monomial = tuple["Atom", ...]
+
+_NO_RANGES: Ranges = {}
+_RESERVED = {"floordiv", "mod", "min", "max", "broadcast", "scale", "to", "step", "unroll"}
+_by_key = attrgetter("key")
+
+
+class Atom:
+    """A variable of a polynomial. Atoms are interned, so they compare by identity.
+
+    A symbol that counts a loop has the loop's extent as its one argument.
+    """
+
+    _interned: WeakValueDictionary[tuple[Kind, tuple[Dim, ...], str], Atom] = WeakValueDictionary()  # noqa: RUF012
+
+    def __init__(self, kind: Kind, args: tuple[Dim, ...], name: str) -> None:
+        self.kind: Kind = kind
+        self.args = args
+        self.name = name
+        """A symbol's name, or a scale's factor."""
+        self.key = (kind != "symbol", str(self), str(args))
+
+    @staticmethod
+    def get(kind: Kind, args: tuple[Dim, ...], name: str = "") -> Atom:
+        key = (kind, args, name)
+        if (atom := Atom._interned.get(key)) is None:
+            atom = Atom._interned[key] = Atom(kind, args, name)
+        return atom
+
+    @cached_property
+    def dim(self) -> Dim:
+        return Dim({(self,): 1})
+
+    @cached_property
+    def symbols(self) -> frozenset[Atom]:
+        if self.kind == "symbol":
+            return frozenset([self])
+        return frozenset[Atom]().union(*(arg.symbols for arg in self.args))
+
+    def __str__(self) -> str:
+        match self.kind:
+            case "symbol":
+                bare = re.fullmatch(r"[A-Za-z_]\w*", self.name, re.ASCII)
+                if bare and self.name not in _RESERVED:
+                    return self.name
+                return json.dumps(self.name, ensure_ascii=False)
+            case "floordiv":
+                return " floordiv ".join(arg.as_factor() for arg in self.args)
+            case "scale":
+                return f"scale({self.args[0]}, {self.name})"
+            case _:
+                return f"{self.kind}({self.args[0]}, {self.args[1]})"
+
+    def with_args(self, args: Iterable[Dim], ranges: Ranges = _NO_RANGES) -> Dim:
+        """The same function of other arguments, simplified."""
+        first, *rest = args
+        if self.kind == "scale":
+            return scale(first, float(self.name))
+        return _BUILDERS[self.kind](first, rest[0], ranges)
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        if self.kind == "symbol":
+            return sizes[self.name]
+        first, *rest = (arg.evaluate(sizes) for arg in self.args)
+        match self.kind:
+            case "scale":
+                return _scaled(first, float(self.name))
+            case "floordiv":
+                return first // rest[0] if rest[0] else 0
+            case "broadcast":
+                return rest[0] if first == 1 else first
+            case "min":
+                return min(first, rest[0])
+            case "max":
+                return max(first, rest[0])
+
+    @cached_property
+    def _default_bounds(self) -> Interval:
+        return self._bounds(_NO_RANGES)
+
+    def bounds(self, ranges: Ranges) -> Interval:
+        return (ranges.get(self) or self._bounds(ranges)) if ranges else self._default_bounds
+
+    def _bounds(self, ranges: Ranges) -> Interval:
+        if self.kind == "symbol":
+            return 0, max(self.args[0].bounds(ranges)[1] - 1, 0) if self.args else LIMIT
+        low, high = self.args[0].bounds(ranges)
+        if self.kind == "scale":
+            return _scaled(low, float(self.name)), _scaled(high, float(self.name))
+        other_low, other_high = self.args[1].bounds(ranges)
+        match self.kind:
+            case "min":
+                return min(low, other_low), min(high, other_high)
+            case "max":
+                return max(low, other_low), max(high, other_high)
+            case "broadcast":
+                return min(low, other_low), max(high, other_high)
+            case "floordiv" if other_low >= 0:
+                divisors = max(other_low, 1), max(other_high, 1)
+                return min(low // d for d in divisors), max(high // d for d in divisors)
+            case "floordiv":
+                return -max(-low, high), max(-low, high)
+
+
+class Dim:
+    """An immutable polynomial. A constant one equals, and hashes like, its int."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = terms
+        """The nonzero coefficient of each product of atoms."""
+        self.constant: int | None = None
+        """The value, if it depends on no symbol."""
+        if not terms or (len(terms) == 1 and () in terms):
+            self.constant = terms.get((), 0)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(frozenset(self.terms.items()) if self.constant is None else self.constant)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Dim):
+            return self.terms == other.terms
+        return self.constant is not None and self.constant == other
+
+    def __int__(self) -> int:
+        assert self.constant is not None, f"{self} is not a constant"
+        return self.constant
+
+    def __add__(self, other: DimLike) -> Dim:
+        terms = dict(self.terms)
+        for monomial, coefficient in dim(other).terms.items():
+            if total := terms.get(monomial, 0) + coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return Dim(terms)
+
+    def __mul__(self, other: DimLike) -> Dim:
+        other = dim(other)
+        if (factor := other.constant) is not None:
+            if factor == 1:
+                return self
+            return Dim({m: c * factor for m, c in self.terms.items()} if factor else {})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                both = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
+                terms[both] = terms.get(both, 0) + a * b
+        return Dim({m: c for m, c in terms.items() if c})
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: DimLike) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: DimLike) -> Dim:
+        return floordiv(self, other)
+
+    def __mod__(self, other: DimLike) -> Dim:
+        return self - self // other * other
+
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        """The variables of the polynomial itself, not those inside them."""
+        return tuple(sorted({atom for term in self.terms for atom in term}, key=_by_key))
+
+    @cached_property
+    def symbols(self) -> frozenset[Atom]:
+        return frozenset[Atom]().union(*(atom.symbols for atom in self.atoms))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(atom.name for atom in self.symbols)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this dim is, if it is just one."""
+        return self.atoms[0] if len(self.atoms) == 1 and self == self.atoms[0].dim else None
+
+    @property
+    def name(self) -> str | None:
+        """The name of the symbol that this dim is, if it is just one."""
+        atom = self.atom
+        return atom.name if atom and atom.kind == "symbol" else None
+
+    def split(self, atom: Atom) -> tuple[Dim, Dim] | None:
+        """(a, b) such that this dim is a * atom + b and neither holds `atom`, if there are any."""
+        slope: dict[Monomial, int] = {}
+        rest: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms.items():
+            others = tuple(factor for factor in monomial if factor is not atom)
+            if len(others) < len(monomial) - 1 or any(_holds(other, atom) for other in others):
+                return None
+            (rest if len(others) == len(monomial) else slope)[others] = coefficient
+        return Dim(slope), Dim(rest)
+
+    def map_atoms(self, replace: Callable[[Atom], Dim]) -> Dim:
+        images = {atom: replace(atom) for atom in self.atoms}
+        if all(image == atom.dim for atom, image in images.items()):
+            return self
+        terms = (product(images[atom] for atom in m) * c for m, c in self.terms.items())
+        return sum(terms, ZERO)
+
+    def substitute(self, values: Mapping[str, DimLike]) -> Dim:
+        """Replaces symbols, by name."""
+
+        def replace(atom: Atom) -> Dim:
+            if atom.kind == "symbol":
+                return dim(values.get(atom.name, atom.dim))
+            return atom.with_args(arg.substitute(values) for arg in atom.args)
+
+        return self.map_atoms(replace) if any(name in values for name in self.names) else self
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        if self.constant is not None:
+            return self.constant
+        return sum(c * math.prod(a.evaluate(sizes) for a in m) for m, c in self.terms.items())
+
+    def bounds(self, ranges: Ranges = _NO_RANGES) -> Interval:
+        """An interval that holds every value, when symbols keep to `ranges`."""
+        low = high = 0
+        for monomial, coefficient in self.terms.items():
+            ends = (coefficient, coefficient)
+            for atom in monomial:
+                corners = [a * b for a in ends for b in atom.bounds(ranges)]
+                ends = min(corners), max(corners)
+            low, high = low + ends[0], high + ends[1]
+        return low, high
+
+    def is_multiple_of(self, factor: int) -> bool:
+        return all(coefficient % factor == 0 for coefficient in self.terms.values())
+
+    @cached_property
+    def ordered_terms(self) -> list[tuple[Monomial, int]]:
+        """Higher degrees first, and the constant last."""
+        return sorted(self.terms.items(), key=lambda t: (-len(t[0]), [a.key for a in t[0]]))
+
+    @cached_property
+    def _text(self) -> str:
+        for atom in self.atoms:
+            if atom.kind == "floordiv" and self == atom.args[0] - atom.dim * atom.args[1]:
+                return " mod ".join(arg.as_factor() for arg in atom.args)
+        text = ""
+        for monomial, coefficient in sorted(self.ordered_terms, key=lambda term: term[1] < 0):
+            alone = len(monomial) == 1 and abs(coefficient) == 1 and (text or coefficient > 0)
+            factors = [str(atom) if alone else atom.dim.as_factor() for atom in monomial]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, str(abs(coefficient)))
+            signs = (" + ", " - ") if text else ("", "-")
+            text += signs[coefficient < 0] + " * ".join(factors)
+        return text or "0"
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def as_factor(self) -> str:
+        """The text, in parentheses unless it binds tighter than a product."""
+        if (atom := self.atom) is not None:
+            return f"({atom})" if atom.kind == "floordiv" else str(atom)
+        return str(self) if self.constant is not None and self.constant >= 0 else f"({self})"
+
+
+DimLike = Dim | int
+Shape = tuple[Dim, ...]
+
+
+def dim(value: DimLike) -> Dim:
+    return value if isinstance(value, Dim) else _constant(int(value))
+
+
+@lru_cache(maxsize=4096)
+def _constant(value: int) -> Dim:
+    return Dim({(): value} if value else {})
+
+
+ZERO = dim(0)
+ONE = dim(1)
+
+
+def shape_of(sizes: Iterable[DimLike]) -> Shape:
+    return tuple(map(dim, sizes))
+
+
+def symbol(name: str, below: DimLike | None = None) -> Dim:
+    """A size or, given a bound, an index that counts from 0 to below it."""
+    return Atom.get("symbol", () if below is None else (dim(below),), name).dim
+
+
+def product(factors: Iterable[DimLike]) -> Dim:
+    return math.prod(factors, start=ONE) * ONE
+
+
+def ceildiv(a: DimLike, b: DimLike) -> Dim:
+    return floordiv(dim(a) + b - 1, b)
+
+
+def round_up(a: DimLike, multiple: int) -> Dim:
+    return ceildiv(a, multiple) * multiple
+
+
+def _holds(outer: Atom, inner: Atom) -> bool:
+    if outer.kind == "symbol" or inner.kind == "symbol":
+        return inner in outer.symbols
+    return any(atom is inner or _holds(atom, inner) for arg in outer.args for atom in arg.atoms)
+
+
+def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """Polynomial long division: (q, r) with a = q * b + r."""
+    lead, lead_coefficient = b.ordered_terms[0]
+    quotient = ZERO
+    while True:
+        for monomial, coefficient in a.ordered_terms:
+            rest = list(monomial)
+            if coefficient % lead_coefficient == 0 and all(
+                rest.count(atom) >= lead.count(atom) for atom in lead
+            ):
+                for atom in lead:
+                    rest.remove(atom)
+                step = Dim({tuple(rest): coefficient // lead_coefficient})
+                quotient, a = quotient + step, a - step * b
+                break
+        else:
+            return quotient, a
+
+
+def floordiv(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+    a, b = dim(a), dim(b)
+    if b.constant is not None:
+        if b.constant > 0:
+            return _floordiv_by_constant(a, b.constant, ranges)
+        return floordiv(-a, -b, ranges) if b.constant else ZERO
+    quotient, rest = divide(a, b)
+    if rest == 0 or _is_below(rest, b, ranges):
+        return quotient
+    return quotient + Atom.get("floordiv", (rest, b)).dim
+
+
+def _is_below(a: Dim, b: Dim, ranges: Ranges) -> bool:
+    return is_nonnegative(a, ranges) and is_nonnegative(b - 1 - a, ranges)
+
+
+def _divmod_terms(a: Dim, divisor: int) -> tuple[Dim, Dim]:
+    quotient = {m: c // divisor for m, c in a.terms.items() if c // divisor}
+    return Dim(quotient), Dim({m: c % divisor for m, c in a.terms.items() if c % divisor})
+
+
+def _floordiv_by_constant(a: Dim, divisor: int, ranges: Ranges) -> Dim:
+    quotient, rest = _divmod_terms(a, divisor)
+    low, high = rest.bounds(ranges)
+    if low // divisor == high // divisor:
+        return quotient + low // divisor
+    # (g * x + small) floordiv (g * d) is x floordiv d.
+    for common in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True):
+        large, small = _divmod_terms(rest, common)
+        if _is_below(small, dim(common), ranges):
+            return quotient + _floordiv_by_constant(large, divisor // common, ranges)
+    for atom in rest.atoms:
+        if atom.kind == "floordiv" and rest.terms.get((atom,)) == 1:
+            inner, by = atom.args
+            if by.constant is not None:
+                merged = inner + (rest - atom.dim) * by
+                return quotient + _floordiv_by_constant(merged, divisor * by.constant, ranges)
+    return quotient + Atom.get("floordiv", (rest, dim(divisor))).dim
+
+
+def _commutative(kind: Kind, a: Dim, b: Dim) -> Dim:
+    first, second = sorted((a, b), key=lambda arg: (arg.constant is not None, str(arg)))
+    return Atom.get(kind, (first, second)).dim
+
+
+def minimum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+    a, b = dim(a), dim(b)
+    if is_nonnegative(b - a, ranges):
+        return a
+    return b if is_nonnegative(a - b, ranges) else _commutative("min", a, b)
+
+
+def maximum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+    a, b = dim(a), dim(b)
+    if is_nonnegative(a - b, ranges):
+        return a
+    return b if is_nonnegative(b - a, ranges) else _commutative("max", a, b)
+
+
+def broadcast(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+    """The size that two sizes broadcast to, provided that they do."""
+    a, b = dim(a), dim(b)
+    if a == b:
+        return a
+    for this, other in (a, b), (b, a):
+        low, high = this.bounds(ranges)
+        if other == 1 or low > 1 or high < 1 or _broadcast_parts(other) <= _broadcast_parts(this):
+            return this
+    return _commutative("broadcast", a, b)
+
+
+def _broadcast_parts(size: Dim) -> set[Dim]:
+    if (atom := size.atom) is not None and atom.kind == "broadcast":
+        return _broadcast_parts(atom.args[0]) | _broadcast_parts(atom.args[1])
+    return {size}
+
+
+def _scaled(size: int, factor: float) -> int:
+    return int(np.floor(np.float32(min(max(size, -(2**62)), 2**62)) * np.float32(factor)))
+
+
+def scale(size: DimLike, factor: float) -> Dim:
+    """floor(size * factor) in float32, as a resize computes it. The factor is positive."""
+    size = dim(size)
+    if size.constant is not None:
+        return dim(_scaled(size.constant, factor))
+    return Atom.get("scale", (size,), str(np.float32(factor))).dim
+
+
+_BUILDERS: dict[Kind, Callable[[Dim, Dim, Ranges], Dim]] = {
+    "floordiv": floordiv,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+}
+
+
+def is_nonnegative(value: Dim, ranges: Ranges = _NO_RANGES, effort: int = 4) -> bool:
+    """Whether `value >= 0` can be proved. `effort` limits how many atoms are reasoned away."""
+    low, high = value.bounds(ranges)
+    if low >= 0 or high < 0 or not effort:
+        return low >= 0
+    # Later atoms hold earlier ones, and a loop's extent may hold anything.
+    for atom in sorted(value.atoms[::-1], key=lambda atom: not atom.args):
+        if (parts := value.split(atom)) is not None:
+            cases = _worst_cases(atom, *parts, ranges)
+            if cases is not None:
+                quantifier, values = cases
+                return quantifier(is_nonnegative(case, ranges, effort - 1) for case in values)
+    return False
+
+
+def _worst_cases(
+    atom: Atom, slope: Dim, rest: Dim, ranges: Ranges
+) -> tuple[Callable[[Iterable[bool]], bool], list[Dim]] | None:
+    """Dims without `atom`, any or all of which prove `slope * atom + rest >= 0`."""
+    low, high = slope.bounds(ranges)
+    rising, falling = low >= 0, high <= 0
+    match atom.kind:
+        case "min" | "max" | "broadcast":
+            helps = rising if atom.kind == "max" else falling and atom.kind == "min"
+            return any if helps else all, [slope * arg + rest for arg in atom.args]
+        case "floordiv" if (by := atom.args[1].constant) and (rising or falling):
+            worst = atom.args[0] - (by - 1) * rising
+            return all, [slope * worst + rest * by + by - 1]
+        case "symbol" if atom.args and falling:
+            return all, [slope * (atom.args[0] - 1) + rest]
+        case _ if rising or falling:
+            return all, [slope * atom.bounds(ranges)[falling] + rest]
+        case _:
+            return None

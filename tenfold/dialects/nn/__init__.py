@@ -1,0 +1,41 @@
+"""The nn dialect: operators on tensors with symbolic shapes, a module per family."""
+
+from tenfold.dialects.nn.activations import Gelu, Relu, Sigmoid, Silu, Tanh
+from tenfold.dialects.nn.builder import Builder
+from tenfold.dialects.nn.constants import Constant, Weight, constant_array, recipe_of
+from tenfold.dialects.nn.elementwise import (
+    Abs,
+    Add,
+    And,
+    Binary,
+    Cast,
+    Div,
+    Elementwise,
+    Equal,
+    Erf,
+    Exp,
+    IsNaN,
+    Less,
+    LessEqual,
+    Max,
+    Min,
+    Mul,
+    Neg,
+    Not,
+    Or,
+    Pow,
+    Sqrt,
+    Sub,
+    Unary,
+    Where,
+    Xor,
+)
+from tenfold.dialects.nn.function import Bind, Fused, Guard, Yield
+from tenfold.dialects.nn.linear import Attention, MatMul
+from tenfold.dialects.nn.movement import Concat, Expand, Iota, Pad, Reshape, Slice, Tile, Transpose
+from tenfold.dialects.nn.op import Op, Run, producer
+from tenfold.dialects.nn.reductions import GroupNorm, LayerNorm, Reduce, RMSNorm, Softmax
+from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
+from tenfold.dialects.nn.spatial import Conv, Pool, Unfold
+from tenfold.dialects.nn.types import TensorType, Value, tensor
+from tenfold.dialects.nn.window import Spatial, Window

@@ -1,0 +1,174 @@
+"""The ops that give a function its structure, and the function's signature."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.ir import Block, Region
+
+from tenfold.dialects.dims import LIMIT, Dim
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Condition, Facts
+from tenfold.dialects.nn.constants import WeightsAttr
+from tenfold.dialects.nn.op import Op, Run, arguments
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.errors import InputError, ModelError
+from tenfold.weights import WeightStore
+
+
+class Guard(Op):
+    """A condition on sizes that is checked as soon as they are known, and is a fact from then on."""
+
+    name = "nn.guard"
+    condition: Condition
+    reason: str = ""
+
+    bare = "condition"
+    pure = False
+
+    def infer_types(self, facts: Facts) -> Sequence[TensorType]:
+        return ()
+
+    def evaluate(self, run: Run) -> Sequence[Array]:
+        """Engines check guards themselves, since the error names the function's inputs."""
+        return ()
+
+
+class Bind(Op):
+    """Defines a symbol at run time, as the value of a tensor's one element.
+
+    This is how sizes come to depend on data. A negative value is an error.
+    """
+
+    name = "nn.bind"
+    input: Value
+    symbol: Dim
+
+    bare = "symbol"
+    pure = False
+
+    def infer_types(self, facts: Facts) -> Sequence[TensorType]:
+        self.expect(self.symbol.name, f"{self.symbol} is not a symbol")
+        self.expect(self.input.type.size == 1, "input must have one element")
+        self.expect_alike(self.input, kinds="iub")
+        return ()
+
+    def defined_symbols(self) -> Sequence[str]:
+        return sorted(self.symbol.names)
+
+    def evaluate(self, run: Run) -> Sequence[Array]:
+        value = int(run[self.input].item())
+        if not 0 <= value <= LIMIT:
+            raise InputError(f"a size that depends on data is out of range: {value}")
+        run.sizes.update(dict.fromkeys(self.symbol.names, value))
+        return ()
+
+
+class Yield(Op):
+    """Ends a region, and gives its values to the op that holds it."""
+
+    name = "nn.yield"
+    values: tuple[Value, ...]
+
+    pure = False
+
+    def infer_types(self, facts: Facts) -> Sequence[TensorType]:
+        return ()
+
+    def evaluate(self, run: Run) -> Sequence[Array]:
+        return ()
+
+
+def yielded(region: Region) -> tuple[Value, ...]:
+    if len(region.blocks) != 1 or not isinstance(last := region.block.last_op, Yield):
+        raise ModelError("a region must be one block that ends with nn.yield")
+    return last.values
+
+
+class Fused(Op):
+    """Ops that become one kernel. The values between them are never stored."""
+
+    name = "nn.fused"
+    inputs: tuple[Value, ...]
+    body: Region
+
+    def infer_types(self, facts: Facts) -> Sequence[TensorType]:
+        results, args = yielded(self.body), arguments(self.body.block)
+        self.expect(len(results) == 1, "the body must yield one value")
+        self.expect(len(args) == len(self.inputs), "the body takes one argument per operand")
+        for arg, operand in zip(args, self.inputs, strict=True):
+            self.expect_alike(arg, operand)
+            same = facts.same_shape(arg.type.shape, operand.type.shape)
+            self.expect(same, f"an operand is {operand.type}, but its argument {arg.type}")
+        return [result.type for result in results]
+
+    def evaluate(self, run: Run) -> Sequence[Array]:
+        assert run.call is not None
+        return run.call(self.body, [run[value] for value in self.inputs])
+
+
+_NAME = "nn.name"
+
+
+def new_module(
+    block: Block,
+    outputs: Sequence[Value],
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    weights: WeightStore | None = None,
+) -> ModuleOp:
+    """Ends `block` with a return of `outputs`, and makes it the main function of a module."""
+
+    def named(names: Sequence[str]) -> ArrayAttr[DictionaryAttr]:
+        return ArrayAttr(DictionaryAttr({_NAME: StringAttr(name)}) for name in names)
+
+    block.add_op(func.ReturnOp(*outputs))
+    signature = block.arg_types, [output.type for output in outputs]
+    main = func.FuncOp(
+        "main",
+        signature,
+        Region(block),
+        arg_attrs=named(input_names) if input_names else None,
+        res_attrs=named(output_names) if output_names else None,
+    )
+    return ModuleOp([main], {WeightsAttr.name: WeightsAttr(weights)} if weights else {})
+
+
+def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
+    return (op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks)
+
+
+def main_function(module: ModuleOp) -> func.FuncOp:
+    """The function named main, or else the only one."""
+    found = list(functions(module))
+    named = [function for function in found if function.sym_name.data == "main"] or found
+    if len(named) != 1:
+        raise ModelError("the module must have one function, or one named @main")
+    return named[0]
+
+
+def returned(function: func.FuncOp) -> Sequence[Value]:
+    if not isinstance(last := function.body.block.last_op, func.ReturnOp):
+        raise ModelError("a function must end with func.return")
+    return cast(Sequence[Value], tuple(last.operands))
+
+
+def _names(attrs: ArrayAttr[DictionaryAttr] | None, fallbacks: Sequence[str]) -> list[str]:
+    given = [entry.data.get(_NAME) for entry in attrs or ()]
+    given += [None] * (len(fallbacks) - len(given))
+    return [
+        name.data if isinstance(name, StringAttr) else fallback
+        for name, fallback in zip(given, fallbacks, strict=False)
+    ]
+
+
+def input_names(function: func.FuncOp) -> list[str]:
+    args = function.body.block.args
+    return _names(function.arg_attrs, [arg.name_hint or f"input{arg.index}" for arg in args])
+
+
+def output_names(function: func.FuncOp) -> list[str]:
+    return _names(function.res_attrs, [f"output{i}" for i in range(len(returned(function)))])

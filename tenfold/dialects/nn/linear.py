@@ -1,0 +1,139 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tenfold.dialects import dims, scalar
+from tenfold.dialects.dims import Shape
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Condition, Facts
+from tenfold.dialects.nn.elementwise import broadcast_index, widen
+from tenfold.dialects.nn.movement import replaced
+from tenfold.dialects.nn.op import Op, Run
+from tenfold.dialects.nn.reductions import softmax
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+
+
+class MatMul(Op):
+    """[..., M, K] times [..., K, N], plus a bias of shape [N]. Leading axes broadcast."""
+
+    name = "nn.matmul"
+    lhs: Value
+    rhs: Value
+    bias: Value | None = None
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.lhs, self.rhs, self.bias, kinds="fiu")
+        a, b = self.lhs.type.shape, self.rhs.type.shape
+        self.expect(min(len(a), len(b)) >= 2, "operands must have rank 2 or more")
+        facts.unify(a[-1], b[-2], "the inner sizes differ")
+        self.expect_shape(facts, "bias", b[-1:])
+        return self.lhs.type.with_shape((*facts.broadcast([a[:-2], b[:-2]]), a[-2], b[-1]))
+
+    def evaluate(self, run: Run) -> Array:
+        y = widen(run[self.lhs]) @ widen(run[self.rhs])
+        return y if self.bias is None else y + widen(run[self.bias])
+
+    def batch_index(self, operand: Value, index: Index) -> list[dims.Dim]:
+        """Where an operand's matrix is, for the leading part of an index into the result."""
+        return broadcast_index(index, self.result.type.shape[:-2], operand.type.shape[:-2])
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        *batch, row, column = index
+
+        def term(k: Index) -> Scalar:
+            left = b.load(self.lhs, [*self.batch_index(self.lhs, batch), row, *k])
+            return left * b.load(self.rhs, [*self.batch_index(self.rhs, batch), *k, column])
+
+        total = b.reduce("sum", self.lhs.type.shape[-1:], term)
+        return total if self.bias is None else total + b.load(self.bias, [column])
+
+
+class Attention(Op):
+    """softmax(scale * query key^T + mask) value.
+
+    The query is [..., H, S, D], the key [..., G, T, D] and the value [..., G, T, E]. Leading axes
+    broadcast, but G may also be any static divisor of H: H / G neighbouring heads then share a key
+    and a value. The mask broadcasts to [..., H, S, T]. With `zero_nan`, weights that come out as
+    NaN, as those of a row that is masked with -inf do, become 0.
+    """
+
+    name = "nn.attention"
+    query: Value
+    key: Value
+    value: Value
+    scale: float
+    mask: Value | None = None
+    zero_nan: bool = False
+
+    def sharing(self, operand: Value) -> int:
+        """How many heads of the query share each head of the key or the value."""
+        if min(operand.type.rank, self.query.type.rank) < 3:
+            return 1
+        heads, groups = self.query.type.shape[-3].constant, operand.type.shape[-3].constant
+        return heads // groups if heads and groups and groups > 1 and heads % groups == 0 else 1
+
+    def _batch(self, operand: Value) -> Shape:
+        shape = operand.type.shape[:-2]
+        return (*shape[:-1], shape[-1] * self.sharing(operand)) if shape else ()
+
+    def batch_index(self, operand: Value, index: Index) -> list[dims.Dim]:
+        """Where the matrix of query, key or value is, for the leading part of a result's index."""
+        own = broadcast_index(index, self.result.type.shape[:-2], self._batch(operand))
+        return list(replaced(own, len(own) - 1, own[-1] // self.sharing(operand))) if own else []
+
+    @property
+    def scores_shape(self) -> Shape:
+        return (*self.result.type.shape[:-1], self.key.type.shape[-2])
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        operands = self.query, self.key, self.value
+        self.expect_alike(*operands, self.mask, kinds="f")
+        q, k, v = (operand.type.shape for operand in operands)
+        self.expect(min(len(q), len(k), len(v)) >= 2, "operands must have rank 2 or more")
+        facts.unify(q[-1], k[-1], "query and key differ in depth")
+        facts.unify(k[-2], v[-2], "key and value differ in length")
+        mask = self.mask.type.shape if self.mask else ()
+        for size, full in zip(reversed(mask), (k[-2], q[-2]), strict=False):
+            facts.require(
+                Condition(size, "broadcasts_to", full), f"the mask has {size}, not {full}"
+            )
+        batch = facts.broadcast([*map(self._batch, operands), mask[:-2]])
+        return self.query.type.with_shape((*batch, q[-2], v[-1]))
+
+    def evaluate(self, run: Run) -> Array:
+        q, k, v = (
+            widen(run[x]).repeat(self.sharing(x), -3) if self.sharing(x) > 1 else widen(run[x])
+            for x in (self.query, self.key, self.value)
+        )
+        scores = q @ k.swapaxes(-1, -2) * self.scale
+        weights = softmax(scores if self.mask is None else scores + widen(run[self.mask]), -1)
+        return (np.where(np.isnan(weights), 0, weights) if self.zero_nan else weights) @ v
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        *batch, row, column = index
+        length, depth = self.key.type.shape[-2:]
+
+        def load(operand: Value, *position: dims.Dim) -> Scalar:
+            return b.load(operand, [*self.batch_index(operand, batch), *position])
+
+        def score(t: Index) -> Scalar:
+            dot = b.reduce(
+                "sum", [depth], lambda d: load(self.query, row, *d) * load(self.key, *t, *d)
+            )
+            if self.mask is None:
+                return dot * self.scale
+            at = broadcast_index([*batch, row, *t], self.scores_shape, self.mask.type.shape)
+            return dot * self.scale + b.load(self.mask, at)
+
+        peak = b.reduce("max", [length], score)
+        total = b.reduce("sum", [length], lambda t: scalar.exp(score(t) - peak))
+
+        def term(t: Index) -> Scalar:
+            weight = scalar.exp(score(t) - peak) / total
+            weight = scalar.where(scalar.is_nan(weight), 0, weight) if self.zero_nan else weight
+            return weight * load(self.value, *t, column)
+
+        return b.reduce("sum", [length], term)

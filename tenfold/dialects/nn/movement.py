@@ -1,0 +1,364 @@
+"""Ops that only move data.
+
+Their sizes are parameters. `sources` holds the tensors that the model computed those sizes in: they
+are never read, and are kept only until the shape passes have dealt with them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from tenfold.dialects import dims, scalar
+from tenfold.dialects.dims import Dim, Shape, product
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Condition, Facts, at_least, at_most, equal
+from tenfold.dialects.nn.elementwise import broadcast_index
+from tenfold.dialects.nn.op import Op, Permutation, Run
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+
+T = TypeVar("T")
+
+
+def permute(items: Sequence[T], perm: Permutation) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in perm)
+
+
+def invert(perm: Permutation) -> Permutation:
+    return tuple(perm.index(axis) for axis in range(len(perm)))
+
+
+def replaced(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def linearize(index: Index, shape: Shape) -> Dim:
+    offset = dims.ZERO
+    for i, size in zip(index, shape, strict=True):
+        offset = offset * size + i
+    return offset
+
+
+def delinearize(offset: Dim, shape: Shape) -> list[Dim]:
+    index: list[Dim] = []
+    for size in reversed(shape[1:]):
+        index.insert(0, offset % size)
+        offset //= size
+    return [offset, *index] if shape else []
+
+
+def reshape_groups(source: Shape, target: Shape) -> list[tuple[range, range]]:
+    """Pairs the shortest runs of axes that hold the same number of elements in both shapes."""
+    groups: list[tuple[range, range]] = []
+    i = j = 0
+    while i < len(source) or j < len(target):
+        ends = [(a, b) for a in range(i, len(source) + 1) for b in range(j, len(target) + 1)]
+        ends.sort(key=sum)
+        matches = (
+            e for e in ends[1:] if product(source[i : e[0]]) == product(target[j : e[1]]) != 0
+        )
+        a, b = next(matches, ends[-1])
+        groups.append((range(i, a), range(j, b)))
+        i, j = a, b
+    return groups
+
+
+class Reshape(Op):
+    """The same elements in the same order, in another shape. It also squeezes and unsqueezes."""
+
+    name = "nn.reshape"
+    input: Value
+    shape: tuple[Dim, ...]
+    sources: tuple[Value, ...] = ()
+
+    moves_data = True
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        for size in self.shape:
+            facts.require(at_least(size, 0), f"the size {size} is negative")
+        old, new = self.input.type.size, product(self.shape)
+        if old != new:
+            # Leaving out what both sides share makes for a plainer fact.
+            left, right = list(self.input.type.shape), list(self.shape)
+            for size in self.shape:
+                if size in left and facts.bounds(size)[0] > 0:
+                    left.remove(size)
+                    right.remove(size)
+            message = f"cannot reshape {list(self.input.type.shape)} to {list(self.shape)}"
+            if not facts.same(old, new):
+                facts.require(equal(product(left), product(right)), message)
+        return self.input.type.with_shape(self.shape)
+
+    def evaluate(self, run: Run) -> Array:
+        return run[self.input].reshape(run.shape(self.shape))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        old, new = self.input.type.shape, self.result.type.shape
+        source: list[Dim] = []
+        for before, after in reshape_groups(old, new):
+            offset = linearize([index[axis] for axis in after], tuple(new[axis] for axis in after))
+            source += delinearize(offset, tuple(old[axis] for axis in before))
+        return b.load(self.input, source)
+
+
+class Transpose(Op):
+    """Axis i of the result is axis perm[i] of the input."""
+
+    name = "nn.transpose"
+    input: Value
+    perm: tuple[int, ...]
+
+    moves_data = True
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        rank = self.input.type.rank
+        message = f"{list(self.perm)} is not a permutation of {rank} axes"
+        self.expect(sorted(self.perm) == list(range(rank)), message)
+        return self.input.type.with_shape(permute(self.input.type.shape, self.perm))
+
+    def evaluate(self, run: Run) -> Array:
+        return run[self.input].transpose(self.perm)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        return b.load(self.input, permute(index, invert(self.perm)))
+
+
+class Slice(Op):
+    """`size` elements of one axis, from `start` and `step` apart. All must lie inside."""
+
+    name = "nn.slice"
+    input: Value
+    axis: int
+    start: Dim
+    size: Dim
+    step: int = 1
+    sources: tuple[Value, ...] = ()
+
+    moves_data = True
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        shape = self.input.type.shape
+        self.expect_axis(self.axis, len(shape))
+        self.expect(self.step, "step must not be 0")
+        message = f"{self.size} elements from {self.start} do not fit in {shape[self.axis]}"
+        facts.require(at_least(self.size, 0), message)
+        # An empty slice may start anywhere, so the ends are weighed by min(size, 1).
+        some = dims.minimum(self.size, 1, facts.ranges)
+        low, high = (self.start, self.start + (self.size - 1) * self.step)[:: np.sign(self.step)]
+        for slack in low, shape[self.axis] - 1 - high:
+            if not facts.proves(at_least(slack, 0)):
+                facts.require(at_least(slack * some, 0), message)
+        return self.input.type.with_shape(replaced(shape, self.axis, self.size))
+
+    def evaluate(self, run: Run) -> Array:
+        positions = run.size(self.start) + self.step * np.arange(run.size(self.size))
+        return run[self.input].take(positions, self.axis)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        position = self.start + index[self.axis] * self.step
+        return b.load(self.input, replaced(index, self.axis, position))
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return self.replace(input=move(self.input), axis=perm.index(self.axis), sources=())
+
+
+class Concat(Op):
+    """Joins tensors along an axis."""
+
+    name = "nn.concat"
+    inputs: tuple[Value, ...]
+    axis: int
+
+    moves_data = True
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect(self.inputs, "there must be an input")
+        self.expect_alike(*self.inputs)
+        shape = list(self.inputs[0].type.shape)
+        self.expect_axis(self.axis, len(shape))
+        for other in self.inputs[1:]:
+            self.expect(other.type.rank == len(shape), "inputs differ in rank")
+            for axis, size in enumerate(other.type.shape):
+                if axis == self.axis:
+                    shape[axis] += size
+                else:
+                    shape[axis] = facts.unify(shape[axis], size, f"inputs differ on axis {axis}")
+        return self.inputs[0].type.with_shape(shape)
+
+    def evaluate(self, run: Run) -> Array:
+        return np.concatenate([run[x] for x in self.inputs], self.axis)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        def among(inputs: Sequence[Value], position: Dim) -> Scalar:
+            if len(inputs) == 1:
+                return b.load(inputs[0], replaced(index, self.axis, position))
+            first, second = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+            border = sum((x.type.shape[self.axis] for x in first), dims.ZERO)
+            return b.choose(
+                [at_most(position, border - 1)],
+                lambda: among(first, position),
+                lambda: among(second, position - border),
+            )
+
+        return among(self.inputs, index[self.axis])
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return Concat(tuple(map(move, self.inputs)), perm.index(self.axis))
+
+
+class Expand(Op):
+    """Broadcasts to `shape`, which is the shape of the result."""
+
+    name = "nn.expand"
+    input: Value
+    shape: tuple[Dim, ...]
+    sources: tuple[Value, ...] = ()
+
+    moves_data = True
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        old = self.input.type.shape
+        message = f"cannot broadcast {list(old)} to {list(self.shape)}"
+        self.expect(len(old) <= len(self.shape), message)
+        for size in self.shape:
+            facts.require(at_least(size, 0), f"the size {size} is negative")
+        for size, full in zip(reversed(old), reversed(self.shape), strict=False):
+            if not facts.same(facts.broadcast([(size,), (full,)])[0], full):
+                facts.require(Condition(size, "broadcasts_to", full), message)
+        return self.input.type.with_shape(self.shape)
+
+    def evaluate(self, run: Run) -> Array:
+        return np.broadcast_to(run[self.input], run.shape(self.shape))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        return b.load(self.input, broadcast_index(index, self.shape, self.input.type.shape))
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return Expand(move(self.input), permute(self.shape, perm))
+
+
+class Tile(Op):
+    """Repeats each axis. The shorter of the shape and `repeats` is padded with leading ones."""
+
+    name = "nn.tile"
+    input: Value
+    repeats: tuple[Dim, ...]
+    sources: tuple[Value, ...] = ()
+
+    moves_data = True
+
+    def _padded(self, sizes: Shape) -> Shape:
+        return (dims.ONE,) * (max(self.input.type.rank, len(self.repeats)) - len(sizes)) + sizes
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        for count in self.repeats:
+            facts.require(at_least(count, 0), f"the repeat count {count} is negative")
+        pairs = zip(self._padded(self.input.type.shape), self._padded(self.repeats), strict=True)
+        return self.input.type.with_shape(size * count for size, count in pairs)
+
+    def evaluate(self, run: Run) -> Array:
+        return np.tile(run[self.input], run.shape(self.repeats))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        shape = self.input.type.shape
+        own = index[len(index) - len(shape) :]
+        return b.load(self.input, [i % size for i, size in zip(own, shape, strict=True)])
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return Tile(move(self.input), permute(self._padded(self.repeats), perm))
+
+
+class Pad(Op):
+    """Adds a border, or crops where a pad is negative. A constant border is `value`, or else 0."""
+
+    name = "nn.pad"
+    input: Value
+    before: tuple[Dim, ...]
+    after: tuple[Dim, ...]
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
+    value: Value | None = None
+    sources: tuple[Value, ...] = ()
+
+    moves_data = True
+
+    def _axes(self) -> list[tuple[Dim, Dim, Dim]]:
+        return list(zip(self.input.type.shape, self.before, self.after, strict=True))
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        rank = self.input.type.rank
+        self.expect(len(self.before) == len(self.after) == rank, f"expected {rank} pads a side")
+        self.expect_alike(self.input, self.value)
+        self.expect_shape(facts, "value", ())
+        for axis, (size, before, after) in enumerate(self._axes()):
+            facts.require(at_least(size + before + after, 0), f"axis {axis} is cropped below 0")
+            if self.mode != "constant" and (before, after) != (0, 0):
+                facts.require(at_least(size, 1), f"axis {axis} is empty, so it has no {self.mode}")
+                for pad in before, after:
+                    facts.require(at_least(pad, 0), "only the constant mode crops")
+        return self.input.type.with_shape(size + a + b for size, a, b in self._axes())
+
+    @property
+    def _zero(self) -> int:
+        quantization = self.input.type.quantization
+        return quantization.zero_point if quantization else 0
+
+    def evaluate(self, run: Run) -> Array:
+        x, pads = (
+            run[self.input],
+            list(zip(run.shape(self.before), run.shape(self.after), strict=True)),
+        )
+        if not pads:
+            return x
+        if self.mode != "constant":
+            return np.pad(x, pads, self.mode)
+        grown = [size + max(a, 0) + max(b, 0) for size, (a, b) in zip(x.shape, pads, strict=True)]
+        padded = np.full(grown, self._zero if self.value is None else run[self.value], x.dtype)
+        padded[
+            tuple(slice(max(a, 0), max(a, 0) + n) for n, (a, _) in zip(x.shape, pads, strict=True))
+        ] = x
+        return padded[
+            tuple(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(grown, pads, strict=True))
+        ]
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        source = [i - before for i, before in zip(index, self.before, strict=True)]
+        if self.mode == "constant":
+            border = self._zero if self.value is None else b.load(self.value, ())
+            return b.load(self.input, source, outside=border)
+        for axis, (size, before, after) in enumerate(self._axes()):
+            if (before, after) != (0, 0):
+                source[axis] = self._fold_back(source[axis], size)
+        return b.load(self.input, source)
+
+    def _fold_back(self, position: Dim, size: Dim) -> Dim:
+        if self.mode == "edge":
+            return dims.minimum(dims.maximum(position, 0), size - 1)
+        if self.mode == "wrap":
+            return position % size
+        period = dims.maximum(2 * size - 2, 1)
+        return dims.minimum(position % period, period - position % period)
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        before, after = permute(self.before, perm), permute(self.after, perm)
+        return self.replace(input=move(self.input), before=before, after=after, sources=())
+
+
+class Iota(Op):
+    """The 64-bit integers from 0 to below `size`."""
+
+    name = "nn.iota"
+    size: Dim
+    sources: tuple[Value, ...] = ()
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        facts.require(at_least(self.size, 0), f"the size {self.size} is negative")
+        return TensorType(((self.size,), np.dtype(np.int64), None))
+
+    def evaluate(self, run: Run) -> Array:
+        return np.arange(run.size(self.size), dtype=np.int64)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        return scalar.size(index[0])

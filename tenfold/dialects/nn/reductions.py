@@ -1,0 +1,230 @@
+"""Reductions, and the normalizations that are built on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from tenfold.dialects import dims, dtypes, primitives, scalar
+from tenfold.dialects.dims import product
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.elementwise import widen
+from tenfold.dialects.nn.op import Op, Permutation, Run
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.window import Layout, Spatial
+from tenfold.dialects.scalar import ElementBuilder, Index, Reduction, Scalar
+
+
+def reduce_axes(
+    b: ElementBuilder,
+    kind: Reduction,
+    x: Value,
+    axes: Sequence[int],
+    index: Index,
+    term: Callable[[Scalar], Scalar] = lambda value: value,
+) -> Scalar:
+    """Reduces `term` of the elements of x that share `index` outside `axes`."""
+
+    def at(positions: Index) -> Scalar:
+        moved = dict(zip(axes, positions, strict=True))
+        return term(b.load(x, [moved.get(axis, i) for axis, i in enumerate(index)]))
+
+    return b.reduce(kind, [x.type.shape[axis] for axis in axes], at)
+
+
+def mean_axes(
+    b: ElementBuilder,
+    x: Value,
+    axes: Sequence[int],
+    index: Index,
+    term: Callable[[Scalar], Scalar] = lambda value: value,
+) -> Scalar:
+    total = reduce_axes(b, "sum", x, axes, index, term)
+    return total / scalar.size(product(x.type.shape[axis] for axis in axes), total.dtype)
+
+
+class Reduce(Op):
+    """Reduces some axes to size 1. NaN propagates; nothing reduces to the identity."""
+
+    name = "nn.reduce"
+    input: Value
+    kind: Literal["sum", "mean", "prod", "max", "min"]
+    axes: tuple[int, ...]
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        shape = self.input.type.shape
+        for axis in self.axes:
+            self.expect_axis(axis, len(shape))
+        self.expect(list(self.axes) == sorted(set(self.axes)), "axes must be strictly increasing")
+        self.expect_alike(self.input, kinds="fiub" if self.kind in ("max", "min") else "fiu")
+        return self.input.type.with_shape(1 if i in self.axes else n for i, n in enumerate(shape))
+
+    def evaluate(self, run: Run) -> Array:
+        x = widen(run[self.input])
+        low, high = dtypes.limits(x.dtype)
+        if self.kind in ("max", "min"):
+            function, initial = (np.max, low) if self.kind == "max" else (np.min, high)
+            return function(x, self.axes, keepdims=True, initial=initial)
+        if self.kind == "prod":
+            return x.prod(self.axes, x.dtype, keepdims=True)
+        total = x.sum(self.axes, dtypes.F64 if x.dtype == dtypes.F32 else x.dtype, keepdims=True)
+        count = np.prod([x.shape[axis] for axis in self.axes]).astype(total.dtype)
+        return total if self.kind == "sum" else primitives.divide(total, count)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        if self.kind == "mean":
+            return mean_axes(b, self.input, self.axes, index)
+        return reduce_axes(b, self.kind, self.input, self.axes, index)
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return Reduce(move(self.input), self.kind, tuple(sorted(map(perm.index, self.axes))))
+
+
+def softmax(x: Array, axis: int) -> Array:
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+class Softmax(Op):
+    """exp(x) over its sum along an axis."""
+
+    name = "nn.softmax"
+    input: Value
+    axis: int
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, kinds="f")
+        self.expect_axis(self.axis, self.input.type.rank)
+        return self.input.type
+
+    def evaluate(self, run: Run) -> Array:
+        return softmax(widen(run[self.input]), self.axis)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        peak = reduce_axes(b, "max", self.input, [self.axis], index)
+        total = reduce_axes(
+            b, "sum", self.input, [self.axis], index, lambda x: scalar.exp(x - peak)
+        )
+        return scalar.exp(b.load(self.input, index) - peak) * (1 / total)
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return Softmax(move(self.input), perm.index(self.axis))
+
+
+def _standardize(x: Array, axes: tuple[int, ...], epsilon: float, centre: bool = True) -> Array:
+    count = np.prod([x.shape[axis] for axis in axes])
+    x = x.astype(dtypes.F64)
+    if centre:
+        x = x - x.sum(axes, keepdims=True) / count
+    return x / np.sqrt((x * x).sum(axes, keepdims=True) / count + epsilon)
+
+
+class _AxisNorm(Op):
+    """Normalizes over the axes from `axis` on. Scale and bias have the shape of those axes."""
+
+    input: Value
+    axis: int
+    epsilon: float
+    scale: Value | None = None
+    bias: Value | None = None
+
+    def centres(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(range(self.axis, self.input.type.rank))
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, self.scale, self.bias, kinds="f")
+        self.expect_axis(self.axis, self.input.type.rank)
+        for field in "scale", "bias":
+            self.expect_shape(facts, field, self.input.type.shape[self.axis :])
+        return self.input.type
+
+    def evaluate(self, run: Run) -> Array:
+        y = _standardize(run[self.input], self.axes, self.epsilon, self.centres())
+        y = y if self.scale is None else y * widen(run[self.scale])
+        return y if self.bias is None else y + widen(run[self.bias])
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        mean = mean_axes(b, self.input, self.axes, index) if self.centres() else None
+
+        def centred(x: Scalar) -> Scalar:
+            return x if mean is None else x - mean
+
+        variance = mean_axes(b, self.input, self.axes, index, lambda x: centred(x) * centred(x))
+        y = centred(b.load(self.input, index)) * (1 / scalar.sqrt(variance + self.epsilon))
+        y = y if self.scale is None else y * b.load(self.scale, index[self.axis :])
+        return y if self.bias is None else y + b.load(self.bias, index[self.axis :])
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op | None:
+        return self.replace(input=move(self.input)) if perm[self.axis :] == self.axes else None
+
+
+class LayerNorm(_AxisNorm):
+    """Gives the axes from `axis` on mean 0 and variance 1, then scales and shifts them."""
+
+    name = "nn.layer_norm"
+
+    def centres(self) -> bool:
+        return True
+
+
+class RMSNorm(_AxisNorm):
+    """Divides the axes from `axis` on by their root mean square, then scales and shifts them."""
+
+    name = "nn.rms_norm"
+
+    def centres(self) -> bool:
+        return False
+
+
+class GroupNorm(Spatial):
+    """Gives each group of channels mean 0 and variance 1, then scales and shifts each channel."""
+
+    name = "nn.group_norm"
+    groups: int
+    epsilon: float
+    scale: Value | None = None
+    bias: Value | None = None
+    layout: Layout = "nchw"
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, self.scale, self.bias, kinds="f")
+        _, channels, _ = self.split(self.checked_shape())
+        self.expect(self.groups > 0, "groups must be positive")
+        facts.unify(channels % self.groups, dims.ZERO, f"{self.groups} groups leave channels over")
+        for field in "scale", "bias":
+            self.expect_shape(facts, field, (channels,))
+        return self.input.type
+
+    def evaluate(self, run: Run) -> Array:
+        x = self.channels_first(run[self.input])
+        width = int(np.prod(x.shape[1:])) // self.groups
+        y = _standardize(x.reshape(len(x), self.groups, width), (2,), self.epsilon).reshape(x.shape)
+        per_channel = (x.shape[1],) + (1,) * (x.ndim - 2)
+        y = y if self.scale is None else y * widen(run[self.scale]).reshape(per_channel)
+        y = y if self.bias is None else y + widen(run[self.bias]).reshape(per_channel)
+        return self.in_layout(y)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        n, c, _ = self.split(index)
+        _, channels, sizes = self.split(self.input.type.shape)
+        width = channels // self.groups
+
+        def mean(term: Callable[[Scalar], Scalar]) -> Scalar:
+            def at(r: Index) -> Scalar:
+                return term(b.load(self.input, self.join(n, c // width * width + r[0], r[1:])))
+
+            total = b.reduce("sum", [width, *sizes], at)
+            return total / scalar.size(width * product(sizes), total.dtype)
+
+        centre = mean(lambda x: x)
+        variance = mean(lambda x: (x - centre) * (x - centre))
+        y = (b.load(self.input, index) - centre) * (1 / scalar.sqrt(variance + self.epsilon))
+        y = y if self.scale is None else y * b.load(self.scale, [c])
+        return y if self.bias is None else y + b.load(self.bias, [c])

@@ -1,0 +1,174 @@
+"""Whole-function reasoning about shapes: the facts of a block, refinement and verification."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.dialects import func
+from xdsl.ir import Block, Operation, SSAValue
+
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.builder import Builder, simplify_params
+from tenfold.dialects.nn.function import Fused, Guard, Yield, returned
+from tenfold.dialects.nn.movement import Reshape
+from tenfold.dialects.nn.op import Op, arguments
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.errors import ModelError
+
+
+def _is_congruence(guard: Guard) -> bool:
+    return guard.condition.relation == "==" and " mod " in str(guard.condition.lhs)
+
+
+def facts_of(block: Block, outer: Facts | None = None) -> Facts:
+    """What the guards of `block` say, on top of the facts of the block around it."""
+    facts = outer.fork() if outer else Facts()
+    for op in block.ops:
+        if isinstance(op, Guard):
+            facts.assume(op.condition)
+        elif isinstance(op, Op):
+            for name in op.defined_symbols():
+                facts.define(name)
+    return facts
+
+
+def refine_shapes(function: func.FuncOp) -> Facts:
+    """Makes every implicit requirement a guard, and puts every dim in its simplest form.
+
+    Guards end up as early as their symbols allow, without those that the others imply. The inputs'
+    types stay as declared. Call this before any rewrite, so that no requirement leaves with its op.
+    """
+    block = function.body.block
+    while True:
+        facts = _order_guards(block, None)
+        for arg in arguments(block):
+            _refine_argument(arg, block, facts)
+        if not _refine_block(block, facts):
+            break
+    outputs = [value.type for value in returned(function)]
+    function.function_type = func.FunctionType.from_lists(block.arg_types, outputs)
+    return facts
+
+
+def _order_guards(block: Block, outer: Facts | None) -> Facts:
+    facts = outer.fork() if outer else Facts()
+    definitions: dict[str, tuple[int, Op]] = {}
+    for op in block.ops:
+        for name in op.defined_symbols() if isinstance(op, Op) else ():
+            facts.define(name)
+            definitions[name] = len(definitions) + 1, op  # pyright: ignore[reportArgumentType]
+
+    def stage(guard: Guard) -> tuple[int, Op | None]:
+        found = [definitions[name] for name in guard.condition.names if name in definitions]
+        return max(found, key=lambda pair: pair[0], default=(0, None))
+
+    guards = [op for op in block.ops if isinstance(op, Guard)]
+    guards.sort(key=lambda guard: (stage(guard)[0], not _is_congruence(guard)))
+    last: dict[int, Operation] = {}
+    for guard in guards:
+        guard.detach()
+        if not facts.proves(guard.condition):
+            facts.assume(guard.condition)
+            number, definition = stage(guard)
+            if (previous := last.get(number, definition)) is not None:
+                block.insert_op_after(guard, previous)
+            else:
+                assert block.first_op is not None
+                block.insert_op_before(guard, block.first_op)
+            last[number] = guard
+    return facts
+
+
+def _refine_argument(arg: Value, block: Block, facts: Facts) -> None:
+    """Lets the body see an input in its simplest shape, through a reshape that moves nothing."""
+    shape = tuple(map(facts.simplify, arg.type.shape))
+    if shape != arg.type.shape and any(not isinstance(use.operation, Reshape) for use in arg.uses):
+        first = next(op for op in block.ops if not isinstance(op, Guard))
+        view = Builder(first, facts)(Reshape(arg, shape))
+        arg.replace_uses_with_if(view, lambda use: not isinstance(use.operation, Reshape))
+
+
+def _retype(value: SSAValue, type_: TensorType) -> None:
+    value._type = type_  # pyright: ignore[reportPrivateUsage]
+
+
+def _refine_block(block: Block, facts: Facts) -> bool:
+    """Infers the types anew, and tells whether that added a guard."""
+    guarded = False
+    for op in block.ops:
+        if not isinstance(op, Op):
+            continue
+        for region in op.regions:
+            for arg in arguments(region.block):
+                _retype(arg, arg.type.map_dims(facts.simplify))
+            inner = facts if isinstance(op, Fused) else _order_guards(region.block, facts)
+            guarded |= _refine_block(region.block, inner)
+        simplify_params(op, facts)
+        for result, type_ in zip(op.results, op.checked_types(facts), strict=True):
+            _retype(result, type_)
+        if facts.pending:
+            holder = op.parent_op()
+            Builder(holder if isinstance(holder, Fused) else op, facts, op.location).guard_pending()
+            guarded = True
+    return guarded
+
+
+def verify_function(function: func.FuncOp) -> None:
+    """Checks each op, that values and symbols are defined before their uses, and the signature."""
+    place = describe(function.location)
+    if len(function.body.blocks) != 1:
+        raise ModelError("a function must be one block", place)
+    block = function.body.block
+    for arg in block.args:
+        if not isinstance(arg.type, TensorType):
+            raise ModelError(f"inputs must be tensors, not {arg.type}", place)
+    sizes = [size for arg in arguments(block) for size in arg.type.shape]
+    symbols = {size.name for size in sizes if size.name}
+    _expect_bound(sizes, symbols, function)
+    _verify_block(block, facts_of(block), set(), symbols)
+    declared, actual = function.function_type.outputs.data, [v.type for v in returned(function)]
+    if list(declared) != actual or function.function_type.inputs.data != block.arg_types:
+        types = ", ".join(map(str, actual))
+        raise ModelError(f"the signature differs from the body, which returns ({types})", place)
+
+
+def _expect_bound(sizes: Iterable[Dim], symbols: set[str], op: Operation) -> None:
+    for size in sizes:
+        if unbound := size.names - symbols:
+            message = f"{op.name}: the symbol {min(unbound)} is no input's size, nor bound earlier"
+            raise ModelError(message, describe(op.location))
+
+
+def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: set[str]) -> None:
+    values = values | set(block.args)
+    for op in block.ops:
+        place = describe(op.location)
+        if not values.issuperset(op.operands):
+            raise ModelError(f"{op.name}: an operand is not defined before this use", place)
+        if isinstance(op, func.ReturnOp | Yield) and op is not block.last_op:
+            raise ModelError(f"{op.name} must be the last op of its block", place)
+        if isinstance(op, func.ReturnOp):
+            continue
+        if not isinstance(op, Op):
+            raise ModelError(f"{op.name} is not an op on tensors", place)
+        if twice := symbols.intersection(op.defined_symbols()):
+            raise ModelError(f"{op.name}: the symbol {min(twice)} is already defined", place)
+        symbols.update(op.defined_symbols())
+        for region in op.regions:
+            if len(region.blocks) != 1:
+                raise ModelError(f"{op.name}: a region must be one block", place)
+            if isinstance(op, Fused):
+                _verify_block(region.block, facts, set(), symbols)
+            else:
+                _verify_block(region.block, facts_of(region.block, facts), values, set(symbols))
+        inferred = op.checked_types(facts)
+        declared = [
+            t.map_dims(facts.simplify) if isinstance(t, TensorType) else t for t in op.result_types
+        ]
+        if declared != inferred:
+            texts = [", ".join(map(str, types)) or "nothing" for types in (inferred, declared)]
+            raise ModelError(f"{op.name}: the result is {texts[0]}, not {texts[1]}", place)
+        _expect_bound(op.dims(), symbols, op)
+        values.update(op.results)

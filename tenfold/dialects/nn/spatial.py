@@ -1,0 +1,167 @@
+"""The ops that slide a window over an image."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from tenfold.dialects import dims, dtypes, scalar
+from tenfold.dialects.dims import product, shape_of
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.elementwise import widen
+from tenfold.dialects.nn.movement import delinearize
+from tenfold.dialects.nn.op import Run
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.window import Layout, Spatial, Window
+from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+
+
+class Conv(Spatial):
+    """Convolution. In either layout the filter is [outputs, inputs / groups, *kernel]."""
+
+    name = "nn.conv"
+    filter: Value
+    window: Window
+    bias: Value | None = None
+    groups: int = 1
+    layout: Layout = "nchw"
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, self.filter, self.bias, kinds="fi")
+        batch, channels, sizes = self.split(self.checked_shape(self.window.rank))
+        self.expect(self.filter.type.rank == len(sizes) + 2, "input and filter differ in rank")
+        self.expect(self.groups > 0, "groups must be positive")
+        outputs, inputs, *_ = self.filter.type.shape
+        self.expect_shape(facts, "filter", shape_of((outputs, inputs, *self.window.kernel)))
+        facts.unify(channels, inputs * self.groups, "input and filter differ in channels")
+        facts.unify(outputs % self.groups, dims.ZERO, f"{self.groups} groups leave outputs over")
+        self.expect_shape(facts, "bias", (outputs,))
+        return self.input.type.with_shape(
+            self.join(batch, outputs, self.window.output(sizes, facts))
+        )
+
+    def evaluate(self, run: Run) -> Array:
+        x, w = widen(self.channels_first(run[self.input])), widen(run[self.filter])
+        _, _, output = self.split(self.result.type.shape)
+        positions = math.prod(run.shape(output))
+        kernels = w.reshape(self.groups, len(w) // self.groups, w.shape[1], math.prod(w.shape[2:]))
+        y = sum(
+            kernels[..., tap].copy() @ cells.reshape(len(x), self.groups, w.shape[1], positions)
+            for tap, cells in enumerate(self.window.taps(run, x, output, 0))
+        )
+        y = np.reshape(y, (len(x), len(w), positions))
+        y = y if self.bias is None else y + widen(run[self.bias])[:, None]
+        return self.in_layout(y.reshape(len(x), len(w), *run.shape(output)))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        n, output, position = self.split(index)
+        outputs, inputs, *_ = self.filter.type.shape
+        first = output // (outputs // self.groups) * inputs if self.groups > 1 else 0
+
+        def term(r: Index) -> Scalar:
+            *tap, c = r
+            x = b.load(self.input, self.join(n, first + c, self.window.source(position, tap)), 0)
+            return x * b.load(self.filter, [output, c, *tap])
+
+        total = b.reduce("sum", [*self.window.kernel, inputs], term)
+        return total if self.bias is None else total + b.load(self.bias, [output])
+
+
+class Pool(Spatial):
+    """The maximum or the mean under a window. Padding counts in a mean only with `count_pads`."""
+
+    name = "nn.pool"
+    kind: Literal["max", "mean"]
+    window: Window
+    count_pads: bool = False
+    layout: Layout = "nchw"
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, kinds="fiu" if self.kind == "max" else "f")
+        batch, channels, sizes = self.split(self.checked_shape(self.window.rank))
+        return self.input.type.with_shape(
+            self.join(batch, channels, self.window.output(sizes, facts))
+        )
+
+    def evaluate(self, run: Run) -> Array:
+        x, window = widen(self.channels_first(run[self.input])), self.window
+        _, _, output = self.split(self.result.type.shape)
+        if self.kind == "max":
+            lowest, _ = dtypes.limits(x.dtype)
+            return self.in_layout(reduce(np.maximum, window.taps(run, x, output, lowest)))
+        total = reduce(np.add, window.taps(run, x, output, 0))
+        counted = np.ones((1, 1, *x.shape[2:]), x.dtype)
+        if self.count_pads:
+            pads = zip(run.shape(window.before), run.shape(window.after), strict=True)
+            counted = np.pad(counted, [(0, 0), (0, 0), *pads], constant_values=1)
+            window = Window(window.kernel, window.strides, window.dilations)
+        return self.in_layout(total / reduce(np.add, window.taps(run, counted, output, 0)))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        n, c, position = self.split(index)
+        window = self.window
+
+        def cell(tap: Index, outside: float) -> Scalar:
+            return b.load(self.input, self.join(n, c, window.source(position, tap)), outside)
+
+        if self.kind == "max":
+            lowest, _ = dtypes.limits(self.input.type.dtype)
+            return b.reduce("max", window.kernel, lambda tap: cell(tap, lowest))
+        total = b.reduce("sum", window.kernel, lambda tap: cell(tap, 0))
+        _, _, sizes = self.split(self.input.type.shape)
+        count = dims.ONE
+        for axis, start in enumerate(window.source(position, [dims.ZERO] * window.rank)):
+            low, high = dims.ZERO, sizes[axis]
+            if self.count_pads:
+                low, high = -window.before[axis], high + window.after[axis]
+            gap = window.all_dilations[axis]
+            first = dims.maximum(dims.ceildiv(low - start, gap), 0)
+            stop = dims.minimum(dims.ceildiv(high - start, gap), window.kernel[axis])
+            count *= dims.maximum(stop - first, 0)
+        return total / scalar.size(count, total.dtype)
+
+
+class Unfold(Spatial):
+    """The cells under each window position: [N, C * kh * kw, positions], transposed if nhwc.
+
+    Cells outside the image are 0, or the zero point.
+    """
+
+    name = "nn.unfold"
+    window: Window
+    layout: Layout = "nchw"
+
+    moves_data = True
+
+    def positions(self, facts: Facts) -> dims.Shape:
+        return self.window.output(self.split(self.input.type.shape)[2], facts)
+
+    @property
+    def _zero(self) -> int:
+        quantization = self.input.type.quantization
+        return quantization.zero_point if quantization else 0
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect(self.window.rank == 2, "the window must have two axes")
+        batch, channels, _ = self.split(self.checked_shape(2))
+        features = channels * math.prod(self.window.kernel)
+        return self.input.type.with_shape(
+            self.join(batch, features, [product(self.positions(facts))])
+        )
+
+    def evaluate(self, run: Run) -> Array:
+        x = self.channels_first(run[self.input])
+        cells = np.stack(list(self.window.taps(run, x, self.positions(Facts()), self._zero)), 2)
+        batch, features, positions = self.split(run.shape(self.result.type.shape))
+        return self.in_layout(cells.reshape(batch, features, *positions))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        n, feature, (place,) = self.split(index)
+        _, channels, _ = self.split(self.input.type.shape)
+        c, *tap = delinearize(feature, shape_of((channels, *self.window.kernel)))
+        position = delinearize(place, self.positions(b.facts))
+        return b.load(self.input, self.join(n, c, self.window.source(position, tap)), self._zero)

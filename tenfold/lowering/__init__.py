@@ -1,0 +1,1 @@
+"""From the nn dialect to the loop dialect."""

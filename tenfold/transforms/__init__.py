@@ -1,0 +1,1 @@
+"""Rewrites within the nn dialect, a pass per file."""
