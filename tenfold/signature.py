@@ -1,0 +1,126 @@
+"""A model's inputs and outputs, and the checks on a call that every engine shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tenfold.dialects.dims import LIMIT, Shape
+from tenfold.dialects.dtypes import Array, DType
+from tenfold.dialects.facts import Condition
+from tenfold.errors import InputError, ModelError
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"'{self.name}': {self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @cached_property
+    def sources(self) -> Mapping[str, tuple[int, int]]:
+        """The input and the axis that give each symbol its value."""
+        found: dict[str, tuple[int, int]] = {}
+        for number, port in enumerate(self.inputs):
+            for axis, size in enumerate(port.shape):
+                if size.name is not None:
+                    found.setdefault(size.name, (number, axis))
+        for port in self.inputs:
+            for name in sorted({name for size in port.shape for name in size.names} - set(found)):
+                raise ModelError(f"input {port} uses {name}, which is no input's size on its own")
+        return found
+
+    def arrange(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
+        """The feeds in the order of the inputs."""
+        return [as_array(port, feeds[port.name]) for port in self._fed(feeds)]
+
+    def _fed(self, feeds: Mapping[str, ArrayLike]) -> Sequence[Port]:
+        if not isinstance(feeds, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise InputError("the inputs must be a dict from names to arrays")
+        names = {port.name for port in self.inputs}
+        if feeds.keys() != names:
+            faults = [f"there is no input '{name}'" for name in feeds if name not in names]
+            faults += [f"input '{p.name}' is missing" for p in self.inputs if p.name not in feeds]
+            raise InputError("; ".join(faults), notes=[f"the inputs are {_listed(self.inputs)}"])
+        return self.inputs
+
+    def select(self, names: Iterable[str]) -> list[int]:
+        """The positions of the named outputs."""
+        positions = {port.name: number for number, port in enumerate(self.outputs)}
+        try:
+            return [positions[name] for name in ([names] if isinstance(names, str) else names)]
+        except KeyError as error:
+            notes = [f"the outputs are {_listed(self.outputs)}"]
+            raise InputError(f"there is no output {error}", notes=notes) from None
+
+    def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
+        """Checks the inputs' types and shapes, and returns the values of their symbols."""
+        if len(arrays) != len(self.inputs):
+            raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
+        for port, array in zip(self.inputs, arrays, strict=True):
+            if array.dtype != port.dtype:
+                raise InputError(f"input '{port.name}' must be {port.dtype}, not {array.dtype}")
+            if array.ndim != len(port.shape) or max(array.shape, default=0) > LIMIT:
+                raise InputError(_wrong_shape(port, array))
+        sizes = {name: arrays[i].shape[axis] for name, (i, axis) in self.sources.items()}
+        for port, array in zip(self.inputs, arrays, strict=True):
+            for size, actual in zip(port.shape, array.shape, strict=True):
+                if size.evaluate(sizes) != actual:
+                    notes = [self.describe(size.names, sizes)] if size.names else []
+                    raise InputError(_wrong_shape(port, array), notes=notes)
+        return sizes
+
+    def describe(self, symbols: Iterable[str], sizes: Mapping[str, int]) -> str:
+        """Says what values symbols have, and where they come from."""
+
+        def origin(name: str) -> str:
+            if name not in self.sources:
+                return "the data gives"
+            return f"'{self.inputs[self.sources[name][0]].name}' has"
+
+        known = sorted(name for name in symbols if name in sizes)
+        return " and ".join(f"{origin(name)} {name} = {sizes[name]}" for name in known)
+
+    def guard_error(
+        self, condition: Condition, reason: str, sizes: Mapping[str, int], place: str = ""
+    ) -> InputError:
+        """The error for a guard that does not hold."""
+        values = self.describe(condition.names, sizes)
+        note = f"the model needs {condition}" + (f", and {values}" if values else "")
+        return InputError(reason or "the inputs' shapes do not suit the model", place, [note])
+
+
+def as_array(port: Port, value: ArrayLike) -> Array:
+    """Plain numbers and lists take the port's type. An array is never converted."""
+    try:
+        array = np.asarray(value)
+        if hasattr(value, "dtype") or not array.size:
+            return array if hasattr(value, "dtype") else array.astype(port.dtype)
+        if array.dtype.kind == "f" and port.dtype.kind in "iub":
+            return array
+        return np.array(value, port.dtype) if array.dtype.kind in "fiub" else array
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"input '{port.name}' is not an array of {port.dtype}: {error}") from None
+
+
+def _listed(ports: Sequence[Port]) -> str:
+    return ", ".join(map(str, ports)) or "none"
+
+
+def _wrong_shape(port: Port, array: Array) -> str:
+    return f"input '{port.name}' must have the shape {list(port.shape)}, not {list(array.shape)}"
