@@ -1,1 +1,22 @@
 """Rewrites within the nn dialect, a pass per file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
+
+
+def _lazy(module: str, name: str) -> Callable[[], type[ModulePass]]:
+    return lambda: getattr(import_module(f"{__name__}.{module}"), name)
+
+
+PASSES: dict[str, Callable[[], type[ModulePass]]] = {
+    "canonicalize": _lazy("canonicalize", "Canonicalize"),
+    "cse": _lazy("cse", "CSE"),
+    "fold-constants": _lazy("fold_constants", "FoldConstants"),
+    "optimize": _lazy("optimize", "Optimize"),
+}

@@ -1,0 +1,238 @@
+"""Removes ops that change nothing, merges those that compose, and folds constants.
+
+    %a = nn.transpose %x {perm = [1, 0]}
+    %b = nn.transpose %a {perm = [1, 0]}
+    %one = nn.constant f32[1.0]
+    %c = nn.mul %b, %one
+    %y = nn.tanh %c
+    ---
+    %y = nn.tanh %x
+
+Every rewrite here is exact, down to the sign of a zero.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import ml_dtypes
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.dtypes import DType
+from tenfold.dialects.nn.movement import permute
+from tenfold.transforms import fold_constants
+from tenfold.transforms.matching import is_constant, splat
+from tenfold.transforms.rewriter import (
+    Pattern,
+    PatternPass,
+    Patterns,
+    Replacement,
+    Rewriter,
+    commuted,
+    sole_producer,
+)
+
+Pointwise = nn.Unary | nn.Binary | nn.Where
+"""The elementwise ops to which all axes are alike."""
+
+pattern = Patterns()
+
+
+def broadcast_to(x: nn.Value, shape: dims.Shape, b: Rewriter) -> nn.Value:
+    return x if x.type.shape == shape else b(nn.Expand(x, shape))
+
+
+def with_operands(op: nn.Op, operands: list[nn.Value]) -> nn.Op:
+    copy = op.replace()
+    copy.operands = operands
+    return copy
+
+
+# Arithmetic
+
+
+def holds_exactly(wide: DType, narrow: DType) -> bool:
+    """Whether every value of `narrow` is one of `wide`."""
+    if dtypes.is_float(wide):
+        info = ml_dtypes.finfo(wide)
+        if not dtypes.is_float(narrow):
+            return int(dtypes.limits(narrow)[1]).bit_length() <= info.nmant + 1
+        other = ml_dtypes.finfo(narrow)
+        return info.nmant >= other.nmant and info.nexp >= other.nexp
+    (low, high), (least, most) = dtypes.limits(wide), dtypes.limits(narrow)
+    return low <= least and most <= high
+
+
+@pattern
+def useless_cast(op: nn.Cast, b: Rewriter) -> Replacement:
+    if op.input.type == op.result.type:
+        return op.input
+    match nn.producer(op.input):
+        case nn.Cast(x, middle) if holds_exactly(middle, first := x.type.dtype):
+            # An integer wraps where the float that holds it saturates.
+            saturates = dtypes.is_float(middle) and dtypes.is_integer(first)
+            if not (saturates and dtypes.is_integer(op.to) and not holds_exactly(op.to, first)):
+                return nn.Cast(x, op.to)
+        case _:
+            pass
+
+
+def _is_neutral(op: nn.Binary, number: float) -> bool:
+    match op:
+        case nn.Add() | nn.Sub():
+            # -0.0 + 0.0 is 0.0, so the neutral float of a sum is -0.0.
+            negative = math.copysign(1, number) < 0
+            return number == 0 and (isinstance(number, int) or negative == isinstance(op, nn.Add))
+        case nn.And() | nn.Or():
+            return number is isinstance(op, nn.And)
+        case _:
+            return number == 1
+
+
+@pattern
+def neutral_operand(
+    op: nn.Add | nn.Sub | nn.Mul | nn.Div | nn.Pow | nn.And | nn.Or, b: Rewriter
+) -> Replacement:
+    for x, other in commuted(op):
+        if x.type == op.result.type and (n := splat(other)) is not None and _is_neutral(op, n):
+            return x
+
+
+@pattern
+def constant_condition(op: nn.Where, b: Rewriter) -> Replacement:
+    if (holds := splat(op.condition)) is not None:
+        return broadcast_to(op.lhs if holds else op.rhs, op.result.type.shape, b)
+
+
+# Data movement
+
+
+@pattern
+def moves_nothing(op: nn.Reshape | nn.Expand | nn.Tile, b: Rewriter) -> Replacement:
+    old, new = op.input.type.shape, op.result.type.shape
+    if old == new:
+        return op.input
+    if not isinstance(op, nn.Reshape) and new == (dims.ONE,) * (len(new) - len(old)) + old:
+        return nn.Reshape(op.input, new)
+
+
+@pattern
+def whole_slice(op: nn.Slice, b: Rewriter) -> Replacement:
+    if op.input.type == op.result.type and (op.size == 1 or (op.start, op.step) == (0, 1)):
+        return op.input
+
+
+@pattern
+def no_padding(op: nn.Pad, b: Rewriter) -> Replacement:
+    if all(pad == 0 for pad in op.before + op.after):
+        return op.input
+
+
+@pattern
+def reduce_nothing(op: nn.Reduce, b: Rewriter) -> Replacement:
+    if op.input.type == op.result.type:
+        return op.input
+
+
+@pattern
+def merge_reshapes(op: nn.Reshape, b: Rewriter) -> Replacement:
+    if isinstance(inner := nn.producer(op.input), nn.Reshape):
+        return b.reshape(inner.input, op.shape)
+
+
+@pattern
+def merge_transposes(op: nn.Transpose, b: Rewriter) -> Replacement:
+    if isinstance(inner := nn.producer(op.input), nn.Transpose):
+        return b.transpose(inner.input, permute(inner.perm, op.perm))
+
+
+@pattern
+def transpose_of_unit_axes(op: nn.Transpose, b: Rewriter) -> Replacement:
+    moved = [axis for axis in op.perm if op.input.type.shape[axis] != 1]
+    if moved == sorted(moved):
+        return b.reshape(op.input, op.result.type.shape)
+
+
+@pattern
+def merge_slices(op: nn.Slice, b: Rewriter) -> Replacement:
+    match nn.producer(op.input):
+        case nn.Slice(x, op.axis, start, _, step) if b.facts.bounds(op.size)[0] > 0:
+            return nn.Slice(x, op.axis, start + op.start * step, op.size, op.step * step)
+        case nn.Concat(parts, op.axis) if op.step == 1:
+            start = dims.ZERO
+            for part in parts:
+                if (start, part.type) == (op.start, op.result.type):
+                    return part
+                start += part.type.shape[op.axis]
+        case _:
+            pass
+
+
+@pattern
+def empty_parts(op: nn.Concat, b: Rewriter) -> Replacement:
+    parts = tuple(x for x in op.inputs if x.type.shape[op.axis] != 0) or op.inputs[:1]
+    if len(parts) == 1:
+        return parts[0]
+    if parts != op.inputs:
+        return nn.Concat(parts, op.axis)
+
+
+def unexpanded(x: nn.Value) -> nn.Value:
+    """What `x` is a broadcast of, if it is known when compiling which axes are stretched."""
+    if isinstance(op := nn.producer(x), nn.Expand):
+        pairs = zip(reversed(op.input.type.shape), reversed(op.shape), strict=False)
+        if all(size in (1, full) for size, full in pairs):
+            return op.input
+    return x
+
+
+@pattern
+def merge_expands(op: nn.Expand, b: Rewriter) -> Replacement:
+    if (x := unexpanded(op.input)) is not op.input:
+        return nn.Expand(x, op.shape)
+
+
+@pattern
+def sink_expand(op: Pointwise, b: Rewriter) -> Replacement:
+    """Broadcasting last does less work, and the next user may not need it at all."""
+    operands = [unexpanded(x) for x in op.tensors]
+    if operands != list(op.tensors):
+        return broadcast_to(b(with_operands(op, operands)), op.result.type.shape, b)
+
+
+@pattern
+def reshapes_around_matmul(op: nn.Reshape, b: Rewriter) -> Replacement:
+    """A matmul takes any number of leading axes, so its rows need no flattening."""
+    match sole_producer(op.input):
+        case nn.MatMul(x, w) as matmul if w.type.rank == 2 and len(op.shape) >= 2:
+            if isinstance(nn.producer(x), nn.Reshape) and op.shape[-1] == w.type.shape[1]:
+                return matmul.replace(lhs=b.reshape(x, (*op.shape[:-1], w.type.shape[0])))
+        case _:
+            pass
+
+
+@pattern
+def reshapes_around_pointwise(op: nn.Reshape, b: Rewriter) -> Replacement:
+    if not isinstance(inner := sole_producer(op.input), Pointwise):
+        return None
+    operands: list[nn.Value] = []
+    for x in inner.tensors:
+        match nn.producer(x):
+            case nn.Reshape(y, shape) if (y.type.shape, shape) == (op.shape, op.input.type.shape):
+                operands.append(y)
+            case _ if is_constant(x) and x.type.size == 1:
+                operands.append(b.reshape(x, ()))
+            case _:
+                return None
+    return b.reshape(b(with_operands(inner, operands)), op.shape)
+
+
+@dataclass(frozen=True)
+class Canonicalize(PatternPass):
+    """Removes useless ops, merges those that compose, and folds constants."""
+
+    name = "canonicalize"
+
+    def patterns(self) -> list[Pattern]:
+        return [*fold_constants.pattern, *pattern]

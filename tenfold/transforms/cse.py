@@ -1,0 +1,57 @@
+"""Computes each value once.
+
+%a = nn.add %x, %y
+%b = nn.add %y, %x
+%c = nn.mul %a, %b
+---
+%a = nn.add %x, %y
+%c = nn.mul %a, %a
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+from xdsl.passes import ModulePass
+
+from tenfold.dialects import nn
+from tenfold.dialects.nn.function import functions
+from tenfold.transforms import record
+
+
+def _key(op: nn.Op) -> Hashable:
+    commutes = isinstance(op, nn.Binary) and op.commutes
+    operands = frozenset(op.tensors) if commutes else tuple(op.tensors)
+    return type(op), operands, frozenset(op.properties.items()), tuple(op.result_types)
+
+
+def merge_equal_ops(block: Block, seen: ChainMap[Hashable, nn.Op]) -> int:
+    merged = 0
+    for op in block.ops:
+        for region in op.regions:
+            visible = ChainMap[Hashable, nn.Op]() if isinstance(op, nn.Fused) else seen.new_child()
+            merged += merge_equal_ops(region.block, visible)
+        if not isinstance(op, nn.Op) or not op.pure or op.regions:
+            continue
+        if (first := seen.setdefault(_key(op), op)) is not op:
+            for result, earlier in zip(op.results, first.results, strict=True):
+                result.replace_all_uses_with(earlier)
+            block.erase_op(op)
+            merged += 1
+    return merged
+
+
+@dataclass(frozen=True)
+class CSE(ModulePass):
+    """Merges ops that are equal and have the same operands."""
+
+    name = "cse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            record.count(self.name, "merged ops", merge_equal_ops(function.body.block, ChainMap()))

@@ -1,0 +1,29 @@
+"""Passes that are sequences of other passes."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+
+@dataclass(frozen=True)
+class Pipeline(ModulePass):
+    """A pass whose stages a tool can step through, to print, time or check each."""
+
+    @abstractmethod
+    def stages(self) -> Sequence[ModulePass]: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for stage in self.stages():
+            stage.apply(ctx, op)
+
+
+def flatten(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
+    """The passes, with each pipeline replaced by its stages."""
+    for step in passes:
+        yield from flatten(step.stages()) if isinstance(step, Pipeline) else [step]

@@ -1,0 +1,268 @@
+"""Patterns, and the driver that applies them until none matches.
+
+A pattern is a function of an op and a builder. The annotation of its first parameter says which
+ops it sees. It returns what replaces the op, or None if it does not match, or raises `Decline`:
+
+    pattern = Patterns()
+
+    @pattern
+    def silu(op: nn.Mul, b: Rewriter) -> Replacement:
+        for x, gate in commuted(op):
+            match nn.producer(gate):
+                case nn.Sigmoid(y) if y is x:
+                    return nn.Silu(x)
+
+The driver removes what a rewrite leaves unused, and the new ops take over its locations.
+"""
+
+from __future__ import annotations
+
+import inspect
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeGuard, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from tenfold.dialects import nn
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.facts import Facts, equal
+from tenfold.dialects.nn.function import functions
+from tenfold.dialects.nn.shapes import facts_of, refine_shapes
+from tenfold.errors import ModelError
+from tenfold.transforms import locations, record
+
+Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None
+"""A new op, which the driver inserts, or a value for each result."""
+
+Pattern = Callable[[Any, "Rewriter"], Replacement]
+P = TypeVar("P", bound=Pattern)
+
+_REWRITES_PER_OP = 50
+
+
+class Decline(Exception):
+    """Raised by a pattern that nearly matches. The message says why not, for `--remarks`."""
+
+
+class Patterns(list[Pattern]):
+    """A list, in order of priority, that a decorator adds to."""
+
+    def __call__(self, pattern: P) -> P:
+        self.append(pattern)
+        return pattern
+
+
+class Rewriter(nn.Builder):
+    """A builder that inserts before the op that is being rewritten."""
+
+    def __init__(self, op: nn.Op, facts: Facts) -> None:
+        super().__init__(op, facts)
+        self.created: list[nn.Op] = []
+
+    def place(self, op: nn.Op) -> None:
+        super().place(op)
+        self.created.append(op)
+
+
+def commuted(op: nn.Binary) -> list[tuple[nn.Value, nn.Value]]:
+    """The operands, in each order that means the same."""
+    return [(op.lhs, op.rhs), (op.rhs, op.lhs)] if op.commutes else [(op.lhs, op.rhs)]
+
+
+def users(value: SSAValue) -> list[Operation]:
+    """The ops that use `value`, each once. A return is one."""
+    return list(dict.fromkeys(use.operation for use in value.uses))
+
+
+def sole_producer(value: SSAValue | None) -> nn.Op | None:
+    """Like `nn.producer`, but None if `value` has another use, which would keep the op alive."""
+    return nn.producer(value) if value is not None and value.has_one_use() else None
+
+
+def is_dead(op: Operation) -> TypeGuard[nn.Op]:
+    if not isinstance(op, nn.Op) or not op.pure or any(result.uses for result in op.results):
+        return False
+    return all(isinstance(o, nn.Yield) or (isinstance(o, nn.Op) and o.pure) for o in op.walk())
+
+
+def erase(op: Operation) -> list[Operation]:
+    """Removes `op` and, in turn, whatever only it used. Returns them, users first."""
+    erased: list[Operation] = []
+    stack = [op]
+    while stack:
+        op = stack.pop()
+        if op.parent is not None and (not erased or is_dead(op)):
+            used = [value.owner for inner in op.walk() for value in inner.operands]
+            stack += [owner for owner in used if isinstance(owner, Operation)]
+            op.detach()
+            op.drop_all_references()
+            erased.append(op)
+    return erased
+
+
+def remove_dead_ops(root: Operation) -> int:
+    removed = 0
+    for op in list(root.walk(reverse=True)):
+        if op.parent is not None and is_dead(op):
+            op.detach()
+            op.drop_all_references()
+            removed += 1
+    return removed
+
+
+@cache
+def _root(pattern: Pattern) -> Any:
+    first, *_ = inspect.signature(pattern, eval_str=True).parameters.values()
+    return nn.Op if first.annotation is first.empty else first.annotation
+
+
+class _Driver:
+    """Sweeps over a function in order, and follows each rewrite up at once from a worklist."""
+
+    def __init__(self, function: func.FuncOp, patterns: Sequence[Pattern], name: str) -> None:
+        self.function = function
+        self.name = name
+        self.patterns_for: Callable[[type[Operation]], list[Pattern]] = cache(
+            lambda kind: [pattern for pattern in patterns if issubclass(kind, _root(pattern))]
+        )
+        self.facts: dict[Block, Facts] = {}
+        """Empty when the guards have changed."""
+        self.fired = Counter[str]()
+        self.declined: list[tuple[nn.Op, str]] = []
+        self.budget = _REWRITES_PER_OP * sum(1 for _ in function.walk())
+
+    def run(self) -> None:
+        before, guarded = -1, True
+        while before != (before := self.fired.total()):
+            if guarded:
+                self.facts = {self.function.body.block: refine_shapes(self.function)}
+                record.count(self.name, "dead ops", remove_dead_ops(self.function))
+            self.declined.clear()
+            guarded = self.sweep()
+        for name, times in self.fired.items():
+            record.count(self.name, name, times)
+        for op, reason in self.declined:
+            record.remark(self.name, op.location, reason)
+
+    def sweep(self) -> bool:
+        """Tells whether a guard was added, after which dims may have simpler forms."""
+        guarded = False
+        worklist = list(self.function.body.walk())[::-1]
+        while worklist:
+            op = worklist.pop()
+            if op.parent is not None and isinstance(op, nn.Op) and self.patterns_for(type(op)):
+                affected = self.visit(op)
+                guarded |= any(isinstance(new, nn.Guard) for new in affected)
+                worklist += reversed(affected)
+        return guarded
+
+    def facts_in(self, block: Block) -> Facts:
+        if block not in self.facts:
+            outer = block.parent_block() if block is not self.function.body.block else None
+            self.facts[block] = facts_of(block, outer and self.facts_in(outer))
+        return self.facts[block]
+
+    def visit(self, op: nn.Op) -> list[Operation]:
+        """Applies the first pattern that matches, and returns the ops to look at again."""
+        assert op.parent is not None
+        b = Rewriter(op, self.facts_in(op.parent))
+        for pattern in self.patterns_for(type(op)):
+            try:
+                replacement = pattern(op, b)
+            except Decline as decline:
+                self.declined.append((op, str(decline)))
+                replacement = None
+            if replacement is not None:
+                self.charge(pattern.__name__, op)
+                return self.replace(op, self.fitted(replacement, op, b, pattern.__name__), b)
+            if b.created:
+                self.undo(b)
+                b.facts = self.facts_in(op.parent)
+        return []
+
+    def undo(self, b: Rewriter) -> None:
+        while b.created:
+            op = b.created.pop()
+            op.detach()
+            op.drop_all_references()
+            if isinstance(op, nn.Guard):
+                self.facts.clear()
+
+    def charge(self, name: str, op: nn.Op) -> None:
+        self.fired[name] += 1
+        self.budget -= 1
+        if self.budget < 0:
+            busiest = ", ".join(name for name, _ in self.fired.most_common(2))
+            message = f"{self.name}: the patterns never come to rest; the busiest: {busiest}"
+            raise ModelError(message, describe(op.location))
+
+    def fitted(
+        self, new: nn.Op | nn.Value | Sequence[nn.Value], op: nn.Op, b: Rewriter, pattern: str
+    ) -> list[nn.Value]:
+        """The replacement's values, with their dims in the very form that the users expect."""
+        if isinstance(new, nn.Op):
+            new = (new if new.parent else b.insert(new)).outputs
+        values = [new] if isinstance(new, SSAValue) else list(new)
+        if len(values) != len(op.results) or not all(
+            _may_be_equal(value.type, result.type, b.facts)
+            for value, result in zip(values, op.outputs, strict=True)
+        ):
+            old, given = (", ".join(str(v.type) for v in side) for side in (op.outputs, values))
+            message = f"{self.name}: the pattern {pattern} replaces {old} with {given}"
+            raise ModelError(message, describe(op.location))
+        return [b.reshape(v, old.type.shape) for v, old in zip(values, op.outputs, strict=True)]
+
+    def replace(self, op: nn.Op, values: Sequence[nn.Value], b: Rewriter) -> list[Operation]:
+        for result, value in zip(op.results, values, strict=True):
+            result.replace_all_uses_with(value)
+        erased = erase(op)
+        for new in reversed(b.created):
+            if new.parent is not None and is_dead(new):
+                erased += erase(new)
+        created = [new for new in b.created if new.parent is not None]
+        absorbed = [old for old in erased if old is op or _computes(old)]
+        if created and len(absorbed) > 1:
+            location = locations.merge(old.location for old in reversed(absorbed))
+            for new in created:
+                new.location = location
+        # A value that is down to one use may let that user absorb its producer.
+        freed = (value.get_user_of_unique_use() for old in erased for value in old.operands)
+        return [*(inner for new in created for inner in new.walk()), *filter(None, freed)]
+
+
+def _computes(op: Operation) -> bool:
+    return bool(op.operands) and not isinstance(op, nn.GenerateShape)
+
+
+def _may_be_equal(a: nn.TensorType, b: nn.TensorType, facts: Facts) -> bool:
+    if (a.rank, a.dtype, a.quantization) != (b.rank, b.dtype, b.quantization):
+        return False
+    return all(
+        m == n or not facts.refutes(equal(m, n)) for m, n in zip(a.shape, b.shape, strict=True)
+    )
+
+
+def rewrite(module: ModuleOp, patterns: Iterable[Pattern], name: str) -> None:
+    """Applies `patterns` until none matches. Statistics and remarks go under `name`."""
+    patterns = list(patterns)
+    for function in functions(module):
+        _Driver(function, patterns, name).run()
+
+
+@dataclass(frozen=True)
+class PatternPass(ModulePass):
+    """A pass that is a list of patterns."""
+
+    @abstractmethod
+    def patterns(self) -> Iterable[Pattern]: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, self.patterns(), self.name)
