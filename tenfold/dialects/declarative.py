@@ -270,6 +270,17 @@ class DeclarativeOp(Operation, Declarative):
         copies = {name: part.clone() for name, part in kept.items() if isinstance(part, Region)}
         return type(self)(**kept | copies, **changes)
 
+    def verify_(self) -> None:
+        """Serves xDSL's `verify`. An op is only valid in the light of its function's guards, so
+        the first of our ops in a block at the top has the whole function checked."""
+        holder, previous = self.parent_op(), self.prev_op
+        while previous is not None and not isinstance(previous, DeclarativeOp):
+            previous = previous.prev_op
+        if previous is None and holder is not None and not isinstance(holder, DeclarativeOp):
+            from tenfold.dialects.text import verify_holder  # It imports every op.
+
+            verify_holder(holder)
+
     def __eq__(self, other: object) -> bool:
         return self is other
 

@@ -9,16 +9,15 @@ from itertools import accumulate
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
-from xdsl.dialects.func import Func
+from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
 from tenfold.dialects import loop
-from tenfold.dialects.declarative import Param
+from tenfold.dialects.declarative import Param, describe
 from tenfold.dialects.nn.constants import WeightsAttr
-from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.shapes import verify_function
 from tenfold.dialects.nn.types import TensorType
@@ -43,11 +42,11 @@ def new_context() -> Context:
 class _LocatingParser(Parser):
     """Gives every op the place where it was written."""
 
-    def __init__(self, text: str, name: str, first_line: int) -> None:
+    def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         self._first_line = first_line
         self._file = StringAttr(name)
-        super().__init__(new_context(), text, name)
+        super().__init__(context, text, name)
 
     def line_and_column(self, position: int) -> tuple[int, int]:
         line = bisect_right(self._starts, position) - 1
@@ -72,19 +71,52 @@ class _LocatingParser(Parser):
         return super()._get_op_by_name(name)
 
 
-def parse_module(text: str, name: str = "<text>", first_line: int = 1) -> ModuleOp:
-    """Parses without verifying. `name` is the file, from whose folder weights are found."""
-    parser = _LocatingParser("\n" + text, name, first_line - 1)
+def decode(data: bytes, name: str) -> str:
+    """The text of an IR file."""
     try:
-        return parser.parse_module()
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise ModelError("this is not UTF-8 text", name) from None
+
+
+def parse_module(
+    text: str,
+    name: str = "<text>",
+    first_line: int = 1,
+    *,
+    allow_unregistered: bool = False,
+    implicit_module: bool = True,
+) -> ModuleOp:
+    """Parses without verifying. `name` is the file, from whose folder weights are found."""
+    context = new_context()
+    context.allow_unregistered = allow_unregistered
+    try:
+        return _LocatingParser(context, text, name, first_line).parse_module(implicit_module)
     except ParseError as error:
-        line, column = parser.line_and_column(error.span.start)
-        raise ModelError(error.msg, f"{name}:{line}:{column}") from None
+        start = min(error.span.start, len(text))
+        line, column = text.count("\n", 0, start), start - text.rfind("\n", 0, start)
+        raise ModelError(error.msg, f"{name}:{first_line + line}:{column}") from None
+    except RecursionError:
+        raise ModelError("the text is nested too deeply", name) from None
 
 
 def verify_module(module: ModuleOp) -> None:
-    for function in functions(module):
-        verify_function(function)
+    for op in module.ops:
+        if isinstance(op, FuncOp):
+            verify_function(op)
+        elif not isinstance(op, loop.Function):
+            raise ModelError(f"{op.name} must be inside a function", describe(op.location))
+
+
+def verify_holder(holder: Operation) -> None:
+    """Verifies a function or a module, and fails in the way that xDSL's own tools expect."""
+    try:
+        if isinstance(holder, FuncOp):
+            verify_function(holder)
+        elif isinstance(holder, ModuleOp):
+            verify_module(holder)
+    except ModelError as error:
+        raise VerifyException(str(error)) from None
 
 
 def print_module(module: Operation, generic: bool = False, locations: bool = False) -> str:

@@ -1,0 +1,65 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+ZOO_VENV := build/zoo-venv
+INSTALL = -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+export PATH := $(abspath $(BIN)):$(PATH)
+export ORT_DISABLE_TELEMETRY := 1
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test lint types unit filecheck test-slow test-zoo fuzz conformance bench zoo
+
+help:  ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+demo: $(VENV)/.installed  ## build a small model, show its IR, compile it and check the result
+	$(BIN)/python examples/demo.py
+
+test: lint types unit filecheck  ## the linter, the type checker, pytest and lit
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+types: $(VENV)/.installed-dev
+	$(BIN)/basedpyright --pythonpath $(BIN)/python
+
+unit: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto -m "not slow and not zoo"
+
+filecheck: $(VENV)/.installed-dev
+	$(BIN)/lit -sv filecheck
+
+test-slow: $(VENV)/.installed-dev  ## other targets, sanitizers, the wheel, the browser
+	$(BIN)/pytest -q -n auto -m "slow and not zoo"
+
+test-zoo: $(VENV)/.installed-dev zoo  ## real models against onnxruntime
+	$(BIN)/pytest -q -m zoo
+
+fuzz: $(VENV)/.installed-dev  ## 10,000 random graphs
+	$(BIN)/python -m tests.fuzz --count 10000
+
+conformance: $(VENV)/.installed-dev  ## ONNX's own node tests
+	$(BIN)/python -m tests.conformance
+
+bench: $(VENV)/.installed-bench zoo  ## time the zoo beside onnxruntime and OpenVINO
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+zoo: benchmarks/zoo/.exported  ## export the real models (installs PyTorch, downloads weights)
+
+benchmarks/zoo/.exported: | $(ZOO_VENV)/bin/python
+	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[zoo]"
+	$(ZOO_VENV)/bin/python -m benchmarks.export_zoo
+	touch $@
+
+$(VENV)/bin/python $(ZOO_VENV)/bin/python:
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -e .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -e ".[$*]"
+	touch $@

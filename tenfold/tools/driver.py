@@ -1,0 +1,235 @@
+"""What tenfold-opt does with its arguments."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import sys
+import textwrap
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.printer import Printer
+from xdsl.syntax_printer import SyntaxPrinter
+from xdsl.utils.exceptions import ShrinkException
+
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.nn.constants import weight_store
+from tenfold.dialects.text import decode, parse_module, print_module, verify_module
+from tenfold.errors import Error, InputError, ModelError
+from tenfold.plugins import load_plugins
+from tenfold.tools import diagnostics, passes
+from tenfold.tools.diagnostics import Diagnostic
+from tenfold.transforms.pipeline import flatten
+from tenfold.transforms.record import recording
+
+_SEPARATOR = "// -----"
+
+
+@dataclass
+class Record:
+    """What all the runs of one pass did."""
+
+    seconds: float = 0
+    patterns: dict[str, int] = field(default_factory=dict[str, int])
+    ops: dict[str, int] = field(default_factory=dict[str, int])
+
+
+class Driver:
+    def __init__(self, args: Namespace) -> None:
+        self.args = args
+        self.name = "<stdin>" if args.input == "-" else args.input
+        self.verifies = not (args.disable_verify or args.allow_unregistered_dialect)
+        self.records: dict[str, Record] = {}
+        self.seen: list[Diagnostic] = []
+        load_plugins(args.plugin)
+        self.stages = list(flatten(passes.parse_passes(args.passes)))
+        names = [stage.name for stage in self.stages]
+        for name in set(args.print_ir_after).difference(names):
+            hint = diagnostics.suggestion(name, names)
+            raise InputError(f"the pipeline has no stage '{name}'{hint}")
+
+    def run(self) -> int:
+        if self.args.version:
+            print(f"tenfold-opt {version('tenfold')}, on xDSL {version('xdsl')}")
+            return 0
+        if self.args.list_passes:
+            _list_passes()
+            return 0
+        try:
+            status = self._process_input()
+        except ShrinkException:
+            return int(not self.args.shrink)
+        self._show_records()
+        return status or int(self.args.shrink)
+
+    def _process_input(self) -> int:
+        format_ = self.args.frontend or Path(self.name).suffix.removeprefix(".")
+        text = self._read_text() if format_ == "mlir" or not format_ else None
+        annotated = diagnostics.expects_diagnostics(text or "")
+        outputs: list[str] = []
+        errors = failures = 0
+        for part, line in self._parts(text):
+            self.seen = []
+            output = ""
+            try:
+                output = self._process(
+                    self._import(format_) if part is None else self._parse(part, line)
+                )
+            except Error as error:
+                self.seen.append(Diagnostic.of(error))
+            shown = self.seen
+            errors += sum(each.severity == "error" for each in self.seen)
+            if self.args.verify_diagnostics and annotated:
+                shown = diagnostics.compare(part or "", self.name, line, self.seen)
+            elif self.args.verify_diagnostics:
+                output, shown = "".join(f"{each}\n" for each in self.seen) + output, []
+            for each in shown:
+                print(each, file=sys.stderr)
+            failures += sum(each.severity == "error" for each in shown)
+            outputs.append(output)
+        result = f"{_SEPARATOR}\n".join(outputs)
+        if not self.args.output_file:
+            sys.stdout.write(result)
+        elif not failures:
+            Path(self.args.output_file).write_text(result, "utf-8")
+        if self.args.verify_diagnostics and not annotated and not errors:
+            raise InputError("an error was expected, and there was none", self.name)
+        return int(failures > 0)
+
+    def _read_bytes(self) -> bytes:
+        return sys.stdin.buffer.read() if self.args.input == "-" else Path(self.name).read_bytes()
+
+    def _read_text(self) -> str:
+        text = decode(self._read_bytes(), self.name)
+        diagnostics.remember_source(self.name, text)
+        return text
+
+    def _parts(self, text: str | None) -> Iterator[tuple[str | None, int]]:
+        """Each part of the input with its first line; None stands for a whole ONNX model."""
+        if text is None or not self.args.split_input_file:
+            yield text, 1
+            return
+        line = 1
+        for part in re.split(rf"(?m)^{_SEPARATOR}(?=\s*$)", text):
+            yield part, line
+            line += part.count("\n")
+
+    def _parse(self, text: str, line: int) -> ModuleOp:
+        module = parse_module(
+            text,
+            self.name,
+            line,
+            allow_unregistered=self.args.allow_unregistered_dialect,
+            implicit_module=not self.args.no_implicit_module,
+        )
+        if self.verifies:
+            verify_module(module)
+        return module
+
+    def _import(self, format_: str) -> ModuleOp:
+        from tenfold.frontend.sources import load_module
+
+        if self.name.endswith(f".{format_}"):
+            return load_module(self.name)
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, f"input.{format_}")
+            copy.write_bytes(self._read_bytes())
+            return load_module(copy)
+
+    def _process(self, module: ModuleOp) -> str:
+        for stage in self.stages:
+            self._apply(stage, module)
+        if self.args.verify_roundtrip:
+            _verify_roundtrip(module, self.name)
+        if self.args.target == "c":
+            from tenfold.backend.emitter import emit_c
+
+            return emit_c(module)
+        store, output = weight_store(module), self.args.output_file
+        if output and store and store.path and not Path(store.spelling).is_absolute():
+            store.spelling = os.path.relpath(store.path, Path(output).parent)
+        return self._print(module)
+
+    def _apply(self, stage: ModulePass, module: ModuleOp) -> None:
+        args, record = self.args, self.records.setdefault(stage.name, Record())
+        before = self._print(module) if args.print_ir_after_change else None
+        self._count_ops(module, record, -1)
+        start = time.perf_counter()
+        with recording() as told:
+            passes.apply(stage, module)
+        record.seconds += time.perf_counter() - start
+        for (_, pattern), count in told.statistics.items():
+            record.patterns[pattern] = record.patterns.get(pattern, 0) + count
+        for remark in told.remarks if args.remarks else ():
+            if (
+                new := Diagnostic("remark", remark.message, describe(remark.location))
+            ) not in self.seen:
+                self.seen.append(new)
+        self._count_ops(module, record, +1)
+        wanted = args.print_ir_after_all or stage.name in args.print_ir_after
+        if wanted or args.print_between_passes or before is not None:
+            after = self._print(module)
+            if after != before:
+                stream = sys.stdout if args.print_between_passes else sys.stderr
+                print(f"// IR after {stage.name}:\n{after}", file=stream)
+        if self.verifies:
+            passes.verify_after(stage, module)
+
+    def _count_ops(self, module: ModuleOp, record: Record, sign: int) -> None:
+        if self.args.statistics:
+            for name, count in Counter(op.name for op in module.walk()).items():
+                record.ops[name] = record.ops.get(name, 0) + sign * count
+            record.ops = {name: count for name, count in sorted(record.ops.items()) if count}
+
+    def _print(self, module: ModuleOp) -> str:
+        stream = io.StringIO()
+        (SyntaxPrinter if self.args.syntax_highlight else Printer)(
+            stream=stream,
+            print_generic_format=self.args.print_op_generic,
+            print_properties_as_attributes=self.args.print_no_properties,
+            print_debuginfo=self.args.print_debuginfo,
+        ).print_op(module)
+        return stream.getvalue() + "\n"
+
+    def _show_records(self) -> None:
+        if not (self.args.time_passes or self.args.statistics):
+            return
+        if self.args.json:
+            records = {name: asdict(record) for name, record in self.records.items()}
+            return print(json.dumps(records, indent=2), file=sys.stderr)
+        total = sum(record.seconds for record in self.records.values())
+        for name, record in self.records.items():
+            timing = f"{record.seconds:8.3f} s {record.seconds / total:4.0%}  "
+            print(f"{timing if self.args.time_passes else ''}{name}", file=sys.stderr)
+            if self.args.statistics:
+                for pattern, count in record.patterns.items():
+                    print(f"  {count:6} x {pattern}", file=sys.stderr)
+                for op, change in record.ops.items():
+                    print(f"  {change:+6}   {op}", file=sys.stderr)
+
+
+def _list_passes() -> None:
+    for name, load in sorted(passes.known_passes().items()):
+        options = " ".join(passes.options(load()))
+        print(f"{name}{{{options}}}" if options else name)
+        print(textwrap.indent(textwrap.fill(passes.summary(load()), 92), "    "))
+
+
+def _verify_roundtrip(module: ModuleOp, name: str) -> None:
+    custom = print_module(module)
+    for generic in False, True:
+        form = f"<{'generic' if generic else 'custom'} form of {name}>"
+        diagnostics.remember_source(form, text := print_module(module, generic))
+        if print_module(parse_module(text, form)) != custom:
+            raise ModelError("it reads back as other IR", form)

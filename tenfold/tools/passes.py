@@ -1,0 +1,69 @@
+"""Names passes, reads pipelines, and applies them."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from tenfold import lowering, transforms
+from tenfold.dialects.text import new_context, verify_module
+from tenfold.errors import InputError, ModelError
+from tenfold.tools.diagnostics import suggestion
+
+
+def known_passes() -> dict[str, Callable[[], type[ModulePass]]]:
+    return transforms.PASSES | getattr(lowering, "PASSES", {})
+
+
+def parse_passes(text: str) -> list[ModulePass]:
+    """Reads a pipeline such as `optimize,lower{target=generic}`."""
+    known = known_passes()
+    passes: list[ModulePass] = []
+    try:
+        for spec in parse_pipeline(text):
+            if spec.name not in known:
+                message = f"there is no pass '{spec.name}'{suggestion(spec.name, known)}"
+                raise InputError(message, notes=["tenfold-opt --list-passes shows them all"])
+            kind = known[spec.name]()
+            try:
+                passes.append(kind.from_spec(spec))
+            except ValueError as error:
+                notes = [f"its options are: {', '.join(options(kind)) or 'none'}"]
+                raise InputError(str(error), f"pass '{spec.name}'", notes) from None
+    except ArgSpecParseError as error:
+        raise InputError(str(error).rstrip()) from None
+    return passes
+
+
+def options(kind: type[ModulePass]) -> list[str]:
+    """Each option as it is written in a pipeline, with its default."""
+
+    def show(default: object) -> str:
+        if isinstance(default, bool):
+            return str(default).lower()
+        return "..." if default in (dataclasses.MISSING, None, ()) else str(default)
+
+    return [f"{f.name.replace('_', '-')}={show(f.default)}" for f in dataclasses.fields(kind)]
+
+
+def summary(documented: object) -> str:
+    """The first paragraph of a docstring, on one line."""
+    return " ".join(inspect.cleandoc(documented.__doc__ or "").split("\n\n")[0].split())
+
+
+def apply(stage: ModulePass, module: ModuleOp) -> None:
+    stage.apply(new_context(), module)
+
+
+def verify_after(stage: ModulePass, module: ModuleOp) -> None:
+    try:
+        verify_module(module)
+    except ModelError as error:
+        error.notes.append(f"the pass '{stage.name}' left the IR like this")
+        raise
