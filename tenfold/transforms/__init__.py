@@ -16,7 +16,13 @@ def _lazy(module: str, name: str) -> Callable[[], type[ModulePass]]:
 
 PASSES: dict[str, Callable[[], type[ModulePass]]] = {
     "canonicalize": _lazy("canonicalize", "Canonicalize"),
+    "convert-layout": _lazy("convert_layout", "ConvertLayout"),
     "cse": _lazy("cse", "CSE"),
     "fold-constants": _lazy("fold_constants", "FoldConstants"),
+    "fuse-resblock": _lazy("fuse_resblock", "FuseResBlock"),
+    "fuse-shape-ops": _lazy("shape_ops", "FuseShapeOps"),
     "optimize": _lazy("optimize", "Optimize"),
+    "recognize": _lazy("recognize", "Recognize"),
+    "settle": _lazy("optimize", "Settle"),
+    "split-shape-ops": _lazy("shape_ops", "SplitShapeOps"),
 }

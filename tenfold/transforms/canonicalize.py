@@ -20,21 +20,19 @@ import ml_dtypes
 
 from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.dtypes import DType
+from tenfold.dialects.facts import at_least
 from tenfold.dialects.nn.movement import permute
-from tenfold.transforms import fold_constants
+from tenfold.transforms.fold_constants import FoldConstants
 from tenfold.transforms.matching import is_constant, splat
+from tenfold.transforms.permutations import padded, reorders, reshape_first
 from tenfold.transforms.rewriter import (
     Pattern,
-    PatternPass,
     Patterns,
     Replacement,
     Rewriter,
     commuted,
     sole_producer,
 )
-
-Pointwise = nn.Unary | nn.Binary | nn.Where
-"""The elementwise ops to which all axes are alike."""
 
 pattern = Patterns()
 
@@ -113,7 +111,7 @@ def moves_nothing(op: nn.Reshape | nn.Expand | nn.Tile, b: Rewriter) -> Replacem
     old, new = op.input.type.shape, op.result.type.shape
     if old == new:
         return op.input
-    if not isinstance(op, nn.Reshape) and new == (dims.ONE,) * (len(new) - len(old)) + old:
+    if not isinstance(op, nn.Reshape) and new == padded(old, len(new)):
         return nn.Reshape(op.input, new)
 
 
@@ -149,9 +147,23 @@ def merge_transposes(op: nn.Transpose, b: Rewriter) -> Replacement:
 
 @pattern
 def transpose_of_unit_axes(op: nn.Transpose, b: Rewriter) -> Replacement:
-    moved = [axis for axis in op.perm if op.input.type.shape[axis] != 1]
-    if moved == sorted(moved):
+    if not reorders(op.input.type.shape, op.perm):
         return b.reshape(op.input, op.result.type.shape)
+
+
+@pattern
+def transposes_around_reshape(op: nn.Transpose, b: Rewriter) -> Replacement:
+    if isinstance(view := nn.producer(op.input), nn.Reshape) and (x := reshape_first(view, b)):
+        return nn.Transpose(x, op.perm)
+
+
+@pattern
+def gather_of_one(op: nn.Gather, b: Rewriter) -> Replacement:
+    if op.indices.type.size == 1 and isinstance(index := splat(op.indices), int):
+        size = op.input.type.shape[op.axis]
+        if b.facts.proves(at_least(size, max(index + 1, -index))):
+            cell = b.slice(op.input, op.axis, index if index >= 0 else size + index, 1)
+            return b.reshape(cell, op.result.type.shape)
 
 
 @pattern
@@ -194,7 +206,7 @@ def merge_expands(op: nn.Expand, b: Rewriter) -> Replacement:
 
 
 @pattern
-def sink_expand(op: Pointwise, b: Rewriter) -> Replacement:
+def sink_expand(op: nn.Elementwise, b: Rewriter) -> Replacement:
     """Broadcasting last does less work, and the next user may not need it at all."""
     operands = [unexpanded(x) for x in op.tensors]
     if operands != list(op.tensors):
@@ -213,8 +225,8 @@ def reshapes_around_matmul(op: nn.Reshape, b: Rewriter) -> Replacement:
 
 
 @pattern
-def reshapes_around_pointwise(op: nn.Reshape, b: Rewriter) -> Replacement:
-    if not isinstance(inner := sole_producer(op.input), Pointwise):
+def reshapes_around_elementwise(op: nn.Reshape, b: Rewriter) -> Replacement:
+    if not isinstance(inner := sole_producer(op.input), nn.Elementwise):
         return None
     operands: list[nn.Value] = []
     for x in inner.tensors:
@@ -229,10 +241,10 @@ def reshapes_around_pointwise(op: nn.Reshape, b: Rewriter) -> Replacement:
 
 
 @dataclass(frozen=True)
-class Canonicalize(PatternPass):
+class Canonicalize(FoldConstants):
     """Removes useless ops, merges those that compose, and folds constants."""
 
     name = "canonicalize"
 
     def patterns(self) -> list[Pattern]:
-        return [*fold_constants.pattern, *pattern]
+        return [*super().patterns(), *pattern]

@@ -30,12 +30,12 @@ def _key(op: nn.Op) -> Hashable:
     return type(op), operands, frozenset(op.properties.items()), tuple(op.result_types)
 
 
-def merge_equal_ops(block: Block, seen: ChainMap[Hashable, nn.Op]) -> int:
+def _merge(block: Block, seen: ChainMap[Hashable, nn.Op]) -> int:
     merged = 0
     for op in block.ops:
         for region in op.regions:
             visible = ChainMap[Hashable, nn.Op]() if isinstance(op, nn.Fused) else seen.new_child()
-            merged += merge_equal_ops(region.block, visible)
+            merged += _merge(region.block, visible)
         if not isinstance(op, nn.Op) or not op.pure or op.regions:
             continue
         if (first := seen.setdefault(_key(op), op)) is not op:
@@ -46,6 +46,11 @@ def merge_equal_ops(block: Block, seen: ChainMap[Hashable, nn.Op]) -> int:
     return merged
 
 
+def merge_equal_ops(module: ModuleOp) -> int:
+    """Returns how many ops were removed."""
+    return sum(_merge(function.body.block, ChainMap()) for function in functions(module))
+
+
 @dataclass(frozen=True)
 class CSE(ModulePass):
     """Merges ops that are equal and have the same operands."""
@@ -53,5 +58,4 @@ class CSE(ModulePass):
     name = "cse"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
-            record.count(self.name, "merged ops", merge_equal_ops(function.body.block, ChainMap()))
+        record.count(self.name, "merged ops", merge_equal_ops(op))

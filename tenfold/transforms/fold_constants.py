@@ -13,65 +13,95 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
+import xdsl.rewriter
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.nn.constants import INLINE_LIMIT, Computed, Inline, Recipe
-from tenfold.errors import InputError
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.constants import Computed, Inline, Recipe
+from tenfold.dialects.nn.contents import is_small
 from tenfold.transforms.matching import is_constant
-from tenfold.transforms.rewriter import Decline, PatternPass, Patterns, Replacement, Rewriter
+from tenfold.transforms.rewriter import (
+    Decline,
+    Pattern,
+    PatternPass,
+    Patterns,
+    Replacement,
+    Rewriter,
+    users,
+)
 
 _LONGEST_RECIPE = 32
+
+_DEPTH = 4
+"""Sweeps go forwards, so a result that is wholly known never lies further back than this."""
 
 pattern = Patterns()
 
 
-@pattern
-def drop_sources(op: nn.Op, b: Rewriter) -> Replacement:
-    """An op holds its sizes as dims, so the tensors that they came from are redundant."""
-    if "sources" in op.fields and getattr(op, "sources"):  # noqa: B009
-        return op.replace(sources=())
+def analyse(op: nn.Op, facts: Facts) -> nn.Contents | None:
+    """What is known of the one small result of `op`, from the few ops before it."""
+    if len(op.results) != 1 or isinstance(op, nn.Constant | nn.Weight) or not is_small(op.result):
+        return None
+    if dtypes.is_float(op.result.type.dtype) and not all(map(is_constant, op.tensors)):
+        return None
+    contents, seen = nn.Contents(), set[nn.Op]()
+
+    def visit(op: nn.Op, depth: int) -> None:
+        seen.add(op)
+        for x in filter(is_small, op.tensors if depth else ()):
+            if (inner := nn.producer(x)) and inner not in seen and not isinstance(inner, nn.Weight):
+                visit(inner, depth - 1)
+            for user in users(x) if not is_constant(x) else ():
+                if isinstance(user, nn.Bind) and _precedes(user, op):
+                    contents.visit(user, facts)
+        contents.visit(op, facts)
+
+    visit(op, _DEPTH)
+    return contents
+
+
+def _precedes(first: nn.Op, op: nn.Op) -> bool:
+    beside = first.parent and first.parent.find_ancestor_op_in_block(op)
+    return beside is not None and first.is_before_in_block(beside)
 
 
 @pattern
-def static_sizes(op: nn.ShapeOf | nn.GenerateShape, b: Rewriter) -> Replacement:
-    sizes = op.input.type.shape if isinstance(op, nn.ShapeOf) else op.values
-    if all(size.constant is not None for size in sizes):
-        (array,) = _evaluate(op, {})
+def known_contents(op: nn.Op, b: Rewriter) -> Replacement:
+    """Small ops on constants, and whatever takes only static sizes from a shape."""
+    contents = analyse(op, b.facts)
+    array = contents and contents.array(op.result)
+    if array is not None and op.result.type.quantization is None:
         return b.constant(array)
 
 
 @pattern
-def fold(op: nn.Op, b: Rewriter) -> Replacement:
+def fold_into_recipe(op: nn.Op, b: Rewriter) -> Replacement:
     if not all(map(is_constant, op.tensors)) or isinstance(op, nn.Constant | nn.Weight):
         return None
     if not op.pure or op.regions or any(size.constant is None for size in op.dims()):
         return None
-    small = all(int(result.type.size) <= INLINE_LIMIT for result in op.outputs)
+    small = all(map(is_small, op.outputs))
     if not small and sum(map(_bytes, op.outputs)) > sum(map(_bytes, op.tensors)):
         raise Decline(f"{op.name} not folded: its result is larger than its operands")
     if not op.has("evaluate"):
         return op.decompose(b)
     recipes = [recipe for x in op.tensors if (recipe := nn.recipe_of(x)) is not None]
-    plain = all(result.type.quantization is None for result in op.outputs)
-    if small and plain and all(isinstance(recipe, Inline) for recipe in recipes):
-        arrays = {x: recipe.evaluate(None) for x, recipe in zip(op.tensors, recipes, strict=True)}
-        return [b.constant(array) for array in _evaluate(op, arrays)]
+    if small and all(isinstance(recipe, Inline) for recipe in recipes):
+        return None  # Its evaluation failed, which is for a run that reaches it to report.
     if len(op.results) == 1 and sum(map(_length, recipes)) < _LONGEST_RECIPE:
         return nn.Weight(Computed.of(op, tuple(recipes)))
 
 
-def _evaluate(op: nn.Op, arrays: dict[nn.Value, Array]) -> list[Array]:
-    try:
-        with np.errstate(all="ignore"):
-            results = op.evaluate(nn.Run({**arrays}, {}))
-    except InputError as error:
-        # It may lie in a branch that never runs.
-        raise Decline(f"{op.name} not folded: {error.message}") from None
-    listed = results if isinstance(results, list | tuple) else [results]
-    pairs = zip(listed, op.outputs, strict=True)
-    return [dtypes.convert(np.asarray(array), result.type.dtype) for array, result in pairs]
+def drop_sources(module: ModuleOp) -> None:
+    """An op holds its sizes as dims, so the tensors that they came from are redundant."""
+    for op in list(module.walk()):
+        if isinstance(op, nn.Op) and getattr(op, "sources", ()):
+            bare = op.replace(sources=())
+            bare.location = op.location
+            bare.set_result_types(op.result_types)
+            xdsl.rewriter.Rewriter.replace_op(op, bare)
 
 
 def _bytes(value: nn.Value) -> int:
@@ -88,5 +118,9 @@ class FoldConstants(PatternPass):
 
     name = "fold-constants"
 
-    def patterns(self) -> Patterns:
+    def patterns(self) -> list[Pattern]:
         return pattern
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        drop_sources(op)
+        super().apply(ctx, op)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ml_dtypes
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dtypes import Array
+from tenfold.dialects import nn
+from tenfold.dialects.dtypes import Array, DType
 from tenfold.dialects.nn.constants import Stored, weight_store
+from tenfold.transforms.rewriter import commuted
 
 _READ_LIMIT = 4096
 """Patterns read no weight of more elements than this."""
+
+_EXTREME = 1e9
+"""A few scales below this, and above its inverse, can be multiplied without overflow."""
 
 
 def is_constant(value: nn.Value) -> bool:
@@ -40,8 +44,16 @@ def splat(value: nn.Value | None) -> float | None:
     return array.flat[0].item()
 
 
-def is_about(value: nn.Value, number: float) -> bool:
-    """Whether `value` is filled with `number`, give or take the last place of its own type."""
-    if (found := splat(value)) is None or not dtypes.is_float(value.type.dtype):
-        return False
-    return abs(found - number) <= abs(number) * float(ml_dtypes.finfo(value.type.dtype).eps)
+def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
+    """(x, c) if `op` multiplies or divides the floats x, and its result is x * c for a sound c."""
+    if isinstance(op, nn.Mul | nn.Div):
+        for x, other in commuted(op):
+            number = splat(other) if x.type == op.result.type else None
+            if isinstance(number, float) and 1 / _EXTREME < abs(number) < _EXTREME:
+                return x, number if isinstance(op, nn.Mul) else 1 / number
+    return None
+
+
+def is_close(found: float, wanted: float, dtype: DType) -> bool:
+    """Whether two numbers agree, but for the rounding of a few constants to `dtype`."""
+    return abs(found - wanted) <= 2 * abs(wanted) * float(ml_dtypes.finfo(dtype).eps)

@@ -5,13 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tenfold.transforms import PASSES
+from tenfold.transforms import PASSES, convert_layout
 from tenfold.transforms.canonicalize import Canonicalize
-from tenfold.transforms.cse import CSE
+from tenfold.transforms.convert_layout import ConvertLayout
+from tenfold.transforms.cse import CSE, merge_equal_ops
+from tenfold.transforms.fuse_resblock import FuseResBlock
 from tenfold.transforms.pipeline import Pipeline
+from tenfold.transforms.recognize import Recognize
 from tenfold.transforms.rewriter import Pattern, PatternPass
+from tenfold.transforms.shape_ops import FuseShapeOps, fuse_sizes
 
 Extension = TypeVar("Extension", bound=Pattern | type[ModulePass])
 
@@ -22,7 +28,8 @@ _passes: dict[str, type[ModulePass]] = {}
 def optimization(extension: Extension) -> Extension:
     """A decorator that adds a pattern, or a pass without required options, to `optimize`.
 
-    Both see canonical IR in the model's own layout, before resblocks are fused.
+    Both see the recognized ops in the model's own layout, before resblocks are fused. A pattern
+    is also tried at the very end.
     """
     if isinstance(extension, type):
         kind = cast(type[ModulePass], extension)
@@ -44,11 +51,28 @@ class PluginPatterns(PatternPass):
 
 
 @dataclass(frozen=True)
+class Settle(FuseResBlock):
+    """Applies all the rewrites of optimize together, until none has anything left to do."""
+
+    name = "settle"
+
+    def patterns(self) -> list[Pattern]:
+        return [*_patterns.values(), *super().patterns(), fuse_sizes, *convert_layout.pattern]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        super().apply(ctx, op)
+        while merge_equal_ops(op):
+            super().apply(ctx, op)
+
+
+@dataclass(frozen=True)
 class Optimize(Pipeline):
     """Simplifies the graph, recognizes large ops, and moves images to channels-last."""
 
     name = "optimize"
 
     def stages(self) -> list[ModulePass]:
-        plugins = [PluginPatterns()] if _patterns else []
-        return [Canonicalize(), CSE(), *plugins, *(kind() for kind in _passes.values())]
+        plugins: list[ModulePass] = [PluginPatterns()] if _patterns else []
+        plugins += [kind() for kind in _passes.values()]
+        early = [Canonicalize(), FuseShapeOps(), CSE(), Recognize()]
+        return [*early, *plugins, FuseResBlock(), ConvertLayout(), Settle()]

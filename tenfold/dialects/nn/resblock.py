@@ -1,0 +1,104 @@
+"""The residual block of diffusion models."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from xdsl.ir import Block
+
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.activations import Silu
+from tenfold.dialects.nn.builder import Builder
+from tenfold.dialects.nn.elementwise import Add, Mul
+from tenfold.dialects.nn.linear import MatMul
+from tenfold.dialects.nn.reductions import GroupNorm
+from tenfold.dialects.nn.spatial import Conv
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.window import Layout, Spatial, Window
+
+
+class _Sketch(Builder):
+    """Builds ops only for their types, and leaves what they require to the caller."""
+
+    def guard_pending(self) -> None:
+        pass
+
+
+class ResBlock(Spatial):
+    """Group norm, SiLU and conv, twice over, plus the input or a conv of it, times `output_scale`.
+
+    Given `time`, silu(time) times `time_weight` is a vector for each sample. It is added to the
+    first conv's result, or else its halves s and b turn the second norm's result y into
+    y * (1 + s) + b. The batches of input and time broadcast.
+    """
+
+    name = "nn.resblock"
+    filter1: Value
+    filter2: Value
+    groups: tuple[int, ...]
+    epsilons: tuple[float, ...]
+    window1: Window
+    window2: Window
+    scale1: Value | None = None
+    shift1: Value | None = None
+    bias1: Value | None = None
+    scale2: Value | None = None
+    shift2: Value | None = None
+    bias2: Value | None = None
+    time: Value | None = None
+    time_weight: Value | None = None
+    time_bias: Value | None = None
+    time_mode: Literal["add", "scale_shift"] = "add"
+    skip_filter: Value | None = None
+    skip_bias: Value | None = None
+    skip_window: Window | None = None
+    output_scale: float = 1.0
+    layout: Layout = "nchw"
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect(len(self.groups) == len(self.epsilons) == 2, "expected two groups and epsilons")
+        for first, second, bias in (
+            ("time", "time_weight", self.time_bias),
+            ("skip_filter", "skip_window", self.skip_bias),
+        ):
+            given = getattr(self, first) is not None
+            self.expect(given == (getattr(self, second) is not None), f"{first} goes with {second}")
+            self.expect(given or bias is None, f"there is a bias, but no {first}")
+        for value in self.time, self.time_weight:
+            self.expect(value is None or value.type.rank == 2, "time and its weight are matrices")
+        scratch = Block()
+        try:
+            return self.decompose(_Sketch(scratch, facts)).type
+        finally:
+            scratch.drop_all_references()
+
+    def decompose(self, b: Builder) -> Value:
+        def norm(x: Value, i: int, scale: Value | None, shift: Value | None) -> Value:
+            return b(GroupNorm(x, self.groups[i], self.epsilons[i], scale, shift, self.layout))
+
+        def conv(x: Value, weights: Value, window: Window, bias: Value | None) -> Value:
+            return b(Conv(x, weights, window, bias, layout=self.layout))
+
+        def per_channel(rows: Value) -> Value:
+            batch, channels = rows.type.shape
+            return b.reshape(rows, self.join(batch, channels, [1] * self.window1.rank))
+
+        time = None
+        if self.time is not None and self.time_weight is not None:
+            time = b(MatMul(b(Silu(self.time)), self.time_weight, self.time_bias))
+        y = b(Silu(norm(self.input, 0, self.scale1, self.shift1)))
+        y = conv(y, self.filter1, self.window1, self.bias1)
+        if time is not None and self.time_mode == "add":
+            y = b(Add(y, per_channel(time)))
+        y = norm(y, 1, self.scale2, self.shift2)
+        if time is not None and self.time_mode == "scale_shift":
+            _, channels, _ = self.split(y.type.shape)
+            b.facts.unify(time.type.shape[1], 2 * channels, "time must give two values a channel")
+            scale, shift = (b.slice(time, 1, start, channels) for start in (0, channels))
+            gain = b(Add(scale, b.like(1, scale)))
+            y = b(Add(b(Mul(y, per_channel(gain))), per_channel(shift)))
+        skip = self.input
+        if self.skip_filter is not None and self.skip_window is not None:
+            skip = conv(skip, self.skip_filter, self.skip_window, self.skip_bias)
+        y = b(Add(conv(b(Silu(y)), self.filter2, self.window2, self.bias2), skip))
+        return y if self.output_scale == 1 else b(Mul(y, b.like(self.output_scale, y)))

@@ -1,0 +1,89 @@
+"""Absorbs a constant scale or shift per channel, and so a batch norm, into the op before it.
+
+    %c = nn.conv %x, %w {window = <kernel = [3, 3]>}
+    %s = nn.mul %c, %gamma
+    %y = nn.add %s, %beta
+    ---
+    %y = nn.conv %x, %w_times_gamma, bias %beta {window = <kernel = [3, 3]>}
+
+The arithmetic on the weights is built from ordinary ops, which constant folding makes recipes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tenfold.dialects import dtypes, nn
+from tenfold.transforms.matching import is_constant, known
+from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted
+
+Affine = nn.Conv | nn.MatMul | nn.GroupNorm | nn.LayerNorm | nn.RMSNorm
+"""The ops that end by scaling each channel and adding `bias`."""
+
+pattern = Patterns()
+
+
+def _channel_axes(op: Affine) -> range:
+    rank = op.result.type.rank
+    if isinstance(op, nn.LayerNorm | nn.RMSNorm):
+        return range(op.axis, rank)
+    return (
+        range(rank - 1, rank) if isinstance(op, nn.MatMul) or op.is_channels_last else range(1, 2)
+    )
+
+
+def _candidates(op: nn.Binary, b: Rewriter) -> Iterator[tuple[Affine, nn.Value]]:
+    """The op before `op`, and the other operand as a scalar or in the shape of that op's bias."""
+    for x, constant in commuted(op):
+        inner = nn.producer(x)
+        if not (isinstance(inner, Affine) and is_constant(constant) and x.type == op.result.type):
+            continue
+        # Halves would round, and might overflow, where the model's own arithmetic does not.
+        if x.type.dtype not in (dtypes.F32, dtypes.F64) and not isinstance(op, nn.Add):
+            continue
+        axes = _channel_axes(inner)
+        channels = tuple(x.type.shape[axis] for axis in axes)
+        sizes = (1,) * (x.type.rank - constant.type.rank) + constant.type.shape
+        per_channel = tuple(n if axis in axes else 1 for axis, n in enumerate(x.type.shape))
+        if sizes != per_channel and constant.type.size != 1:
+            continue
+        if not x.has_one_use():
+            raise Decline(f"{op.name} not absorbed: the result of {inner.name} has another user")
+        if inner.bias is None or is_constant(inner.bias):
+            yield inner, b.reshape(constant, channels if sizes == per_channel else ())
+
+
+@pattern
+def absorb_shift(op: nn.Add | nn.Sub, b: Rewriter) -> Replacement:
+    for inner, shift in _candidates(op, b):
+        if inner.bias is not None:
+            return inner.replace(bias=b(type(op)(inner.bias, shift)))
+        if shift.type.rank:
+            return inner.replace(bias=shift if isinstance(op, nn.Add) else b(nn.Neg(shift)))
+
+
+@pattern
+def absorb_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
+    for inner, factor in _candidates(op, b):
+        # A sum of infinities of both signs is NaN, where a sum times infinity is not.
+        numbers = known(factor)
+        if numbers is not None and not (
+            np.isfinite(numbers).all() and (numbers.all() or isinstance(op, nn.Mul))
+        ):
+            raise Decline(f"{op.name} not absorbed: the scale is not finite")
+        field = {nn.Conv: "filter", nn.MatMul: "rhs"}.get(type(inner), "scale")
+        weights: nn.Value | None = getattr(inner, field)
+        if weights is None and factor.type.rank:
+            weights = b.like(1, factor)
+        if weights is None or not is_constant(weights):
+            continue
+        spread = factor
+        if isinstance(inner, nn.Conv):
+            spread = b.reshape(factor, (factor.type.size, *[1] * (weights.type.rank - 1)))
+        first = weights.type.rank == 0 and isinstance(op, nn.Mul)
+        changes = {field: factor if first else b(type(op)(weights, spread))}
+        if inner.bias is not None:
+            changes["bias"] = b(type(op)(inner.bias, factor))
+        return inner.replace(**changes)

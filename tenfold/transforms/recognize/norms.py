@@ -1,0 +1,120 @@
+"""RMS, layer and group norms. Their scales and shifts are absorbed afterwards, in `affine`.
+
+%g = nn.reshape %x {shape = [n, 32, 10 * h * w]}
+%i = nn.group_norm %g {groups = 32, epsilon = 1e-05}
+%y = nn.reshape %i {shape = [n, 320, h, w]}
+---
+%y = nn.group_norm %x {groups = 32, epsilon = 1e-05}
+"""
+
+from __future__ import annotations
+
+from tenfold.dialects import nn
+from tenfold.dialects.dims import Shape
+from tenfold.transforms.matching import splat
+from tenfold.transforms.rewriter import (
+    Decline,
+    Patterns,
+    Replacement,
+    Rewriter,
+    commuted,
+    sole_producer,
+)
+
+pattern = Patterns()
+
+
+@pattern
+def rms_norm(op: nn.Div | nn.Mul, b: Rewriter) -> Replacement:
+    """x / sqrt(mean(x * x) + epsilon)"""
+    for x, other in commuted(op):
+        radicand = _under_root(other) if isinstance(op, nn.Div) else _under_inverse_root(other)
+        if x.type != op.result.type or not isinstance(add := nn.producer(radicand), nn.Add):
+            continue
+        for variance, term in commuted(add):
+            match nn.producer(variance), splat(term):
+                case nn.Reduce(squares, "mean", axes), float(epsilon) if _squared(squares) is x:
+                    if not axes or axes != tuple(range(axes[0], x.type.rank)):
+                        raise Decline("norm not recognized: its axes are not the last ones")
+                    return nn.RMSNorm(x, axes[0], epsilon)
+                case _:
+                    pass
+
+
+def _under_root(value: nn.Value) -> nn.Value | None:
+    match nn.producer(value):
+        case nn.Sqrt(x):
+            return x
+        case nn.Pow(x, exponent) if splat(exponent) == 0.5:
+            return x
+        case _:
+            return None
+
+
+def _under_inverse_root(value: nn.Value) -> nn.Value | None:
+    match nn.producer(value):
+        case nn.Div(one, root) if splat(one) == 1:
+            return _under_root(root)
+        case nn.Pow(x, exponent) if splat(exponent) == -0.5:
+            return x
+        case _:
+            return None
+
+
+def _squared(value: nn.Value) -> nn.Value | None:
+    match nn.producer(value):
+        case nn.Mul(x, y) if x is y:
+            return x
+        case nn.Pow(x, exponent) if splat(exponent) == 2 and x.type == value.type:
+            return x
+        case _:
+            return None
+
+
+@pattern
+def layer_norm(op: nn.RMSNorm, b: Rewriter) -> Replacement:
+    """The RMS norm of x - mean(x)."""
+    if isinstance(centred := nn.producer(op.input), nn.Sub):
+        match nn.producer(centred.rhs):
+            case nn.Reduce(x, "mean", op.axes) if x is centred.lhs:
+                return nn.LayerNorm(x, op.axis, op.epsilon, op.scale, op.bias)
+            case _:
+                pass
+
+
+@pattern
+def neutral_parameter(op: nn.GroupNorm | nn.LayerNorm | nn.RMSNorm, b: Rewriter) -> Replacement:
+    if splat(op.scale) == 1:
+        return op.replace(scale=None)
+    if splat(op.bias) == 0:
+        return op.replace(bias=None)
+
+
+@pattern
+def group_norm(op: nn.Reshape, b: Rewriter) -> Replacement:
+    """An instance norm of a view in which each group is one channel."""
+    norm = sole_producer(op.input)
+    if not isinstance(norm, nn.GroupNorm) or norm.is_channels_last:
+        return None
+    batch, groups, *_ = norm.input.type.shape
+    if groups != norm.groups or not isinstance(view := nn.producer(norm.input), nn.Reshape):
+        return None
+
+    def has_channels(shape: Shape) -> bool:
+        channels = shape[1].constant if len(shape) > 2 and shape[0] == batch else None
+        return channels is not None and channels > norm.groups and channels % norm.groups == 0
+
+    # Reshapes before and after the norm have been merged with its own, so either end may be its.
+    shape = next(filter(has_channels, (op.shape, view.input.type.shape)), None)
+    if shape is None:
+        raise Decline("group norm not recognized: neither shape has channels that fill the groups")
+
+    def per_channel(per_group: nn.Value | None) -> nn.Value | None:
+        if per_group is None:
+            return None
+        spread = nn.Expand(b.reshape(per_group, (groups, 1)), (groups, shape[1] // groups))
+        return b.reshape(b(spread), shape[1:2])
+
+    scale, bias = per_channel(norm.scale), per_channel(norm.bias)
+    whole = norm.replace(input=b.reshape(view.input, shape), scale=scale, bias=bias)
+    return b.reshape(b(whole), op.shape)
