@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -16,28 +16,37 @@ from tenfold.errors import ModelError
 
 Entries = Mapping[str, Callable[[], Array]]
 
-READERS: dict[str, Callable[[Path], Entries]] = {}
-"""How to list the weights of a file, by its suffix."""
-
 
 class WeightStore:
     """An immutable mapping from keys to arrays, which is opened only when one is needed."""
 
-    def __init__(self, path: Path | None, entries: Entries | None = None) -> None:
+    def __init__(
+        self, path: Path | None, entries: Entries | None = None, parts: Sequence[Path] = ()
+    ) -> None:
         self.path = path
         """The file; None for the weights of a model that was given in memory."""
         self.spelling = str(path or "")
         """The path as the IR states it."""
         if entries is not None:
-            self.entries = entries
+            self._opened = entries, parts
 
     @cached_property
-    def entries(self) -> Entries:
+    def _opened(self) -> tuple[Entries, Sequence[Path]]:
+        """The entries, and the other files that hold parts of them."""
         if self.path is None:
             raise ModelError("this IR names no file that holds its weights")
-        if self.path.suffix not in READERS:
-            raise ModelError(f"weights must be in one of {', '.join(READERS)}", str(self.path))
-        return READERS[self.path.suffix](self.path)
+        if self.path.suffix == ".safetensors":
+            return _read_safetensors(self.path), ()
+        from tenfold.frontend.model_file import ModelFile  # Imports onnx, which is slow.
+
+        return ModelFile.of(self.path).store()._opened
+
+    @property
+    def entries(self) -> Entries:
+        return self._opened[0]
+
+    def files(self) -> list[Path]:
+        return [self.path, *self._opened[1]] if self.path else []
 
     def __getitem__(self, key: str) -> Array:
         if key not in self.entries:
@@ -68,6 +77,3 @@ def _read_safetensors(path: Path) -> Entries:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise ModelError("this is not a whole safetensors file", str(path)) from None
     return entries
-
-
-READERS[".safetensors"] = _read_safetensors

@@ -1,8 +1,9 @@
 """The nn dialect: operators on tensors with symbolic shapes, a module per family."""
 
-from tenfold.dialects.nn.activations import Gelu, Relu, Sigmoid, Silu, Tanh
+from tenfold.dialects.nn.activations import Gelu, Relu, Sigmoid, Silu, Softplus, Tanh
 from tenfold.dialects.nn.builder import Builder
 from tenfold.dialects.nn.constants import Constant, Weight, constant_array, recipe_of
+from tenfold.dialects.nn.contents import Contents
 from tenfold.dialects.nn.elementwise import (
     Abs,
     Add,
@@ -31,10 +32,43 @@ from tenfold.dialects.nn.elementwise import (
     Xor,
 )
 from tenfold.dialects.nn.function import Bind, Fused, Guard, Yield
+from tenfold.dialects.nn.indexing import (
+    Gather,
+    GatherElements,
+    GatherND,
+    ScatterElements,
+    ScatterND,
+)
 from tenfold.dialects.nn.linear import Attention, MatMul
+from tenfold.dialects.nn.mathematics import (
+    Acos,
+    Acosh,
+    Asin,
+    Asinh,
+    Atan,
+    Atanh,
+    BitCast,
+    Ceil,
+    Cos,
+    Cosh,
+    Expm1,
+    Floor,
+    Log,
+    Log1p,
+    Random,
+    Rem,
+    Round,
+    ShiftLeft,
+    ShiftRight,
+    Sin,
+    Sinh,
+    Tan,
+)
 from tenfold.dialects.nn.movement import Concat, Expand, Iota, Pad, Reshape, Slice, Tile, Transpose
 from tenfold.dialects.nn.op import Op, Run, producer
+from tenfold.dialects.nn.quantize import Dequantize, Quantize
 from tenfold.dialects.nn.reductions import GroupNorm, LayerNorm, Reduce, RMSNorm, Softmax
+from tenfold.dialects.nn.resize import Resize
 from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Pool, Unfold
 from tenfold.dialects.nn.types import TensorType, Value, tensor

@@ -65,3 +65,19 @@ class Gelu(Unary):
             slope = 2 * math.sqrt(2 / math.pi)
             return x * scalar.sigmoid(x * (x * x * (0.044715 * slope) + slope))
         return x * (scalar.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+
+
+class Softplus(Unary):
+    """log(1 + exp(x))."""
+
+    name = "nn.softplus"
+
+    def reference(self, x: Array) -> Array:
+        return np.logaddexp(x, 0)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        small = scalar.exp(-abs(x))
+        # The quotient undoes the rounding of 1 + small, which log1p would have avoided.
+        rounded = small + 1
+        tail = scalar.where(rounded.equals(1), small, scalar.log(rounded) * small / (rounded - 1))
+        return scalar.maximum(x, 0) + tail

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
+import numpy as np
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -151,6 +152,13 @@ class Op(DeclarativeOp):
             self.expect(value.type.rank == len(shape), message)
             for actual, wanted in zip(value.type.shape, shape, strict=True):
                 facts.unify(actual, wanted, message)
+
+    def evaluate_all(self, run: Run) -> list[Array]:
+        """`evaluate` as a list, with each array converted to its result's type."""
+        found = self.evaluate(run)
+        arrays = found if isinstance(found, list | tuple) else [found]
+        pairs = zip(arrays, self.outputs, strict=True)
+        return [dtypes.convert(np.asarray(array), result.type.dtype) for array, result in pairs]
 
     def checked_types(self, facts: Facts) -> list[TensorType]:
         """`infer_types` as a list in simplest form. Its errors name this op and its place."""

@@ -90,7 +90,7 @@ def _refine_argument(arg: Value, block: Block, facts: Facts) -> None:
         arg.replace_uses_with_if(view, lambda use: not isinstance(use.operation, Reshape))
 
 
-def _retype(value: SSAValue, type_: TensorType) -> None:
+def retype(value: SSAValue, type_: TensorType) -> None:
     value._type = type_  # pyright: ignore[reportPrivateUsage]
 
 
@@ -102,12 +102,12 @@ def _refine_block(block: Block, facts: Facts) -> bool:
             continue
         for region in op.regions:
             for arg in arguments(region.block):
-                _retype(arg, arg.type.map_dims(facts.simplify))
+                retype(arg, arg.type.map_dims(facts.simplify))
             inner = facts if isinstance(op, Fused) else _order_guards(region.block, facts)
             guarded |= _refine_block(region.block, inner)
         simplify_params(op, facts)
         for result, type_ in zip(op.results, op.checked_types(facts), strict=True):
-            _retype(result, type_)
+            retype(result, type_)
         if facts.pending:
             holder = op.parent_op()
             Builder(holder if isinstance(holder, Fused) else op, facts, op.location).guard_pending()

@@ -1,0 +1,136 @@
+"""Matrix products and Einsum."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.dtypes import F64
+from tenfold.dialects.facts import Condition
+from tenfold.dialects.nn import Value
+from tenfold.dialects.nn.movement import replaced
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.registry import converter
+
+
+@converter("MatMul")
+def matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
+    is_row, is_column = x.type.rank == 1, y.type.rank == 1
+    z = b(nn.MatMul(b.unsqueeze(x, 0) if is_row else x, b.unsqueeze(y, 1) if is_column else y))
+    *batch, rows, columns = z.type.shape
+    return b.reshape(z, [*batch, *[rows] * (not is_row), *[columns] * (not is_column)])
+
+
+@converter("Gemm", since=7)
+def gemm(
+    b: NodeBuilder,
+    x: Value,
+    y: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    b.expect(x.type.rank == y.type.rank == 2, "the operands must be matrices")
+    x, y = b.transpose(x, (1, 0)) if transA else x, b.transpose(y, (1, 0)) if transB else y
+    if c is not None and alpha == beta == 1 and c.type.shape == y.type.shape[1:]:
+        return b(nn.MatMul(x, y, c))
+    z = b(nn.MatMul(x, y))
+    wide = F64 if dtypes.is_integer(z.type.dtype) and (alpha % 1 or beta % 1) else z.type.dtype
+    z = b.cast(z, wide) if alpha == 1 else b.mul(b.cast(z, wide), alpha)
+    if c is not None and beta:
+        c = b.cast(c, wide) if beta == 1 else b.mul(b.cast(c, wide), beta)
+        b.expect(c.type.rank <= 2, "C must broadcast to a matrix")
+        for size, full in zip(c.type.shape[::-1], z.type.shape[::-1], strict=False):
+            b.require(Condition(size, "broadcasts_to", full), f"C has the size {size}, not {full}")
+        z = b.add(z, c)
+    return b.cast(z, x.type.dtype)
+
+
+Term = tuple[Value, list[str]]
+"""A tensor and the label of each axis. Those of an ellipsis are numbers, counted from its end."""
+
+
+@converter("Einsum")
+def einsum(b: NodeBuilder, *inputs: Value, equation: str) -> Value:
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    spellings = left.split(",")
+    valid = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", part) for part in (*spellings, right))
+    b.expect(valid and len(spellings) == len(inputs), f"the equation '{equation}' is invalid")
+    terms = [(x, _labels(part, x.type.rank)) for x, part in zip(inputs, spellings, strict=True)]
+    counts = Counter(label for _, labels in terms for label in labels)
+    if not arrow:
+        right = "..." + "".join(sorted(k for k, n in counts.items() if n == 1 and k.isalpha()))
+    output = _labels(right, len(right.replace("...", "")) + sum(map(str.isdigit, counts)))
+    valid = all(x.type.rank == len(labels) for x, labels in terms)
+    valid &= len(set(output)) == len(output) and counts.keys() >= set(output)
+    b.expect(valid, f"the equation '{equation}' does not suit the inputs")
+    result, *rest = (_diagonal(b, term) for term in terms)
+    while rest:
+        other = rest.pop(0)
+        result = _contract(b, result, other, set(output).union(*(labels for _, labels in rest)))
+    x, labels = _sum_others(b, result, set(output))
+    return b.transpose(x, [labels.index(label) for label in output])
+
+
+def _labels(spelling: str, rank: int) -> list[str]:
+    head, ellipsis, tail = spelling.partition("...")
+    hidden = range(rank - len(head) - len(tail) if ellipsis else 0)
+    return [*head, *map(str, reversed(hidden)), *tail]
+
+
+def _arrange(b: NodeBuilder, term: Term, *groups: Sequence[str]) -> Value:
+    """The tensor with one axis for each group of labels."""
+    x, labels = term
+    sizes = dict(zip(labels, x.type.shape, strict=True))
+    x = b.transpose(x, [labels.index(label) for group in groups for label in group])
+    return b.reshape(x, [dims.product(sizes[label] for label in group) for group in groups])
+
+
+def _diagonal(b: NodeBuilder, term: Term) -> Term:
+    x, labels = term
+    for label in [label for axis, label in enumerate(labels) if label in labels[:axis]]:
+        first = labels.index(label)
+        second = labels.index(label, first + 1)
+        shape = x.type.shape
+        size = b.facts.unify(shape[first], shape[second], f"the axes '{label}' differ in size")
+        others = [axis for axis in range(len(labels)) if axis not in (first, second)]
+        x = b.transpose(x, [*others, first, second])
+        x = b.reshape(x, [*x.type.shape[:-2], size * size])
+        x = b(nn.Gather(x, b.mul(b.iota(size), b.scalar(size + 1)), len(others)))
+        labels = [*(labels[axis] for axis in others), label]
+    return x, labels
+
+
+def _sum_others(b: NodeBuilder, term: Term, kept: set[str]) -> Term:
+    x, labels = term
+    axes = [axis for axis, label in enumerate(labels) if label not in kept]
+    return b.reduce("sum", x, axes, keep=False), [label for label in labels if label in kept]
+
+
+def _contract(b: NodeBuilder, left: Term, right: Term, kept: set[str]) -> Term:
+    """The product of two terms as one matmul, summed over the labels that are not kept."""
+    x, first = _sum_others(b, left, kept.union(right[1]))
+    y, second = _sum_others(b, right, kept.union(first))
+    batch = [label for label in first if label in second and label in kept]
+    inner = [label for label in first if label in second and label not in kept]
+    rows = [label for label in first if label not in second]
+    columns = [label for label in second if label not in first]
+    sizes = dict(zip((*first, *second), (*x.type.shape, *y.type.shape), strict=True))
+    for label in inner:
+        i, j = first.index(label), second.index(label)
+        if 1 in (x.type.shape[i], y.type.shape[j]):
+            size = x.type.shape[i] * y.type.shape[j]
+            x = b.expand(x, replaced(x.type.shape, i, size))
+            y = b.expand(y, replaced(y.type.shape, j, size))
+        else:
+            b.facts.unify(x.type.shape[i], y.type.shape[j], f"the axes '{label}' differ in size")
+    singly = [[label] for label in batch]
+    x = _arrange(b, (x, first), *singly, rows, inner)
+    z = b(nn.MatMul(x, _arrange(b, (y, second), *singly, inner, columns)))
+    shape = [*z.type.shape[:-2], *(sizes[label] for label in rows + columns)]
+    return b.reshape(z, shape), batch + rows + columns

@@ -1,0 +1,135 @@
+"""Quantization, and the ops on quantized tensors as arithmetic on 32-bit integers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tenfold.dialects import dtypes, nn
+from tenfold.dialects.dtypes import F32, F64, I32, U8
+from tenfold.dialects.nn import Value
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.converters.linear import matmul
+from tenfold.frontend.converters.windows import conv
+from tenfold.frontend.model_file import element_type
+from tenfold.frontend.registry import converter
+
+
+def _spread(b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or a zero point, shaped to broadcast against x."""
+    if block_size:
+        axis = b.axis(axis, x.type.rank)
+        blocks = b.div(b.iota(x.type.shape[axis]), block_size)
+        return b(nn.Gather(parameter, blocks, axis))
+    if parameter.type.size == 1:
+        return b.reshape(parameter, ())
+    axis = b.axis(axis, x.type.rank)
+    return b.reshape(parameter, (x.type.shape[axis], *[1] * (x.type.rank - 1 - axis)))
+
+
+@converter("QuantizeLinear")
+def quantize(
+    b: NodeBuilder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = element_type(precision) if precision else scale.type.dtype
+    dtype = dtype if dtypes.is_float(dtype) else F64
+    scale = b.cast(_spread(b, scale, x, axis, block_size), dtype)
+    if zero_point is None:
+        zero = b.constant(0, element_type(output_dtype) if output_dtype else U8)
+    else:
+        zero = _spread(b, zero_point, x, axis, block_size)
+    x = b.cast(x, dtype)
+    if dtypes.computed_in(dtype) != dtype:  # The quotient is rounded to a half first.
+        x, scale = b.div(x, scale), b.like(1, scale)
+    return b(nn.Quantize(x, scale, zero))
+
+
+@converter("DequantizeLinear")
+def dequantize(
+    b: NodeBuilder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    scale = _spread(b, scale, x, axis, block_size)
+    scale = b.cast(scale, element_type(output_dtype)) if output_dtype else scale
+    zero = b.like(0, x) if zero_point is None else _spread(b, zero_point, x, axis, block_size)
+    return b(nn.Dequantize(x, scale, zero))
+
+
+@converter("DynamicQuantizeLinear")
+def quantize_dynamically(b: NodeBuilder, x: Value) -> list[Value]:
+    axes = range(x.type.rank)
+    low = b.min(b.reduce("min", x, axes, keep=False), 0)
+    high = b.max(b.reduce("max", x, axes, keep=False), 0)
+    scale = b.where(b.equal(high, low), 1, b.div(b.sub(high, low), 255))
+    zero_point = b(nn.Quantize(b(nn.Neg(low)), scale, b.constant(0, U8)))
+    return [b(nn.Quantize(x, scale, zero_point)), scale, zero_point]
+
+
+def _centred(b: NodeBuilder, x: Value, zero_point: Value | None) -> Value:
+    return b.cast(x, I32) if zero_point is None else b.sub(b.cast(x, I32), b.cast(zero_point, I32))
+
+
+def _per_row(b: NodeBuilder, parameter: Value) -> Value:
+    if parameter.type.size == 1:
+        return b.reshape(parameter, ())
+    return b.unsqueeze(parameter, 1) if parameter.type.rank == 1 else parameter
+
+
+@converter("MatMulInteger")
+def matmul_integer(
+    b: NodeBuilder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
+) -> Value:
+    return matmul(b, _centred(b, x, x_zero and _per_row(b, x_zero)), _centred(b, y, y_zero))
+
+
+@converter("ConvInteger")
+def conv_integer(
+    b: NodeBuilder,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    x = _centred(b, x, x_zero and b.reshape(x_zero, ()))
+    return conv(b, x, _centred(b, w, w_zero and _spread(b, w_zero, w, 0)), bias, **attributes)
+
+
+def _requantize(
+    b: NodeBuilder, total: Value, first: Value, second: Value, scale: Value, zero: Value
+) -> Value:
+    """Quantizes sums of products whose factors have the scales `first` and `second`."""
+    factor = b.div(b.mul(b.widen(first), b.widen(second)), b.widen(scale))
+    return b(nn.Quantize(b.mul(b.cast(total, F32), factor), b.like(1, factor), zero))
+
+
+@converter("QLinearMatMul")
+def quantized_matmul(b: NodeBuilder, *inputs: Value) -> Value:
+    x, x_scale, x_zero, y, y_scale, y_zero, scale, zero = inputs
+    total = matmul_integer(b, x, y, x_zero, y_zero)
+    x_scale, scale, zero = (_per_row(b, parameter) for parameter in (x_scale, scale, zero))
+    return _requantize(b, total, x_scale, y_scale, scale, zero)
+
+
+@converter("QLinearConv")
+def quantized_conv(b: NodeBuilder, *inputs: Value, **attributes: Any) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+    total = conv_integer(b, x, w, x_zero, w_zero, *bias, **attributes)
+    return _requantize(
+        b, total, *(_spread(b, v, total, 1) for v in (x_scale, w_scale, scale, zero))
+    )

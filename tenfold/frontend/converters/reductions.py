@@ -1,0 +1,96 @@
+"""Reductions, and the ops that work along one axis."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.dims import LIMIT
+from tenfold.dialects.dtypes import F64
+from tenfold.dialects.facts import at_least
+from tenfold.dialects.nn import Value
+from tenfold.frontend.builder import Integers, NodeBuilder
+from tenfold.frontend.registry import converter
+
+_PLAIN: dict[str, Literal["sum", "mean", "prod", "max", "min"]] = {
+    "ReduceSum": "sum",
+    "ReduceMean": "mean",
+    "ReduceProd": "prod",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
+}
+
+
+@converter(*_PLAIN, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+def reduction(
+    b: NodeBuilder,
+    x: Value,
+    axes: Integers = (),
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    shape, dtype = x.type.shape, x.type.dtype
+    chosen = b.axes(axes, len(shape)) or range(0 if noop_with_empty_axes else len(shape))
+    if b.op_type in _PLAIN:
+        return b.reduce(_PLAIN[b.op_type], x, chosen, bool(keepdims))
+    exact = dtypes.is_float(dtype) or b.op_type in ("ReduceL1", "ReduceSumSquare")
+    x = b.widen(x) if exact else b.cast(x, F64)
+    match b.op_type:
+        case "ReduceL1":
+            y = b.reduce("sum", b(nn.Abs(x)), chosen)
+        case "ReduceSumSquare":
+            y = b.reduce("sum", b.mul(x, x), chosen)
+        case "ReduceL2":
+            y = b(nn.Sqrt(b.reduce("sum", b.mul(x, x), chosen)))
+        case "ReduceLogSum":
+            y = b(nn.Log(b.reduce("sum", x, chosen)))
+        case _:
+            peak = b.reduce("max", x, chosen)
+            peak = b.where(b.less(b(nn.Abs(peak)), math.inf), peak, 0)
+            y = b.add(b(nn.Log(b.reduce("sum", b(nn.Exp(b.sub(x, peak))), chosen))), peak)
+    kept = [size for axis, size in enumerate(y.type.shape) if keepdims or axis not in chosen]
+    return b.reshape(b.cast(y, dtype), kept)
+
+
+def _position_of(
+    b: NodeBuilder, kind: Literal["max", "min"], x: Value, axis: int, last: bool
+) -> Value:
+    """Where the extreme is, with the axis kept. NaN counts as the extreme."""
+    size = x.type.shape[axis]
+    b.require(at_least(size, 1), f"axis {axis} is empty")
+    found = b.equal(x, b.reduce(kind, x, [axis]))
+    found = b.either(found, b(nn.IsNaN(x))) if dtypes.is_float(x.type.dtype) else found
+    positions = b.where(found, b.iota(size, x.type.rank - 1 - axis), -1 if last else LIMIT)
+    return b.reduce("max" if last else "min", positions, [axis])
+
+
+@converter("ArgMax", "ArgMin")
+def arg_extreme(
+    b: NodeBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    axis, kind = b.axis(axis, x.type.rank), "max" if b.op_type == "ArgMax" else "min"
+    y = _position_of(b, kind, x, axis, bool(select_last_index))
+    return y if keepdims else b.pick(y, axis, 0)
+
+
+@converter("Softmax", "LogSoftmax", "Hardmax", since=13)
+def softmax(b: NodeBuilder, x: Value, *, axis: int = -1) -> Value:
+    axis, dtype = b.axis(axis, x.type.rank), x.type.dtype
+    if b.op_type == "Softmax":
+        return b(nn.Softmax(x, axis))
+    if b.op_type == "Hardmax":
+        positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis)
+        return b.cast(b.equal(positions, _position_of(b, "max", x, axis, last=False)), dtype)
+    x = b.widen(x)
+    x = b.sub(x, b.reduce("max", x, [axis]))
+    return b.cast(b.sub(x, b(nn.Log(b.reduce("sum", b(nn.Exp(x)), [axis])))), dtype)
+
+
+@converter("Softmax", "LogSoftmax", "Hardmax")
+def flat_softmax(b: NodeBuilder, x: Value, *, axis: int = 1) -> Value:
+    """Old opsets take all the axes from `axis` on as one."""
+    axis, shape = b.axis(axis, x.type.rank), x.type.shape
+    flat = b.reshape(x, (*shape[:axis], dims.product(shape[axis:])))
+    return b.reshape(softmax(b, flat, axis=axis), shape)

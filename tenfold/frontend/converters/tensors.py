@@ -1,0 +1,127 @@
+"""Ops that make tensors from attributes and sizes, and conversions of type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.dtypes import BOOL, F32, F64, I64, U8
+from tenfold.dialects.nn import Value
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.model_file import AnyTensor, element_type
+from tenfold.frontend.registry import converter
+
+
+@converter("Constant")
+def constant(b: NodeBuilder, **attributes: Any) -> Value:
+    b.expect(len(attributes) == 1, "a constant has exactly one attribute")
+    ((name, value),) = attributes.items()
+    if name.endswith("value"):
+        return b.stored(value)
+    if "string" in name:
+        b.refuse("for strings")
+    return b.constant(value, F32 if "float" in name else I64)
+
+
+@converter("ConstantOfShape")
+def constant_of_shape(b: NodeBuilder, shape: Value, *, value: AnyTensor | None = None) -> Value:
+    fill = np.zeros(1, F32) if value is None else b.translation.file.read(value)
+    return b(nn.Expand(b.constant(fill.reshape(())), b.sizes(shape), b.sources(shape)))
+
+
+@converter("Identity")
+def identity(b: NodeBuilder, x: Value) -> Value:
+    return x
+
+
+@converter("Cast", since=6)
+def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """The last two attributes only concern 8-bit floats."""
+    return b(nn.Cast(x, element_type(to)))
+
+
+@converter("CastLike")
+def cast_like(
+    b: NodeBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return b.cast(x, like.type.dtype)
+
+
+@converter("BitCast")
+def bit_cast(b: NodeBuilder, x: Value, *, to: int) -> Value:
+    source, target = x.type.dtype, element_type(to)
+    if source == target:
+        return x
+    if {source, target} & {dtypes.F16, dtypes.BF16} or target == BOOL:
+        b.refuse("for halves, or into bool")
+    return b(nn.BitCast(b.cast(x, U8) if source == BOOL else x, target))
+
+
+@converter("Shape")
+def shape(b: NodeBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    axes = range(x.type.rank)[start:end]
+    return b.slice(b(nn.ShapeOf(x)), 0, axes.start if axes else 0, len(axes))
+
+
+@converter("Size")
+def size(b: NodeBuilder, x: Value) -> Value:
+    return b.reduce("prod", b(nn.ShapeOf(x)), [0], keep=False)
+
+
+@converter("Range")
+def range_(
+    b: NodeBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
+) -> Value:
+    dtype = start.type.dtype
+    start, limit, delta = (b.widen(b.reshape(x, ())) for x in (start, limit, delta))
+    step, first = b.known(delta), b.known(start)
+    b.expect(step is None or step != 0, "the step of a range must not be 0")
+    if dtypes.is_float(dtype):
+        span = (
+            b.sub(b.cast(limit, F64), b.cast(start, F64)) if dtype == F64 else b.sub(limit, start)
+        )
+        quotient = b.div(b.cast(span, F64), b.cast(delta, F64))
+        (count,) = b.sizes(b.max(b.cast(b(nn.Ceil(quotient)), I64), 0))
+    elif step is not None and None not in (*b.elements(start), *b.elements(limit)):
+        span = (b.sizes(limit)[0] - b.sizes(start)[0]) * int(np.sign(step))
+        count = dims.maximum(dims.ceildiv(span, abs(int(step))), 0, b.facts.ranges)
+    else:
+        span, stride = b.sub(b.cast(limit, I64), b.cast(start, I64)), b.cast(delta, I64)
+        beyond = b.add(b.add(span, stride), b.where(b.less(stride, 0), b.like(1, span), -1))
+        (count,) = b.sizes(b.max(b.div(beyond, stride), 0))
+    y = b.cast(b(nn.Iota(count, b.sources(start, limit, delta))), start.type.dtype)
+    y = y if step == 1 else b.mul(y, delta)
+    return b.cast(y if first == 0 else b.add(y, start), dtype)
+
+
+def _diagonals(b: NodeBuilder, x: Value) -> Value:
+    """Column less row, over the last two axes."""
+    rows, columns = x.type.shape[-2:]
+    return b.sub(b.iota(columns), b.iota(rows, 1))
+
+
+@converter("EyeLike")
+def eye_like(b: NodeBuilder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    b.expect(x.type.rank == 2, "the input must be a matrix")
+    return b.cast(b.equal(_diagonals(b, x), k), element_type(dtype) if dtype else x.type.dtype)
+
+
+@converter("Trilu")
+def triangle(b: NodeBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    diagonals, border = _diagonals(b, x), 0 if k is None else b.reshape(k, ())
+    kept = b.less_equal(border, diagonals) if upper else b.less_equal(diagonals, border)
+    return b.where(kept, x, 0)
+
+
+@converter("OneHot")
+def one_hot(
+    b: NodeBuilder, indices: Value, depth: Value, values: Value, *, axis: int = -1
+) -> Value:
+    axis, (count,) = b.axis(axis, indices.type.rank + 1), b.sizes(b.cast(depth, I64))
+    hot = b.unsqueeze(b.cast(indices, I64), axis)
+    if b.opset >= 11:
+        hot = b.where(b.less(hot, 0), b.add(hot, b.scalar(count)), hot)
+    is_hot = b.equal(hot, b.iota(count, indices.type.rank - axis))
+    return b.where(is_hot, b.pick(values, 0, 1), b.pick(values, 0, 0))

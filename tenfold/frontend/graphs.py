@@ -1,0 +1,76 @@
+"""The structure of ONNX graphs: their nesting, and the order of their nodes."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+
+from onnx import GraphProto, NodeProto
+
+from tenfold.errors import ModelError
+from tenfold.frontend.model_file import initializers
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def label(node: NodeProto) -> str:
+    """The node's name, or else that of its first output."""
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def _reads(node: NodeProto) -> set[str]:
+    """The node's inputs, and the outer values that its subgraphs use."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        used = {output.name for output in graph.output}.union(*map(_reads, graph.node))
+        own = {x.name for x in graph.input} | {name for name, _ in initializers(graph)}
+        names |= used - own.union(*(inner.output for inner in graph.node))
+    return names
+
+
+def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """The nodes with each after those it reads from, and otherwise as they were."""
+    nodes = list(nodes)
+    producers: dict[str, int] = {}
+    for number, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, number) != number:
+                raise ModelError(f"'{name}' is defined twice", f"node '{label(node)}'")
+    awaited = [{producers[name] for name in _reads(node) if name in producers} for node in nodes]
+    users: list[list[int]] = [[] for _ in nodes]
+    for number, needs in enumerate(awaited):
+        for need in needs:
+            users[need].append(number)
+    ready = [number for number, needs in enumerate(awaited) if not needs]
+    ordered: list[NodeProto] = []
+    while ready:
+        ordered.append(nodes[number := heapq.heappop(ready)])
+        for user in users[number]:
+            awaited[user].remove(number)
+            if not awaited[user]:
+                heapq.heappush(ready, user)
+    if len(ordered) < len(nodes):
+        raise ModelError("the graph has a cycle", f"node '{label(nodes[_on_cycle(awaited)])}'")
+    return ordered
+
+
+def _on_cycle(awaited: Sequence[set[int]]) -> int:
+    seen: set[int] = set()
+    number = next(number for number, needs in enumerate(awaited) if needs)
+    while number not in seen:
+        seen.add(number)
+        number = min(awaited[number])
+    return number

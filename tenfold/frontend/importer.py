@@ -1,0 +1,304 @@
+"""Translates an ONNX model into the nn dialect, node by node, and optimises nothing.
+
+A node becomes what its converter builds, or else its body: a local function's, or the one that the
+ONNX standard gives the op.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Block
+
+import tenfold.frontend.converters  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from tenfold.dialects import dims, nn
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Facts, equal
+from tenfold.dialects.nn import Value
+from tenfold.dialects.nn.function import new_module
+from tenfold.dialects.nn.op import arguments
+from tenfold.errors import Error, InputError, ModelError, UnsupportedError
+from tenfold.frontend.builder import NodeBuilder, Translation
+from tenfold.frontend.graphs import all_nodes, domain_of, in_order, label
+from tenfold.frontend.model_file import AnyTensor, ModelFile, element_type, initializers
+from tenfold.frontend.registry import find_converter
+from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
+from tenfold.frontend.sources import expect_dims
+
+MOST_NODES = 1_000_000
+"""How many nodes a model may have, with those of a function counted at each call."""
+
+DEEPEST_NESTING = 64
+"""How deeply functions and subgraphs may nest."""
+
+
+def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:
+    try:
+        return _Importer(file).module(sizes, fixed)
+    except Error as error:
+        if file.path and not error.place.startswith(str(file.path.parent / file.path.stem)):
+            error.place = ", ".join(filter(None, [str(file.path), error.place]))
+        raise
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What names mean in a graph or a function. An initializer becomes an op at its first use."""
+
+    values: ChainMap[str, Value | AnyTensor | None]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto]
+    caller: str = ""
+    """The node whose body this is."""
+    depth: int = 0
+
+    def deeper(self, **changes: Any) -> _Scope:
+        if self.depth >= DEEPEST_NESTING:
+            raise UnsupportedError(f"functions and graphs nest more than {DEEPEST_NESTING} deep")
+        return replace(self, depth=self.depth + 1, **changes)
+
+
+def _opsets(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+class _Importer:
+    def __init__(self, file: ModelFile) -> None:
+        self.model = file.model
+        self.translation = Translation(file, nn.Contents(file.store()))
+        self.functions = {
+            (domain_of(f.domain), f.name, f.overload): f for f in self.model.functions
+        }
+        self._sizes: dict[tuple[str, str, str], int] = {}
+
+    def module(self, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:
+        graph, opsets = self.model.graph, _opsets(self.model)
+        self._check_support(graph.node, opsets)
+        if not graph.output:
+            raise ModelError("the model has no outputs")
+        constants = dict(initializers(graph))
+        inputs = {x.name: x for x in graph.input if x.name not in constants}
+        types = self._input_types(list(inputs.values()), sizes)
+        block = Block(arg_types=types)
+        self.translation.inputs = dict(zip(arguments(block), inputs, strict=True))
+        self.translation.fixed = list(fixed)
+        b = NodeBuilder(self.translation, block, Facts())
+        values: dict[str, Value | AnyTensor | None] = {}
+        for value, name in self.translation.inputs.items():
+            value.name_hint = _hint(name)
+            values[name] = _fix(b, value, name, fixed[name]) if name in fixed else value
+        outputs = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}))
+        for op in list(block.walk()):
+            if isinstance(op, nn.Constant | nn.Weight) and op.result.first_use is None:
+                op.detach()
+        store = self.translation.contents.weights
+        names = [output.name for output in graph.output]
+        return new_module(block, outputs, list(inputs), names, store)
+
+    def _check_support(self, nodes: Sequence[NodeProto], opsets: Mapping[str, int]) -> None:
+        missing: dict[str, list[str]] = {}
+        if self._count(nodes, opsets, missing, 0) > MOST_NODES:
+            raise UnsupportedError(f"the model has more than {MOST_NODES:,} nodes")
+        if missing:
+            notes = [
+                f"{op} is used by node '{users[0]}'"
+                + f" and {len(users) - 1} more" * (len(users) > 1)
+                for op, users in sorted(missing.items())
+            ]
+            raise UnsupportedError(f"unsupported ops: {', '.join(sorted(missing))}", notes=notes)
+
+    def _count(
+        self,
+        nodes: Sequence[NodeProto],
+        opsets: Mapping[str, int],
+        missing: dict[str, list[str]],
+        depth: int,
+    ) -> int:
+        """The number of nodes once local functions are inlined. Notes the unsupported ones."""
+        if depth > DEEPEST_NESTING:
+            raise UnsupportedError(f"functions recurse, or nest more than {DEEPEST_NESTING} deep")
+        count = 0
+        for node in all_nodes(nodes):
+            count += 1
+            key = domain, op, _ = domain_of(node.domain), node.op_type, node.overload
+            opset = opsets.get(domain, 1)
+            if not domain and domain not in opsets:
+                raise ModelError("the model does not say which opset it uses")
+            if not domain and opset > NEWEST_OPSET:
+                message = (
+                    f"opset {opset} is newer than the newest that is supported, {NEWEST_OPSET}"
+                )
+                raise UnsupportedError(message)
+            if key in self.functions:
+                if key not in self._sizes:
+                    function = self.functions[key]
+                    inner = {**opsets, **_opsets(function)}
+                    self._sizes[key] = self._count(function.node, inner, missing, depth + 1)
+                count += self._sizes[key]
+            elif not is_supported(domain, op, opset):
+                missing.setdefault(f"{domain}.{op}" if domain else str(op), []).append(label(node))
+        return count
+
+    def _input_types(
+        self, inputs: Sequence[onnx.ValueInfoProto], sizes: Mapping[str, int]
+    ) -> list[nn.TensorType]:
+        symbols = self.translation.symbols
+        symbols.update(size.dim_param for x in inputs for size in x.type.tensor_type.shape.dim)
+        types: list[nn.TensorType] = []
+        for x in inputs:
+            if not x.type.tensor_type.HasField("shape"):
+                raise UnsupportedError(f"input '{x.name}' must be a tensor of a known rank")
+            shape: list[dims.DimLike] = []
+            for axis, size in enumerate(x.type.tensor_type.shape.dim):
+                if size.HasField("dim_value") and size.dim_value >= 0:
+                    shape.append(size.dim_value)
+                elif re.fullmatch(r"|\?|-\d+", str(size.dim_param)):
+                    shape.append(self.translation.fresh_symbol(f"{_hint(x.name) or 'dim'}_{axis}"))
+                else:
+                    shape.append(dims.symbol(str(size.dim_param)))
+            types.append(nn.tensor(shape, element_type(x.type.tensor_type.elem_type)))
+        expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
+        return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
+
+    def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[Value]:
+        scope.values.update(initializers(graph))
+        for node in in_order(graph.node):
+            self._node(b, node, scope)
+        values = [self._value(b, output.name, scope) for output in graph.output]
+        if None in values:
+            raise ModelError("an output of the graph has no value")
+        return [value for value in values if value is not None]
+
+    def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> Value | None:
+        if not name:
+            return None
+        if name not in scope.values:
+            raise ModelError(f"'{name}' is not defined")
+        value = scope.values[name]
+        if isinstance(value, AnyTensor):
+            value = scope.values[name] = b.stored(value)
+            value.name_hint = _hint(name)
+        return value
+
+    def _node(self, outer: NodeBuilder, node: NodeProto, scope: _Scope) -> None:
+        name = scope.caller or label(node)
+        b = NodeBuilder(
+            self.translation, outer.point, outer.facts, NameLoc(StringAttr(name), NoneAttr())
+        )
+        b.op_type, b.wanted = node.op_type, [bool(output) for output in node.output]
+        try:
+            results = self._convert(b, node, scope, name)
+            for position, output in enumerate(node.output):
+                value = results[position] if position < len(results) else None
+                if output and value is None:
+                    raise UnsupportedError(f"output {position} of {node.op_type} is not supported")
+                if output and value is not None:
+                    scope.values[output] = value
+                    if value.name_hint is None and not scope.caller:
+                        value.name_hint = _hint(output)
+        except Error as error:
+            error.place = error.place or describe(b.location)
+            raise
+        except (ValueError, IndexError, ArithmeticError) as error:
+            message = f"the inputs or attributes do not suit {node.op_type}"
+            raise ModelError(message, describe(b.location), [str(error)]) from error
+
+    def _convert(
+        self, b: NodeBuilder, node: NodeProto, scope: _Scope, name: str
+    ) -> Sequence[Value | None]:
+        domain = domain_of(node.domain)
+        b.opset = scope.opsets.get(domain, 1)
+        inputs = [self._value(b, name, scope) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = {
+            attribute.name: scope.attributes[reference] if reference else attribute
+            for attribute in node.attribute
+            if not (reference := attribute.ref_attr_name) or reference in scope.attributes
+        }
+        if (function := self.functions.get((domain, node.op_type, node.overload))) is not None:
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return self._call(b, function, inputs, defaults | attributes, scope, name)
+        if schema := find_schema(domain, node.op_type, b.opset):
+            schema.check(node, attributes)
+        if convert := find_converter(domain, node.op_type, b.opset):
+            given = {key: self._attribute(value, scope) for key, value in attributes.items()}
+            return convert(b, inputs, given)
+        if not schema or not schema.has_body:
+            raise UnsupportedError(f"unsupported ops: {node.op_type}")
+        inputs += [None] * (len(node.input) - len(inputs))
+        function = schema.body(node, attributes, inputs, b.opset)
+        return self._call(b, function, inputs, schema.defaults() | attributes, scope, name)
+
+    def _call(
+        self,
+        b: NodeBuilder,
+        function: FunctionProto,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, AttributeProto],
+        outer: _Scope,
+        caller: str,
+    ) -> Sequence[Value | None]:
+        values: dict[str, Value | AnyTensor | None] = dict.fromkeys(function.input)
+        values.update(zip(function.input, inputs, strict=False))
+        opsets = {**outer.opsets, **_opsets(function)}
+        scope = outer.deeper(
+            values=ChainMap(values), opsets=opsets, attributes=attributes, caller=caller
+        )
+        for node in in_order(function.node):
+            self._node(b, node, scope)
+        return [self._value(b, name, scope) if name in values else None for name in function.output]
+
+    def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
+        """Strings are decoded, and a graph becomes a `Subgraph`."""
+        value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type == attribute.STRING:
+            return value.decode(errors="replace")
+        if attribute.type == attribute.STRINGS:
+            return [item.decode(errors="replace") for item in value]
+        if attribute.type != attribute.GRAPH:
+            return value
+
+        def build(b: NodeBuilder, inputs: Sequence[Value]) -> list[Value]:
+            given = zip((x.name for x in value.input), inputs, strict=True)
+            return self._graph(b, value, scope.deeper(values=scope.values.new_child(dict(given))))
+
+        return build
+
+
+def is_supported(domain: str, op: str, opset: int) -> bool:
+    if find_converter(domain, op, opset):
+        return True
+    schema = find_schema(domain, op, opset)
+    return schema is not None and schema.has_body
+
+
+def _fix(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
+    """A constant in the place of an input, which is checked to equal it."""
+    message = f"input '{name}' must have the value that the model was compiled for"
+    if array.dtype != given.type.dtype or array.ndim != given.type.rank:
+        raise InputError(f"input '{name}' must be {given.type.dtype}{list(given.type.shape)}")
+    for size, actual in zip(given.type.shape, array.shape, strict=True):
+        b.require(equal(size, actual), message)
+    constant = b.constant(np.asarray(array))
+    if array.size:
+        same = b.reduce("min", b.equal(given, constant), range(array.ndim))
+        b.require(equal(b.bind(same, f"{_hint(name) or 'input'}_unchanged"), 1), message)
+    return constant
+
+
+def _hint(name: str) -> str | None:
+    """A short name for a value: `conv1.weight`, or `conv1.Conv` for /model/conv1/Conv_output_0."""
+    parts = re.sub(r"(_output)?(_\d+)+$", "", str(name)).replace("/", ".").split(".")
+    short = re.sub(r"[^A-Za-z0-9_.]+", "_", ".".join(parts[-2:])).lstrip("._0123456789")
+    short = re.sub(r"(_\d*)+$", "", short[:40])
+    return short if short not in ("", "val") else None

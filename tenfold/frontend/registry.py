@@ -1,0 +1,73 @@
+"""The converters from ONNX ops to nn ops, by domain, op and version."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from tenfold.dialects.nn import Value
+from tenfold.errors import ModelError, UnsupportedError
+
+Results = Value | Sequence[Value | None]
+Function = TypeVar("Function", bound=Callable[..., Results])
+
+CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
+
+
+def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
+    """Registers how ONNX ops become nn ops, from the opset `since` until a later converter.
+
+    The function takes a `NodeBuilder`, then the node's inputs (None for one that is left out), and
+    its attributes by keyword. It returns the outputs. An attribute that it does not name is refused.
+
+        @converter("Scale", domain="example")
+        def scale(b: NodeBuilder, x: Value, *, factor: float = 1.0) -> Value:
+            return b.mul(x, factor)
+    """
+
+    def register(function: Function) -> Function:
+        for op in ops:
+            CONVERTERS.setdefault((domain, op), {})[since] = Converter(function)
+        return function
+
+    return register
+
+
+def find_converter(domain: str, op: str, opset: int) -> Converter | None:
+    versions = CONVERTERS.get((domain, op), {})
+    return versions.get(max((since for since in versions if since <= opset), default=0))
+
+
+@dataclass
+class Converter:
+    function: Callable[..., Results]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def __call__(
+        self, builder: object, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+    ) -> Sequence[Value | None]:
+        try:
+            results = self.function(builder, *inputs, **attributes)
+        except TypeError:
+            self._explain(builder, inputs, attributes)
+            raise
+        return results if isinstance(results, Sequence) else [results]
+
+    def _explain(
+        self, builder: object, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+    ) -> None:
+        """Raises the model's error if the call did not suit the function."""
+        parameters = self.signature.parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            for name in sorted(attributes.keys() - parameters.keys()):
+                raise UnsupportedError(f"the attribute '{name}' is not supported")
+        try:
+            self.signature.bind(builder, *inputs, **attributes)
+        except TypeError as error:
+            raise ModelError(f"wrong inputs or attributes: {error}") from None

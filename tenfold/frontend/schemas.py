@@ -1,0 +1,96 @@
+"""What the onnx package says about standard ops: their forms, and their bodies as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
+
+from tenfold.dialects.nn import Value
+from tenfold.errors import ModelError
+
+NEWEST_OPSET = 29
+"""A later opset may change the meaning of any op."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    source: Any
+    attributes: Mapping[str, Any]
+    optional_inputs: frozenset[int]
+
+    @property
+    def has_body(self) -> bool:
+        return self.source.has_function or self.source.has_context_dependent_function
+
+    def check(self, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> None:
+        fewest, most = self.source.min_input, self.source.max_input
+        if not fewest <= len(node.input) <= most:
+            limit = f"at least {fewest}" if len(node.input) < fewest else f"at most {most}"
+            raise ModelError(f"{node.op_type} takes {limit} inputs, not {len(node.input)}")
+        for position, name in enumerate(node.input):
+            if not name and position not in self.optional_inputs:
+                raise ModelError(f"input {position} of {node.op_type} must not be left out")
+        for name, attribute in attributes.items():
+            if name not in self.attributes:
+                raise ModelError(f"{node.op_type} has no attribute '{name}' in this opset")
+            if attribute.type != int(wanted := self.attributes[name].type):
+                raise ModelError(f"the attribute '{name}' must be of type {wanted.name.lower()}")
+        for name, attribute in self.attributes.items():
+            if attribute.required and name not in attributes:
+                raise ModelError(f"{node.op_type} needs the attribute '{name}'")
+
+    def defaults(self) -> dict[str, AttributeProto]:
+        values = {name: attribute.default_value for name, attribute in self.attributes.items()}
+        return {name: value for name, value in values.items() if value.type}
+
+    def body(
+        self,
+        node: NodeProto,
+        attributes: Mapping[str, AttributeProto],
+        inputs: Sequence[Value | None],
+        opset: int,
+    ) -> FunctionProto:
+        def nearest(versions: Sequence[int]) -> int:
+            return max((version for version in versions if version <= opset), default=min(versions))
+
+        if self.source.has_function:
+            version = nearest(self.source.function_opset_versions)
+            return FunctionProto.FromString(self.source.get_function_with_opset_version(version))
+        call = helper.make_node(node.op_type, list(node.input), list(node.output))
+        for name, attribute in (self.defaults() | dict(attributes)).items():
+            call.attribute.append(attribute)
+            call.attribute[-1].name = name
+        version = nearest(self.source.context_dependent_function_opset_versions)
+        types = [_type_proto(value).SerializeToString() for value in inputs]
+        try:
+            data = self.source.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except (RuntimeError, onnx.shape_inference.InferenceError) as error:
+            raise ModelError(str(error)) from None
+        if not (function := FunctionProto.FromString(data)).node:
+            raise ModelError(f"the inputs or attributes do not suit {node.op_type}")
+        return function
+
+
+@cache
+def find_schema(domain: str, op: str, opset: int) -> Schema | None:
+    try:
+        source = defs.get_schema(op, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    positions = (i for i, formal in enumerate(source.inputs) if formal.option == optional)
+    return Schema(source, source.attributes, frozenset(positions))
+
+
+def _type_proto(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    shape = [str(size) if size.constant is None else int(size) for size in value.type.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.type.dtype), shape)

@@ -1,0 +1,132 @@
+"""The engine "reference": runs nn ops one by one, as their `evaluate` methods define them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tenfold.dialects import nn
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.facts import Condition, Facts
+from tenfold.dialects.nn.constants import weight_store
+from tenfold.dialects.nn.function import input_names, main_function
+from tenfold.dialects.nn.op import arguments
+from tenfold.errors import InputError, ModelError, UnsupportedError
+from tenfold.signature import Port, Signature
+
+Observer = Callable[[nn.Op, Sequence[Array]], None]
+
+
+def run(module: ModuleOp, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
+    """Runs the main function. `observe` sees each op of the module with its results."""
+    function = main_function(module)
+    block = function.body.block
+    named = zip(input_names(function), arguments(block), strict=True)
+    signature = Signature(tuple(Port(name, x.type.shape, x.type.dtype) for name, x in named), ())
+    engine = _Engine(signature, nn.Run({}, signature.bind(inputs), weight_store(module)), observe)
+    with np.errstate(all="ignore"):
+        outputs = engine.call(_plan(block, Facts()), inputs)
+    return [np.array(output, order="C") for output in outputs]
+
+
+@dataclass
+class _Step:
+    op: nn.Op
+    conditions: list[tuple[Condition, str]]
+    """What the op requires of sizes, whether or not a guard says so."""
+    regions: dict[Region, _Plan]
+    decomposition: _Plan | None
+    dead: list[SSAValue] = field(default_factory=list[SSAValue])
+    """The values that no later op reads."""
+
+
+@dataclass
+class _Plan:
+    block: Block
+    steps: list[_Step]
+    results: Sequence[SSAValue]
+
+
+def _plan(block: Block, facts: Facts) -> _Plan:
+    *ops, terminator = block.ops
+    steps = [_step(op, facts) for op in ops]
+    read = set(terminator.operands)
+    for step in reversed(steps):
+        touched = {*step.op.results, *(x for inner in step.op.walk() for x in inner.operands)}
+        step.dead = [x for x in touched - read if x.owner is block or x.owner.parent is block]
+        read |= touched
+    return _Plan(block, steps, terminator.operands)
+
+
+def _step(op: Operation, facts: Facts) -> _Step:
+    if not isinstance(op, nn.Op):
+        raise UnsupportedError(f"{op.name} is not an op on tensors", describe(op.location))
+    if isinstance(op, nn.Guard):
+        facts.assume(op.condition)
+        return _Step(op, [(op.condition, op.reason)], {}, None)
+    op.checked_types(facts)
+    conditions, facts.pending = facts.pending, []
+    regions = {region: _plan(region.block, facts.fork()) for region in op.regions}
+    for name in op.defined_symbols():
+        facts.define(name)
+    return _Step(op, conditions, regions, None if op.has("evaluate") else _decompose(op, facts))
+
+
+def _decompose(op: nn.Op, facts: Facts) -> _Plan:
+    if not op.has("decompose"):
+        raise ModelError(f"{op.name} defines neither evaluate nor decompose", describe(op.location))
+    block = Block(arg_types=op.operand_types)
+    copy = op.clone(dict(zip(op.operands, block.args, strict=True)))
+    b = nn.Builder(block, facts.fork(), op.location)
+    results = copy.decompose(b)
+    b.insert(nn.Yield(tuple(results) if isinstance(results, Sequence) else (results,)))
+    return _plan(block, facts.fork())
+
+
+@dataclass
+class _Engine:
+    signature: Signature
+    state: nn.Run
+    observe: Observer | None
+
+    def call(self, plan: _Plan, inputs: Sequence[Array], observed: bool = True) -> list[Array]:
+        arrays = self.state.arrays
+        arrays.update(zip(plan.block.args, inputs, strict=True))
+        for step in plan.steps:
+            results = self._evaluate(step, observed)
+            arrays.update(zip(step.op.results, results, strict=True))
+            if self.observe and observed:
+                self.observe(step.op, results)
+            for value in step.dead:
+                del arrays[value]
+        return [arrays[value] for value in plan.results]
+
+    def _evaluate(self, step: _Step, observed: bool) -> list[Array]:
+        op, state = step.op, self.state
+        for condition, reason in step.conditions:
+            if not condition.holds(state.sizes):
+                place = "" if isinstance(op, nn.Guard) else describe(op.location)
+                raise self.signature.guard_error(condition, reason, state.sizes, place)
+        if step.decomposition:
+            return self.call(step.decomposition, [state[x] for x in op.operands], observed=False)
+
+        def call(region: Region, inputs: Sequence[Array]) -> list[Array]:
+            return self.call(step.regions[region], inputs, observed)
+
+        try:
+            results = op.evaluate_all(nn.Run(state.arrays, state.sizes, state.weights, call))
+        except InputError as error:
+            error.place = error.place or describe(op.location)
+            raise
+        except MemoryError:
+            raise InputError(f"{op.name} ran out of memory", describe(op.location)) from None
+        for array, result in zip(results, op.outputs, strict=True):
+            if array.shape != (shape := state.shape(result.type.shape)):
+                message = f"{op.name} evaluates to the shape {list(array.shape)}, not {list(shape)}"
+                raise ModelError(message, describe(op.location))
+        return results
