@@ -1,0 +1,126 @@
+"""How an op reads its operands, found by running its `element` function on a probe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
+
+from tenfold.dialects import dims, dtypes, nn, scalar
+from tenfold.dialects.dims import Atom, Dim, DimLike
+from tenfold.dialects.facts import Condition, Facts
+from tenfold.dialects.nn.movement import linearize
+from tenfold.dialects.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
+from tenfold.lowering.codegen.compose import element_of
+from tenfold.lowering.codegen.graph import work
+from tenfold.lowering.nominal import Nominal
+
+
+@dataclass(frozen=True)
+class Read:
+    operand: int
+    times: float
+    """How many elements are read for each element of the result."""
+    in_step: bool = False
+    """Whether the position in the operand is the position in the result."""
+
+
+@dataclass
+class Access:
+    reads: list[Read] = field(default_factory=list[Read])
+    work: int = 0
+    """Arithmetic for each element; 0 for an op that only moves data."""
+    reduces: bool = False
+    strides: bool = False
+    """Whether walking the result in order jumps through an operand, as a transpose does."""
+
+
+def access_of(op: nn.Op, facts: Facts, nominal: Nominal) -> Access:
+    probe = _Probe(op, facts, nominal)
+    value = element_of(op, probe, probe.position)
+    probe.record(probe.loads.pop(), nominal(op.result.type.size))
+    seen, stack = {value}, [value]
+    while stack:
+        node = stack.pop()
+        probe.access.work += 0 if node.kind in ("probe", "choice", "size") else work(node)
+        stack += (fresh := set(node.args) - seen)
+        seen |= fresh
+    return probe.access
+
+
+class _Probe(ElementBuilder):
+    def __init__(self, op: nn.Op, facts: Facts, nominal: Nominal) -> None:
+        self.op, self.facts, self.nominal = op, facts, nominal
+        self.access = Access()
+        self.counters: set[Atom] = set()
+        self.position = self._counters(op.result.type.shape)
+        self.loads: list[dict[tuple[nn.Value, dims.Shape], None]] = [{}]
+        """Those of the element itself, and of each reduction that is open."""
+
+    def _counters(self, extents: Sequence[DimLike]) -> list[Dim]:
+        first = len(self.counters)
+        made = [dims.symbol(f"probe {first + i}", size) for i, size in enumerate(extents)]
+        self.counters.update(symbol.atoms[0] for symbol in made)
+        return [
+            dims.ZERO if size == 1 else symbol for symbol, size in zip(made, extents, strict=True)
+        ]
+
+    def record(self, loads: dict[tuple[nn.Value, dims.Shape], None], times: int) -> None:
+        result, size = self.op.result.type, self.nominal(self.op.result.type.size)
+        innermost = next((i.symbols for i in reversed(self.position) if i != 0), frozenset[Atom]())
+        parts = sum(self.nominal(x.type.size) for x in self.op.tensors)
+        for tensor, index in loads:
+            in_step = (
+                not self.access.reduces
+                and tensor.type.size == result.size
+                and linearize(index, tensor.type.shape) == linearize(self.position, result.shape)
+            )
+            # The inputs of a concat are each read for their own part alone.
+            share = (
+                self.nominal(tensor.type.size) / size
+                if self.op.moves_data and parts == size
+                else times / size
+            )
+            self.access.reads.append(Read(self.op.tensors.index(tensor), share, in_step))
+            last = next((i for i in reversed(index) if i.symbols & self.counters), None)
+            reaches = any(innermost & i.symbols for i in index)
+            self.access.strides |= (
+                reaches and last is not None and innermost.isdisjoint(last.symbols)
+            )
+
+    def load(self, tensor: SSAValue, index: Index, outside: Operand | None = None) -> Scalar:
+        if tensor not in self.op.tensors:
+            raise TypeError("only operands can be loaded")
+        operand = self.op.tensors[self.op.tensors.index(tensor)]
+        if len(index) != operand.type.rank:
+            raise TypeError(f"{len(index)} indices for a tensor of rank {operand.type.rank}")
+        self.loads[-1][operand, dims.shape_of(index)] = None
+        return Scalar.get(
+            "probe", dtypes.computed_in(operand.type.dtype), data=(operand, tuple(index))
+        )
+
+    def reduce(
+        self, kind: Reduction, extents: Sequence[DimLike], term: Callable[[Index], Scalar]
+    ) -> Scalar:
+        self.access.reduces = True
+        self.loads.append({})
+        value = term(self._counters(extents))
+        loads = self.loads.pop()
+        used = {atom for _, index in loads for i in index for atom in i.symbols} & self.counters
+        self.record(loads, math.prod(self.nominal(atom.args[0]) for atom in used))
+        return Scalar.get("reduce", value.dtype, (value,))
+
+    def choose(
+        self,
+        conditions: Sequence[Condition],
+        then: Callable[[], Scalar],
+        otherwise: Callable[[], Operand],
+    ) -> Scalar:
+        first = then()
+        return Scalar.get("choice", first.dtype, (first, scalar.lift(otherwise(), first.dtype)))
+
+    def index(self, position: Scalar, extent: DimLike) -> Dim:
+        self.access.work += 2
+        return dims.symbol(f"data {self.access.work}", extent)

@@ -1,0 +1,108 @@
+"""Lowers one op, or one nn.fused, to a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from tenfold.dialects import dims, loop, nn
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.facts import Facts, at_least
+from tenfold.dialects.nn.function import yielded
+from tenfold.dialects.nn.movement import permute
+from tenfold.errors import UnsupportedError
+from tenfold.lowering.codegen.code import Library
+from tenfold.lowering.codegen.compose import row_major
+from tenfold.lowering.codegen.nest import nest
+from tenfold.lowering.kernel import Argument, Kernel, computed, is_constant
+from tenfold.lowering.options import Tuning
+from tenfold.lowering.schedules import Schedule, schedule_for
+from tenfold.lowering.sequential import Loops
+
+
+@dataclass(frozen=True)
+class Built:
+    function: loop.Kernel
+    arguments: Sequence[Argument]
+    flops: Dim
+
+
+def _parts(op: nn.Op) -> list[nn.Op]:
+    if not isinstance(op, nn.Fused):
+        return [op]
+    return [inner for inner in op.body.ops if isinstance(inner, nn.Op) and inner.results]
+
+
+def kernel_key(op: nn.Op) -> Hashable:
+    """Equal for ops that can share a kernel."""
+    inputs = op.body.block.args if isinstance(op, nn.Fused) else op.operands
+    values = [*inputs, *(result for part in _parts(op) for result in part.results)]
+    numbers = {value: number for number, value in enumerate(values)}
+    return (
+        tuple((x.type, nn.recipe_of(x) is None) for x in op.operands),
+        tuple(
+            (
+                p.name,
+                frozenset(p.properties.items()),
+                tuple(numbers[x] for x in p.operands),
+                p.result_types,
+            )
+            for p in _parts(op)
+        ),
+        numbers[yielded(op.body)[0]] if isinstance(op, nn.Fused) else None,
+    )
+
+
+def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, nodes: str) -> Built:
+    kernel, parts = Kernel(op, library, facts), _parts(op)
+    for part in parts:
+        if not (
+            part.has("element") or isinstance(part, nn.Constant) or (part is op and op.has("loops"))
+        ):
+            raise UnsupportedError(f"{part.name} cannot become loops here: it defines no 'element'")
+    schedule = _anchor(parts, kernel, tuning)
+    sizes = [size for output in kernel.outputs[:1] for size in output.type.shape]
+    for _ in kernel.code.when(*(at_least(size, 1) for size in sizes if len(kernel.outputs) == 1)):
+        for part in parts:
+            if isinstance(part, nn.Conv) and schedule_for(part, tuning) is None:
+                _put_filter_outputs_last(part, kernel)
+        if schedule is not None:
+            schedule.emit(kernel)
+        elif op.has("loops") and not op.has("element"):
+            op.loops(Loops(kernel))
+        else:
+            nest(kernel.b, sizes, lambda index: [kernel.store(index)], parallel=True)
+    names = [part.name.partition(".")[2] for part in parts if part.operands or len(parts) == 1]
+    name = schedule.name if schedule else "_".join(list(dict.fromkeys(names))[-3:]) or "fill"
+    shapes = " -> ".join(
+        ", ".join(str(list(x.type.shape)) for x in side) for side in (op.tensors, op.outputs)
+    )
+    comment = (
+        f"{', '.join(names)}: {shapes}; first for {nodes}"
+        if nodes
+        else f"{', '.join(names)}: {shapes}"
+    )
+    function = library.add(name, kernel.code, kernel.code.outer_symbols(), comment)
+    return Built(function, kernel.arguments, schedule.flops() if schedule else dims.ZERO)
+
+
+def _anchor(parts: Sequence[nn.Op], kernel: Kernel, tuning: Tuning) -> Schedule | None:
+    """The schedule of the last part that has one and as many elements as the result."""
+    for part in reversed(parts):
+        if (schedule := schedule_for(part, tuning)) and part.result.type.size == kernel.outputs[
+            0
+        ].type.size:
+            return schedule
+    return None
+
+
+def _put_filter_outputs_last(conv: nn.Conv, kernel: Kernel) -> None:
+    """A depthwise conv runs with its channels in the lanes, so its filter must have them last."""
+    filter_ = conv.filter
+    if conv.is_channels_last and is_constant(filter_):
+        perm = (*range(1, filter_.type.rank), 0)
+        packed = kernel.packed(
+            filter_, lambda w: computed(nn.Transpose, w, perm=perm), filter_.type.dtype
+        )
+        source = row_major(packed, permute(filter_.type.shape, perm))
+        kernel.b.provide(filter_, lambda index: source(permute(index, perm)))

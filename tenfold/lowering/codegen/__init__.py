@@ -1,0 +1,1 @@
+"""Builds loop IR: its structure, scalar expressions, and vectorised loop nests."""

@@ -1,0 +1,324 @@
+"""Writes one function of loop IR: its loops, branches, memory and calls.
+
+A loop is linked into its parent only once it is closed. An op that is added to an outer scope
+meanwhile thus lands before the loop, which is how expressions are hoisted.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+import numpy as np
+from xdsl.ir import Block, Region
+
+from tenfold.dialects import dims, dtypes, loop
+from tenfold.dialects.dims import Atom, Dim, DimLike
+from tenfold.dialects.dtypes import DType
+from tenfold.dialects.facts import Condition, at_least
+from tenfold.dialects.nn.constants import Dense
+from tenfold.dialects.scalar import Scalar
+from tenfold.lowering.nominal import Nominal
+from tenfold.targets import Target
+
+
+class Library:
+    """The kernels of one module. Each is built once, however many calls it has."""
+
+    def __init__(self, target: Target, nominal: Nominal, symbols: set[str]) -> None:
+        self.target = target
+        self.nominal = nominal
+        self.symbols = symbols
+        """Those of the model, which kernels must not shadow."""
+        self.kernels: list[loop.Kernel] = []
+        self._routines: dict[Hashable, loop.Kernel] = {}
+        self._names = Counter[str]()
+
+    def add(self, name: str, code: Code, sizes: Sequence[Dim], comment: str) -> loop.Kernel:
+        self._names[name] += 1
+        if self._names[name] > 1:
+            name = f"{name}.{self._names[name]}"
+        self.kernels.append(loop.Kernel(Region(code.block), name, tuple(sizes), comment))
+        return self.kernels[-1]
+
+    def routine(self, build: Callable[..., str], *options: Hashable) -> loop.Kernel:
+        """A kernel that other kernels share. `build(code, *options)` returns its name."""
+        if (build, options) not in self._routines:
+            code = Code(self)
+            name = build(code, *options)
+            comment = (build.__doc__ or "").partition("\n")[0]
+            self._routines[build, options] = self.add(name, code, code.sizes, comment)
+        return self._routines[build, options]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A position in a buffer."""
+
+    buffer: loop.Buffer
+    offset: Dim = dims.ZERO
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.type.dtype
+
+    def __add__(self, offset: DimLike) -> Memory:
+        return Memory(self.buffer, self.offset + offset)
+
+    def __getitem__(self, offset: DimLike) -> Scalar:
+        """Reads lazily: put a `Code.scope` around the use if the function also writes there."""
+        node = Scalar.get("load", self.dtype, data=self + offset)
+        return node.to(dtypes.computed_in(self.dtype))
+
+    def write(self, offset: DimLike, value: Scalar) -> Scalar:
+        """A node that, when emitted, stores `value` and then stands for it."""
+        return Scalar.get("store", self.dtype, (value.to(self.dtype),), self + offset)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The values that a loop counter takes at once: counter + copy * distance + lane."""
+
+    lanes: int = 1
+    copies: int = 1
+    distance: int = 0
+    count: Dim | None = None
+    """The number of lanes in use, if that may be fewer than all."""
+
+
+Fence = Literal["none", "hoisting", "values"]
+"""What may not cross a scope's border: nothing, hoisted ops, or also uses of outer values."""
+
+
+@dataclass
+class Scope:
+    block: Block
+    fence: Fence = "none"
+    defines: dict[Atom, Spread] = field(default_factory=dict[Atom, Spread])
+    renames: dict[str, Dim] = field(default_factory=dict[str, Dim])
+    """What the symbols in expressions stand for in the IR, where that is not themselves."""
+    assumed: frozenset[Condition] = frozenset()
+    emitted: dict[Hashable, Any] = field(default_factory=dict[Hashable, Any])
+
+
+def atom_of(symbol: Dim) -> Atom:
+    (atom,) = symbol.atoms
+    return atom
+
+
+class Code:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.target = library.target
+        self.nominal = Nominal()
+        self.nominal.update(library.nominal)
+        self.block = Block()
+        self.scopes = [Scope(self.block)]
+        self.sizes: list[Dim] = []
+        self.derived: dict[Atom, Scalar] = {}
+        """The symbols that stand for data, such as a gather's index."""
+        self._counts = Counter[str]()
+        self._own: set[str] = set()
+        self._used: set[str] = set()
+
+    def symbol(self, hint: str, below: DimLike | None = None, nominal: int = 0) -> Dim:
+        """A symbol that nothing else in the function is named like."""
+        while True:
+            name = f"{hint}{self._counts[hint] or ''}"
+            self._counts[hint] += 1
+            if name not in self.library.symbols and name not in self._own:
+                break
+        self._own.add(name)
+        self.nominal[name] = nominal
+        return dims.symbol(name, below)
+
+    def size_parameter(self, hint: str, nominal: int = 128) -> Dim:
+        self.sizes.append(self.symbol(hint, nominal=nominal))
+        return self.sizes[-1]
+
+    def parameter(self, hint: str, dtype: DType = dtypes.F32) -> Memory:
+        arg = self.block.insert_arg(loop.BufferType(loop.Element(dtype)), len(self.block.args))
+        arg.name_hint = hint
+        return Memory(cast(loop.Buffer, arg))
+
+    def outer_symbols(self) -> list[Dim]:
+        """The symbols that the function uses and does not define."""
+        return [dims.symbol(name) for name in sorted(self._used - self._own)]
+
+    def dim(self, value: DimLike) -> Dim:
+        """`value` as the IR must state it at this point."""
+        value = dims.dim(value)
+        renames: dict[str, Dim] = {}
+        for scope in self.scopes:
+            renames.update(scope.renames)
+        value = value.substitute(renames) if renames else value
+        self._used |= value.names
+        return value
+
+    def add(self, op: loop.Op) -> None:
+        self.scopes[-1].block.add_op(op)
+
+    def value(self, op: loop.Op, dtype: DType, lanes: int = 1) -> loop.Value:
+        self.add(op.typed(dtype, lanes))
+        return cast(loop.Value, op.results[0])
+
+    def memory(self, op: loop.Op, dtype: DType, lanes: int = 1, hint: str | None = None) -> Memory:
+        self.add(op.typed(dtype, lanes))
+        op.results[0].name_hint = hint
+        return Memory(cast(loop.Buffer, op.results[0]))
+
+    def local(self, size: int, dtype: DType = dtypes.F32, lanes: int = 1) -> Memory:
+        return self.memory(loop.Local(size), dtype, lanes)
+
+    def view(self, memory: Memory, dtype: DType | None = None) -> Memory:
+        """`memory` as a buffer of its own, so that its offset is computed once."""
+        dtype = dtype or memory.dtype
+        if memory.offset == 0 and dtype == memory.dtype:
+            return memory
+        return self.memory(loop.View(memory.buffer, self.dim(memory.offset)), dtype)
+
+    def constant(self, value: object, dtype: DType, lanes: int = 1) -> loop.Value:
+        return self.value(loop.Constant(Dense(np.array(value, dtype))), dtype, lanes)
+
+    def load(self, memory: Memory, lanes: int = 1) -> loop.Value:
+        op = loop.Load(memory.buffer, self.dim(memory.offset))
+        return self.value(op, memory.dtype, max(lanes, memory.buffer.type.lanes))
+
+    def store(self, value: loop.Value, memory: Memory) -> None:
+        self.add(loop.Store(value, memory.buffer, self.dim(memory.offset)))
+
+    def arithmetic(self, kind: str, *args: loop.Value, dtype: DType | None = None) -> loop.Value:
+        last = args[-1].type
+        return self.value(loop.ARITHMETIC[kind](args), dtype or last.dtype, last.lanes)
+
+    def let(self, hint: str, value: DimLike) -> Dim:
+        """Names a nonnegative dim, unless it is as short as a name."""
+        value = dims.dim(value)
+        if value.constant is not None or value.name:
+            return value
+        symbol = self.symbol(hint, nominal=value.evaluate(self.nominal))
+        self.add(loop.Let(symbol, self.dim(value)))
+        self.scopes[-1].defines[atom_of(symbol)] = Spread()
+        return symbol
+
+    def bind(self, hint: str, value: loop.Value) -> Dim:
+        symbol = self.symbol(hint)
+        self.add(loop.Bind(symbol, value))
+        self.scopes[-1].defines[atom_of(symbol)] = Spread()
+        return symbol
+
+    def call(
+        self, kernel: loop.Kernel, buffers: Sequence[Memory], sizes: Iterable[DimLike]
+    ) -> None:
+        views = tuple(self.view(memory).buffer for memory in buffers)
+        self.add(loop.Call(kernel.symbol, views, tuple(map(self.dim, sizes))))
+
+    @contextmanager
+    def enter(self, scope: Scope) -> Generator[Scope]:
+        self.scopes.append(scope)
+        yield scope
+        self.scopes.pop()
+
+    @contextmanager
+    def scope(
+        self,
+        renames: Mapping[Atom, DimLike] | None = None,
+        assumed: Iterable[Condition] = (),
+    ) -> Generator[None]:
+        """Keeps the expressions inside from moving out, or being reused afterwards."""
+        inner = Scope(self.scopes[-1].block, "hoisting", assumed=frozenset(assumed))
+        for atom, value in (renames or {}).items():
+            inner.defines[atom] = Spread()
+            inner.renames[atom.name] = self.dim(value)
+        with self.enter(inner):
+            yield
+
+    @contextmanager
+    def counting(
+        self,
+        counter: Dim,
+        start: DimLike,
+        stop: DimLike,
+        step: int = 1,
+        unroll: bool = False,
+        spread: Spread | None = None,
+    ) -> Generator[Scope]:
+        bounds = self.dim(start), self.dim(stop)
+        with self.enter(Scope(Block(), defines={atom_of(counter): spread or Spread()})) as inner:
+            yield inner
+        self.add(loop.For(counter, *bounds, Region(inner.block), step, unroll))
+
+    @contextmanager
+    def loop(
+        self, hint: str, stop: DimLike, start: DimLike = 0, unroll: bool = False
+    ) -> Generator[Dim]:
+        """Counts in steps of 1. A single iteration gets no loop."""
+        if dims.dim(stop) - start == 1:
+            with self.scope():
+                yield dims.dim(start)
+            return
+        counter = self.symbol(hint, stop)
+        with self.counting(counter, start, stop, unroll=unroll):
+            yield counter
+
+    @contextmanager
+    def parallel(self, count: DimLike) -> Generator[tuple[Dim, Dim]]:
+        """Gives the task and the worker."""
+        count = self.dim(count)
+        if count == 1:
+            with self.scope():
+                yield dims.ZERO, dims.ZERO
+            return
+        task, worker = self.symbol("task", count), self.symbol("worker")
+        with self.enter(Scope(Block(), "values")) as inner:
+            yield task, worker
+        self.add(loop.Parallel(task, count, worker, Region(inner.block)))
+
+    def branches(self, *conditions: Condition) -> Iterator[bool]:
+        """Yields True inside the branch where all conditions hold, then False inside the other.
+
+        A branch that can never run is left out.
+        """
+        open_: list[Condition] = []
+        for condition in conditions:
+            stated = Condition(self.dim(condition.lhs), condition.relation, self.dim(condition.rhs))
+            if (truth := decide(stated)) is False:
+                with self.scope():
+                    yield False
+                return
+            if truth is None and stated not in open_:
+                open_.append(stated)
+        if not open_:
+            with self.scope():
+                yield True
+            return
+        regions: list[Region] = []
+        for taken in True, False:
+            with self.enter(Scope(Block(), "hoisting")) as inner:
+                yield taken
+            regions.append(Region(inner.block))
+        self.add(loop.If(tuple(open_), *regions))
+
+    def when(self, *conditions: Condition) -> Iterator[None]:
+        """`for _ in code.when(...)` is a branch with no other side."""
+        for taken in self.branches(*conditions):
+            if taken:
+                yield
+
+    def when_true(self, flag: loop.Value) -> Iterator[bool]:
+        """Like `branches`, on a bool scalar."""
+        number = self.bind("flag", self.arithmetic("cast", flag, dtype=dtypes.I64))
+        return self.branches(at_least(number, 1))
+
+
+def decide(condition: Condition) -> bool | None:
+    """The truth of a condition on indices, if their ranges settle it."""
+    slack = condition.slack
+    if condition.relation == "==":
+        return None if slack.constant is None else slack == 0
+    if dims.is_nonnegative(slack):
+        return True
+    return False if dims.is_nonnegative(-slack - 1) else None

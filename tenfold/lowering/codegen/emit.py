@@ -1,0 +1,389 @@
+"""Turns scalar expressions into loop IR.
+
+Each node is emitted once, in the outermost scope that defines all it depends on. If it depends on
+a counter that is spread over lanes or copies, it becomes vectors, one for each copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from tenfold.dialects import dims, loop
+from tenfold.dialects.dims import Atom, Dim, DimLike
+from tenfold.dialects.dtypes import BOOL, I32, I64, DType
+from tenfold.dialects.facts import Condition, at_least, equal
+from tenfold.dialects.scalar import Scalar
+from tenfold.lowering.codegen import maths
+from tenfold.lowering.codegen.code import Code, Memory, Spread, atom_of
+from tenfold.lowering.codegen.graph import Graph, Loop, is_broadcast_stride, own_dims
+
+T = TypeVar("T")
+
+Values = list[loop.Value]
+"""One for each copy, or one that serves all."""
+
+Spreads = dict[Atom, Spread]
+
+
+def lanes_of(spreads: Spreads) -> int:
+    return max((spread.lanes for spread in spreads.values()), default=1)
+
+
+def copies_of(spreads: Spreads) -> int:
+    return max((spread.copies for spread in spreads.values()), default=1)
+
+
+def count_of(spreads: Spreads) -> Dim | None:
+    return next((spread.count for spread in spreads.values() if spread.count is not None), None)
+
+
+class Emitter:
+    """Emits every kind of node but reductions, which `reductions.ReducingEmitter` adds."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.graph = Graph(code)
+
+    # Placement
+
+    def _depth(self, symbols: frozenset[Atom]) -> tuple[int, int]:
+        """The outermost scope whose values can be reused, and that in which a new one can go."""
+        scopes = self.code.scopes
+        place = None
+        for depth in range(len(scopes) - 1, 0, -1):
+            scope = scopes[depth]
+            if scope.fence == "values" or not symbols.isdisjoint(scope.defines):
+                return depth, place or depth
+            if scope.fence == "hoisting":
+                place = place or depth
+        return 0, place or 0
+
+    def once(self, key: Hashable, symbols: frozenset[Atom], build: Callable[[], T]) -> T:
+        scopes = self.code.scopes
+        first, place = self._depth(symbols)
+        for scope in scopes[first:]:
+            if key in scope.emitted:
+                return scope.emitted[key]
+        self.code.scopes = scopes[: place + 1]
+        result = scopes[place].emitted[key] = build()
+        self.code.scopes = scopes
+        return result
+
+    def spreads(self, symbols: frozenset[Atom]) -> Spreads:
+        """Those of `symbols` that take several values at once."""
+        found = {
+            a: s for scope in self.code.scopes for a, s in scope.defines.items() if a in symbols
+        }
+        return {a: s for a, s in found.items() if s.lanes > 1 or s.copies > 1}
+
+    def pin(self, node: Scalar) -> Scalar:
+        """Emits a node here and now, and returns one that stands for its value from then on."""
+        with self.code.scope():
+            values = self.emit(node)
+        return self.wrap(values)
+
+    def wrap(self, values: Values) -> Scalar:
+        """A node for values that exist already. It must not outlive the current scope."""
+        token = atom_of(self.code.symbol("pin"))
+        scope = self.code.scopes[-1]
+        scope.defines[token] = Spread(values[0].type.lanes, len(values))
+        node = Scalar.get("pinned", values[0].type.dtype, data=token)
+        scope.emitted[node] = values
+        return node
+
+    def run(self, *nodes: Scalar) -> None:
+        """Emits stores here and now."""
+        with self.code.scope():
+            for node in nodes:
+                self.emit(node)
+
+    def dim(self, value: Dim) -> Dim:
+        """`value`, with the data that it depends on computed and named."""
+        names: dict[str, Dim] = {}
+        for atom in sorted(value.symbols.intersection(self.code.derived), key=str):
+            data = self.code.derived[atom]
+            names[atom.name] = self.once(
+                atom,
+                self.graph.free(data),
+                lambda data=data: self.code.bind("at", self.emit(data)[0]),
+            )
+        return value.substitute(names)
+
+    # Nodes
+
+    def emit(self, node: Scalar) -> Values:
+        return self.once(node, self.graph.free(node), lambda: self._build(node))
+
+    def widened(self, node: Scalar, lanes: int, copies: int = 1) -> Values:
+        """The node's values, in this many lanes and copies."""
+
+        def splat() -> Values:
+            if node.kind == "constant":
+                return [self.code.constant(node.value, node.dtype, lanes)]
+            return [self.code.value(loop.Splat(v), node.dtype, lanes) for v in self.emit(node)]
+
+        symbols = self.graph.free(node)
+        if lanes_of(self.spreads(symbols)) == lanes:
+            values = self.emit(node)
+        else:
+            values = self.once((node, lanes), symbols, splat)
+        return values * (copies // len(values))
+
+    def _build(self, node: Scalar) -> Values:
+        spreads = self.spreads(self.graph.free(node))
+        if own_dims(node) and not all(self.graph.is_regular(node, atom) for atom in spreads):
+            return self.lane_by_lane(node, spreads)
+        match node.kind:
+            case "constant":
+                return [self.code.constant(node.value, node.dtype, 1)]
+            case "load":
+                return self._load(node, spreads)
+            case "store":
+                return self._store(node, spreads)
+            case "size":
+                return self._size(node.data, spreads)
+            case "choose":
+                return self._choose(node, spreads)
+            case "check":
+                return self._check(node, spreads)
+            case "reduce":
+                return self.reduce(node, spreads)
+            case _ if (expanded := maths.expand(node)) is not None:
+                return self.emit(expanded)
+            case _:
+                args = [self.widened(a, lanes_of(spreads), copies_of(spreads)) for a in node.args]
+                return [
+                    self.code.arithmetic(node.kind, *row, dtype=node.dtype)
+                    for row in zip(*args, strict=True)
+                ]
+
+    def reduce(self, node: Scalar, spreads: Spreads) -> Values:
+        raise NotImplementedError
+
+    def _strides(self, value: Dim, spreads: Spreads) -> tuple[Dim, Dim]:
+        """How much `value` grows from lane to lane, and from copy to copy."""
+        lane = copy = dims.ZERO
+        for atom, spread in spreads.items():
+            stride = self.graph.stride(value, atom)
+            assert stride is not None
+            lane += stride * (spread.lanes > 1)
+            copy += stride * spread.distance
+        return lane, copy
+
+    def _access(
+        self, memory: Memory, index: Dim, stride: Dim, spreads: Spreads
+    ) -> tuple[loop.Buffer, Dim, Dim, Dim | None]:
+        stride = self.code.dim(self.dim(stride)) if lanes_of(spreads) > 1 else dims.ONE
+        return memory.buffer, self.code.dim(self.dim(index)), stride, count_of(spreads)
+
+    def _load(self, node: Scalar, spreads: Spreads) -> Values:
+        memory: Memory = node.data
+        lanes, copies = lanes_of(spreads), copies_of(spreads)
+        lane, copy = self._strides(memory.offset, spreads)
+
+        def loads(stride: Dim, distance: Dim, lanes: int = lanes) -> Values:
+            shape = spreads if lanes > 1 else {}
+            accesses = (
+                self._access(memory, memory.offset + distance * c, stride, shape)
+                for c in range(copies)
+            )
+            return [self.code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
+
+        if lanes == copies > 1 and copy == 1 and count_of(spreads) is None:
+            return self._transposed(loads(copy, lane))
+        if lanes == 1 or not is_broadcast_stride(lane):
+            return loads(lane, copy)
+        return self.merge(
+            node.dtype,
+            spreads,
+            (
+                loads(dims.ONE if dense else lane, copy)
+                for dense in self.code.branches(equal(lane, 1))
+            ),
+        )
+
+    def _transposed(self, rows: Values) -> Values:
+        """Transposes a square of vectors with the shuffles that processors have.
+
+        Two rounds interleave within groups of four lanes, and the others exchange whole groups.
+        """
+        lanes, dtype = len(rows), rows[0].type.dtype
+
+        def exchange(rows: Values, bit: int, pick: Callable[[int, int], int]) -> Values:
+            def shuffled(row: int) -> loop.Value:
+                picks = tuple(pick(lane, bool(row & bit)) for lane in range(lanes))
+                op = loop.Shuffle(rows[row & ~bit], rows[row | bit], picks)
+                return self.code.value(op, dtype, lanes)
+
+            return [shuffled(row) for row in range(lanes)]
+
+        for bit in 2, 1:
+            rows = exchange(
+                rows, bit, lambda i, high: i // 4 * 4 + i % 4 // 2 + 2 * high + i % 2 * lanes
+            )
+        for bit in (bit for bit in (4, 8) if bit < lanes):
+            rows = exchange(
+                rows, bit, lambda i, high, b=bit: (i & ~b) + b * high + bool(i & b) * lanes
+            )
+        return rows
+
+    def _store(self, node: Scalar, spreads: Spreads) -> Values:
+        memory: Memory = node.data
+        lane, copy = self._strides(memory.offset, spreads)
+        values = self.widened(node.args[0], lanes_of(spreads), copies_of(spreads))
+        for c, value in enumerate(values):
+            self.code.add(
+                loop.Store(value, *self._access(memory, memory.offset + copy * c, lane, spreads))
+            )
+        return values
+
+    def _size(self, value: Dim, spreads: Spreads) -> Values:
+        code, lanes = self.code, lanes_of(spreads)
+        lane, copy = self._strides(value, spreads)
+
+        def size(value: Dim) -> loop.Value:
+            one = code.value(loop.Size(code.dim(self.dim(value))), I64)
+            return code.value(loop.Splat(one), I64, lanes) if lanes > 1 else one
+
+        firsts = [size(value + copy * c) for c in range(copies_of(spreads))]
+        if lanes == 1:
+            return firsts
+        steps = code.arithmetic("mul", self.code.constant(range(lanes), I64, lanes), size(lane))
+        return [code.arithmetic("add", first, steps) for first in firsts]
+
+    def active_lanes(self, count: Dim, lanes: int) -> loop.Value:
+        code = self.code
+        limit = code.arithmetic("cast", code.value(loop.Size(count), I64), dtype=I32)
+        limits = code.value(loop.Splat(limit), I32, lanes)
+        return code.arithmetic(
+            "lt", self.code.constant(range(lanes), I32, lanes), limits, dtype=BOOL
+        )
+
+    def _check(self, node: Scalar, spreads: Spreads) -> Values:
+        condition, value = node.args
+        lanes, count = lanes_of(spreads), count_of(spreads)
+        for holds in self.widened(condition, lanes):
+            if count is not None:
+                idle = self.code.arithmetic("not", self.active_lanes(count, lanes))
+                holds = self.code.arithmetic("or", holds, idle)
+            self.code.add(loop.Check(holds, node.data))
+        return self.widened(value, lanes, copies_of(spreads))
+
+    def merge(self, dtype: DType, spreads: Spreads, sides: Iterable[Values]) -> Values:
+        """The values of whichever branch ran. `sides` must emit each inside its branch."""
+        slots = self.code.local(copies_of(spreads), dtype, lanes_of(spreads))
+        for values in sides:
+            for c, value in enumerate(values):
+                self.code.store(value, slots + c)
+        return [self.code.load(slots + c) for c in range(copies_of(spreads))]
+
+    def least(self, slack: Dim, spreads: Spreads) -> Dim:
+        """The least that `slack` is in any lane and copy."""
+        for atom, spread in spreads.items():
+            if int(stride := self.graph.stride(slack, atom) or 0) < 0:
+                last = spread.lanes - 1 + (spread.copies - 1) * spread.distance
+                slack += stride * (last if spread.count is None else spread.count - 1)
+        return slack
+
+    def _choose(self, node: Scalar, spreads: Spreads) -> Values:
+        assumed = frozenset[Condition]().union(*(scope.assumed for scope in self.code.scopes))
+        slacks = [condition.slack for condition in node.data if condition not in assumed]
+
+        def side(first: bool) -> Values:
+            return self.widened(node.args[not first], lanes_of(spreads), copies_of(spreads))
+
+        def everywhere(slacks: Iterable[Dim]) -> Iterator[bool]:
+            return self.code.branches(
+                *(at_least(self.dim(self.least(s, spreads)), 0) for s in slacks)
+            )
+
+        def sides() -> Iterator[Values]:
+            mixed = [slack for slack in slacks if not self._is_uniform(slack, spreads)]
+            for holds in everywhere(slacks):
+                if holds or not mixed:
+                    yield side(holds)
+                    continue
+                for fails in everywhere([-mixed[0] - 1]):
+                    yield side(False) if fails else self.lane_by_lane(node, spreads)
+
+        return self.merge(node.dtype, spreads, sides()) if slacks else side(True)
+
+    def _is_uniform(self, slack: Dim, spreads: Spreads) -> bool:
+        """Whether `slack >= 0` is the same in all lanes, as when its border is between vectors."""
+        moving = [atom for atom in spreads if atom in self.graph.symbols(slack)]
+        if len(moving) != 1:
+            return not moving
+        parts, spread = slack.split(moving[0]), spreads[moving[0]]
+        if parts is None or parts[0] not in (1, -1) or spread.count is not None:
+            return False
+        return (parts[1] + (parts[0] == -1)).is_multiple_of(spread.lanes * spread.copies)
+
+    def lane_by_lane(self, node: Scalar, spreads: Spreads) -> Values:
+        """The way out for what no vector instruction does: a scalar loop over the lanes."""
+        code, lanes, copies = self.code, lanes_of(spreads), copies_of(spreads)
+        count = count_of(spreads)
+        slots = code.local(lanes * copies, node.dtype)
+        with code.loop("copy", copies) as copy, code.loop("lane", count or lanes) as lane:
+            moved = {
+                a: a.dim + copy * s.distance + lane * (s.lanes > 1) for a, s in spreads.items()
+            }
+            with code.scope(moved):
+                code.store(self.emit(node)[0], slots + (copy * lanes + lane))
+        loads = (loop.Load(slots.buffer, dims.dim(c * lanes), count=count) for c in range(copies))
+        return [code.value(load, node.dtype, lanes) for load in loads]
+
+    # Loops
+
+    @contextmanager
+    def looping(
+        self,
+        over: Loop,
+        start: DimLike = 0,
+        stop: DimLike | None = None,
+        spread: Spread | None = None,
+        unroll: bool = False,
+        masked: bool = False,
+    ) -> Generator[None]:
+        spread, stop = spread or Spread(), over.extent if stop is None else stop
+        counter = over.counter.dim
+        if len(over.counters) > 1:
+            counter = self.code.symbol("i", over.extent)
+        step = spread.lanes * spread.copies
+        with self.code.counting(
+            counter, self.dim(dims.dim(start)), self.dim(dims.dim(stop)), step, unroll
+        ) as scope:
+            if masked:
+                first = (
+                    self.code.dim(start)
+                    if dims.is_nonnegative(start + step - dims.dim(stop))
+                    else counter
+                )
+                left = self.code.dim(stop) - first
+                spread = replace(spread, count=dims.minimum(left, spread.lanes))
+            scope.defines.update(dict.fromkeys(over.counters, Spread()))
+            scope.defines[over.counter] = spread
+            if len(over.counters) > 1:
+                scope.renames = {atom.name: dims.ZERO for atom in over.counters}
+                scope.renames[over.counter.name] = counter
+            yield
+
+    def spreading(
+        self, over: Loop, spread: Spread, start: DimLike = 0, stop: DimLike | None = None
+    ) -> Iterator[None]:
+        """Yields inside the main loop, and then inside that of the remainder if there may be one.
+
+        `start` is a multiple of the step, and so is `stop` unless it is the loop's extent.
+        """
+        start, stop = dims.dim(start), over.extent if stop is None else dims.dim(stop)
+        lanes, step = spread.lanes, spread.lanes * spread.copies
+        border = stop if over.extent.is_multiple_of(step) else stop // step * step
+        if border != start:
+            with self.looping(over, start, border, spread):
+                yield
+        if border != stop:
+            masked = not over.extent.is_multiple_of(lanes)
+            with self.looping(over, border, stop, Spread(lanes), masked=masked):
+                yield

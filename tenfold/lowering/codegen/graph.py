@@ -1,0 +1,211 @@
+"""Questions about scalar expressions: what they depend on, how they walk memory, what they cost.
+
+Lowering adds these kinds of node to those of `dialects.scalar`:
+
+    load     data: Memory
+    store    data: Memory; args: the value
+    choose   data: conditions; args: the two sides
+    reduce   data: Reducer; args: the term
+    pinned   data: an atom that the scope which emitted it defines
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tenfold.dialects import dims
+from tenfold.dialects.dims import Atom, Dim
+from tenfold.dialects.scalar import Scalar
+from tenfold.lowering.codegen.code import Code
+
+Combiner = Literal["sum", "prod", "max", "min", "larger"]
+"""`larger` is `max` for those who need no NaN to come through."""
+
+
+@dataclass(frozen=True)
+class Reducer:
+    kind: Combiner
+    counters: tuple[Atom, ...]
+
+
+def extent(counter: Atom) -> Dim:
+    return counter.args[0]
+
+
+def own_dims(node: Scalar) -> Sequence[Dim]:
+    match node.kind:
+        case "load" | "store":
+            return [node.data.offset]
+        case "size":
+            return [node.data]
+        case "choose":
+            return [condition.slack for condition in node.data]
+        case "reduce":
+            return [extent(counter) for counter in node.data.counters]
+        case _:
+            return []
+
+
+_WORK = {"exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "div": 4, "sqrt": 4}
+_LANE_BY_LANE = {"pow", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "expm1"}
+_LANE_BY_LANE |= {"log1p", "asinh", "acosh", "atanh", "rem"}
+
+
+def work(node: Scalar) -> int:
+    """Roughly how many instructions a node takes, without its arguments."""
+    return (
+        0
+        if node.kind == "constant"
+        else 100
+        if node.kind in _LANE_BY_LANE
+        else _WORK.get(node.kind, 1)
+    )
+
+
+class Graph:
+    """The expressions of one function."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self._free: dict[Scalar, frozenset[Atom]] = {}
+
+    def symbols(self, value: Dim) -> frozenset[Atom]:
+        """The symbols of a dim, and those that the data behind any of them depends on."""
+        data = (self.code.derived[atom] for atom in value.symbols if atom in self.code.derived)
+        return value.symbols.union(*map(self.free, data))
+
+    def free(self, node: Scalar) -> frozenset[Atom]:
+        """The symbols that the node's value depends on."""
+        if (known := self._free.get(node)) is None:
+            known = frozenset[Atom]().union(
+                *map(self.free, node.args), *map(self.symbols, own_dims(node))
+            )
+            if node.kind == "reduce":
+                inner = set(node.data.counters)
+                known = frozenset(a for a in known if inner.isdisjoint(self.symbols(a.dim)))
+            elif node.kind == "pinned":
+                known = frozenset([node.data])
+            self._free[node] = known
+        return known
+
+    def walk(
+        self, roots: Iterable[Scalar], enter: Callable[[Scalar], bool] = lambda _: True
+    ) -> Iterator[Scalar]:
+        """Each node once. The arguments of a node are left out unless `enter` accepts it."""
+        stack = list(roots)
+        seen = set(stack)
+        while stack:
+            yield (node := stack.pop())
+            if enter(node):
+                symbols = (atom for value in own_dims(node) for atom in value.symbols)
+                data = [
+                    self.code.derived[a] for a in sorted(symbols, key=str) if a in self.code.derived
+                ]
+                fresh = [arg for arg in dict.fromkeys([*node.args, *data]) if arg not in seen]
+                seen.update(fresh)
+                stack += fresh
+
+    def stride(self, value: Dim, counter: Atom) -> Dim | None:
+        """How much `value` grows with each step of `counter`, if that is the same for all steps."""
+        if counter not in self.symbols(value):
+            return dims.ZERO
+        parts = value.split(counter)
+        if parts is None or any(counter in self.symbols(part) for part in parts):
+            return None
+        return parts[0]
+
+    def is_regular(self, node: Scalar, counter: Atom) -> bool:
+        """Whether the node can be computed for neighbouring values of `counter` at once."""
+        strides = [self.stride(value, counter) for value in own_dims(node)]
+        if node.kind == "reduce":
+            return all(stride == 0 for stride in strides)
+        if node.kind == "choose":
+            return all(stride is not None and stride.constant is not None for stride in strides)
+        return all(stride is not None for stride in strides)
+
+    def cost(self, roots: Sequence[Scalar], loops: Sequence[Loop], vector: Loop | None) -> float:
+        """The instructions that a nest takes if `vector` fills the lanes, with ideal hoisting."""
+        lanes, nominal = self.code.target.lanes, self.code.nominal
+        trips = {loop.counter: nominal(loop.extent) for loop in loops}
+        counter = vector.counter if vector else None
+        share = 1.0
+        if vector:
+            count = trips[vector.counter]
+            share = (math.ceil(count / lanes) + 0.5 * bool(count % lanes)) / count
+
+        def is_inside(node: Scalar) -> bool:
+            return node.kind != "reduce" or counter in self.free(node)
+
+        total = 0.0
+        for node in self.walk(roots, is_inside):
+            free = self.free(node)
+            times = math.prod(trips.get(atom, 1) for atom in free)
+            if not is_inside(node):
+                total += (
+                    times * self.plan(node.args, self.merged(node.args, node.data.counters), 8)[0]
+                )
+                continue
+            if node.kind == "reduce":
+                trips.update({atom: nominal(extent(atom)) for atom in node.data.counters})
+            if counter is None or counter not in free:
+                total += times * work(node)
+            elif not self.is_regular(node, counter):
+                total += times * (3 + (len(list(self.walk([node]))) if node.args else 0))
+            elif node.kind in ("load", "store"):
+                stride = self.stride(node.data.offset, counter)
+                is_dense = stride == 1 or (stride is not None and is_broadcast_stride(stride))
+                total += times * (share if is_dense else 1.0 if node.kind == "load" else 1.25)
+            else:
+                total += times * share * work(node)
+        return total
+
+    def plan(
+        self, roots: Sequence[Scalar], loops: Sequence[Loop], toll: float = 0
+    ) -> tuple[float, Loop | None]:
+        """The loop that is best to vectorise, if any, and the cost. Any choice costs `toll` more."""
+        options: list[tuple[float, Loop | None]] = [(self.cost(roots, loops, None), None)]
+        if self.code.target.lanes > 1:
+            options += [(self.cost(roots, loops, loop) + toll, loop) for loop in reversed(loops)]
+        return min(options, key=lambda option: option[0])
+
+    def merged(self, roots: Sequence[Scalar], counters: Sequence[Atom]) -> list[Loop]:
+        """One loop for each run of counters that every access walks as if they were one."""
+        values = {value for node in self.walk(roots) for value in own_dims(node)}
+
+        def continues(outer: Atom, inner: Atom) -> bool:
+            for value in values:
+                big, small = self.stride(value, outer), self.stride(value, inner)
+                if big is None or small is None or big != small * extent(inner):
+                    return False
+            return True
+
+        runs: list[list[Atom]] = []
+        for counter in counters:
+            if runs and continues(runs[-1][-1], counter):
+                runs[-1].append(counter)
+            else:
+                runs.append([counter])
+        return [Loop(tuple(run)) for run in runs]
+
+
+def is_broadcast_stride(stride: Dim) -> bool:
+    """Whether it is the stride of a size that may be 1 at run time: either 0 or 1."""
+    return stride.constant is None and all(atom.kind == "min" for atom in stride.atoms)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Counters that are run as one loop: the last counts through all, and the others stay 0."""
+
+    counters: tuple[Atom, ...]
+
+    @property
+    def counter(self) -> Atom:
+        return self.counters[-1]
+
+    @property
+    def extent(self) -> Dim:
+        return dims.product(map(extent, self.counters))

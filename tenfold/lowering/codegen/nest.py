@@ -1,0 +1,174 @@
+"""The generic path: one vectorised, parallel loop nest around any expressions.
+
+    parallel over runs of units        a unit: the outer loops, and a block of the next
+      for each other loop              in memory order; reductions are hoisted between them
+        for the vector loop            the one that makes the most accesses contiguous
+
+When the loads are contiguous along one loop and the stores along another, both are stepped a vector
+at a time, and each square is transposed in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from tenfold.dialects import dims, loop, scalar
+from tenfold.dialects.dims import Dim, DimLike
+from tenfold.dialects.nn.movement import delinearize
+from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering.codegen.code import Code, Memory, Spread
+from tenfold.lowering.codegen.compose import Composer
+from tenfold.lowering.codegen.graph import Loop, own_dims, work
+
+_TASK = 6000
+"""The instructions that make a task worth handing to another thread."""
+_UNIT = 1000
+"""The instructions that make it negligible to find a unit's indices by division."""
+
+
+def wanted_tasks(per_thread: int) -> Dim:
+    """A few tasks for each thread even out their speeds. A lone thread needs just one."""
+    return dims.minimum(per_thread * loop.THREADS, 1 + 2 * per_thread * (loop.THREADS - 1))
+
+
+def shares(
+    code: Code, units: DimLike, cost: float, per_thread: int = 8
+) -> Iterator[tuple[Dim, Dim, Dim]]:
+    """Deals out units of work, each of about `cost` instructions, in runs.
+
+    Yields, inside the loops, the unit, the first unit of its run, and the worker.
+    """
+    units = code.let("units", units)
+    worthwhile = units // max(int(_TASK / max(cost, 1)), 1)
+    tasks = dims.ONE
+    if worthwhile.bounds()[1] > 1:
+        tasks = code.let(
+            "tasks", dims.maximum(dims.minimum(worthwhile, wanted_tasks(per_thread)), 1)
+        )
+    with code.parallel(tasks) as (task, worker):
+        first = code.let("first", task * units // tasks)
+        with code.loop("unit", code.let("stop", (task + 1) * units // tasks), first) as unit:
+            yield unit, first, worker
+
+
+def fill(b: Composer, memory: Memory, count: DimLike) -> None:
+    """Stores zeros."""
+    nest(b, [count], lambda index: [memory.write(index[0], scalar.constant(0, memory.dtype))])
+
+
+def nest(
+    b: Composer,
+    extents: Sequence[DimLike],
+    stores: Callable[[Index], Sequence[Scalar]],
+    parallel: bool = False,
+) -> None:
+    """Emits the stores at every index below `extents`, in any order."""
+    if 0 not in extents:
+        with b.code.scope():
+            _Nest(b, *b.over("i", extents, stores)).emit(parallel)
+
+
+class _Nest:
+    def __init__(self, b: Composer, counters: Sequence[dims.Atom], roots: Sequence[Scalar]) -> None:
+        self.code, self.emitter, self.graph = b.code, b.emitter, b.graph
+        self.roots = roots
+        self.nodes = list(self.graph.walk(roots))
+        self.reductions = [node for node in self.nodes if node.kind == "reduce"]
+        loops = self.graph.merged(roots, counters)
+        self.cost, self.vector = self.graph.plan(roots, loops)
+        self.across = self._transposing_loop(loops)
+        self.copies = self._copies()
+        # A reduction is computed once only if the loops that it does not depend on are inside it.
+        self.loops = sorted(
+            loops,
+            key=lambda over: (-self._dependents(over), over is self.vector, over is self.across),
+        )
+
+    def _dependents(self, over: Loop) -> int:
+        return sum(over.counter in self.graph.free(node) for node in self.reductions)
+
+    def _transposing_loop(self, loops: Sequence[Loop]) -> Loop | None:
+        """Another loop along which the loads that the vector loop strides over are contiguous."""
+        if self.vector is None or self.reductions:
+            return None
+        lanes, stride = self.code.target.lanes, self.graph.stride
+        offsets = [n.data.offset for n in self.nodes if n.kind == "load" and n.dtype.itemsize == 4]
+        strided = [
+            offset for offset in offsets if stride(offset, self.vector.counter) not in (0, 1, None)
+        ]
+        for over in loops:
+            if (
+                over is not self.vector
+                and self.code.nominal(over.extent) >= lanes
+                and any(stride(offset, over.counter) == 1 for offset in strided)
+                and all(
+                    self._is_plain(node, over) and self._is_plain(node, self.vector)
+                    for node in self.nodes
+                )
+            ):
+                return over
+        return None
+
+    def _is_plain(self, node: Scalar, over: Loop) -> bool:
+        if node.kind == "choose":
+            return all(self.graph.stride(slack, over.counter) == 0 for slack in own_dims(node))
+        return self.graph.is_regular(node, over.counter)
+
+    def _copies(self) -> int:
+        """Several vectors at once hide the latency of a reduction or a long formula."""
+        if self.vector is None or self.across:
+            return 1
+        size, lanes = self.vector.extent, self.code.target.lanes
+        inside = [node for node in self.nodes if self.vector.counter in self.graph.free(node)]
+        vectors, length = self.code.nominal(size) // lanes, sum(map(work, inside))
+        if any(node.kind == "reduce" for node in inside) and length <= 24:
+            fitting = [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]
+            return fitting[0] if fitting else 4 if vectors >= 8 else 2 if vectors >= 2 else 1
+        return 2 if 12 <= length <= 64 and size.is_multiple_of(2 * lanes) else 1
+
+    def _step(self, over: Loop) -> int:
+        lanes = self.code.target.lanes
+        return lanes * self.copies if over is self.vector else lanes if over is self.across else 1
+
+    def emit(self, parallel: bool) -> None:
+        # Splitting a loop that a reduction is hoisted out of would repeat the reduction.
+        most = max(map(self._dependents, self.loops), default=0)
+        shared = [over for over in self.loops if self._dependents(over) == most]
+        if not parallel or not shared or (self.reductions and not most and self._mostly_reduces()):
+            return self._emit_loops(self.loops, 0, None)
+        code, cost = self.code, self.cost
+        over = shared[0]
+        for over in shared:
+            cost /= code.nominal(over.extent)
+            if cost * self._step(over) < _UNIT or over in (self.vector, self.across):
+                break
+        depth = self.loops.index(over)
+        block = max(int(_UNIT / max(cost, 0.01)) // self._step(over), 1) * self._step(over)
+        outer = self.loops[:depth]
+        shape = (*(o.extent for o in outer), dims.ceildiv(over.extent, block))
+        for unit, _, _ in shares(
+            code, dims.product(shape), cost * min(block, code.nominal(over.extent))
+        ):
+            *index, part = (code.let("u", i) for i in delinearize(unit, shape))
+            renames = {atom: dims.ZERO for o in outer for atom in o.counters}
+            renames.update({o.counter: i for o, i in zip(outer, index, strict=True)})
+            stop = code.let("stop", dims.minimum(part * block + block, over.extent))
+            with code.scope(renames):
+                self._emit_loops(self.loops[depth:], part * block, stop)
+
+    def _mostly_reduces(self) -> bool:
+        return sum(self.graph.cost([node], [], None) for node in self.reductions) > _UNIT
+
+    def _emit_loops(self, loops: Sequence[Loop], start: DimLike, stop: DimLike | None) -> None:
+        if not loops:
+            for root in self.roots:
+                self.emitter.emit(root)
+            return
+        over, lanes = loops[0], self.code.target.lanes
+        if over is self.vector:
+            for _ in self.emitter.spreading(over, Spread(lanes, self.copies, lanes), start, stop):
+                self._emit_loops(loops[1:], 0, None)
+        else:
+            spread = Spread(1, lanes, 1) if over is self.across else Spread()
+            for _ in self.emitter.spreading(over, spread, start, stop):
+                self._emit_loops(loops[1:], 0, None)

@@ -1,0 +1,177 @@
+"""Emits reductions: in lanes side by side if the nest around them is spread, else across lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from tenfold.dialects import dims, dtypes, loop, scalar
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.dtypes import DType
+from tenfold.dialects.facts import Condition, at_least
+from tenfold.dialects.scalar import Scalar
+from tenfold.lowering.codegen.code import Memory, Spread
+from tenfold.lowering.codegen.emit import Emitter, Spreads, Values, copies_of, lanes_of
+from tenfold.lowering.codegen.graph import Combiner, Loop, extent, work
+
+_RUN = 16384
+"""A float sum starts afresh after about this many terms, which bounds its rounding error."""
+
+_UNROLLED = 32
+"""A window of at most this many cells has no loops."""
+
+
+def identity(kind: Combiner, dtype: DType) -> Scalar:
+    low, high = dtypes.limits(dtype)
+    return scalar.constant({"sum": 0, "prod": 1, "min": high}.get(kind, low), dtype)
+
+
+def _combine(kind: Combiner, total: Scalar, term: Scalar) -> Scalar:
+    match kind:
+        case "sum":
+            return total + term
+        case "prod":
+            return total * term
+        case "max":
+            return scalar.maximum(total, term)
+        case "min":
+            return scalar.minimum(total, term)
+        case "larger":
+            return scalar.apply("larger", total, term)
+
+
+class ReducingEmitter(Emitter):
+    def reduce(self, node: Scalar, spreads: Spreads) -> Values:
+        kind: Combiner = node.data.kind
+        loops = self.graph.merged(node.args, node.data.counters)
+        lanes, copies, vector = lanes_of(spreads), copies_of(spreads), None
+        if (
+            not spreads
+            and node.dtype != dtypes.BOOL
+            and (vector := self.graph.plan(node.args, loops, 8)[1])
+        ):
+            loops = [*(over for over in loops if over is not vector), vector]
+            lanes = self.code.target.lanes
+            copies = self._independent_chains(node, vector)
+        totals = self._accumulators(node, lanes, copies)
+        for run, start, stop in self._runs(
+            node, loops[0], math.prod(over.extent for over in loops), totals, copies
+        ):
+            for unroll in self._versions(node, spreads, vector):
+                with ExitStack() as stack:
+                    bounds = start, stop
+                    for over in loops[: -1 if vector else None]:
+                        stack.enter_context(self.looping(over, *bounds, unroll=unroll))
+                        bounds = dims.ZERO, None
+                    for _ in (
+                        self.spreading(vector, Spread(lanes, copies, lanes), *bounds)
+                        if vector
+                        else [None]
+                    ):
+                        own = (
+                            self.code.scopes[-1].defines[vector.counter]
+                            if vector
+                            else Spread(lanes, copies)
+                        )
+                        self._accumulate(node, run, own)
+        values = [self.code.load(totals + c) for c in range(copies)]
+        return [self._across_lanes(kind, values)] if vector else values
+
+    def _independent_chains(self, node: Scalar, vector: Loop) -> int:
+        """Enough accumulators to hide the latency of a cheap term, and few enough to be filled."""
+        vectors = self.code.nominal(vector.extent) // self.code.target.lanes
+        term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
+        return next(n for n in (4, 2, 1) if n == 1 or (vectors >= 2 * n and term * n <= 48))
+
+    def _accumulators(self, node: Scalar, lanes: int, copies: int) -> Memory:
+        slots = self.code.local(copies, node.dtype, lanes)
+        for c, start in enumerate(
+            self.widened(identity(node.data.kind, node.dtype), lanes, copies)
+        ):
+            self.code.store(start, slots + c)
+        return slots
+
+    def _runs(
+        self, node: Scalar, outer: Loop, terms: dims.DimLike, totals: Memory, copies: int
+    ) -> Iterator[tuple[Memory, Dim, Dim]]:
+        """The accumulators and the part of the outer loop for each run of a long sum."""
+        code = self.code
+        if (
+            node.data.kind != "sum"
+            or node.dtype != dtypes.F32
+            or dims.dim(terms).bounds()[1] <= _RUN
+        ):
+            yield totals, dims.ZERO, outer.extent
+            return
+        length = max(_RUN * code.nominal(outer.extent) // code.nominal(terms) // 64, 1) * 64
+        with code.loop("run", dims.ceildiv(outer.extent, length)) as run:
+            sums = self._accumulators(node, totals.buffer.type.lanes, copies)
+            yield (
+                sums,
+                run * length,
+                code.let("stop", dims.minimum(run * length + length, outer.extent)),
+            )
+            for c in range(copies):
+                code.store(
+                    code.arithmetic("add", code.load(totals + c), code.load(sums + c)), totals + c
+                )
+
+    def _versions(self, node: Scalar, spreads: Spreads, vector: Loop | None) -> Iterator[bool]:
+        """Gives a window that lies wholly inside its image code without tests. Yields `unroll`."""
+        counters = node.data.counters
+        cells = dims.product(map(extent, counters)).constant
+        is_small = cells is not None and cells <= _UNROLLED and not vector
+        outside = self.graph.free(node) | set(counters)
+        tests: dict[Condition, Dim] = {}
+        for inner in self.graph.walk(
+            node.args, lambda inner: inner.kind not in ("reduce", "choose")
+        ):
+            for condition in inner.data if inner.kind == "choose" else ():
+                strides = [
+                    self.graph.stride(condition.slack, atom) for atom in (*counters, *spreads)
+                ]
+                if condition.slack.symbols <= outside and all(
+                    s is not None and s.constant is not None for s in strides
+                ):
+                    ends = (
+                        min(int(s or 0), 0) * (extent(c) - 1)
+                        for c, s in zip(counters, strides, strict=False)
+                    )
+                    first = condition.slack.substitute({c.name: 0 for c in counters})
+                    tests[condition] = self.least(sum(ends, first), spreads)
+        for inside in self.code.branches(
+            *(at_least(self.dim(slack), 0) for slack in tests.values())
+        ):
+            with self.code.scope(assumed=tests if inside else ()):
+                yield is_small and inside
+
+    def _accumulate(self, node: Scalar, slots: Memory, spread: Spread) -> None:
+        code, kind = self.code, node.data.kind
+        terms = self.widened(node.args[0], spread.lanes, spread.copies)
+        if spread.count is not None:
+            (neutral,) = self.widened(identity(kind, node.dtype), spread.lanes)
+            terms = [
+                code.arithmetic(
+                    "select", self.active_lanes(spread.count, spread.lanes), terms[0], neutral
+                )
+            ]
+        totals = self.wrap([code.load(slots + c) for c in range(len(terms))])
+        for c, total in enumerate(self.emit(_combine(kind, totals, self.wrap(terms)))):
+            code.store(total, slots + c)
+
+    def _across_lanes(self, kind: Combiner, values: Sequence[loop.Value]) -> loop.Value:
+        nodes = [self.wrap([value]) for value in values]
+        while len(nodes) > 1:
+            nodes = [*nodes[2:], _combine(kind, nodes[0], nodes[1])]
+        (total,) = nodes
+
+        def fold(primitive: str, vector: Scalar) -> Scalar:
+            op = loop.Fold(primitive, self.emit(vector)[0])  # pyright: ignore[reportArgumentType]
+            return self.wrap([self.code.value(op, vector.dtype)])
+
+        result = fold({"sum": "add", "prod": "mul", "min": "smaller"}.get(kind, "larger"), total)
+        if kind in ("max", "min") and dtypes.is_float(total.dtype):
+            nans = fold("add", scalar.where(scalar.is_nan(total), total, 0))
+            result = scalar.where(scalar.is_nan(nans), nans, result)
+        return self.emit(result)[0]

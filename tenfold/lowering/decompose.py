@@ -1,0 +1,120 @@
+"""Dissolves the ops that are faster in parts, and joins the products that are faster as one.
+
+%y = nn.group_norm %x, scale %g, bias %b {groups = 32, epsilon = 1e-05, layout = nhwc}
+
+becomes statistics, and arithmetic that fuses into whatever reads it:
+
+%m = nn.group_moments %x, scale %g {groups = 32, epsilon = 1e-05}
+%y = (%x - %m[0]) * %m[1] + %b
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.nn.moments import GroupMoments
+from tenfold.transforms.fold_constants import FoldConstants
+from tenfold.transforms.rewriter import Pattern, PatternPass, Patterns, Replacement, Rewriter
+
+pattern = Patterns()
+
+
+@pattern
+def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
+    """Symbols are values from here on, so no tensor is kept for the sake of its shape."""
+    if isinstance(op, nn.ShapeOf):
+        return nn.GenerateShape((), op.input.type.shape, (op.input.type.rank,))
+    if isinstance(op, nn.GenerateShape):
+        return op.replace(inputs=()) if op.inputs else None
+    return op.replace(sources=()) if getattr(op, "sources", ()) else None
+
+
+@pattern
+def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
+    return op.decompose(b) if op.has("decompose") and not op.has("element") else None
+
+
+@pattern
+def group_norm_in_parts(op: nn.GroupNorm, b: Rewriter) -> Replacement:
+    if not op.is_channels_last:
+        return None
+    batch, channels, sizes = op.split(op.input.type.shape)
+    moments = b(GroupMoments(op.input, op.groups, op.epsilon, op.scale))
+    per_channel = op.join(batch, channels, [dims.ONE] * len(sizes))
+    mean, factor = (b.reshape(b.slice(moments, 0, part, 1), per_channel) for part in range(2))
+    wide = dtypes.computed_in(op.input.type.dtype)
+    y = b(nn.Mul(b(nn.Sub(b.cast(op.input, wide), mean)), factor))
+    return b.cast(
+        y if op.bias is None else b(nn.Add(y, b.cast(op.bias, wide))), op.input.type.dtype
+    )
+
+
+@pattern
+def unfold_and_matmul_as_conv(op: nn.MatMul, b: Rewriter) -> Replacement:
+    """Patches times a constant are a convolution."""
+    if op.rhs.type.rank != 2 or nn.recipe_of(op.rhs) is None or op.rhs.type.dtype.kind == "u":
+        return None
+    match nn.producer(op.lhs):
+        case nn.Unfold(layout="nhwc") as unfold if not op.lhs.type.quantization:
+            shape = (op.rhs.type.shape[1], unfold.input.type.shape[-1], *unfold.window.kernel)
+            filter_ = b.reshape(b.transpose(op.rhs, (1, 0)), shape)
+            conv = b(nn.Conv(unfold.input, filter_, unfold.window, op.bias, layout="nhwc"))
+            return b.reshape(conv, op.result.type.shape)
+        case _:
+            return None
+
+
+def _feeds_attention(op: nn.MatMul) -> bool:
+    """Whether the product is a projection by constants whose result is only rearranged for attention."""
+    constants = [op.rhs] if op.bias is None else [op.rhs, op.bias]
+    if op.rhs.type.rank != 2 or any(nn.recipe_of(value) is None for value in constants):
+        return False
+    user = op.result.get_user_of_unique_use()
+    while isinstance(user, nn.Reshape | nn.Transpose):
+        user = user.result.get_user_of_unique_use()
+    return isinstance(user, nn.Attention)
+
+
+@pattern
+def merge_projections(op: nn.Attention, b: Rewriter) -> Replacement:
+    """Query, key and value that are projected from one tensor come from one matmul."""
+
+    def path(value: nn.Value) -> list[nn.Op]:
+        step = nn.producer(value)
+        if isinstance(step, nn.Reshape | nn.Transpose):
+            return [*rest, step] if (rest := path(step.input)) else []
+        return [step] if isinstance(step, nn.MatMul) and _feeds_attention(step) else []
+
+    paths = {field: path(getattr(op, field)) for field in ("query", "key", "value")}
+    products = {field: p[0] for field, p in paths.items() if p and isinstance(p[0], nn.MatMul)}
+    if (last := products.get("value")) is None:
+        return None
+    alike = {
+        field: product
+        for field, product in products.items()
+        if product.lhs is last.lhs and (product.bias is None) == (last.bias is None)
+    }
+    if len(alike) < 2:
+        return None
+    biases = tuple(product.bias for product in alike.values() if product.bias is not None)
+    weights = b(nn.Concat(tuple(product.rhs for product in alike.values()), 1))
+    merged = b(nn.MatMul(last.lhs, weights, b(nn.Concat(biases, 0)) if biases else None))
+    start, operands = dims.ZERO, dict[str, nn.Value]()
+    for field, product in alike.items():
+        operands[field] = b.slice(merged, merged.type.rank - 1, start, product.rhs.type.shape[1])
+        start += product.rhs.type.shape[1]
+        for step in paths[field][1:]:
+            operands[field] = b(step.replace(input=operands[field]))
+    return op.replace(**operands)
+
+
+@dataclass(frozen=True)
+class Decompose(PatternPass):
+    """Dissolves named ops into the parts that kernels are made of."""
+
+    name = "decompose"
+
+    def patterns(self) -> Iterable[Pattern]:
+        return [*FoldConstants().patterns(), *pattern]

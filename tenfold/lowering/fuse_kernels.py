@@ -1,0 +1,200 @@
+"""Groups ops into kernels, by what their `element` functions read and cost.
+
+    %0 = nn.silu %x                        %2 = nn.fused %x, %w body(%a, %b) {
+    %1 = nn.conv %0, %w {...}       =>       %0 = nn.silu %a
+    %2 = nn.relu %1                          %1 = nn.conv %0, %b {...}
+                                             %2 = nn.relu %1
+                                             nn.yield %2
+                                           }
+
+Ops are visited last to first. Each is either stored, as the root of a new kernel, or computed where
+its users read it. An op that only moves data is copied into every kernel that reads it; any other
+joins one kernel, and only if that computes each element about once. A kernel holds at most one op
+with a tuned schedule, its anchor: what comes before is its prologue, and what follows its epilogue.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from tenfold.dialects import nn
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.function import functions
+from tenfold.dialects.nn.shapes import facts_of, refine_shapes
+from tenfold.lowering.access import Access, Read, access_of
+from tenfold.lowering.options import LoweringPass, Tuning
+from tenfold.lowering.schedules import Schedule, schedule_for
+from tenfold.transforms import locations
+from tenfold.transforms.rewriter import remove_dead_ops
+
+_MOST_OPS = 40
+"""Bounds the depth of an expression, and the C compiler's time on one function."""
+_MOST_ROUTES = 16
+"""Bounds how often a kernel's code repeats an op, for different indices."""
+_SPARE_WORK = 2
+"""Recomputing this much for an element costs no more than storing and loading it."""
+
+
+@dataclass(eq=False)
+class _Kernel:
+    ops: list[nn.Op]
+    """Last to first."""
+    anchor: nn.Op | None = None
+    reduces: bool = False
+
+
+@dataclass(frozen=True)
+class _Route:
+    """One way in which a kernel reaches a value: the reads on the way that change the position."""
+
+    kernel: _Kernel
+    turns: tuple[tuple[nn.Op, int], ...] = ()
+    in_reduction: bool = False
+
+    @property
+    def is_prologue(self) -> bool:
+        return any(op is self.kernel.anchor for op, _ in self.turns)
+
+
+@dataclass
+class _Fuser:
+    block: Block
+    facts: Facts
+    tuning: Tuning
+    accesses: dict[Operation, Access] = field(default_factory=dict[Operation, Access])
+    schedules: dict[Operation, Schedule] = field(default_factory=dict[Operation, Schedule])
+    epilogues: set[Operation] = field(default_factory=set[Operation])
+    """The anchors, and the ops that can follow one in its kernel, where they cost least."""
+
+    def run(self) -> None:
+        ops = [op for op in self.block.ops if isinstance(op, nn.Op)]
+        for op in ops:
+            self._inspect(op)
+        for op in ops:
+            if self._follows_anchor(op):
+                self.epilogues.add(op)
+        demands: dict[SSAValue, dict[_Route, float]] = defaultdict(lambda: defaultdict(float))
+        kernels: list[_Kernel] = []
+        for op in reversed(ops):
+            if op not in self.accesses:
+                continue
+            routes = demands.pop(op.result, {})
+            if not self._can_inline(op, routes):
+                if isinstance(op, nn.Constant):
+                    continue
+                kernels.append(_Kernel([]))
+                routes = {_Route(kernels[-1]): float(self.tuning.nominal(op.result.type.size))}
+            access = self.accesses[op]
+            for kernel in dict.fromkeys(route.kernel for route in routes):
+                kernel.ops.append(op)
+                kernel.anchor = op if op in self.schedules else kernel.anchor
+                kernel.reduces |= access.reduces
+            for route, times in routes.items():
+                for number, read in enumerate(access.reads):
+                    turns = route.turns if read.in_step else (*route.turns, (op, number))
+                    onward = _Route(route.kernel, turns, route.in_reduction or access.reduces)
+                    demand = demands[op.operands[read.operand]]
+                    demand[onward] = max(demand[onward], times * read.times)
+        for kernel in kernels:
+            if len(kernel.ops) > 1:
+                _outline(kernel.ops[::-1])
+
+    def _inspect(self, op: nn.Op) -> None:
+        if isinstance(op, nn.Constant):
+            if op.result.type.size == 1:
+                self.accesses[op] = Access()
+        elif (schedule := schedule_for(op, self.tuning)) is not None:
+            self.schedules[op] = schedule
+            size = self.tuning.nominal(op.result.type.size)
+            self.accesses[op] = Access(
+                [
+                    Read(i, schedule.reuse(x) * self.tuning.nominal(x.type.size) / size)
+                    for i, x in enumerate(op.tensors)
+                ]
+            )
+        elif op.has("element"):
+            self.accesses[op] = access_of(op, self.facts, self.tuning.nominal)
+
+    def _is_pointwise(self, op: Operation, value: SSAValue) -> bool:
+        access = self.accesses.get(op)
+        if access is None or access.reduces or op.parent is not self.block:
+            return False
+        return all(read.in_step for read in access.reads if op.operands[read.operand] is value)
+
+    def _follows_anchor(self, op: nn.Op) -> bool:
+        if op in self.schedules:
+            return self.schedules[op].has_epilogue
+        return any(
+            x.owner in self.epilogues
+            and all(self._is_pointwise(use.operation, x) for use in x.uses)
+            for x in op.operands
+        )
+
+    def _can_inline(self, op: nn.Op, routes: dict[_Route, float]) -> bool:
+        access, kernels = self.accesses[op], {route.kernel for route in routes}
+        readers = [use.operation for use in op.result.uses]
+        if isinstance(op, nn.Constant):
+            return True
+        if not routes or any(
+            user not in self.accesses or user.parent is not self.block for user in readers
+        ):
+            return False
+        if len(routes) > _MOST_ROUTES * len(kernels) or any(
+            len(kernel.ops) >= _MOST_OPS for kernel in kernels
+        ):
+            return False
+        route, *others = routes
+        follows = not others and not route.turns and route.kernel.anchor is None
+        if op in self.schedules:
+            return follows and self.schedules[op].has_epilogue and not route.kernel.reduces
+        if op in self.epilogues and access.work:
+            return follows and not route.kernel.reduces
+        repeats = sum(routes.values()) / self.tuning.nominal(op.result.type.size)
+        if access.reduces:
+            staged = not others and route.is_prologue and len(route.turns) == 1
+            return follows or (staged and repeats <= 1 and not route.in_reduction)
+        if op.result.type.size == 1 or (access.work == 0 and not access.strides):
+            return True
+        work = access.work + 8 * access.strides
+        return len(kernels) == 1 and (repeats - 1) * work <= _SPARE_WORK
+
+
+def _outline(ops: list[nn.Op]) -> None:
+    """Replaces the last op with an nn.fused that holds copies of all."""
+    root, inner = ops[-1], {op.result for op in ops}
+    inputs = tuple(dict.fromkeys(x for op in ops for x in op.tensors if x not in inner))
+    body = Block(arg_types=[x.type for x in inputs])
+    mapping: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args, strict=True))
+    copies = [op.clone_without_regions(mapping) for op in ops]
+    body.add_ops([*copies, nn.Yield((copies[-1].result,))])
+    fused = nn.Fused(inputs, Region(body))
+    fused.set_result_types([root.result.type])
+    fused.location = locations.merge(op.location for op in ops if op.operands)
+    assert root.parent is not None
+    root.parent.insert_op_before(fused, root)
+    root.result.replace_all_uses_with(fused.result)
+
+
+@dataclass(frozen=True)
+class FuseKernels(LoweringPass):
+    """Groups ops into the nn.fused regions that become one kernel each."""
+
+    name = "fuse-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            facts = refine_shapes(function)
+            remove_dead_ops(function)
+            self._fuse(function.body.block, facts, self.tuning(function))
+            remove_dead_ops(function)
+
+    def _fuse(self, block: Block, facts: Facts, tuning: Tuning) -> None:
+        for op in block.ops:
+            for region in () if isinstance(op, nn.Fused) else op.regions:
+                self._fuse(region.block, facts_of(region.block, facts), tuning)
+        _Fuser(block, facts.fork(), tuning).run()

@@ -1,0 +1,133 @@
+"""The frame that a schedule fills: a kernel's buffers, its prologues and its epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from xdsl.ir import Block, BlockArgument
+
+from tenfold.dialects import dims, dtypes, loop, nn
+from tenfold.dialects.dims import Dim, DimLike
+from tenfold.dialects.dtypes import DType
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.constants import Computed, Recipe
+from tenfold.dialects.nn.function import yielded
+from tenfold.dialects.nn.movement import delinearize, linearize, reshape_groups
+from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering.codegen.code import Code, Library, Memory
+from tenfold.lowering.codegen.compose import Composer, Source, element_of, row_major
+
+Packer = Callable[[Recipe], Recipe]
+
+
+@dataclass(frozen=True)
+class Operand:
+    number: int
+    pack: Packer | None = None
+    """How a constant is rearranged when compiling."""
+
+
+@dataclass(frozen=True)
+class Result:
+    number: int
+
+
+@dataclass(frozen=True)
+class Scratch:
+    size: Dim
+    dtype: DType
+
+
+Argument = Operand | Result | Scratch
+"""What a call passes for one buffer of a kernel."""
+
+
+def computed(kind: type[nn.Op], *operands: Recipe, **params: Any) -> Recipe:
+    """The recipe that applies an op to others."""
+    placeholders: Sequence[Any] = Block(arg_types=[operand.type for operand in operands]).args
+    return Computed.of(kind(*placeholders, **params), operands)
+
+
+def reindex(index: Index, old: dims.Shape, new: dims.Shape) -> list[Dim]:
+    """The same element's index after a reshape."""
+    return [
+        i
+        for before, after in reshape_groups(old, new)
+        for i in delinearize(
+            linearize([index[axis] for axis in before], tuple(old[axis] for axis in before)),
+            tuple(new[axis] for axis in after),
+        )
+    ]
+
+
+def is_constant(value: nn.Value) -> bool:
+    """Whether `value`, which may be an argument of an nn.fused, can be packed when compiling."""
+    if isinstance(value, BlockArgument) and isinstance(fused := value.block.parent_op(), nn.Fused):
+        return nn.recipe_of(fused.inputs[value.index]) is not None
+    return nn.recipe_of(value) is not None and value.type.size != 1
+
+
+class Kernel:
+    """Buffers become parameters when they are first used, so a weight is only passed as packed."""
+
+    def __init__(self, op: nn.Op, library: Library, facts: Facts) -> None:
+        self.code = Code(library)
+        self.b = Composer(self.code, facts)
+        self.arguments: list[Argument] = []
+        fused = isinstance(op, nn.Fused)
+        self.inputs = arguments(op.body.block) if fused else op.tensors
+        self.outputs = yielded(op.body) if fused else op.outputs
+        self.results = [
+            self._buffer(Result(i), "y", value.type.dtype) for i, value in enumerate(self.outputs)
+        ]
+        for value in self.inputs:
+            self.b.provide(value, self._stored(value))
+
+    def _buffer(self, argument: Argument, hint: str, dtype: DType) -> Memory:
+        self.arguments.append(argument)
+        return self.code.parameter(hint, dtype)
+
+    def _stored(self, value: nn.Value) -> Source:
+        operand = Operand(self.inputs.index(value))
+        memory = cache(lambda: self._buffer(operand, "x", value.type.dtype))
+        return lambda index: row_major(memory(), value.type.shape)(index)
+
+    def packed(self, value: nn.Value, pack: Packer, dtype: DType = dtypes.F32) -> Memory:
+        """A constant input, as `pack` rearranges it."""
+        return self._buffer(Operand(self.inputs.index(value), pack), "w", dtype)
+
+    def scratch(self, hint: str, size: DimLike, dtype: DType = dtypes.F32) -> Memory:
+        """Undefined memory. Its size may depend on the model's symbols and the threads alone."""
+        return self._buffer(Scratch(dims.dim(size), dtype), hint, dtype)
+
+    def private(
+        self, hint: str, size: DimLike, dtype: DType = dtypes.F32
+    ) -> Callable[[Dim], Memory]:
+        """Scratch memory for each worker, on cache lines of its own."""
+        share = dims.round_up(size, 64 // dtype.itemsize)
+        memory = self.scratch(hint, share * loop.THREADS, dtype)
+        return lambda worker: self.code.view(memory + worker * share)
+
+    def store(self, index: Index) -> Scalar:
+        """The node that computes and stores one element of the result."""
+        (output,) = self.outputs
+        return self.results[0].write(
+            linearize(index, output.type.shape), self.b.load(output, index)
+        )
+
+    def finish(self, anchor: nn.Op, index: Index, value: Scalar) -> Scalar:
+        """Like `store`, given the element at `index` of the anchor's result."""
+        type_, (output,) = anchor.result.type, self.outputs
+        here = linearize(index, type_.shape)
+
+        def source(at: Index) -> Scalar:
+            if linearize(at, type_.shape) != here:
+                return element_of(anchor, self.b, at)
+            return value.to(type_.dtype).to(dtypes.computed_in(type_.dtype))
+
+        self.b.provide(anchor.result, source)
+        return self.store(reindex(index, type_.shape, output.type.shape))

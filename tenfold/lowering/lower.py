@@ -1,0 +1,32 @@
+"""The pipeline from nn ops to loops. The IR after each stage prints, parses and runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.passes import ModulePass
+
+from tenfold.lowering.convert_to_loops import ConvertToLoops
+from tenfold.lowering.decompose import Decompose
+from tenfold.lowering.fuse_kernels import FuseKernels
+from tenfold.lowering.options import LoweringPass
+from tenfold.lowering.plan_memory import PlanMemory
+from tenfold.transforms.cse import CSE
+from tenfold.transforms.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Lower(LoweringPass, Pipeline):
+    """Lowers nn ops to kernels of loops, scheduled for a target."""
+
+    name = "lower"
+
+    def stages(self) -> Sequence[ModulePass]:
+        return [
+            Decompose(),
+            CSE(),
+            self.alike(FuseKernels),
+            self.alike(ConvertToLoops),
+            PlanMemory(self.hints),
+        ]

@@ -1,0 +1,157 @@
+"""Places every `loop.alloc` in one workspace, sharing memory between those never live together.
+
+    %a = loop.alloc 16 * n : f32           %workspace = loop.workspace 128 * n : ui8
+    %b = loop.alloc 16 * n : f32     =>    %a = loop.view %workspace[0] : f32
+                                           %b = loop.view %workspace[64 * n] : f32
+
+The arrangement is found at the nominal sizes, largest buffer first. What is kept of it is only which
+buffer lies above which, so the offsets are expressions that are right for any sizes. Buffers whose
+sizes depend on data form later stages, which lie above the earlier ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from tenfold.dialects import dims, dtypes, loop
+from tenfold.dialects.dims import Dim
+from tenfold.lowering.nominal import Nominal
+
+_ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class _Buffer:
+    op: loop.Alloc
+    size: Dim
+    """In bytes."""
+    stage: int
+    first: int
+    last: int
+    rivals: list[_Buffer] = field(default_factory=list)
+    """Those that are live at some time that this one is."""
+    place: range | None = None
+    """At the nominal sizes."""
+    end: Dim | None = None
+
+
+def _buffers(entry: loop.Entry, binds: Sequence[loop.Bind]) -> list[_Buffer]:
+    times = {op: time for time, op in enumerate(entry.walk(region_first=True))}
+    stages = {bind.symbol.name: stage for stage, bind in enumerate(binds, 1)}
+
+    def uses(value: SSAValue, home: Operation) -> Iterator[int]:
+        for use in value.uses:
+            # A use inside a loop or a branch lasts until that ends.
+            user = use.operation
+            while user.parent is not home.parent:
+                user = cast(Operation, user.parent_op())
+            yield times[user]
+            if isinstance(use.operation, loop.View):
+                yield from uses(use.operation.results[0], home)
+
+    buffers: list[_Buffer] = []
+    live: list[_Buffer] = []
+    for op, time in times.items():
+        if isinstance(op, loop.Alloc):
+            size = dims.round_up(op.size * op.element.dtype.itemsize, _ALIGNMENT)
+            stage = max((stages.get(name, 0) for name in size.names), default=0)
+            # In a branch that is not taken, no guard has vouched for the size.
+            size = size if op.parent_op() is entry else dims.maximum(size, 0)
+            buffer = _Buffer(op, size, stage, time, max(uses(op.results[0], op), default=time))
+            live = [other for other in live if other.last > time]
+            for other in live:
+                other.rivals.append(buffer)
+            buffer.rivals += live
+            live.append(buffer)
+            buffers.append(buffer)
+    return buffers
+
+
+def _arrange(buffers: Sequence[_Buffer], nominal: Nominal) -> None:
+    for buffer in sorted(buffers, key=lambda b: (b.stage, -nominal(b.size))):
+        size = nominal(buffer.size)
+        taken = [(other.place, other.stage) for other in buffer.rivals if other.place is not None]
+        start = max((place.stop for place, stage in taken if stage < buffer.stage), default=0)
+        for place, _ in sorted(taken, key=lambda pair: pair[0].start):
+            if start + size > place.start:
+                start = max(start, place.stop)
+        buffer.place = range(start, start + size)
+
+
+class _Stage:
+    """Writes the offsets of one stage's buffers, and the request for a workspace that holds them."""
+
+    def __init__(self, point: Operation, names: Iterator[Dim]) -> None:
+        while isinstance(point, loop.Guard | loop.Output) and point.next_op is not None:
+            point = point.next_op
+        self.point, self.names = point, names
+
+    def add(self, op: loop.Op) -> None:
+        assert self.point.parent is not None
+        self.point.parent.insert_op_before(op, self.point)
+
+    def highest(self, ends: Sequence[Dim]) -> Dim:
+        """The maximum, which gets a name unless one of them provably is it."""
+        top = dims.ZERO
+        for end in dict.fromkeys(ends):
+            if dims.is_nonnegative(end - top, effort=1):
+                top = end
+            elif not dims.is_nonnegative(top - end, effort=1):
+                self.add(loop.Let(name := next(self.names), dims.maximum(top, end)))
+                top = name
+        return top
+
+    def place(self, buffers: Sequence[_Buffer]) -> None:
+        offsets: dict[_Buffer, Dim] = {}
+        covered: set[_Buffer] = set()
+        for buffer in sorted(buffers, key=lambda b: b.place.start if b.place else 0):
+            below = [
+                other
+                for other in buffer.rivals
+                if other.end is not None and other.stage <= buffer.stage
+            ]
+            below.sort(key=lambda other: -other.place.stop if other.place else 0)
+            offsets[buffer] = self.highest([other.end for other in below if other.end is not None])
+            buffer.end = offsets[buffer] + buffer.size
+            covered.update(below)
+        tops = [b.end for b in buffers if b not in covered and b.end is not None]
+        self.add(workspace := loop.Workspace(self.highest(tops)).typed(dtypes.U8))
+        workspace.results[0].name_hint = "workspace"
+        for buffer, offset in offsets.items():
+            view = loop.View(cast(loop.Buffer, workspace.results[0]), offset).typed(
+                buffer.op.element.dtype
+            )
+            assert buffer.op.parent is not None
+            buffer.op.parent.insert_op_before(view, buffer.op)
+            buffer.op.results[0].replace_all_uses_with(view.results[0])
+
+
+@dataclass(frozen=True)
+class PlanMemory(ModulePass):
+    """Places the entry's buffers in one workspace, by liveness."""
+
+    name = "plan-memory"
+    hints: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for entry in (inner for inner in op.ops if isinstance(inner, loop.Entry)):
+            binds = [inner for inner in entry.walk() if isinstance(inner, loop.Bind)]
+            buffers = _buffers(entry, binds)
+            _arrange(buffers, Nominal((port.type for port in entry.inputs), self.hints))
+            taken = {n for port in entry.inputs for size in port.type.shape for n in size.names}
+            taken.update(str(bind.symbol.name) for bind in binds)
+            names = (dims.symbol(name) for i in count() if (name := f"offset{i}") not in taken)
+            for stage in sorted({buffer.stage for buffer in buffers}):
+                point = binds[stage - 1].next_op if stage else entry.body.block.first_op
+                assert point is not None
+                _Stage(point, names).place([buffer for buffer in buffers if buffer.stage == stage])
+            for buffer in buffers:
+                buffer.op.detach()

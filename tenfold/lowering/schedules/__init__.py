@@ -1,0 +1,28 @@
+"""Tuned schedules, for the ops that a model spends its time in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tenfold.dialects import nn
+from tenfold.lowering.options import Tuning
+from tenfold.lowering.schedules.attention import Attention
+from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.moments import Moments
+from tenfold.lowering.schedules.products import ConvProduct, MatrixProduct
+from tenfold.lowering.schedules.softmax import RowSoftmax
+from tenfold.lowering.schedules.winograd import Winograd
+
+_CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
+    Winograd.match,
+    ConvProduct.match,
+    MatrixProduct.match,
+    Attention.match,
+    RowSoftmax.match,
+    Moments.match,
+]
+
+
+def schedule_for(op: nn.Op, tuning: Tuning) -> Schedule | None:
+    """The first schedule that suits the op. Without one it takes the generic path."""
+    return next(filter(None, (match(op, tuning) for match in _CANDIDATES)), None)

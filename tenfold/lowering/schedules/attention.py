@@ -1,0 +1,160 @@
+"""Attention in one kernel, which holds the scores of a few queries at a time.
+
+parallel over (batch and head, block of queries)
+  pack the head's keys and values, unless the last block did       they stay in L2
+  stage the queries, scaled
+  scores = queries keys                                            they stay in L1 or L2
+  for each query: exponentiate its scores
+  sums = scores values; store the epilogue of sums / total
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfold.dialects import dims, nn, scalar
+from tenfold.dialects.dims import Dim, product
+from tenfold.dialects.facts import equal
+from tenfold.dialects.nn.elementwise import broadcast_index
+from tenfold.dialects.nn.movement import delinearize
+from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering.codegen.code import Memory
+from tenfold.lowering.codegen.nest import fill, nest, shares, wanted_tasks
+from tenfold.lowering.kernel import Kernel
+from tenfold.lowering.options import Tuning
+from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.schedules.products import pack_panel
+from tenfold.lowering.schedules.softmax import exponentiate
+from tenfold.lowering.schedules.tile import Tile
+
+
+@dataclass(frozen=True)
+class Attention(Schedule):
+    name = "attention"
+    op: nn.Attention
+    tuning: Tuning
+
+    @staticmethod
+    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
+        return (
+            Attention(op, tuning) if isinstance(op, nn.Attention) and computes_in_f32(op) else None
+        )
+
+    def reuse(self, operand: nn.Value) -> float:
+        nominal = self.tuning.nominal
+        if operand is self.op.mask:
+            return nominal(product(self.op.scores_shape)) / nominal(operand.type.size)
+        return self.op.sharing(operand)
+
+    def flops(self) -> Dim:
+        depths = self.op.key.type.shape[-1] + self.op.value.type.shape[-1]
+        return 2 * product(self.op.scores_shape) * depths
+
+    def emit(self, kernel: Kernel) -> None:
+        code, b, op = kernel.code, kernel.b, self.op
+        *heads, queries, width = op.result.type.shape
+        length, depth = op.key.type.shape[-2:]
+        by_key, by_value = (Tile.choose(code.target, code.nominal(n)) for n in (length, width))
+        key_panels, value_panels = (
+            dims.ceildiv(length, by_key.width),
+            dims.ceildiv(width, by_value.width),
+        )
+        # One more cache line, so that rows of a power of two do not share cache sets.
+        scores_stride, sums_stride = key_panels * by_key.width + 16, value_panels * by_value.width
+        most = 24 if code.nominal(length) * 4 * 48 > code.target.l2 // 4 else 48
+        held = dims.minimum(most, queries)
+        sizes = {
+            "keys": key_panels * by_key.width * depth,
+            "values": sums_stride * length,
+            "queries": held * depth,
+            "scores": held * scores_stride,
+            "sums": held * sums_stride,
+            "factors": held,
+        }
+        scratch = [kernel.private(name, size) for name, size in sizes.items()]
+        wanted = dims.ceildiv(wanted_tasks(1), product(heads))
+        tiles = code.let("tiles", dims.ceildiv(queries, 6))
+        blocks = code.let(
+            "blocks", dims.minimum(dims.maximum(dims.ceildiv(queries, most), wanted), tiles)
+        )
+        units = (*heads, blocks)
+        cost = code.nominal(self.flops()) / code.target.lanes / code.nominal(product(units))
+        for unit, first_unit, worker in shares(code, product(units), cost, per_thread=2):
+            *head, block = (code.let("u", part) for part in delinearize(unit, units))
+            keys, values, staged, scores, sums, factors = (memory(worker) for memory in scratch)
+
+            def load(operand: nn.Value, *position: Dim) -> Scalar:
+                return b.load(operand, [*op.batch_index(operand, head), *position])
+
+            for _ in code.when(equal(block * (unit - first_unit), 0)):
+                with code.loop("panel", key_panels) as p:
+                    into = keys + p * by_key.width * depth
+                    pack_panel(
+                        b, by_key, into, (depth,), length, p, lambda d, t: load(op.key, t, *d)
+                    )
+                with code.loop("panel", value_panels) as p:
+                    into = values + p * by_value.width * length
+                    pack_panel(
+                        b, by_value, into, (length,), width, p, lambda t, e: load(op.value, *t, e)
+                    )
+            row = code.let("row", block * tiles // blocks * 6)
+            rows = code.let("rows", dims.minimum((block + 1) * tiles // blocks * 6, queries) - row)
+            nest(
+                b,
+                [rows, depth],
+                lambda i: [
+                    staged.write(i[0] * depth + i[1], load(op.query, row + i[0], i[1]) * op.scale)
+                ],
+            )
+            by_key.multiply(
+                code,
+                staged,
+                keys,
+                scores,
+                rows=rows,
+                panels=key_panels,
+                depth=depth,
+                a_stride=depth,
+                c_stride=scores_stride,
+            )
+            with code.loop("r", rows) as r:
+                self._weigh(
+                    kernel, code.view(scores + r * scores_stride), [*head, row + r], factors + r
+                )
+            by_value.multiply(
+                code,
+                scores,
+                values,
+                sums,
+                rows=rows,
+                panels=value_panels,
+                depth=length,
+                a_stride=scores_stride,
+                c_stride=sums_stride,
+            )
+
+            def store(index: Index) -> list[Scalar]:
+                r, e = index
+                return [
+                    kernel.finish(op, [*head, row + r, e], sums[r * sums_stride + e] * factors[r])
+                ]
+
+            nest(b, [rows, width], store)
+
+    def _weigh(self, kernel: Kernel, scores: Memory, query: Index, factor: Memory) -> None:
+        """Turns one query's scores into weights, which still have to be multiplied by `factor`."""
+        b, op, length = kernel.b, self.op, self.op.key.type.shape[-2]
+
+        def masked(t: Dim) -> Scalar:
+            if op.mask is None:
+                return scores[t]
+            index = broadcast_index([*query, t], op.scores_shape, op.mask.type.shape)
+            return scores[t] + b.load(op.mask, index)
+
+        total = exponentiate(b, scores, length, masked)
+        is_void = total.equals(0) | scalar.is_nan(total) if op.zero_nan else total.equals(0)
+        b.emitter.run(factor.write(0, scalar.where(is_void, 1, 1 / total)))
+        if op.zero_nan:
+            for is_nan in kernel.code.when_true(b.emitter.emit(scalar.is_nan(total))[0]):
+                if is_nan:
+                    fill(b, scores, length)

@@ -1,0 +1,34 @@
+"""What a tuned schedule is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.dims import Dim
+from tenfold.lowering.kernel import Kernel
+
+
+class Schedule(ABC):
+    """A way to compute one op that beats the generic nest. It reads operands with `kernel.b.load`,
+    which brings in the prologue, and hands results to `kernel.finish`, which adds the epilogue."""
+
+    name: ClassVar[str]
+    has_epilogue: ClassVar[bool] = True
+
+    def reuse(self, operand: nn.Value) -> float:
+        """How often each element of the operand is loaded."""
+        return 1
+
+    def flops(self) -> Dim:
+        """The arithmetic that the kernel does, for profiles."""
+        return dims.ZERO
+
+    @abstractmethod
+    def emit(self, kernel: Kernel) -> None: ...
+
+
+def computes_in_f32(op: nn.Op) -> bool:
+    types = [value.type for value in (*op.tensors, op.result)]
+    return all(dtypes.computed_in(t.dtype) == dtypes.F32 and 0 not in t.shape for t in types)

@@ -1,0 +1,92 @@
+"""The matrices of Winograd's F(m, 3), and their products in few operations.
+
+m outputs of a 3-tap filter g over m + 2 inputs d are A [(G g) * (B d)].
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenfold.dialects.dtypes import Array
+from tenfold.dialects.scalar import Scalar
+
+
+def _weighted(terms: Iterable[tuple[float, Scalar]]) -> Scalar | None:
+    """The sum, begun at a term of weight 1 so that each other term is one multiply-add."""
+    total = None
+    for weight, term in sorted(terms, key=lambda pair: pair[0] != 1):
+        if weight:
+            scaled = term if abs(weight) == 1 else term * abs(weight)
+            signed = scaled if weight > 0 else -scaled
+            total = signed if total is None else total + scaled if weight > 0 else total - scaled
+    return total
+
+
+@dataclass(frozen=True)
+class Transform:
+    outputs: int
+    doubled: bool = False
+    """Whether the inputs come in equal pairs from the second on, as after a nearest upsample.
+    The point -1 then always gives 0, and is left out."""
+
+    @property
+    def inputs(self) -> int:
+        return self.outputs + 2
+
+    @property
+    def _all_points(self) -> list[int]:
+        return [0, 1, -1, 2, -2][: self.outputs + 1]
+
+    @property
+    def points(self) -> list[int]:
+        """The finite points of interpolation. Infinity is one more."""
+        return [point for point in self._all_points if point != -1 or not self.doubled]
+
+    @property
+    def planes(self) -> int:
+        return len(self.points) + 1
+
+    def _others(self, point: int | None) -> list[int]:
+        return [other for other in self._all_points if other != point]
+
+    def filter_matrix(self) -> Array:
+        """G."""
+        rows = [
+            [p**j / math.prod(p - q for q in self._others(p)) for j in range(3)]
+            for p in self.points
+        ]
+        return np.array([*rows, [0, 0, 1]])
+
+    def of_input(self, d: Sequence[Scalar]) -> list[Scalar]:
+        """B d. Points of opposite sign share the sums of their even and of their odd terms."""
+        result: list[Scalar] = []
+        for point in [*self.points, None]:
+            weights = [float(w) for w in np.poly(self._others(point))[::-1]]
+            sign = -1 if point and point < 0 else 1
+            even = _weighted(zip(weights[::2], d[::2], strict=False))
+            odd = _weighted((w * sign, x) for w, x in zip(weights[1::2], d[1::2], strict=False))
+            total = _weighted((w, x) for w, x in ((1, even), (sign, odd)) if x is not None)
+            assert total is not None
+            result.append(total)
+        return result
+
+    def of_output(self, m: Sequence[Scalar]) -> list[Scalar]:
+        """A m. Points of opposite sign enter as a sum or a difference."""
+        at = dict(zip(self.points, m, strict=False))
+
+        def pair(point: int, power: int) -> Scalar:
+            if point == 0 or -point not in at:
+                return at[point]
+            return at[point] - at[-point] if power % 2 else at[point] + at[-point]
+
+        result: list[Scalar] = []
+        for power in range(self.outputs):
+            terms = [(float(point**power), pair(point, power)) for point in at if point >= 0]
+            total = _weighted([*terms, (power == self.outputs - 1, m[-1])])
+            assert total is not None
+            result.append(total)
+        return result

@@ -1,0 +1,66 @@
+"""The statistics of a group norm, with the channels in the lanes.
+
+parallel over (image, a few vectors of channels)      the strip stays in L2 for its second reading
+  each channel's mean, and then its sum of squared deviations
+for each group: combine its channels' by Chan's formula
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfold.dialects import dims, nn, scalar
+from tenfold.dialects.nn.moments import GroupMoments
+from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering.codegen.nest import nest
+from tenfold.lowering.kernel import Kernel
+from tenfold.lowering.options import Tuning
+from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+
+
+@dataclass(frozen=True)
+class Moments(Schedule):
+    name = "moments"
+    has_epilogue = False
+    op: GroupMoments
+
+    @staticmethod
+    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
+        return Moments(op) if isinstance(op, GroupMoments) and computes_in_f32(op) else None
+
+    def reuse(self, operand: nn.Value) -> float:
+        return 2
+
+    def emit(self, kernel: Kernel) -> None:
+        b, op = kernel.b, self.op
+        images, *sizes, channels = op.input.type.shape
+        width, cells = channels // op.groups, scalar.size(dims.product(sizes), op.result.type.dtype)
+        means = kernel.scratch("moments", 2 * images * channels)
+        squares = means + images * channels
+
+        def per_channel(index: Index) -> list[Scalar]:
+            n, c = index
+
+            def cell(position: Index) -> Scalar:
+                return b.load(op.input, [n, *position, c])
+
+            mean = b.reduce("sum", sizes, cell) / cells
+            spread = b.reduce("sum", sizes, lambda p: (cell(p) - mean) * (cell(p) - mean))
+            return [means.write(n * channels + c, mean), squares.write(n * channels + c, spread)]
+
+        def per_group(index: Index) -> list[Scalar]:
+            n, group, member = index
+            first, count = n * channels + group * width, scalar.size(width, cells.dtype)
+            mean = b.reduce("sum", [width], lambda m: means[first + m[0]]) / count
+
+            def spread(m: Index) -> Scalar:
+                offset = means[first + m[0]] - mean
+                return squares[first + m[0]] + cells * offset * offset
+
+            variance = b.reduce("sum", [width], spread) / (count * cells)
+            c = group * width + member
+            both = mean, op.factor(b, c, variance)
+            return [kernel.finish(op, [dims.dim(part), n, c], both[part]) for part in range(2)]
+
+        nest(b, [images, channels], per_channel, parallel=True)
+        nest(b, [images, op.groups, width], per_group)

@@ -1,0 +1,175 @@
+"""The register tile, and the block product around it that matmul, conv and attention all call.
+
+    for each slice of the depth                a's slice stays in L2
+      for each panel of b                      the panel's slice stays in L1; the next is prefetched
+        for each few rows of a                 their sums stay in registers
+          for k: sums += broadcast(a[row, k]) * b[k, :]
+
+a is read in place. b is packed as [panels, depth, width]. c is scratch memory that has room for
+whole panels, so no tile needs a mask.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfold.dialects import dims, dtypes, loop, nn
+from tenfold.dialects.dims import DimLike
+from tenfold.dialects.facts import at_least, equal
+from tenfold.dialects.nn.constants import Recipe
+from tenfold.lowering.codegen.code import Code, Memory
+from tenfold.lowering.kernel import computed
+from tenfold.targets import Target
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        """The columns of a panel."""
+        return self.vectors * self.lanes
+
+    @staticmethod
+    def choose(target: Target, columns: int) -> Tile:
+        """The shape that wastes least on a matrix of this many columns."""
+        if target.lanes == 1:
+            return Tile(3, 4, 1)
+        # Arm multiplies by a lane of a register, so each row of a occupies one.
+        shapes = [(6, 2), (8, 1)] if target.registers < 32 else [(6, 4), (8, 3), (8, 2), (8, 1)]
+        if target.family == "arm":
+            shapes = [(5, 4), (6, 3), (8, 2), (8, 1)]
+        tiles = [Tile(rows, vectors, target.lanes) for rows, vectors in shapes]
+        slowdown = {1: 1.35, 2: 1.08, 3: 1.06, 4: 1.0}
+        return min(tiles, key=lambda t: -(-columns // t.width) * t.width * slowdown[t.vectors])
+
+    def pack(self, matrices: Recipe, panels_together: int = 1) -> Recipe:
+        """[batch, depth, columns] as f32 [batch, panels, depth, width], padded with zeros."""
+        batch, depth, columns = matrices.type.shape
+        if matrices.type.dtype != dtypes.F32:
+            matrices = computed(nn.Cast, matrices, to=dtypes.F32)
+        padded = dims.round_up(columns, self.width * panels_together)
+        if padded != columns:
+            matrices = computed(nn.Pad, matrices, before=(0, 0, 0), after=(0, 0, padded - columns))
+        split = computed(
+            nn.Reshape, matrices, shape=(batch, depth, padded // self.width, self.width)
+        )
+        return computed(nn.Transpose, split, perm=(0, 2, 1, 3))
+
+    def multiply(
+        self,
+        code: Code,
+        a: Memory,
+        b: Memory,
+        c: Memory,
+        *,
+        rows: DimLike,
+        panels: DimLike,
+        depth: DimLike,
+        a_stride: DimLike,
+        c_stride: DimLike,
+    ) -> None:
+        """c[rows, panels * width] = a[rows, depth] b."""
+        routine = code.library.routine(_block_product, self)
+        code.call(routine, [a, b, c], [rows, panels, depth, a_stride, c_stride])
+
+
+def _block_product(code: Code, tile: Tile) -> str:
+    """c = a b, where b is packed in panels."""
+    a, b, c = map(code.parameter, "abc")
+    rows, panels, depth, a_stride, c_stride = map(
+        code.size_parameter, ["rows", "panels", "depth", "a_stride", "c_stride"]
+    )
+    width, together = tile.width, max(8 // tile.vectors, 1) if tile.lanes > 1 else 1
+    for single in code.branches(equal(rows, 1), at_least(panels, together)):
+        if single:
+            # One row has too few sums to keep the processor busy, so it takes panels side by side.
+            # The last group overlaps the one before it.
+            with code.loop("group", dims.ceildiv(panels, together)) as group:
+                first = code.let("first", dims.minimum(group * together, panels - together))
+                buffers = [a, b + first * depth * width, c + first * width]
+                routine = code.library.routine(_tiles, tile, 1, together)
+                code.call(routine, buffers, [1, depth, 0, 0, 0, 0, 0, 0])
+            continue
+        tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
+        short, longer = code.let("short", rows // tiles), code.let("longer", rows % tiles)
+        pace = code.let("pace", dims.ceildiv(width, tiles))
+        most = max(code.target.l1 * 3 // 4 // (4 * width), 256)
+        slices = code.let("slices", dims.maximum(dims.ceildiv(depth, most), 1))
+        length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
+        with code.loop("slice", slices) as slice_, code.loop("panel", panels) as panel:
+            start = code.let("start", dims.minimum(slice_ * length, depth))
+            count = code.let("count", dims.minimum(length, depth - start))
+            here = code.let("here", (panel * depth + start) * width)
+            # After the last panel comes the next slice of the first, or what follows b in memory.
+            is_last, more = (
+                dims.maximum(panel + 2 - panels, 0),
+                dims.minimum(slices - 1 - slice_, 1),
+            )
+            after = more * (start + count) * width + (1 - more) * panels * depth * width
+            ahead = code.let("ahead", is_last * after + (1 - is_last) * (here + depth * width))
+            # Rows are dealt out evenly, since a tile of one or two rows runs at half the speed.
+            with code.loop("part", 2) as part:
+                height = code.let("height", short + 1 - part)
+                number = code.let("number", longer + part * (tiles - 2 * longer))
+                row = code.let("row", part * longer * (short + 1))
+                buffers = [a + (row * a_stride + start), b, c + (row * c_stride + panel * width)]
+                sizes = [
+                    number,
+                    count,
+                    a_stride,
+                    c_stride,
+                    slice_,
+                    here,
+                    ahead + part * longer * count * pace,
+                    pace,
+                ]
+                for _ in code.when(at_least(number, 1)):
+                    views = [code.view(buffer) for buffer in buffers]
+                    for h in range(1, tile.rows + 1):
+                        for _ in code.when(equal(height, h)):
+                            code.call(code.library.routine(_tiles, tile, h, 1), views, sizes)
+    return f"product_{tile.rows}x{width}"
+
+
+def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
+    """Register tiles, one below the other."""
+    a, b, c = map(code.parameter, "abc")
+    names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here", "ahead", "pace"]
+    tiles, depth, a_stride, c_stride, accumulate, here, ahead, pace = map(
+        code.size_parameter, names
+    )
+    lanes, vectors = tile.lanes, tile.vectors * panels
+    offsets = [
+        p * depth * tile.width + v * lanes for p in range(panels) for v in range(tile.vectors)
+    ]
+    with code.loop("tile", tiles) as t:
+        left, out = code.view(a + t * height * a_stride), code.view(c + t * height * c_stride)
+        right, soon = code.view(b + here), code.let("soon", ahead + t * depth * pace)
+        sums = code.local(height * vectors, dtypes.F32, lanes)
+        zero = code.constant(0, dtypes.F32, lanes)
+        with code.loop("s", height * vectors, unroll=True) as s:
+            code.store(zero, sums + s)
+        with code.loop("k", depth) as k:
+            if panels == 1:
+                code.add(loop.Prefetch(b.buffer, soon + k * pace))
+            columns = [code.load(right + (k * tile.width + offset), lanes) for offset in offsets]
+            with code.loop("r", height, unroll=True) as r:
+                factor = code.load(left + (r * a_stride + k))
+                factor = code.value(loop.Splat(factor), dtypes.F32, lanes) if lanes > 1 else factor
+                for v, column in enumerate(columns):
+                    slot = sums + (r * vectors + v)
+                    code.store(code.arithmetic("fma", factor, column, code.load(slot)), slot)
+        for adds in code.branches(at_least(accumulate, 1)):
+            with (
+                code.loop("r", height, unroll=True) as r,
+                code.loop("v", vectors, unroll=True) as v,
+            ):
+                total, place = code.load(sums + (r * vectors + v)), out + (r * c_stride + v * lanes)
+                code.store(
+                    code.arithmetic("add", total, code.load(place, lanes)) if adds else total, place
+                )
+    return f"tile_{height}x{vectors * lanes}"

@@ -1,0 +1,76 @@
+"""Lowers the ops that write their own loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tenfold.dialects import dims, dtypes, scalar
+from tenfold.dialects.dims import Dim, DimLike
+from tenfold.dialects.dtypes import DType
+from tenfold.dialects.nn.movement import delinearize, linearize
+from tenfold.dialects.scalar import Index, LoopBuilder, Operand, Scalar
+from tenfold.lowering.codegen.code import Memory
+from tenfold.lowering.codegen.compose import Composer
+from tenfold.lowering.codegen.emit import Emitter
+from tenfold.lowering.codegen.nest import shares
+from tenfold.lowering.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class _Array(scalar.Array):
+    emitter: Emitter
+    memory: Memory
+    shape: dims.Shape
+
+    def __getitem__(self, index: Index) -> Scalar:
+        return self.emitter.pin(self.memory[linearize(dims.shape_of(index), self.shape)])
+
+    def __setitem__(self, index: Index, value: Operand) -> None:
+        lifted = scalar.lift(value, dtypes.computed_in(self.memory.dtype))
+        self.emitter.run(self.memory.write(linearize(dims.shape_of(index), self.shape), lifted))
+
+
+class Loops(Composer, LoopBuilder):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.code, kernel.b.facts)
+        self.kernel = kernel
+        self.sources = kernel.b.sources
+        self.worker: Dim | None = None
+
+    def output(self, result: SSAValue) -> scalar.Array:
+        number = self.kernel.outputs.index(result)
+        shape = self.kernel.outputs[number].type.shape
+        return _Array(self.emitter, self.kernel.results[number], shape)
+
+    def scratch(self, shape: Sequence[DimLike], dtype: DType) -> scalar.Array:
+        size = dims.product(shape)
+        if self.worker is None:
+            memory = self.kernel.scratch("scratch", size, dtype)
+        elif size == 1:
+            memory = self.code.local(1, dtype)
+        else:
+            memory = self.kernel.private("scratch", size, dtype)(self.worker)
+        return _Array(self.emitter, memory, dims.shape_of(shape))
+
+    def each(self, extents: Sequence[DimLike], body: Callable[[Index], None]) -> None:
+        units, nominal = dims.product(extents), self.code.nominal
+        elements = max(nominal(x.type.size) for x in (*self.kernel.inputs, *self.kernel.outputs))
+        for unit, _, worker in shares(self.code, units, 4 * elements / nominal(units)):
+            self.worker = worker
+            body([self.code.let("i", part) for part in delinearize(unit, dims.shape_of(extents))])
+        self.worker = None
+
+    @contextmanager
+    def loop(self, extent: DimLike) -> Generator[Dim]:
+        with self.code.scope(), self.code.loop("i", self.emitter.dim(dims.dim(extent))) as counter:
+            yield counter
+
+    @contextmanager
+    def when(self, condition: Scalar) -> Generator[None]:
+        for holds in self.code.when_true(self.emitter.emit(self.emitter.pin(condition))[0]):
+            if holds:
+                yield
