@@ -1,5 +1,16 @@
 """Tenfold compiles neural networks to fast, dependency-free C."""
 
-from tenfold.errors import Error
+from tenfold.api import compile, load
+from tenfold.errors import BuildError, Error, InputError, ModelError, UnsupportedError
+from tenfold.model import Model
 
-__all__ = ["Error"]
+__all__ = [
+    "BuildError",
+    "Error",
+    "InputError",
+    "Model",
+    "ModelError",
+    "UnsupportedError",
+    "compile",
+    "load",
+]

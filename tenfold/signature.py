@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,9 @@ from tenfold.dialects.dims import LIMIT, Shape
 from tenfold.dialects.dtypes import Array, DType
 from tenfold.dialects.facts import Condition
 from tenfold.errors import InputError, ModelError
+
+if TYPE_CHECKING:
+    from tenfold.dialects import loop
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,14 @@ class Port:
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+
+    @staticmethod
+    def of(entry: loop.Entry) -> Signature:
+        inputs, outputs = (
+            tuple(Port(port.name, port.type.shape, port.type.dtype) for port in ports)
+            for ports in (entry.inputs, entry.outputs)
+        )
+        return Signature(inputs, outputs)
 
     @cached_property
     def sources(self) -> Mapping[str, tuple[int, int]]:
@@ -85,16 +97,16 @@ class Signature:
                     raise InputError(_wrong_shape(port, array), notes=notes)
         return sizes
 
+    def origin(self, symbol: str) -> str:
+        """The words that lead up to a symbol's value."""
+        if symbol not in self.sources:
+            return "the data gives"
+        return f"'{self.inputs[self.sources[symbol][0]].name}' has"
+
     def describe(self, symbols: Iterable[str], sizes: Mapping[str, int]) -> str:
         """Says what values symbols have, and where they come from."""
-
-        def origin(name: str) -> str:
-            if name not in self.sources:
-                return "the data gives"
-            return f"'{self.inputs[self.sources[name][0]].name}' has"
-
         known = sorted(name for name in symbols if name in sizes)
-        return " and ".join(f"{origin(name)} {name} = {sizes[name]}" for name in known)
+        return " and ".join(f"{self.origin(name)} {name} = {sizes[name]}" for name in known)
 
     def guard_error(
         self, condition: Condition, reason: str, sizes: Mapping[str, int], place: str = ""

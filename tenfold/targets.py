@@ -1,5 +1,6 @@
 """The processors that code can be scheduled for."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -21,20 +22,25 @@ class Target:
     l3: int
     dot: Literal["vnni", "avx2", "sdot", "none"]
     """The instructions that multiply and add bytes."""
-    flags: tuple[str, ...] = ()
-    """What gcc and clang must be told."""
+    features: tuple[str, ...] = ()
+    """The extensions of the instruction set that it uses, as gcc and clang name them."""
     macros: tuple[str, ...] = ()
-    """What they define when they may use these instructions."""
+    """What those define when they may use these instructions."""
+
+    def is_for_this_machine(self) -> bool:
+        """Whether it has this machine's architecture, if perhaps not its extensions."""
+        family = {"x86_64": "x86", "aarch64": "arm", "arm64": "arm"}.get(os.uname().machine)
+        return self.family in (family, "generic")
 
 
 _V3 = Target(
     "x86-64-v3", "x86", 8, 16, 32 * _KB, 512 * _KB, 8 * _MB, "avx2",
-    ("-mavx2", "-mfma", "-mf16c", "-mbmi2"),
+    ("avx2", "fma", "f16c", "bmi2"),
     ("__AVX2__", "__FMA__", "__F16C__", "__BMI2__"),
 )  # fmt: skip
 _V4 = Target(
     "x86-64-v4", "x86", 16, 32, 32 * _KB, _MB, 16 * _MB, "avx2",
-    (*_V3.flags, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
+    (*_V3.features, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
     (*_V3.macros, "__AVX512F__", "__AVX512BW__", "__AVX512DQ__", "__AVX512VL__"),
 )  # fmt: skip
 _ARM = Target(
@@ -43,20 +49,20 @@ _ARM = Target(
 
 
 def _with_dot(
-    base: Target, suffix: str, dot: Literal["vnni", "sdot"], flag: str, macro: str
+    base: Target, suffix: str, dot: Literal["vnni", "sdot"], feature: str, macro: str
 ) -> Target:
-    flags, macros = (*base.flags, flag), (*base.macros, macro)
-    return replace(base, name=f"{base.name}-{suffix}", dot=dot, flags=flags, macros=macros)
+    features, macros = (*base.features, feature), (*base.macros, macro)
+    return replace(base, name=f"{base.name}-{suffix}", dot=dot, features=features, macros=macros)
 
 
 TARGETS = {
     target.name: target
     for target in (
-        _with_dot(_V4, "vnni", "vnni", "-mavx512vnni", "__AVX512VNNI__"),
+        _with_dot(_V4, "vnni", "vnni", "avx512vnni", "__AVX512VNNI__"),
         _V4,
-        _with_dot(_V3, "vnni", "vnni", "-mavxvnni", "__AVXVNNI__"),
+        _with_dot(_V3, "vnni", "vnni", "avxvnni", "__AVXVNNI__"),
         _V3,
-        _with_dot(_ARM, "dotprod", "sdot", "-march=armv8.2-a+dotprod", "__ARM_FEATURE_DOTPROD"),
+        _with_dot(_ARM, "dotprod", "sdot", "dotprod", "__ARM_FEATURE_DOTPROD"),
         _ARM,
         Target("generic", "generic", 1, 16, 32 * _KB, 256 * _KB, 2 * _MB, "none"),
     )

@@ -1,0 +1,49 @@
+"""The types of c/tenfold.h, for ctypes."""
+
+from ctypes import CFUNCTYPE, Structure, c_char, c_int, c_int64, c_size_t, c_void_p
+from enum import IntEnum
+
+MAX_RANK = 16
+
+Observer = CFUNCTYPE(None, c_void_p, c_int)
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_ARGUMENT = 1
+    BAD_WEIGHTS = 2
+    BAD_SHAPE = 3
+    BAD_VALUE = 4
+    SHORT_MEMORY = 5
+    UNSUPPORTED_CPU = 6
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("capacity", c_size_t),
+        ("size", c_size_t),
+        ("rank", c_int64),
+        ("shape", c_int64 * MAX_RANK),
+    )
+
+
+class Options(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("workspace", c_void_p),
+        ("workspace_size", c_size_t),
+        ("threads", c_int),
+        ("parallel", c_void_p),
+        ("pool", c_void_p),
+        ("observe", Observer),
+        ("observer", c_void_p),
+    )
+
+
+class Report(Structure):
+    _fields_ = (("workspace_size", c_size_t), ("exact", c_int), ("message", c_char * 1000))
+
+
+class Handle(Structure):
+    _fields_ = (("info", c_void_p), ("weights", c_void_p))

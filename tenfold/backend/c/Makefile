@@ -1,0 +1,24 @@
+# Builds lib${name}.a and model_run. CC, CFLAGS, LDFLAGS and AR are honoured.
+SOURCES = ${sources}
+OBJECTS = $(SOURCES:.c=.o)
+FLAGS = -std=c11 -O2 -ffp-contract=off -fno-math-errno -fPIC
+LDLIBS = -lm -pthread
+
+all: lib${name}.a model_run
+
+lib${name}.a: $(OBJECTS)
+	rm -f $@
+	$(AR) rcs $@ $(OBJECTS)
+
+model_run: model_run.o lib${name}.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ model_run.o lib${name}.a $(LDLIBS)
+
+$(OBJECTS) model_run.o: model.h tenfold.h runtime.h arithmetic.h model.weights
+
+.c.o:
+	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+clean:
+	rm -f $(OBJECTS) model_run.o lib${name}.a model_run
+
+.PHONY: all clean

@@ -1,0 +1,153 @@
+"""The text files of a compiled folder."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfold.backend import spelling
+from tenfold.dialects import dtypes
+from tenfold.dialects.syntax import Reader, read_all
+from tenfold.errors import InputError, ModelError
+from tenfold.signature import Port, Signature
+
+MANIFEST = "model.json"
+WEIGHTS = "model.weights"
+EMBEDDED = "weights.c"
+
+_FORMAT = "tenfold-folder"
+_VERSION = 1
+_SUPPORT = (
+    *("model.h", "tenfold.h", "runtime.h", "arithmetic.h", "runtime.c", "pool.c", "model_run.c"),
+    *("Makefile", "CMakeLists.txt"),
+)
+
+
+class Call(NamedTuple):
+    """One of the entry's calls. Its costs are the text of dims."""
+
+    kernel: str
+    nodes: Sequence[str]
+    flops: str
+    traffic: str
+
+
+def support_file(file: str, **fields: str) -> str:
+    """A file of the folder `c`, with its `${field}`s filled in."""
+    fields = {"name": "model", "embedded": "0", **fields}
+    text = (Path(__file__).parent / "c" / file).read_text("utf-8")
+    return re.sub(r"\$\{([a-z]+)\}", lambda match: fields[match[1]], text)
+
+
+@dataclass(frozen=True)
+class Code:
+    manifest: Mapping[str, Any]
+    files: Mapping[str, str]
+
+    @staticmethod
+    def of(
+        target: str, signature: Signature, calls: Sequence[Call], sources: Mapping[str, str]
+    ) -> Code:
+        manifest = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "target": target,
+            "inputs": [_port_record(port) for port in signature.inputs],
+            "outputs": [_port_record(port) for port in signature.outputs],
+            "sources": list(sources),
+            "calls": [call._asdict() for call in calls],
+        }
+        return Code(manifest, sources).configured("model", embedded=False)
+
+    @staticmethod
+    def read(folder: Path) -> Code:
+        """Raises OSError, or ModelError for what is no folder of a version that we know."""
+        manifest = read_manifest(folder)
+        try:
+            names = [name for name in manifest["files"] if name not in (WEIGHTS, EMBEDDED)]
+            code = Code(manifest, {name: (folder / name).read_text("utf-8") for name in names})
+            _ = code.signature, code.name, code.target, code.sources
+        except (ValueError, KeyError, TypeError) as error:
+            raise ModelError(f"this compiled folder is damaged: {error}", str(folder)) from None
+        return code
+
+    @property
+    def name(self) -> str:
+        return self.manifest["name"]
+
+    @property
+    def target(self) -> str:
+        return self.manifest["target"]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The C files that were generated for this model."""
+        return {name: self.files[name] for name in self.manifest["sources"]}
+
+    @property
+    def calls(self) -> list[Call]:
+        return [Call(**record) for record in self.manifest["calls"]]
+
+    @cached_property
+    def signature(self) -> Signature:
+        inputs, outputs = (tuple(map(_port, self.manifest[key])) for key in ("inputs", "outputs"))
+        return Signature(inputs, outputs)
+
+    def configured(self, name: str, embedded: bool) -> Code:
+        """With the support files for this prefix of symbols and this place for the weights."""
+        check_name(name)
+        units = [*self.sources, "runtime.c", "pool.c", *[EMBEDDED] * embedded]
+        ports = [f"inputs[{i}] is {port}" for i, port in enumerate(self.signature.inputs)]
+        ports += [f"outputs[{i}] is {port}" for i, port in enumerate(self.signature.outputs)]
+        fields = {
+            "name": name,
+            "embedded": str(int(embedded)),
+            "target": self.target,
+            "sources": " ".join(units),
+            "ports": "\n".join(f"   {spelling.inert(line)}" for line in ports),
+        }
+        files = self.sources | {file: support_file(file, **fields) for file in _SUPPORT}
+        listed = sorted([*files, MANIFEST, WEIGHTS, *[EMBEDDED] * embedded])
+        manifest = {**self.manifest, "name": name, "files": listed}
+        return Code(manifest, files | {MANIFEST: json.dumps(manifest, indent=1) + "\n"})
+
+
+def check_name(name: str) -> None:
+    is_identifier = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name)
+    if not is_identifier or re.match(r"(tf|tenfold)(_|$)", name, re.IGNORECASE):
+        rule = "use a letter, then letters, digits and underscores; tf and tenfold are taken"
+        raise InputError(f"'{name}' cannot be the prefix of C symbols", notes=[rule])
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        is_ours = manifest["format"] == _FORMAT
+        is_safe = all(re.fullmatch(r"\w[\w.]*", name) for name in manifest["files"])
+        version = manifest["version"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        is_ours = is_safe = False
+        manifest, version = dict[str, Any](), None
+    if not (is_ours and is_safe):
+        raise ModelError(f"this is no compiled folder: it lacks a valid {MANIFEST}", str(folder))
+    if version != _VERSION:
+        message = f"this folder has version {version} of the format, and Tenfold knows {_VERSION}"
+        raise ModelError(message, str(folder))
+    return manifest
+
+
+def _port_record(port: Port) -> dict[str, object]:
+    return {"name": port.name, "type": port.dtype.name, "shape": list(map(str, port.shape))}
+
+
+def _port(record: Mapping[str, Any]) -> Port:
+    shape = tuple(read_all(size, Reader.dim) for size in record["shape"])
+    dtype = dtypes.BF16 if record["type"] == "bfloat16" else np.dtype(record["type"])
+    return Port(record["name"], shape, dtype)

@@ -1,0 +1,198 @@
+"""Prints the entry function, and the tables that describe the model.
+
+The same code answers a query and runs. While `run->dry` is set it skips every call and only works
+out sizes, until it would have to read data.
+"""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation
+
+from tenfold.backend import spelling
+from tenfold.backend.abi import MAX_RANK
+from tenfold.backend.code import Call
+from tenfold.backend.instructions import size_of
+from tenfold.backend.kernels import Body, Kernels, results
+from tenfold.backend.memory import Pointer, Root
+from tenfold.backend.packing import Layout
+from tenfold.backend.writer import CheckedWriter
+from tenfold.dialects import dims, loop
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.facts import Condition, equal
+from tenfold.dialects.loop_verifier import call_place, parameters_of
+from tenfold.errors import ModelError, UnsupportedError
+from tenfold.signature import Port, Signature
+
+
+class Entry(Body):
+    def __init__(self, kernels: Kernels, op: loop.Entry) -> None:
+        super().__init__(kernels, CheckedWriter(), "tf_entry")
+        self.signature = Signature.of(op)
+        self.layout = Layout()
+        self.calls: list[Call] = []
+        self._definitions: dict[str, Dim] = {}
+        self._weights = Root("run->weights", "char", self.writer)
+        self._unsized = sum(map(_takes_memory, op.walk()))
+        """How many of the ops that ask for memory are still to come."""
+        self._repeats = False
+        """Whether a loop may come back to one."""
+        self._inputs(op)
+        self.region(op.body)
+        self.text = self.writer.function("static TF_UNOPTIMIZED void tf_entry(tf_run *run)")
+
+    def _inputs(self, op: loop.Entry) -> None:
+        line, ports = self.writer.line, self.signature.inputs
+        line(
+            f"const int64_t {self.writer.declare(str(loop.THREADS), 'threads')} = run->options.threads;"
+        )
+        for name, (number, axis) in self.signature.sources.items():
+            line(
+                f"const int64_t {self.writer.declare(name)} = run->inputs[{number}].shape[{axis}];"
+            )
+        sources = set(self.signature.sources.values())
+        for number, (port, buffer) in enumerate(zip(ports, parameters_of(op), strict=True)):
+            line(
+                f"char *const {self.root(buffer, port.name, 'char').name} = tf_input(run, {number});"
+            )
+            for axis, size in enumerate(port.shape):
+                if (number, axis) not in sources:
+                    actual = f"run->inputs[{number}].shape[{axis}]"
+                    text = f"input '{port.name}' must have the shape {list(port.shape)}"
+                    pieces = [(f"{text}, but axis {axis} has the size ", actual)]
+                    pieces += self._origins(size.names, "\nnote: ")
+                    self._require(f"{actual} == {self.index(size)}", "BAD_SHAPE", pieces)
+
+    def op(self, op: Operation) -> None:
+        line = self.writer.line
+        self._unsized -= _takes_memory(op)
+        match op:
+            case loop.Call():
+                self._call(op)
+            case loop.Weight():
+                offset = dims.dim(self.layout.place(op.recipe))
+                self.pointers[op.results[0]] = Pointer(self._weights, op.element, offset)
+            case loop.Workspace():
+                size = self.index(op.size * size_of(op.element))
+                root = self.root(results(op)[0], "workspace", "char")
+                line(f"char *const {root.name} = tf_workspace(run, {size});")
+            case loop.Output():
+                port = self.signature.outputs[op.number]
+                shape = f"(const int64_t[]){{{', '.join(map(self.index, port.shape)) or 0}}}"
+                root = self.root(results(op)[0], port.name, "char")
+                line(f"char *const {root.name} = tf_output(run, {op.number}, {shape});")
+            case loop.Guard():
+                self._guard(op)
+            case loop.Bind():
+                value = self.values[op.value].text
+                pieces = [("a size that depends on data is out of range: ", value)]
+                self._require(f"{value} >= 0 && {value} <= {dims.LIMIT}", "BAD_VALUE", pieces)
+                super().op(op)
+            case loop.Load() | loop.Store():
+                exact = "run->report->exact = 0; " * bool(self._unsized > 0 or self._repeats)
+                line(f"if (run->dry) {{ {exact}return; }}")
+                super().op(op)
+            case loop.Check():
+                super().op(op)
+                line(f"if (tf_faulted(run, {_place(describe(op.location))})) return;")
+            case loop.For():
+                outside = self._repeats
+                self._repeats |= any(map(_takes_memory, op.walk()))
+                super().op(op)
+                self._repeats = outside
+            case loop.Let():
+                self._definitions[str(op.symbol.name)] = self._from_inputs(op.value)
+                super().op(op)
+            case loop.Alloc():
+                raise ModelError("loop.alloc cannot become C", notes=["run the pass plan-memory"])
+            case _:
+                super().op(op)
+
+    def symbol_value(self, value: Dim) -> str:
+        return f"tf_symbol(run, {self.writer.index(value)})"
+
+    def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
+        stopped = "run->status" if any(map(_takes_memory, op.walk())) else "run->dry"
+        return f"for ({start}; {condition} && !{stopped}; {step})"
+
+    def _from_inputs(self, size: Dim) -> Dim:
+        return size.substitute(self._definitions)
+
+    def _call(self, op: loop.Call) -> None:
+        statement = self.call(op)
+        if op.nodes:
+            self.writer.line(spelling.comment(", ".join(op.nodes)))
+        self.writer.line(f"if (tf_call(run, {len(self.calls)})) {statement}")
+        if self.kernels[op.callee].checks:
+            self.writer.line(f"if (tf_faulted(run, {_place(call_place(op))})) return;")
+        costs = (str(self._from_inputs(size)) for size in (op.flops, op.traffic))
+        self.calls.append(Call(op.callee, op.nodes, *costs))
+
+    def _guard(self, op: loop.Guard) -> None:
+        error = self.signature.guard_error(op.condition, op.reason, {}, describe(op.location))
+        pieces = [(str(error), ""), *self._origins(op.condition.names, ", and ")]
+        self._require(self._holds(self.condition(op.condition)), "BAD_SHAPE", pieces)
+
+    def _holds(self, condition: Condition) -> str:
+        if not condition.names:
+            return str(int(condition.holds({})))
+        # Two sides that overflow may still have a difference that does not.
+        exact = equal(condition.slack, 0) if condition.relation == "==" else condition
+        return self.writer.condition(exact)
+
+    def _origins(self, symbols: frozenset[str], lead: str) -> list[tuple[str, str]]:
+        return [
+            (
+                f"{' and ' if i else lead}{self.signature.origin(name)} {name} = ",
+                self.index(dims.symbol(name)),
+            )
+            for i, name in enumerate(sorted(symbols))
+        ]
+
+    def _require(self, condition: str, status: str, pieces: list[tuple[str, str]]) -> None:
+        """Each piece of the message is a text, and the integer to print after it, if any."""
+        template = "".join("%s%lld" if number else "%s" for _, number in pieces)
+        values = "".join(
+            f", {spelling.string(text)}" + f", (long long){number}" * bool(number)
+            for text, number in pieces
+        )
+        with self.writer.block() as head:
+            head.append(f"if (!({condition}))")
+            self.writer.line(f'tf_fail(run, TENFOLD_{status}, "{template}"{values});')
+            self.writer.line("return;")
+
+    def tables(self, fingerprint: str) -> str:
+        target, lines, lists = self.kernels.target, list[str](), list[str]()
+        for name, ports in ("inputs", self.signature.inputs), ("outputs", self.signature.outputs):
+            lists.append(f"tf_{name}" if ports else "NULL")
+            if ports:
+                lines += [f"static const tenfold_port tf_{name}[] = {{", *map(_row, ports), "};"]
+        counts = f"{len(self.signature.inputs)}, {len(self.signature.outputs)}"
+        info = f'"{target.name}", {counts}, {", ".join(lists)}, {self.layout.size}, "{fingerprint}"'
+        features = " | ".join(_FEATURES[name] for name in target.features if name in _FEATURES)
+        program = f"const tf_program tf_this_program = {{\n    {{{info}}},\n    {features or 0}, tf_entry,\n}};"
+        return "\n".join([*lines, program])
+
+
+_FEATURES = {
+    "avx2": "TF_AVX2",
+    "avxvnni": "TF_AVX_VNNI",
+    "avx512f": "TF_AVX512",
+    "avx512vnni": "TF_AVX512_VNNI",
+    "dotprod": "TF_DOTPROD",
+}
+
+
+def _takes_memory(op: Operation) -> bool:
+    return isinstance(op, loop.Workspace | loop.Output)
+
+
+def _place(place: str) -> str:
+    return spelling.string(f"{place}: " if place else "")
+
+
+def _row(port: Port) -> str:
+    if len(port.shape) > MAX_RANK:
+        raise UnsupportedError(f"'{port.name}' has more than {MAX_RANK} axes")
+    texts = map(spelling.string, (port.name, port.dtype.name, str(list(port.shape))))
+    return f"    {{{', '.join(texts)}, {port.dtype.itemsize}, {len(port.shape)}}},"

@@ -1,0 +1,95 @@
+"""Writes and reads compiled folders."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import tempfile
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from tenfold.backend.code import EMBEDDED, MANIFEST, WEIGHTS, Code, read_manifest, support_file
+from tenfold.dialects.dtypes import Array
+from tenfold.errors import BuildError, ModelError
+
+Chunks = Iterable[bytes | memoryview]
+
+
+@contextmanager
+def writing(place: Path, notes: Iterable[str] = ()) -> Generator[None]:
+    """Reports a failure of the file system."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise BuildError(f"cannot write here: {cause}", str(place), list(notes)) from None
+
+
+def fill(folder: Path, code: Code, weights: Chunks) -> None:
+    """Writes the files into an empty folder."""
+    for name, text in code.files.items():
+        (folder / name).write_text(text, "utf-8")
+    with (folder / WEIGHTS).open("wb") as file:
+        file.writelines(weights)
+    if EMBEDDED in code.manifest["files"]:
+        _embed(folder, is_iso=code.target == "generic")
+
+
+def _embed(folder: Path, is_iso: bool) -> None:
+    """An assembler includes the file in no time. ISO C has to spell it out."""
+    with (folder / EMBEDDED).open("w") as file:
+        if not is_iso:
+            file.write(support_file(EMBEDDED))
+            return
+        file.write('#include "runtime.h"\n\nconst uint64_t tf_embedded_weights[] = {\n')
+        for row in map_weights(folder).view("<u8").reshape(-1, 8):
+            file.write("".join(f"{word:#x}," for word in row.tolist()) + "\n")
+        file.write("};\n")
+
+
+def save(folder: Path, code: Code, weights: Chunks) -> None:
+    """Replaces an earlier model only once the new one is whole, and leaves other files alone."""
+    is_new = not folder.exists()
+    with writing(folder):
+        old, new = _written_earlier(folder), set(code.manifest["files"])
+        if foreign := sorted(name for name in new - old if os.path.lexists(folder / name)):
+            message = f"Tenfold did not write {', '.join(foreign)}, and will not overwrite it"
+            raise BuildError(message, str(folder), ["choose another folder"])
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(prefix=".tenfold-", dir=folder) as staging:
+                fill(Path(staging), code, weights)
+                try:
+                    _move(Path(staging), folder, old - new)
+                except KeyboardInterrupt:
+                    _move(Path(staging), folder, old - new)
+                    raise
+        finally:
+            if is_new:
+                with suppress(OSError):
+                    folder.rmdir()
+
+
+def _written_earlier(folder: Path) -> set[str]:
+    try:
+        return set(read_manifest(folder)["files"])
+    except ModelError:
+        return set()
+
+
+def _move(staging: Path, folder: Path, stale: set[str]) -> None:
+    """The manifest goes first, so that it lists every new file that is there."""
+    for file in sorted(staging.iterdir(), key=lambda file: file.name != MANIFEST):
+        file.replace(folder / file.name)
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
+
+
+def map_weights(folder: Path) -> Array:
+    with (folder / WEIGHTS).open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            raise ModelError("the weights are truncated: the file is empty", file.name)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)

@@ -1,0 +1,257 @@
+"""Prints the ops that any function of the loop dialect may hold, and kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import cast
+
+from xdsl.ir import Operation, Region, SSAValue
+
+from tenfold.backend import spelling
+from tenfold.backend.arithmetic import Arithmetic, Value
+from tenfold.backend.instructions import size_of
+from tenfold.backend.memory import Memory, Pointer, Root
+from tenfold.backend.writer import Writer
+from tenfold.dialects import dims, loop
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.facts import Condition
+from tenfold.dialects.loop_verifier import parameters_of
+from tenfold.errors import ModelError
+from tenfold.targets import Target
+
+
+@dataclass
+class Function:
+    """A kernel in C."""
+
+    name: str
+    text: str
+    prototype: str
+    prelude: dict[str, str]
+    takes_run: bool
+    """Whether it needs the state of the call, for its threads or its checks."""
+    checks: bool
+
+
+@dataclass
+class Kernels:
+    """Prints each kernel when it is first called."""
+
+    ops: Mapping[str, loop.Kernel]
+    target: Target
+    printed: dict[str, Function] = field(default_factory=dict[str, Function])
+
+    def __post_init__(self) -> None:
+        self._names = spelling.Names()
+
+    def __getitem__(self, symbol: str) -> Function:
+        if symbol not in self.printed:
+            name = self._names.fresh(f"k_{symbol}")
+            self.printed[symbol] = Body(self, Writer(), f"tf_{name}").kernel(self.ops[symbol])
+        return self.printed[symbol]
+
+
+class Body:
+    """The body of one C function."""
+
+    def __init__(self, kernels: Kernels, writer: Writer, name: str) -> None:
+        self.kernels, self.writer, self.name = kernels, writer, name
+        self.arithmetic = Arithmetic(writer, kernels.target)
+        self.memory = Memory(writer, self.arithmetic, kernels.target)
+        self.values: dict[SSAValue, Value] = {}
+        self.pointers: dict[SSAValue, Pointer] = {}
+        self.substitutes: dict[str, Dim] = {}
+        """What stands for the counters of unrolled loops, and for symbols that their copies name."""
+        self.takes_run = self.checks = False
+        self._tasks: list[str] = []
+
+    def kernel(self, op: loop.Kernel) -> Function:
+        parameters: list[str] = []
+        for arg in parameters_of(op):
+            pointer = self.root(arg, arg.name_hint or "buffer", self.writer.type(arg.type.data))
+            parameters.append(f"{pointer.ctype} *restrict {pointer.name}")
+        parameters += [f"int64_t {self.declare(size)}" for size in op.sizes]
+        self.region(op.body)
+        listed = ", ".join(["tf_run *run"] * self.takes_run + parameters) or "void"
+        head = f"TF_INTERNAL TF_TARGET void {self.name}({listed})"
+        comment = [spelling.comment(op.comment)] if op.comment else []
+        text = "\n".join([*comment, *self._tasks, self.writer.function(head)])
+        prototype = f"#define {self.name} TF_NAME({self.name[3:]})\n{head};"
+        self.writer.prelude[self.name] = prototype
+        return Function(
+            self.name, text, prototype, self.writer.prelude, self.takes_run, self.checks
+        )
+
+    # Names
+
+    def root(self, buffer: loop.Buffer, hint: str, ctype: str) -> Root:
+        root = Root(self.writer.names.fresh(hint), ctype, self.writer)
+        self.pointers[buffer] = Pointer(root, buffer.type.data)
+        return root
+
+    def declare(self, symbol: Dim) -> str:
+        name = alias = str(symbol.name)
+        self.substitutes.pop(name, None)
+        if self.writer.knows(name):
+            alias = f"{name}\0{self.writer.names.numbered('alias')}"
+            self.substitutes[name] = dims.symbol(alias, *symbol.atoms[0].args)
+        return self.writer.declare(alias, name)
+
+    def dim(self, size: Dim) -> Dim:
+        return size.substitute(self.substitutes)
+
+    def index(self, size: Dim) -> str:
+        return self.writer.index(self.dim(size))
+
+    def condition(self, condition: Condition) -> Condition:
+        return Condition(self.dim(condition.lhs), condition.relation, self.dim(condition.rhs))
+
+    # Ops
+
+    def region(self, region: Region) -> None:
+        outside = dict(self.substitutes)
+        for op in region.block.ops:
+            self.op(op)
+        self.substitutes = outside
+
+    def op(self, op: Operation) -> None:
+        values, pointers = self.values, self.pointers
+        match op:
+            case loop.Load():
+                values[op.results[0]] = self.memory.load(*self._access(op), op.element)
+            case loop.Store():
+                self.memory.store(values[op.value], *self._access(op))
+            case loop.Arithmetic():
+                kind, args = op.name.removeprefix("loop."), [values[arg] for arg in op.args]
+                values[op.results[0]] = self.arithmetic.apply(kind, args, op.element)
+            case loop.Constant():
+                values[op.results[0]] = self.arithmetic.constant(op.value.array, op.element.lanes)
+            case loop.Splat():
+                values[op.results[0]] = self.arithmetic.splat(values[op.value], op.element.lanes)
+            case loop.Size():
+                values[op.results[0]] = self.arithmetic.define(op.element, self.index(op.value))
+            case loop.Shuffle():
+                picked = self.arithmetic.shuffle(values[op.first], values[op.second], op.picks)
+                values[op.results[0]] = picked
+            case loop.Fold():
+                values[op.results[0]] = self.arithmetic.fold(op.kind, values[op.value])
+            case loop.View():
+                pointers[op.results[0]] = pointers[op.buffer].view(self.dim(op.offset), op.element)
+            case loop.Prefetch():
+                self.memory.prefetch(pointers[op.buffer], self.dim(op.index))
+            case loop.Local():
+                self._local(op)
+            case loop.For():
+                self._for(op)
+            case loop.If():
+                self._if(op)
+            case loop.Let():
+                self.let(op.symbol, self.dim(op.value))
+            case loop.Bind():
+                self.writer.line(f"const int64_t {self.declare(op.symbol)} = {values[op.value]};")
+            case loop.Check():
+                self.takes_run = self.checks = True
+                holds = self.arithmetic.fold("and", values[op.condition])
+                self.writer.line(f"if (!{holds}) tf_fault(run, {spelling.string(op.reason)});")
+            case loop.Call():
+                self.writer.line(self.call(op))
+            case loop.Parallel():
+                self._parallel(op)
+            case _:
+                raise ModelError(f"{op.name} cannot become C here")
+
+    def _access(self, op: loop.Load | loop.Store) -> tuple[Pointer, Dim, Dim, Dim | None]:
+        count = None if op.count is None else self.dim(op.count)
+        return self.pointers[op.buffer], self.dim(op.index), self.dim(op.stride), count
+
+    def _local(self, op: loop.Local) -> None:
+        (buffer,) = results(op)
+        root = self.root(buffer, buffer.name_hint or "local", self.writer.type(op.element))
+        # Alignment costs a frame pointer, so an array that ends up in registers asks for none.
+        is_large = op.element.lanes == 1 and op.size * size_of(op.element) >= 64
+        aligned = "_Alignas(64) " if is_large else ""
+        self.writer.line(f"{aligned}{root.ctype} {root.name}[{max(op.size, 1)}];")
+
+    def let(self, symbol: Dim, value: Dim) -> None:
+        if value.constant is not None:
+            self.substitutes[str(symbol.name)] = value
+        else:
+            expression = self.symbol_value(value)
+            self.writer.line(f"const int64_t {self.declare(symbol)} = {expression};")
+
+    def symbol_value(self, value: Dim) -> str:
+        return self.writer.index(value)
+
+    def _for(self, op: loop.For) -> None:
+        start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
+        if op.unroll:
+            for value in range(int(start), int(stop), op.step):
+                self.substitutes[str(op.counter.name)] = dims.dim(value)
+                self.region(op.body)
+        else:
+            first, end = self.writer.index(start), self.writer.index(stop)
+            with self.writer.block() as head:
+                i = self.declare(op.counter)
+                step = f"{i}++" if op.step == 1 else f"{i} += {op.step}"
+                head.append(self.loop_head(op, f"int64_t {i} = {first}", f"{i} < {end}", step))
+                self.region(op.body)
+        self.substitutes = outside
+
+    def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
+        """A loop that is scheduled for vectors already fills the registers."""
+        rolled = "TF_ROLLED " if self.kernels.target.lanes > 1 else ""
+        return f"{rolled}for ({start}; {condition}; {step})"
+
+    def _if(self, op: loop.If) -> None:
+        conditions = [self.condition(condition) for condition in op.conditions]
+        if any(not c.names and not c.holds({}) for c in conditions):
+            return self.region(op.otherwise)
+        if not (tests := [self.writer.condition(c) for c in conditions if c.names]):
+            return self.region(op.then)
+        with self.writer.block() as head:
+            head.append(f"if ({' && '.join(tests)})")
+            self.region(op.then)
+            if op.otherwise.block.ops:
+                self.writer.otherwise()
+                self.region(op.otherwise)
+
+    def call(self, op: loop.Call) -> str:
+        callee = self.kernels[op.callee]
+        self.takes_run |= callee.takes_run
+        self.checks |= callee.checks
+        args = [self.memory.address(self.pointers[buffer]) for buffer in op.buffers]
+        args += map(self.index, op.sizes)
+        self.writer.prelude[callee.name] = callee.prototype
+        return f"{callee.name}({', '.join(['run'] * callee.takes_run + args)});"
+
+    def _parallel(self, op: loop.Parallel) -> None:
+        """The body becomes a function, whose parameters are restrict, behind a pool's task."""
+        name = f"{self.name}__{len(self._tasks)}"
+        body = Body(self.kernels, Writer(self.writer), name)
+        body.pointers, body.substitutes = self.pointers, dict(self.substitutes)
+        own = [f"int64_t {body.declare(symbol)}" for symbol in (op.counter, op.worker)]
+        body.region(op.body)
+        self.takes_run = True
+        self.checks |= body.checks
+        captures = {"run": "tf_run *"} | body.writer.captures
+        fields = [_declaration(ctype, field) for field, ctype in captures.items()]
+        parameters = [fields[0], *(field.replace("*", "*restrict ") for field in fields[1:]), *own]
+        arguments = ", ".join(f"c->{field}" for field in captures)
+        self._tasks.append(
+            body.writer.function(f"static TF_TARGET void {name}({', '.join(parameters)})")
+            + f"\nstruct {name} {{ {'; '.join(fields)}; }};"
+            + f"\nstatic TF_TARGET void {name}_task(void *context, int64_t index, int worker) {{"
+            + f"\n    const struct {name} *c = context;"
+            + f"\n    {name}({arguments}, index, worker);\n}}"
+        )
+        context = f"&(struct {name}){{{', '.join(captures)}}}"
+        self.writer.line(f"tf_parallel(run, {name}_task, {context}, {self.index(op.count)});")
+
+
+def _declaration(ctype: str, name: str) -> str:
+    return ctype + name if ctype.endswith("*") else f"{ctype} {name}"
+
+
+def results(op: loop.Op) -> tuple[loop.Buffer, ...]:
+    return cast(tuple[loop.Buffer, ...], tuple(op.results))

@@ -1,0 +1,26 @@
+"""Says on a terminal what a long compile is doing."""
+
+import sys
+import threading
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, contextmanager
+
+_DELAY = 1.0
+
+
+@contextmanager
+def progress() -> Generator[Callable[[str], None]]:
+    """Yields a function that takes the current step. A quick compile shows nothing."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield lambda step: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    status = Console(stderr=True).status("")
+    timer = threading.Timer(_DELAY, status.start)
+    with ExitStack() as stack:
+        for action in status.stop, timer.join, timer.cancel:
+            stack.callback(action)
+        timer.start()
+        yield lambda step: status.update(Text(f"tenfold: {step}"))

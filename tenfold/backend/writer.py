@@ -1,0 +1,189 @@
+"""The text of one C function: its blocks, its variables, and dims as C expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from tenfold.backend import spelling
+from tenfold.dialects import dims
+from tenfold.dialects.dims import Atom, Dim, Monomial
+from tenfold.dialects.dtypes import BOOL
+from tenfold.dialects.facts import Condition
+from tenfold.dialects.loop import Element
+
+_is_nonnegative = lru_cache(maxsize=4096)(dims.is_nonnegative)
+_ELSE = "else"
+
+
+@dataclass
+class _Scope:
+    lines: list[str] = field(default_factory=list[str])
+    variables: dict[str | Atom | Dim, str] = field(default_factory=dict[str | Atom | Dim, str])
+    """Those that hold a symbol, by its name, or another atom or a whole dim."""
+
+
+class Writer:
+    """A writer with an `outer` one writes a task, which captures what it uses from there."""
+
+    def __init__(self, outer: Writer | None = None) -> None:
+        self.outer = outer
+        self.names: spelling.Names = outer.names if outer else spelling.Names()
+        self.prelude: dict[str, str] = outer.prelude if outer else {}
+        """The types, helpers and prototypes that must precede the function, by name."""
+        self.captures: dict[str, str] = {}
+        """The C type of each variable that is used from outside."""
+        self._scopes = [_Scope()]
+
+    def line(self, text: str) -> None:
+        self._scopes[-1].lines.append(text)
+
+    def define(self, ctype: str, expression: str, letter: str = "v") -> str:
+        name = self.names.numbered(letter)
+        self.line(f"const {ctype} {name} = {expression};")
+        return name
+
+    @contextmanager
+    def block(self) -> Generator[list[str]]:
+        """A nested scope. What it yields takes the line that opens the block."""
+        head: list[str] = []
+        self._scopes.append(_Scope())
+        yield head
+        body = self._scopes.pop().lines
+        self._scopes[-1].lines += [f"{head[0]} {{", *_indented(body), "}"]
+
+    def otherwise(self) -> None:
+        """Goes on to the second branch of the `if` whose block is open."""
+        self.line(_ELSE)
+        self._scopes[-1].variables.clear()
+
+    def function(self, head: str) -> str:
+        return "\n".join([f"{head} {{", *_indented(self._scopes[0].lines), "}"])
+
+    def type(self, element: Element) -> str:
+        """The lanes of a vector of bools are masks of 32 bits."""
+        lane = spelling.scalar_type(element.dtype)
+        if element.lanes == 1:
+            return lane
+        name = f"{lane}x{element.lanes}"
+        if name not in self.prelude:
+            lane = "int32_t" if element.dtype == BOOL else _STANDARD[lane]
+            self.prelude[name] = f"TF_VECTOR({name}, {lane}, {element.lanes});"
+        return name
+
+    # Dims
+
+    def declare(self, symbol: str, hint: str = "") -> str:
+        """Names the variable that holds a symbol from here to the end of the block."""
+        name = self._scopes[-1].variables[symbol] = self.names.fresh(hint or symbol)
+        return name
+
+    def knows(self, symbol: str) -> bool:
+        return self._find(symbol) is not None or bool(self.outer and self.outer.knows(symbol))
+
+    def index(self, size: Dim) -> str:
+        """An expression of type int64_t, or a literal."""
+        if size.constant is not None:
+            return spelling.integer(size.constant)
+        return self._polynomial(size)
+
+    def condition(self, condition: Condition) -> str:
+        lhs, rhs = self.index(condition.lhs), self.index(condition.rhs)
+        if condition.relation == "broadcasts_to":
+            return f"({lhs} == 1 || {lhs} == {rhs})"
+        return f"{lhs} {condition.relation} {rhs}"
+
+    def _polynomial(self, size: Dim, cast: str = "") -> str:
+        """Whatever changes least often comes first, since C may not reorder signed arithmetic."""
+
+        def term(monomial: Monomial, coefficient: int) -> tuple[int, bool, str]:
+            found = sorted(map(self._atom, monomial))
+            factors = [name for _, name in found]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, spelling.integer(abs(coefficient)))
+            depth = found[-1][0] if found else len(self._scopes)
+            return depth, coefficient < 0, cast + " * ".join(factors)
+
+        terms = sorted(term(*pair) for pair in size.ordered_terms)
+        text = "".join(f" {'+-'[negative]} {product}" for _, negative, product in terms)
+        return text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+    def _find(self, key: str | Atom | Dim) -> tuple[int, str] | None:
+        for depth, scope in enumerate(self._scopes):
+            if key in scope.variables:
+                return depth, scope.variables[key]
+        return None
+
+    def _atom(self, atom: Atom) -> tuple[int, str]:
+        """Its variable, and the depth of the block that holds that."""
+        if found := self._find(atom.name if atom.kind == "symbol" else atom):
+            return found
+        if atom.kind == "symbol":
+            assert self.outer, f"{atom} is not defined"
+            name = self.outer.index(atom.dim)
+            self.captures[name] = "int64_t"
+            return 0, name
+        expression, depth = self._expression(atom), self._depth(atom)
+        name = self._scopes[depth].variables[atom] = self.names.numbered("d")
+        self._scopes[depth].lines.append(f"const int64_t {name} = {expression};")
+        return depth, name
+
+    def _depth(self, atom: Atom) -> int:
+        """An atom is computed outside every loop that it does not depend on."""
+        return max((self._atom(symbol)[0] for symbol in atom.symbols), default=0)
+
+    def _expression(self, atom: Atom) -> str:
+        first, *rest = map(self.index, atom.args)
+        if atom.kind == "scale":
+            return f"tf_scale({first}, {atom.name}f)"
+        if atom.kind == "floordiv" and all(map(_is_nonnegative, atom.args)):
+            a, b = (text if text.isalnum() else f"({text})" for text in (first, rest[0]))
+            if (by := atom.args[1].constant) is None:
+                return f"{b} > 0 ? {a} / {b} : 0"
+            if by.bit_count() == 1:
+                return f"{a} >> {by.bit_length() - 1}"
+            return f"(int64_t)((uint64_t){a} / {b})"
+        return f"tf_{atom.kind}({first}, {rest[0]})"
+
+
+class CheckedWriter(Writer):
+    """For the entry, where any size may overflow. Each dim is computed once."""
+
+    def index(self, size: Dim) -> str:
+        if size.constant is not None or size.atom is not None:
+            return super().index(size)
+        if found := self._find(size):
+            return found[1]
+        if _is_small(size):
+            expression = self._polynomial(size)
+        else:
+            wrapped, rough = (self._polynomial(size, cast) for cast in ("(u64)", "(f64)"))
+            expression = f"tf_size(run, {wrapped}, {rough})"
+        name = self._scopes[-1].variables[size] = self.define("int64_t", expression, "d")
+        return name
+
+    def _depth(self, atom: Atom) -> int:
+        return len(self._scopes) - 1
+
+
+def _is_small(size: Dim) -> bool:
+    """Whether no step of computing it can overflow."""
+    largest = 0
+    for monomial, term in size.terms.items():
+        for atom in monomial:
+            term *= max(1, *map(abs, atom.bounds({})))
+        largest += abs(term)
+    return largest < 2**61
+
+
+_STANDARD = {
+    **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
+    "f16": "uint16_t", "bf16": "uint16_t", "f32": "float", "f64": "double",
+}
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return ["} else {" if line == _ELSE else f"    {line}" for line in lines]
