@@ -29,7 +29,7 @@ from tenfold.dialects.dtypes import DType
 from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn import function as signature
 from tenfold.dialects.nn.constants import Recipe
-from tenfold.dialects.nn.control import If, Scan
+
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.dialects.syntax import map_dims
@@ -117,9 +117,9 @@ class _Entry:
                     self.code.add(loop.Guard(op.condition, op.reason))
                 case nn.Bind():
                     self._bind(op)
-                case If():
+                case nn.Op(name="nn.if"):
                     self._if(op, facts)
-                case Scan():
+                case nn.Op(name="nn.scan"):
                     self._scan(op, facts)
                 case nn.Constant() | nn.Weight() | nn.Yield() | func.ReturnOp():
                     pass

@@ -41,6 +41,8 @@ class _Buffer:
     place: range | None = None
     """At the nominal sizes."""
     end: Dim | None = None
+    below: int = 0
+    """The buffers that lie below this one at any sizes, as a bit at the `first` of each."""
 
 
 def _buffers(entry: loop.Entry, binds: Sequence[loop.Bind]) -> list[_Buffer]:
@@ -89,41 +91,40 @@ def _arrange(buffers: Sequence[_Buffer], nominal: Nominal) -> None:
 class _Stage:
     """Writes the offsets of one stage's buffers, and the request for a workspace that holds them."""
 
-    def __init__(self, point: Operation, names: Iterator[Dim]) -> None:
+    def __init__(self, point: Operation, numbers: Iterator[int], suffix: str) -> None:
         while isinstance(point, loop.Guard | loop.Output) and point.next_op is not None:
             point = point.next_op
-        self.point, self.names = point, names
+        self.point, self.numbers, self.suffix = point, numbers, suffix
+        self.known: dict[Dim, Dim] = {}
 
     def add(self, op: loop.Op) -> None:
         assert self.point.parent is not None
         self.point.parent.insert_op_before(op, self.point)
 
-    def highest(self, ends: Sequence[Dim]) -> Dim:
-        """The maximum, which gets a name unless one of them provably is it."""
-        top = dims.ZERO
-        for end in dict.fromkeys(ends):
-            if dims.is_nonnegative(end - top, effort=1):
-                top = end
-            elif not dims.is_nonnegative(top - end, effort=1):
-                self.add(loop.Let(name := next(self.names), dims.maximum(top, end)))
-                top = name
-        return top
+    def named(self, hint: str, value: Dim) -> Dim:
+        """A symbol for any value but a short sum."""
+        if len(value.terms) <= 2 and all(atom.kind == "symbol" for atom in value.atoms):
+            return value
+        if value not in self.known:
+            self.known[value] = dims.symbol(f"{hint}{next(self.numbers)}{self.suffix}")
+            self.add(loop.Let(self.known[value], value))
+        return self.known[value]
+
+    def above(self, buffers: Sequence[_Buffer]) -> tuple[Dim, int]:
+        """The highest end of the buffers, and the set of all that lie below it, as bits."""
+        top, below = dims.ZERO, 0
+        for buffer in sorted(buffers, key=lambda b: -b.place.stop if b.place else 0):
+            if buffer.end is not None and not below >> buffer.first & 1:
+                below |= buffer.below | 1 << buffer.first
+                top = self.named("offset", dims.maximum(top, buffer.end))
+        return top, below
 
     def place(self, buffers: Sequence[_Buffer]) -> None:
         offsets: dict[_Buffer, Dim] = {}
-        covered: set[_Buffer] = set()
         for buffer in sorted(buffers, key=lambda b: b.place.start if b.place else 0):
-            below = [
-                other
-                for other in buffer.rivals
-                if other.end is not None and other.stage <= buffer.stage
-            ]
-            below.sort(key=lambda other: -other.place.stop if other.place else 0)
-            offsets[buffer] = self.highest([other.end for other in below if other.end is not None])
-            buffer.end = offsets[buffer] + buffer.size
-            covered.update(below)
-        tops = [b.end for b in buffers if b not in covered and b.end is not None]
-        self.add(workspace := loop.Workspace(self.highest(tops)).typed(dtypes.U8))
+            offsets[buffer], buffer.below = self.above(buffer.rivals)
+            buffer.end = offsets[buffer] + self.named("bytes", buffer.size)
+        self.add(workspace := loop.Workspace(self.above(buffers)[0]).typed(dtypes.U8))
         workspace.results[0].name_hint = "workspace"
         for buffer, offset in offsets.items():
             view = loop.View(cast(loop.Buffer, workspace.results[0]), offset).typed(
@@ -148,10 +149,11 @@ class PlanMemory(ModulePass):
             _arrange(buffers, Nominal((port.type for port in entry.inputs), self.hints))
             taken = {n for port in entry.inputs for size in port.type.shape for n in size.names}
             taken.update(str(bind.symbol.name) for bind in binds)
-            names = (dims.symbol(name) for i in count() if (name := f"offset{i}") not in taken)
+            clashes = (name for name in taken if name.startswith(("offset", "bytes")))
+            numbers, suffix = count(), "_" * max(map(len, clashes), default=0)
             for stage in sorted({buffer.stage for buffer in buffers}):
                 point = binds[stage - 1].next_op if stage else entry.body.block.first_op
                 assert point is not None
-                _Stage(point, names).place([buffer for buffer in buffers if buffer.stage == stage])
+                _Stage(point, numbers, suffix).place([buffer for buffer in buffers if buffer.stage == stage])
             for buffer in buffers:
                 buffer.op.detach()
