@@ -242,7 +242,6 @@ class DeclarativeOp(Operation, Declarative):
         for name in codecs:
             if getattr(op, name) is MISSING:
                 raise ModelError(f"{cls.name} needs '{name}'")
-        _ = op.spans
         return op
 
     @cached_property

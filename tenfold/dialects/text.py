@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from bisect import bisect_right
 from difflib import get_close_matches
 from itertools import accumulate
@@ -16,7 +17,8 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
 from tenfold.dialects import loop
-from tenfold.dialects.declarative import Param, describe
+from tenfold.dialects.declarative import DeclarativeOp, Param, describe
+from tenfold.dialects.loop_verifier import verify_loops
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.shapes import verify_function
@@ -39,6 +41,13 @@ def new_context() -> Context:
     return context
 
 
+class _Located(ModelError):
+    """An error whose place in the text is settled."""
+
+
+_LINE_END = re.compile(r"(?<=\S)[ \t]*(?://.*)?(?:\n[ \t]*(?://.*)?)+\Z")
+
+
 class _LocatingParser(Parser):
     """Gives every op the place where it was written."""
 
@@ -52,12 +61,25 @@ class _LocatingParser(Parser):
         line = bisect_right(self._starts, position) - 1
         return line + self._first_line, position - self._starts[line] + 1
 
+    def _error(self, message: str, position: int) -> ModelError:
+        line, column = self.line_and_column(position)
+        return _Located(message, f"{self._file.data}:{line}:{column}")
+
     def parse_operation(self) -> Operation:
         start = self.pos
         try:
             op = super().parse_operation()
-        except (ModelError, DiagnosticException) as error:
-            self.raise_error(str(error), start, start + 1)
+            if isinstance(op, DeclarativeOp):
+                _ = op.spans  # The generic form may give any number of operands and regions.
+        except _Located:
+            raise
+        except (ModelError, DiagnosticException, ValueError) as error:
+            raise self._error(str(error), start) from None
+        except ParseError as error:
+            # What is missing at the end of a line is only noticed at the next one.
+            before = self.lexer.input.content[start : error.span.start]
+            gap = _LINE_END.search(before)
+            raise self._error(error.msg, start + (gap.start() if gap else len(before))) from None
         if isinstance(op.location, UnknownLoc):
             op.location = FileLineColLoc(self._file, *map(IntAttr, self.line_and_column(start)))
         return op
@@ -106,6 +128,8 @@ def verify_module(module: ModuleOp) -> None:
             verify_function(op)
         elif not isinstance(op, loop.Function):
             raise ModelError(f"{op.name} must be inside a function", describe(op.location))
+    if any(isinstance(op, loop.Function) for op in module.ops):
+        verify_loops(module)
 
 
 def verify_holder(holder: Operation) -> None:

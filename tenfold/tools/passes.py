@@ -18,7 +18,7 @@ from tenfold.tools.diagnostics import suggestion
 
 
 def known_passes() -> dict[str, Callable[[], type[ModulePass]]]:
-    return transforms.PASSES | getattr(lowering, "PASSES", {})
+    return transforms.PASSES | lowering.PASSES
 
 
 def parse_passes(text: str) -> list[ModulePass]:

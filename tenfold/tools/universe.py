@@ -36,6 +36,6 @@ UNIVERSE = Universe(
     all_dialects={"nn": _nn, "loop": _loop},
     all_passes={
         f"tenfold-{name}": partial(_renamed, f"tenfold-{name}", load)
-        for name, load in (transforms.PASSES | getattr(lowering, "PASSES", {})).items()
+        for name, load in (transforms.PASSES | lowering.PASSES).items()
     },
 )

@@ -1,0 +1,118 @@
+"""The op reference, which is read off the op classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import types
+import typing
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal
+
+from tenfold.dialects import nn
+from tenfold.dialects.declarative import Field
+from tenfold.dialects.dtypes import DType
+from tenfold.dialects.nn.op import OPS
+from tenfold.errors import InputError
+from tenfold.tools.diagnostics import suggestion
+from tenfold.tools.passes import summary
+
+_PREAMBLE = """\
+# Ops
+
+The ops of the `nn` dialect. `tenfold ops --markdown` writes this page from their classes, and
+`tenfold ops NAME` shows one op. [The IR](ir.md) explains the syntax. Below, `?` marks what may be
+left out, and a default stands in parentheses.
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    family: str
+    syntax: str
+    summary: str
+    description: str
+    traits: list[str]
+
+    @staticmethod
+    def of(kind: type[nn.Op]) -> Entry:
+        module = inspect.getmodule(kind)
+        family = summary(module) if kind.__module__.startswith("tenfold.") else "Plugins."
+        text = inspect.cleandoc(kind.__doc__ or "")
+        return Entry(kind.name, family, _syntax(kind), summary(kind), text, _traits(kind))
+
+    def __str__(self) -> str:
+        return "\n\n".join(filter(None, [self.syntax, self.description, "; ".join(self.traits)]))
+
+
+def entries(names: list[str]) -> list[Entry]:
+    """Those of the named ops, or of all."""
+    found: list[Entry] = []
+    for name in names or sorted(OPS):
+        if (kind := OPS.get(name) or OPS.get(f"nn.{name}")) is None:
+            hint = suggestion(name if "." in name else f"nn.{name}", OPS)
+            raise InputError(f"there is no op '{name}'{hint}")
+        found.append(Entry.of(kind))
+    return found
+
+
+def markdown(ops: list[Entry]) -> str:
+    parts = [_PREAMBLE]
+    ordered = sorted(ops, key=lambda op: OPS[op.name].__module__)
+    for module, members in groupby(ordered, key=lambda op: OPS[op.name].__module__):
+        group = list(members)
+        title = (
+            module.rpartition(".")[2].capitalize() if module.startswith("tenfold.") else "Plugin"
+        )
+        parts.append(f"## {title}\n\n{group[0].family}\n")
+        for op in group:
+            traits = f"\n*{'; '.join(op.traits)}*\n" if op.traits else ""
+            parts.append(f"### {op.name}\n\n```\n{op.syntax}\n```\n\n{op.description}\n{traits}")
+    return "\n".join(parts)
+
+
+def _syntax(kind: type[nn.Op]) -> str:
+    fields = kind.fields.values()
+    head = [_operand(field) for field in fields if field.is_operand]
+    head += [_type(field.annotation) for field in fields if field.name == kind.bare]
+    params = [_param(f) for f in fields if f.role == "param" and f.name != kind.bare]
+    regions = [f"{field.name}(...) {{ ... }}" for field in fields if field.role == "region"]
+    braces = f"{{{', '.join(params)}}}" if params else ""
+    return " ".join(filter(None, [kind.name, ", ".join(head), braces, *regions]))
+
+
+def _operand(field: Field) -> str:
+    value = f"%{field.name}{'...' * (field.role == 'variadic')}"
+    return value if field.default is dataclasses.MISSING else f"{field.name} {value}?"
+
+
+def _param(field: Field) -> str:
+    text = f"{field.name} = {_type(field.annotation)}"
+    if field.default is dataclasses.MISSING:
+        return text
+    return f"{text}?" if field.default is None else f"{text} ({field.codec.show(field.default)})"
+
+
+def _type(annotation: Any) -> str:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Literal:
+        return "|".join(args)
+    if origin is tuple:
+        return f"[{_type(args[0])}, ...]"
+    if origin in (types.UnionType, typing.Union):
+        return _type(args[0])
+    return "TYPE" if annotation == DType else annotation.__name__.upper()
+
+
+def _traits(kind: type[nn.Op]) -> list[str]:
+    traits = {
+        "fuses with its neighbours": kind.has("element"),
+        "decomposes into other ops": kind.has("decompose"),
+        "has loops of its own": kind.has("loops"),
+        "lets a transpose through": kind.has("permuted"),
+        "only moves data": kind.moves_data,
+        "is never removed": not kind.pure,
+    }
+    return [text for text, holds in traits.items() if holds]
