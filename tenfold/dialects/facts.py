@@ -237,6 +237,11 @@ class Facts:
 
     def _learn_bound(self, slack: Dim) -> Condition | None:
         if len(slack.symbols) != 1:
+            positive = [term for term, coefficient in slack.terms.items() if coefficient > 0]
+            if len(positive) == 1 and len(slack.terms) == 2 and slack.terms.get((), 0) < 0:
+                for atom in positive[0]:  # No factor of a positive product is 0.
+                    if atom.kind == "symbol":
+                        self._learn_bound(atom.dim - 1)
             return None
         (symbol,) = slack.symbols
         low, high = symbol.bounds(self.ranges)
@@ -298,6 +303,8 @@ class Facts:
         if None in values.values() or len(roots) != 1:
             return None
         self._residues[symbol] = period, roots[0]
+        low, high = symbol.bounds(self.ranges)
+        self.ranges[symbol] = low + (roots[0] - low) % period, high
         self._rewrites = {
             atom: value for atom, value in self._rewrites.items() if symbol not in atom.symbols
         }

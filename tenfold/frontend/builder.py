@@ -42,6 +42,8 @@ class Translation:
     inputs: dict[Value, str] = field(default_factory=dict[Value, str])
     fixed: list[str] = field(default_factory=list[str])
     symbols: set[str] = field(default_factory=set[str])
+    iterations: list[Value] = field(default_factory=list[Value])
+    """The counters of the loops that are being built."""
     streams: int = 0
     """How many streams of random numbers there are so far."""
 
@@ -169,7 +171,7 @@ class NodeBuilder(nn.Builder):
                 assert not isinstance(given, Sequence)
                 item = given
                 if given.type.size != 1:
-                    item = self.slice(self.reshape(given, [given.type.size]), 0, position, 1)
+                    item = self.slice(self.flatten(given), 0, position, 1)
                 element = self._bind_signed(item) if signed else self.bind(item, given.name_hint)
             found.append(self.facts.simplify(element))
         return tuple(found)
@@ -259,6 +261,12 @@ class NodeBuilder(nn.Builder):
         """One slice, without its axis."""
         shape = x.type.shape
         return self.reshape(self.slice(x, axis, position, 1), shape[:axis] + shape[axis + 1 :])
+
+    def take(self, x: Value, indices: Value, axis: int = 0) -> Value:
+        return self(nn.Gather(x, indices, axis))
+
+    def flatten(self, x: Value) -> Value:
+        return self.reshape(x, [x.type.size])
 
     def flip(self, x: Value, axis: int) -> Value:
         return self.slice(x, axis, x.type.shape[axis] - 1, x.type.shape[axis], -1)

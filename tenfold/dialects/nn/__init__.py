@@ -4,6 +4,7 @@ from tenfold.dialects.nn.activations import Gelu, Relu, Sigmoid, Silu, Softplus,
 from tenfold.dialects.nn.builder import Builder
 from tenfold.dialects.nn.constants import Constant, Weight, constant_array, recipe_of
 from tenfold.dialects.nn.contents import Contents
+from tenfold.dialects.nn.control import If, Scan
 from tenfold.dialects.nn.elementwise import (
     Abs,
     Add,
@@ -64,12 +65,15 @@ from tenfold.dialects.nn.mathematics import (
     Sinh,
     Tan,
 )
+from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import Concat, Expand, Iota, Pad, Reshape, Slice, Tile, Transpose
 from tenfold.dialects.nn.op import Op, Run, producer
 from tenfold.dialects.nn.quantize import Dequantize, Quantize
 from tenfold.dialects.nn.reductions import GroupNorm, LayerNorm, Reduce, RMSNorm, Softmax
+from tenfold.dialects.nn.resblock import ResBlock
 from tenfold.dialects.nn.resize import Resize
+from tenfold.dialects.nn.sequential import Cumulate, NonZero, Suppress, TopK
 from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
-from tenfold.dialects.nn.spatial import Conv, Pool, Unfold
+from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.dialects.nn.window import Spatial, Window

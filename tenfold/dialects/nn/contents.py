@@ -76,7 +76,8 @@ class Contents:
     def visit(self, op: Op, facts: Facts, guard: bool = False) -> None:
         """Learns the results of `op`, whose operands have been visited.
 
-        With `guard`, a size that is held in 32 bits is required to fit, and is then known.
+        With `guard`, it is required that sizes in 32 bits fit and that divisors are not 0, so
+        that more is known.
         """
         if isinstance(op, Bind):
             self._bound[op.input] = op
@@ -221,12 +222,12 @@ class _Tracer(ElementBuilder):
             return dim(node.value if node.kind == "constant" else node.data)
         if node.kind == "select" and (taken := self.dim(node.args[0]).constant) is not None:
             return self.dim(node.args[1 if taken else 2])
+        if node.kind == "check":  # Only divisors are checked, and `_truncated` sees to those.
+            return self.dim(node.args[1])
         logical, facts = node.dtype == dtypes.BOOL, self.facts
         match node.kind, *map(self.dim, node.args):
             case "cast", Dim() as a:
                 return self._differs(a, dims.ZERO) if logical else a
-            case "check", Dim() as holds, Dim() as a if holds == 1:
-                return a
             case "select", Dim() as condition, Dim() as a, Dim() as b:
                 return condition * (a - b) + b
             case "neg", Dim() as a:
@@ -278,6 +279,8 @@ class _Tracer(ElementBuilder):
         """a / b rounded towards 0: the floor of the positive part, less that of the negative."""
         if self.facts.proves(at_most(b, -1)):
             return -self._truncated(a, -b)
+        if self.guard and b.constant is None and self.facts.proves(at_least(b, 0)):
+            self.facts.require(at_least(b, 1), "integer division by zero")
         if not self.facts.proves(at_least(b, 1)):
             raise _Unknown
         if (exact := self.facts.divide(a, b)) is not None:

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import product, shape_of
+from tenfold.dialects.dims import Dim, product, shape_of
 from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts
+from tenfold.dialects.facts import Condition, Facts, at_least, at_most
 from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.dialects.nn.op import Run
@@ -165,3 +165,57 @@ class Unfold(Spatial):
         c, *tap = delinearize(feature, shape_of((channels, *self.window.kernel)))
         position = delinearize(place, self.positions(b.facts))
         return b.load(self.input, self.join(n, c, self.window.source(position, tap)), self._zero)
+
+
+class Fold(Spatial):
+    """The adjoint of nn.unfold, on any number of axes: adds each cell to its place in an image."""
+
+    name = "nn.fold"
+    sizes: tuple[Dim, ...]
+    window: Window
+    layout: Layout = "nchw"
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, kinds="fiu")
+        self.expect(len(self.sizes) == self.window.rank, f"expected {self.window.rank} sizes")
+        for size in self.sizes:
+            facts.require(at_least(size, 0), f"the size {size} is negative")
+        batch, features, (positions,) = self.split(self.checked_shape(1))
+        counts, taps = self.window.output(self.sizes, facts), math.prod(self.window.kernel)
+        facts.unify(positions, product(counts), "input and image differ in window positions")
+        facts.unify(features % taps, dims.ZERO, f"{taps} taps leave features over")
+        return self.input.type.with_shape(self.join(batch, features // taps, self.sizes))
+
+    def evaluate(self, run: Run) -> Array:
+        x, sizes = widen(self.channels_first(run[self.input])), run.shape(self.sizes)
+        places = np.arange(math.prod(sizes)).reshape(1, 1, *sizes)
+        taps = list(self.window.taps(run, places, self.window.output(self.sizes, Facts()), -1))
+        channels = x.shape[1] // len(taps)
+        image = np.zeros((len(x), channels, places.size + 1), x.dtype)  # The last is the padding.
+        for tap, under in enumerate(taps):
+            image[..., under.ravel()] += x[:, tap :: len(taps)]
+        return self.in_layout(image[..., :-1].reshape(len(x), channels, *sizes))
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        n, c, place = self.split(index)
+        window, counts = self.window, self.window.output(self.sizes, b.facts)
+        # Without gaps, only every stride-th tap can lie on a given cell.
+        pairs = zip(window.all_strides, window.all_dilations, strict=True)
+        steps = [stride if gap == 1 else 1 for stride, gap in pairs]
+
+        def term(r: Index) -> Scalar:
+            feature, position, conditions = c, dims.ZERO, list[Condition]()
+            for axis, size in enumerate(window.kernel):
+                cell, stride = place[axis] + window.before[axis], window.all_strides[axis]
+                tap = cell % steps[axis] + r[axis] * steps[axis]
+                start = cell - tap * window.all_dilations[axis]
+                conditions += at_most(tap, size - 1), at_most(start % stride, 0)
+                conditions += (
+                    at_least(start // stride, 0),
+                    at_most(start // stride + 1, counts[axis]),
+                )
+                feature, position = feature * size + tap, position * counts[axis] + start // stride
+            at = self.join(n, feature, [position])
+            return b.choose(conditions, lambda: b.load(self.input, at), lambda: 0)
+
+        return b.reduce("sum", list(map(dims.ceildiv, window.kernel, steps)), term)

@@ -125,7 +125,7 @@ class Window:
 
     def check(self) -> None:
         lengths = len(self.all_strides), len(self.all_dilations), len(self.before), len(self.after)
-        if not self.rank or set(lengths) != {self.rank}:
+        if not self.rank or set(lengths) != {self.rank} or len(self.pads) == self.rank:
             raise ModelError("a window needs a size, stride, dilation and two pads for each axis")
         if min(self.kernel + self.all_strides + self.all_dilations) < 1:
             raise ModelError("a window's sizes, strides and dilations must be positive")

@@ -2,13 +2,20 @@
 
 from tenfold.frontend.converters import (
     arithmetic,
+    control,
+    detection,
     indexing,
     linear,
     movement,
     normalization,
+    ordering,
     quantized,
+    random,
+    recurrent,
     reductions,
     resampling,
+    sampling,
+    signal,
     tensors,
     windows,
 )

@@ -1,10 +1,13 @@
-"""Gathers, scatters, and selections whose size depends on data."""
+"""Gathers and scatters."""
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from collections.abc import Callable
+from functools import partial
+from typing import get_args
 
 from tenfold.dialects import nn
+from tenfold.dialects.dtypes import BOOL
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.indexing import Combiner
 from tenfold.frontend.builder import NodeBuilder
@@ -26,11 +29,24 @@ def gather_nd(b: NodeBuilder, x: Value, indices: Value, *, batch_dims: int = 0) 
     return b(nn.GatherND(x, indices, batch_dims))
 
 
-def _combiner(b: NodeBuilder, reduction: Any) -> Combiner:
-    combine: Any = "replace" if reduction == "none" else reduction
-    if combine not in get_args(Combiner):
-        b.refuse(f"with the reduction '{reduction}'")
-    return combine
+def _scatter(
+    b: NodeBuilder,
+    kind: Callable[..., nn.Op],
+    x: Value,
+    indices: Value,
+    updates: Value,
+    reduction: str,
+) -> Value:
+    if reduction == "mean":
+        one = b.like(1, wide := b.widen(x))
+        ones = b.expand(one, x.type.shape), indices, b.expand(one, updates.type.shape)
+        total = _scatter(b, kind, wide, indices, b.widen(updates), "add")
+        return b.cast(b.div(total, _scatter(b, kind, *ones, "add")), x.type.dtype)
+    combine = "replace" if reduction == "none" else reduction
+    b.expect(combine in get_args(Combiner), f"'{reduction}' is not a reduction")
+    if x.type.dtype == BOOL:
+        combine = {"add": "max", "mul": "min"}.get(combine, combine)
+    return b(kind(input=x, indices=indices, updates=updates, combine=combine))
 
 
 @converter("Scatter", "ScatterElements")
@@ -43,16 +59,45 @@ def scatter_elements(
     axis: int = 0,
     reduction: str = "none",
 ) -> Value:
-    axis, combine = b.axis(axis, x.type.rank), _combiner(b, reduction)
-    return b(
-        nn.ScatterElements(input=x, indices=indices, updates=updates, combine=combine, axis=axis)
-    )
+    kind = partial(nn.ScatterElements, axis=b.axis(axis, x.type.rank))
+    return _scatter(b, kind, x, indices, updates, reduction)
 
 
 @converter("ScatterND")
 def scatter_nd(
     b: NodeBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
-    return b(
-        nn.ScatterND(input=x, indices=indices, updates=updates, combine=_combiner(b, reduction))
-    )
+    return _scatter(b, nn.ScatterND, x, indices, updates, reduction)
+
+
+@converter("TensorScatter")
+def tensor_scatter(
+    b: NodeBuilder,
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    b.expect(mode in ("linear", "circular"), f"'{mode}' is not a mode")
+    rank = cache.type.rank
+    axis = b.axis(axis, rank)
+    places = b.iota(update.type.shape[axis], rank - 1 - axis)
+    if starts is not None:
+        places = b.add(places, b.reshape(starts, [starts.type.size, *[1] * (rank - 1)]))
+    if mode == "circular":
+        places = b.rem(places, b.scalar(cache.type.shape[axis]))
+    return scatter_elements(b, cache, b.expand(places, update.type.shape), update, axis=axis)
+
+
+@converter("ReverseSequence")
+def reverse_sequence(
+    b: NodeBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    b.expect({batch_axis, time_axis} == {0, 1}, "the batch and the time are the first two axes")
+    rank = x.type.rank
+    time = b.iota(x.type.shape[time_axis], rank - 1 - time_axis)
+    lengths = b.reshape(lengths, [x.type.shape[batch_axis], *[1] * (rank - 1 - batch_axis)])
+    source = b.where(b.less(time, lengths), b.sub(b.sub(lengths, 1), time), time)
+    return b(nn.GatherElements(x, b.expand(source, x.type.shape), time_axis))

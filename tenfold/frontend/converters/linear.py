@@ -1,4 +1,4 @@
-"""Matrix products and Einsum."""
+"""Matrix products, Einsum and determinants."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.dtypes import F64
-from tenfold.dialects.facts import Condition
+from tenfold.dialects.facts import Condition, equal
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.movement import replaced
 from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.converters.control import repeat
+from tenfold.frontend.converters.reductions import position_of
 from tenfold.frontend.registry import converter
 
 
@@ -134,3 +136,30 @@ def _contract(b: NodeBuilder, left: Term, right: Term, kept: set[str]) -> Term:
     z = b(nn.MatMul(x, _arrange(b, (y, second), *singly, inner, columns)))
     shape = [*z.type.shape[:-2], *(sizes[label] for label in rows + columns)]
     return b.reshape(z, shape), batch + rows + columns
+
+
+@converter("Det")
+def determinant(b: NodeBuilder, x: Value) -> Value:
+    """Gaussian elimination with partial pivoting."""
+    *batch, size, columns = x.type.shape
+    b.require(equal(size, columns), "the matrices must be square")
+    count, rows = dims.product(batch), b.iota(size, 1)
+
+    def eliminate(b: NodeBuilder, k: Value, now: Sequence[Value]) -> list[Value]:
+        matrix, result = now
+
+        def column_of(matrix: Value) -> Value:
+            return b.take(matrix, b.reshape(k, [1]), 2)
+
+        weights = b.where(b.less(rows, k), -1, b(nn.Abs(column_of(matrix))))
+        best = position_of(b, "max", weights, 1, last=False)
+        pivot_row = b(nn.GatherElements(matrix, b.expand(best, (count, 1, size)), 1))
+        matrix = b.where(b.equal(rows, best), b.take(matrix, b.reshape(k, [1]), 1), matrix)
+        pivot = column_of(pivot_row)
+        factors = b.where(b.equal(pivot, 0), 0, b.div(column_of(matrix), pivot))
+        signed = b.where(b.equal(best, k), pivot, b(nn.Neg(pivot)))
+        return [b.sub(matrix, b.mul(factors, pivot_row)), b.mul(result, signed)]
+
+    matrix = b.reshape(b.widen(x), (count, size, size))
+    _, result = repeat(b, [matrix, b.full((count, 1, 1), 1, matrix.type.dtype)], size, eliminate)
+    return b.cast(b.reshape(result, batch), x.type.dtype)

@@ -54,7 +54,7 @@ def reduction(
     return b.reshape(b.cast(y, dtype), kept)
 
 
-def _position_of(
+def position_of(
     b: NodeBuilder, kind: Literal["max", "min"], x: Value, axis: int, last: bool
 ) -> Value:
     """Where the extreme is, with the axis kept. NaN counts as the extreme."""
@@ -71,7 +71,7 @@ def arg_extreme(
     b: NodeBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     axis, kind = b.axis(axis, x.type.rank), "max" if b.op_type == "ArgMax" else "min"
-    y = _position_of(b, kind, x, axis, bool(select_last_index))
+    y = position_of(b, kind, x, axis, bool(select_last_index))
     return y if keepdims else b.pick(y, axis, 0)
 
 
@@ -82,7 +82,7 @@ def softmax(b: NodeBuilder, x: Value, *, axis: int = -1) -> Value:
         return b(nn.Softmax(x, axis))
     if b.op_type == "Hardmax":
         positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis)
-        return b.cast(b.equal(positions, _position_of(b, "max", x, axis, last=False)), dtype)
+        return b.cast(b.equal(positions, position_of(b, "max", x, axis, last=False)), dtype)
     x = b.widen(x)
     x = b.sub(x, b.reduce("max", x, [axis]))
     return b.cast(b.sub(x, b(nn.Log(b.reduce("sum", b(nn.Exp(x)), [axis])))), dtype)
@@ -94,3 +94,11 @@ def flat_softmax(b: NodeBuilder, x: Value, *, axis: int = 1) -> Value:
     axis, shape = b.axis(axis, x.type.rank), x.type.shape
     flat = b.reshape(x, (*shape[:axis], dims.product(shape[axis:])))
     return b.reshape(softmax(b, flat, axis=axis), shape)
+
+
+@converter("CumSum", "CumProd")
+def cumulate(
+    b: NodeBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    (chosen,), kind = b.axes(axis, x.type.rank), "sum" if b.op_type == "CumSum" else "prod"
+    return b(nn.Cumulate(x, kind, chosen, bool(exclusive), bool(reverse)))

@@ -1,4 +1,4 @@
-"""Resizing, and sampling at computed positions."""
+"""Resizing."""
 
 from __future__ import annotations
 

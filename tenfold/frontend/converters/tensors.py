@@ -31,7 +31,7 @@ def constant_of_shape(b: NodeBuilder, shape: Value, *, value: AnyTensor | None =
     return b(nn.Expand(b.constant(fill.reshape(())), b.sizes(shape), b.sources(shape)))
 
 
-@converter("Identity")
+@converter("Identity", "OptionalGetElement")
 def identity(b: NodeBuilder, x: Value) -> Value:
     return x
 
@@ -125,3 +125,8 @@ def one_hot(
         hot = b.where(b.less(hot, 0), b.add(hot, b.scalar(count)), hot)
     is_hot = b.equal(hot, b.iota(count, indices.type.rank - axis))
     return b.where(is_hot, b.pick(values, 0, 1), b.pick(values, 0, 0))
+
+
+@converter("OptionalHasElement")
+def has_element(b: NodeBuilder, x: Value | None = None) -> Value:
+    return b.constant(x is not None)

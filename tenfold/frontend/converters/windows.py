@@ -138,3 +138,85 @@ def global_pool(b: NodeBuilder, x: Value) -> Value:
 @converter("GlobalLpPool", since=2)
 def global_lp_pool(b: NodeBuilder, x: Value, *, p: int = 2) -> Value:
     return _p_norm(b, x, p, lambda powers: b.reduce("sum", powers, range(2, x.type.rank)))
+
+
+@converter("ConvTranspose")
+def conv_transpose(
+    b: NodeBuilder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    **geometry: Any,
+) -> Value:
+    """A pointwise convolution gives what each cell adds under each tap, and a fold adds that up."""
+    window = window_over(b, x, kernel_shape or _kernel_of(b, w), **geometry)
+    (n, _, *sizes), (inputs, outputs, *_), rank = x.type.shape, w.type.shape, window.rank
+    axes = zip(sizes, window.all_strides, window.spans, strict=True)
+    covered = [(size - 1) * stride + span for size, stride, span in axes]
+    extra = output_padding or [0] * rank
+    pads = (*window.before, *window.after)
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-rank:] or [
+            s * k for s, k in zip(sizes, window.all_strides, strict=True)
+        ]
+        totals = [
+            size + more - goal for size, more, goal in zip(covered, extra, wanted, strict=True)
+        ]
+        pads = _halves([dims.maximum(total, 0) for total in totals], auto_pad == "SAME_UPPER")
+        extra = [more - dims.minimum(total, 0) for more, total in zip(extra, totals, strict=True)]
+    after = [pad - more for pad, more in zip(pads[rank:], extra, strict=True)]
+    window = replace(window, pads=(*pads[:rank], *(dims.maximum(pad, 0) for pad in after)))
+    image = [
+        size - low - high
+        for size, low, high in zip(covered, window.before, window.after, strict=True)
+    ]
+    features = outputs * math.prod(window.kernel)
+    w = b.transpose(b.reshape(b.widen(w), (group, inputs // group, features)), (0, 2, 1))
+    w = b.reshape(w, (group * features, inputs // group, *[1] * rank))
+    cells = b(nn.Conv(b.widen(x), w, nn.Window((1,) * rank), groups=group))
+    y = b(
+        nn.Fold(b.reshape(cells, (n, group * features, dims.product(sizes))), tuple(image), window)
+    )
+    beyond = [dims.maximum(-pad, 0) for pad in after]
+    if any(size != 0 for size in beyond):
+        y = b(nn.Pad(y, (dims.ZERO,) * (rank + 2), dims.shape_of((0, 0, *beyond))))
+    if bias is not None:
+        y = b.add(y, b.reshape(b.widen(bias), (group * outputs, *[1] * rank)))
+    return b.cast(y, x.type.dtype)
+
+
+@converter("Col2Im")
+def col2im(
+    b: NodeBuilder, x: Value, image_shape: Value, block_shape: Value, **geometry: Any
+) -> Value:
+    window = nn.Window(tuple(b.ints(block_shape)), **geometry)
+    return b(nn.Fold(x, b.sizes(image_shape), window))
+
+
+@converter("MaxUnpool")
+def max_unpool(
+    b: NodeBuilder, x: Value, indices: Value, output_shape: Value | None = None, **geometry: Any
+) -> Value:
+    window = window_over(b, x, **geometry)
+    axes = zip(
+        x.type.shape[2:],
+        window.all_strides,
+        window.kernel,
+        window.before,
+        window.after,
+        strict=True,
+    )
+    shape = (
+        *x.type.shape[:2],
+        *((n - 1) * step + k - low - high for n, step, k, low, high in axes),
+    )
+    shape = shape if output_shape is None else b.sizes(output_shape)
+    zeros = b.full([dims.product(shape)], 0, x.type.dtype)
+    y = nn.ScatterElements(input=zeros, indices=b.flatten(indices), updates=b.flatten(x), axis=0)
+    return b.reshape(b(y), shape)

@@ -1,0 +1,225 @@
+"""Ops whose elements depend on each other, so that they are written as loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from tenfold.dialects import dims, dtypes, scalar
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.dtypes import BOOL, I64, Array
+from tenfold.dialects.facts import Facts, at_least, at_most
+from tenfold.dialects.nn.elementwise import widen
+from tenfold.dialects.nn.movement import replaced
+from tenfold.dialects.nn.op import Op, Permutation, Run
+from tenfold.dialects.nn.types import TensorType, Value, tensor
+from tenfold.dialects.scalar import Index, LoopBuilder, Scalar
+
+
+class Cumulate(Op):
+    """Running sums or products along an axis. With `exclusive`, each leaves its own element out."""
+
+    name = "nn.cumulate"
+    input: Value
+    kind: Literal["sum", "prod"]
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, kinds="fiu")
+        self.expect_axis(self.axis, self.input.type.rank)
+        return self.input.type
+
+    def evaluate(self, run: Run) -> Array:
+        order = slice(None, None, -1 if self.reverse else 1)
+        x = np.moveaxis(widen(run[self.input]), self.axis, 0)[order]
+        function = np.cumulative_sum if self.kind == "sum" else np.cumulative_prod
+        y = function(x, axis=0, dtype=x.dtype, include_initial=True)
+        return np.moveaxis((y[:-1] if self.exclusive else y[1:])[order], 0, self.axis)
+
+    def loops(self, b: LoopBuilder) -> None:
+        shape, result = self.input.type.shape, b.output(self.result)
+        size = shape[self.axis]
+
+        def line(index: Index) -> None:
+            total = b.scratch((), dtypes.computed_in(self.input.type.dtype))
+            total[()] = 0 if self.kind == "sum" else 1
+            with b.loop(size) as i:
+                at = replaced(index, self.axis, size - 1 - i if self.reverse else i)
+                before, x = total[()], b.load(self.input, at)
+                total[()] = after = before + x if self.kind == "sum" else before * x
+                result[at] = before if self.exclusive else after
+
+        b.each(replaced(shape, self.axis, dims.ONE), line)
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return self.replace(input=move(self.input), axis=perm.index(self.axis))
+
+
+class TopK(Op):
+    """The positions of the `count` largest or smallest elements of an axis, best first.
+
+    Equal elements keep their order, and NaN is larger than any number.
+    """
+
+    name = "nn.top_k"
+    input: Value
+    axis: int
+    count: Dim
+    largest: bool = True
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        shape = self.input.type.shape
+        self.expect_axis(self.axis, len(shape))
+        for condition in at_least(self.count, 0), at_most(self.count, shape[self.axis]):
+            facts.require(condition, f"cannot take {self.count} of {shape[self.axis]} elements")
+        return tensor(replaced(shape, self.axis, self.count), I64)
+
+    def evaluate(self, run: Run) -> Array:
+        x = np.moveaxis(widen(run[self.input]), self.axis, -1)
+        order = np.argsort(x, stable=True)
+        if self.largest:
+            order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]
+        return np.moveaxis(order[..., : run.size(self.count)], -1, self.axis)
+
+    def loops(self, b: LoopBuilder) -> None:
+        lines = replaced(self.input.type.shape, self.axis, dims.minimum(self.count, 1))
+        b.each(lines, lambda index: self._select(b, index))
+
+    def _select(self, b: LoopBuilder, index: Index) -> None:
+        """Keeps the best so far in a heap that has the worst on top, and then takes it apart."""
+        size, count, result = self.input.type.shape[self.axis], self.count, b.output(self.result)
+        heap, hole = b.scratch([count], I64), b.scratch((), I64)
+        top = scalar.constant(0, I64)
+
+        def slot(position: Scalar) -> Index:
+            return [b.index(position, count)]
+
+        def precedes(i: Scalar, j: Scalar) -> Scalar:
+            x, y = (
+                b.load(self.input, replaced(index, self.axis, b.index(p, size))) for p in (i, j)
+            )
+            x, y = (y, x) if self.largest else (x, y)
+            return _is_below(x, y) | (~_is_below(y, x) & (i < j))
+
+        def sink(item: Scalar, start: Scalar, length: Dim) -> None:
+            hole[()], last = start, scalar.size(length - 1)
+            with b.loop(b.facts.bounds(count)[1].bit_length()):
+                left = hole[()] * 2 + 1
+                with b.when(left <= last):
+                    right = scalar.minimum(left + 1, last)
+                    worse = scalar.where(precedes(heap[slot(left)], heap[slot(right)]), right, left)
+                    with b.when(precedes(item, child := heap[slot(worse)])):
+                        heap[slot(hole[()])] = child
+                        hole[()] = worse
+            heap[slot(hole[()])] = item
+
+        with b.loop(count) as i:
+            sink(scalar.size(count - 1 - i), scalar.size(count - 1 - i), count)
+        with b.loop(size - count) as i, b.when(precedes(scalar.size(count + i), heap[slot(top)])):
+            sink(scalar.size(count + i), top, count)
+        with b.loop(count) as i:
+            result[replaced(index, self.axis, count - 1 - i)] = heap[slot(top)]
+            sink(heap[[count - 1 - i]], top, count - 1 - i)
+
+
+def _is_below(x: Scalar, y: Scalar) -> Scalar:
+    if not dtypes.is_float(x.dtype):
+        return x < y
+    return (x < y) | (scalar.is_nan(y) & ~scalar.is_nan(x))
+
+
+class NonZero(Op):
+    """The positions of the first `count` true elements of a vector, filled up with zeros."""
+
+    name = "nn.nonzero"
+    mask: Value
+    count: Dim
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.mask, kinds="b")
+        self.expect(self.mask.type.rank == 1, "mask must have rank 1")
+        facts.require(at_least(self.count, 0), f"the count {self.count} is negative")
+        return tensor([self.count], I64)
+
+    def evaluate(self, run: Run) -> Array:
+        count = run.size(self.count)
+        return np.pad(np.flatnonzero(run[self.mask]), (0, count))[:count]
+
+    def loops(self, b: LoopBuilder) -> None:
+        result, found = b.output(self.result), b.scratch((), I64)
+        with b.loop(self.count) as i:
+            result[[i]] = 0
+        found[()] = 0
+        with b.loop(self.mask.type.size) as i:
+            position = found[()]
+            with b.when(b.load(self.mask, [i]) & (position < scalar.size(self.count))):
+                result[[b.index(position, self.count)]] = scalar.size(i)
+                found[()] = position + 1
+
+
+class Suppress(Op):
+    """Non-maximum suppression: which boxes stay, in each row of boxes that are ordered by score.
+
+    `boxes` is [rows, n, 4], with the low corner and then the high one. A candidate stays unless its
+    intersection over union with an earlier box that stayed is above `threshold`, or `limit` stayed.
+    """
+
+    name = "nn.suppress"
+    boxes: Value
+    candidates: Value
+    threshold: Value
+    limit: Value
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.boxes, self.threshold, kinds="f")
+        self.expect_alike(self.candidates, kinds="b")
+        self.expect(self.candidates.type.rank == 2, "candidates must have rank 2")
+        self.expect_shape(facts, "boxes", (*self.candidates.type.shape, dims.dim(4)))
+        self.expect_shape(facts, "threshold", ())
+        self.expect(self.limit.type == tensor((), I64), "limit must be a scalar of type i64")
+        return tensor(self.candidates.type.shape, BOOL)
+
+    def evaluate(self, run: Run) -> Array:
+        stays = np.zeros_like(run[self.candidates])
+        for row, i in np.argwhere(run[self.candidates]):
+            box, others = widen(run[self.boxes][row, i]), widen(run[self.boxes][row, stays[row]])
+            sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+            shared = np.maximum(sides, 0).prod(1)
+            union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared
+            covered = (shared / union > run[self.threshold]).any()
+            stays[row, i] = len(others) < run[self.limit] and not covered
+        return stays
+
+    def loops(self, b: LoopBuilder) -> None:
+        (rows, size), stays = self.candidates.type.shape, b.output(self.result)
+
+        def overlap(row: Dim, i: Dim, j: Dim) -> Scalar:
+            p, q = ([b.load(self.boxes, [row, at, dims.dim(k)]) for k in range(4)] for at in (i, j))
+            height, width = (
+                scalar.maximum(scalar.minimum(p[k + 2], q[k + 2]) - scalar.maximum(p[k], q[k]), 0)
+                for k in range(2)
+            )
+            areas = (p[2] - p[0]) * (p[3] - p[1]) + (q[2] - q[0]) * (q[3] - q[1])
+            return height * width / (areas - height * width)
+
+        def line(index: Index) -> None:
+            (row,), count = index, b.scratch((), I64)
+            count[()] = 0
+            with b.loop(size) as i:
+                stays[row, i] = b.load(self.candidates, [row, i]) & (
+                    count[()] < b.load(self.limit, ())
+                )
+                with (
+                    b.when(stays[row, i]),
+                    b.loop(i) as j,
+                    b.when(stays[row, j]),
+                    b.when(overlap(row, i, j) > b.load(self.threshold, ())),
+                ):
+                    stays[row, i] = False
+                count[()] = count[()] + stays[row, i].to(I64)
+
+        b.each([rows], line)

@@ -1,0 +1,99 @@
+"""Random numbers, which depend only on the seed and the place, and so are the same in each run."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterable, Sequence
+
+from tenfold.dialects import dims, nn
+from tenfold.dialects.dims import DimLike
+from tenfold.dialects.dtypes import BOOL, F32, I64
+from tenfold.dialects.nn import Value
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.model_file import element_type
+from tenfold.frontend.registry import converter
+
+_STRIDE = 0x5851F42D4C957F2D
+"""Sets the counters of different iterations of a loop far apart."""
+
+
+def _uniform(b: NodeBuilder, shape: Iterable[DimLike], seed: float | None, draw: int = 0) -> Value:
+    shape = dims.shape_of(shape)
+    b.translation.streams += 1
+    key = f"stream {b.translation.streams}" if seed is None else f"seed {seed}, draw {draw}"
+    counters = b.reshape(b.iota(dims.product(shape)), shape)
+    for iteration in b.translation.iterations:
+        counters = b.add(b.mul(counters, _STRIDE), iteration)
+    return b(nn.Random(counters, zlib.crc32(key.encode())))
+
+
+def _result_type(
+    b: NodeBuilder, like: Value | None, shape: Sequence[int], dtype: int | None
+) -> nn.TensorType:
+    if like is None:
+        return nn.tensor(shape, element_type(dtype or 1))
+    return nn.tensor(like.type.shape, element_type(dtype) if dtype else like.type.dtype)
+
+
+@converter("RandomUniform", "RandomUniformLike")
+def random_uniform(
+    b: NodeBuilder,
+    like: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: int | None = None,
+    seed: float | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+) -> Value:
+    result = _result_type(b, like, shape, dtype)
+    return b.cast(b.add(b.mul(_uniform(b, result.shape, seed), high - low), low), result.dtype)
+
+
+@converter("RandomNormal", "RandomNormalLike")
+def random_normal(
+    b: NodeBuilder,
+    like: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: int | None = None,
+    seed: float | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+) -> Value:
+    """The Box-Muller transform."""
+    result = _result_type(b, like, shape, dtype)
+    first, second = (_uniform(b, result.shape, seed, draw) for draw in range(2))
+    radius = b(nn.Sqrt(b.mul(b(nn.Log(first)), -2)))
+    normal = b.mul(radius, b(nn.Cos(b.mul(second, 2 * math.pi))))
+    return b.cast(b.add(b.mul(normal, scale), mean), result.dtype)
+
+
+@converter("Multinomial")
+def multinomial(
+    b: NodeBuilder, x: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Value:
+    batch, classes = x.type.shape
+    borders = b(nn.Cumulate(b(nn.Softmax(b.cast(x, F32), 1)), "sum", 1))
+    draws = _uniform(b, (batch, sample_size, 1), seed)
+    borders = b.unsqueeze(borders, 1)
+    passed = b.less(borders, b.mul(draws, b.slice(borders, 2, classes - 1, 1)))
+    return b.cast(b.reduce("sum", b.cast(passed, I64), [2], keep=False), element_type(dtype))
+
+
+@converter("Dropout", since=7)
+def dropout(
+    b: NodeBuilder,
+    x: Value,
+    ratio: Value | float = 0.5,
+    training: Value | None = None,
+    *,
+    seed: int | None = None,
+) -> list[Value]:
+    if training is not None and b.array(training).item():
+        share = ratio if isinstance(ratio, int | float) else b.array(ratio).item()
+        if share:
+            b.refuse("in training mode")
+    mask = b.constant(1, BOOL if b.opset >= 10 else x.type.dtype)
+    return [x, b.expand(mask, x.type.shape)] if b.wants(1) else [x]

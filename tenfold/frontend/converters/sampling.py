@@ -1,0 +1,140 @@
+"""Sampling of images at positions that are data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from typing import Any
+
+from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.dtypes import F32, F64, I64
+from tenfold.dialects.facts import equal
+from tenfold.dialects.nn import Value
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.converters.windows import window_over
+from tenfold.frontend.registry import converter
+
+Tap = tuple[Value, Value | None]
+"""A cell on one axis, as a float, and its weight unless that is 1."""
+
+
+def linear_taps(b: NodeBuilder, position: Value) -> list[Tap]:
+    low = b(nn.Floor(position))
+    fraction = b.sub(position, low)
+    return [(low, b.sub(1, fraction)), (b.add(low, 1), fraction)]
+
+
+def _cubic_taps(b: NodeBuilder, position: Value) -> list[Tap]:
+    def weight(x: Value, *coefficients: float) -> Value:
+        first, *rest = (b.like(coefficient, x) for coefficient in coefficients)
+        return reduce(lambda total, coefficient: b.add(b.mul(total, x), coefficient), rest, first)
+
+    low = b(nn.Floor(position))
+    fraction = b.sub(position, low)
+    distances = b.add(fraction, 1), fraction, b.sub(1, fraction), b.sub(2, fraction)
+    near, far = (1.25, -2.25, 0, 1), (-0.75, 3.75, -6, 3)
+    parts = zip(range(-1, 3), distances, (far, near, near, far), strict=True)
+    return [(b.add(low, offset), weight(x, *polynomial)) for offset, x, polynomial in parts]
+
+
+def weighted_cells(b: NodeBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
+    """The terms that interpolate [N, C, *sizes] at [N, 1, P] places. Outside, the image is 0."""
+    n, c, *sizes = x.type.shape
+    flat = b.reshape(x, (n, c, dims.product(sizes)))
+    choices: list[list[tuple[Value, Value, Value | None]]] = []
+    for axis, along in enumerate(taps):
+        choices.append([])
+        for cell, weight in along:
+            index = b.cast(cell, I64)
+            held = b.max(b.min(index, b.scalar(sizes[axis] - 1)), 0)
+            offset = b.mul(held, b.scalar(dims.product(sizes[axis + 1 :])))
+            choices[-1].append((offset, b.equal(held, index), weight))
+    terms: list[Value] = []
+    for corner in product(*choices):
+        offsets, insides, weights = zip(*corner, strict=True)
+        offset = reduce(b.add, offsets)
+        cells = b(nn.GatherElements(flat, b.expand(offset, (n, c, offset.type.shape[2])), 2))
+        cells = b.where(reduce(b.both, insides), cells, 0)
+        terms.append(reduce(b.mul, filter(None, weights), cells))
+    return terms
+
+
+@converter("GridSample")
+def grid_sample(
+    b: NodeBuilder,
+    x: Value,
+    grid: Value,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Value:
+    mode = mode.removeprefix("bi")
+    b.expect(mode in ("nearest", "linear", "cubic"), f"'{mode}' is not a mode")
+    b.expect(padding_mode in ("zeros", "border", "reflection"), f"'{padding_mode}' is no padding")
+    (n, c, *sizes), (batch, *output, count) = x.type.shape, grid.type.shape
+    b.require(equal(count, len(sizes)), "the grid needs a coordinate for each spatial axis")
+    b.require(equal(n, batch), "the input and the grid differ in batch")
+    wide = F64 if F64 in (x.type.dtype, grid.type.dtype) or dtypes.is_integer(x.type.dtype) else F32
+    grid = b.reshape(b.cast(grid, wide), (n, 1, dims.product(output), count))
+
+    def padded(position: Value, size: Value) -> Value:
+        last = b.sub(size, 1)
+        if padding_mode == "reflection":
+            low, span = (0, last) if align_corners else (-0.5, size)
+            phase = b.rem(b(nn.Abs(b.sub(position, low))), b.max(b.mul(span, 2), 1))
+            position = b.add(b.min(phase, b.sub(b.mul(span, 2), phase)), low)
+        return position if padding_mode == "zeros" else b.max(b.min(position, last), 0)
+
+    taps: list[list[Tap]] = []
+    for axis, extent in enumerate(sizes):
+        size, shifted = b.scalar(extent, wide), b.add(b.pick(grid, 3, len(sizes) - 1 - axis), 1)
+        if align_corners:
+            position = b.mul(b.div(shifted, 2), b.sub(size, 1))
+        else:
+            position = b.div(b.sub(b.mul(shifted, size), 1), 2)
+        if mode == "cubic":
+            taps.append([(padded(cell, size), weight) for cell, weight in _cubic_taps(b, position)])
+        elif mode == "linear":
+            taps.append(linear_taps(b, padded(position, size)))
+        else:
+            taps.append([(b(nn.Round(padded(position, size))), None)])
+    y = reduce(b.add, weighted_cells(b, x if mode == "nearest" else b.cast(x, wide), taps))
+    return b.reshape(b.cast(y, x.type.dtype), (n, c, *output))
+
+
+@converter("DeformConv")
+def deformable_conv(
+    b: NodeBuilder,
+    x: Value,
+    w: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    **geometry: Any,
+) -> Value:
+    """Samples the cells under each tap, and convolves those pointwise."""
+    kernel = kernel_shape or [b.static(size, "the kernel's size") for size in w.type.shape[2:]]
+    window = window_over(b, x, kernel, **geometry)
+    (n, c, *sizes), rank, count = x.type.shape, window.rank, math.prod(kernel)
+    output, images = window.output(tuple(sizes), b.facts), n * offset_group
+    flat = images, 1, dims.product(output) * count
+    offsets = b.reshape(b.widen(offsets), (images, *kernel, rank, *output))
+    taps: list[list[Tap]] = []
+    for axis in range(rank):
+        tap = b.mul(b.iota(kernel[axis], 2 * rank - 1 - axis), window.all_dilations[axis])
+        start = b.mul(b.iota(output[axis], rank - 1 - axis), window.all_strides[axis])
+        cell = b.cast(b.sub(b.add(tap, start), b.scalar(window.before[axis])), offsets.type.dtype)
+        taps.append(linear_taps(b, b.reshape(b.add(cell, b.pick(offsets, 1 + rank, axis)), flat)))
+    image = b.reshape(b.widen(x), (images, c // offset_group, *sizes))
+    cells = reduce(b.add, weighted_cells(b, image, taps))
+    cells = cells if mask is None else b.mul(cells, b.reshape(b.widen(mask), flat))
+    cells = b.cast(b.reshape(cells, (n, c * count, *output)), x.type.dtype)
+    w = b.reshape(w, (w.type.shape[0], w.type.shape[1] * count, *[1] * rank))
+    return b(nn.Conv(cells, w, nn.Window((1,) * rank), bias, group))

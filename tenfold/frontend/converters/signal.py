@@ -1,0 +1,78 @@
+"""Fourier transforms, as products with the matrix of the transform."""
+
+from __future__ import annotations
+
+import math
+
+from tenfold.dialects import dims, nn
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.dtypes import F64
+from tenfold.dialects.facts import at_least
+from tenfold.dialects.nn import Value
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.registry import converter
+
+
+def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: bool) -> Value:
+    """Transforms [..., size, 1 or 2], which is cut or filled with zeros to `length`."""
+    *batch, size, parts = x.type.shape
+    b.expect(parts in (1, 2), "the last axis must hold a real number, or a complex one")
+    b.require(at_least(length, 1), "the length of a transform must be positive")
+    half, is_real = length // 2 + 1, inverse and one_sided
+    size = dims.minimum(size, half if is_real else length, b.facts.ranges)
+    outputs = half if one_sided and not inverse else length
+    row = b.iota(size, 3)
+    turns = b.cast(b.rem(b.mul(row, b.iota(outputs, 1)), b.scalar(length)), F64)
+    angle = b.div(b.mul(turns, 2 * math.pi if inverse else -2 * math.pi), b.scalar(length, F64))
+    cos, sin = b(nn.Cos(angle)), b(nn.Sin(angle))
+    rows = [[cos, sin], [b(nn.Neg(sin)), cos]][: int(parts)]
+    matrix = b.concat([b.concat(pair[: 1 if is_real else 2], 3) for pair in rows], 1)
+    if is_real:  # The other frequencies also stand for their conjugates.
+        alone = b.either(b.equal(row, 0), b.equal(b.mul(row, 2), b.scalar(length)))
+        matrix = b.where(alone, matrix, b.mul(matrix, 2))
+    matrix = b.div(matrix, b.scalar(length, F64)) if inverse else matrix
+    flat = b.reshape(b.slice(b.widen(x), len(batch), 0, size), (dims.product(batch), size * parts))
+    result = matrix.type.shape[2:]
+    matrix = b.reshape(b.cast(matrix, flat.type.dtype), (size * parts, dims.product(result)))
+    return b.cast(b.reshape(b(nn.MatMul(flat, matrix)), (*batch, *result)), x.type.dtype)
+
+
+@converter("DFT")
+def dft(
+    b: NodeBuilder,
+    x: Value,
+    length: Value | None = None,
+    axis: Value | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Value:
+    axis = (-2 if b.opset >= 20 else 1) if axis is None else axis
+    rank = x.type.rank
+    (chosen,) = b.axes([axis] if isinstance(axis, int) else axis, rank)
+    b.expect(chosen < rank - 1, "the last axis cannot be transformed")
+    size = x.type.shape[chosen]
+    (size,) = b.sizes(length) if length else [2 * size - 2 if inverse and onesided else size]
+    y = _transform(b, b.move_axis(x, chosen, rank - 2), size, bool(inverse), bool(onesided))
+    return b.move_axis(y, rank - 2, chosen)
+
+
+@converter("STFT")
+def stft(
+    b: NodeBuilder,
+    x: Value,
+    step: Value,
+    window: Value | None = None,
+    length: Value | None = None,
+    *,
+    onesided: int = 1,
+) -> Value:
+    x = b.unsqueeze(x, 2) if x.type.rank == 2 else x
+    size, (stride,) = x.type.shape[1], b.sizes(step)
+    (width,) = b.sizes(length) if length else [window.type.size if window else size]
+    b.require(at_least(stride, 1), "the step must be positive")
+    b.require(at_least(size, width), "the signal is shorter than a frame")
+    starts = b.mul(b.iota((size - width) // stride + 1, 1), b.scalar(stride))
+    frames = b.take(x, b.add(starts, b.iota(width)), 1)
+    frames = frames if window is None else b.mul(frames, b.reshape(window, (width, 1)))
+    return _transform(b, frames, width, inverse=False, one_sided=bool(onesided))
