@@ -29,7 +29,6 @@ from tenfold.dialects.dtypes import DType
 from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn import function as signature
 from tenfold.dialects.nn.constants import Recipe
-
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.dialects.syntax import map_dims
@@ -117,9 +116,9 @@ class _Entry:
                     self.code.add(loop.Guard(op.condition, op.reason))
                 case nn.Bind():
                     self._bind(op)
-                case nn.Op(name="nn.if"):
+                case nn.If():
                     self._if(op, facts)
-                case nn.Op(name="nn.scan"):
+                case nn.Scan():
                     self._scan(op, facts)
                 case nn.Constant() | nn.Weight() | nn.Yield() | func.ReturnOp():
                     pass
@@ -203,14 +202,14 @@ class _Entry:
         self._block(region.block, facts_of(region.block, facts))
         return signature.yielded(region)
 
-    def _if(self, op: If, facts: Facts) -> None:
+    def _if(self, op: nn.If, facts: Facts) -> None:
         results = [self._define(result) for result in op.outputs]
         for taken in self.code.when_true(self.code.load(self._read(op.condition))):
             values = self._region(op.then if taken else op.otherwise, facts)
             for result, value in zip(results, values, strict=True):
                 self._copy(result, value)
 
-    def _scan(self, op: Scan, facts: Facts) -> None:
+    def _scan(self, op: nn.Scan, facts: Facts) -> None:
         code, (iteration, *states) = self.code, arguments(op.body.block)
         results = [self._define(result) for result in op.outputs]
         for result, start in zip(results, op.states, strict=False):

@@ -30,6 +30,10 @@ class Nominal(dict[str, int]):
     def __call__(self, size: DimLike) -> int:
         return max(dims.dim(size).evaluate(self), 1)
 
+    def generous(self, size: DimLike) -> int:
+        """For choices that cost little if a symbolic size is small, and much if it is large."""
+        return max(self(size), min(dims.dim(size).bounds()[1], 64))
+
 
 def _typical(type_: nn.TensorType, axis: int) -> int:
     """A batch is 1, the side of a photograph 224, that of a feature map 32, a sequence 128."""

@@ -154,6 +154,8 @@ class PlanMemory(ModulePass):
             for stage in sorted({buffer.stage for buffer in buffers}):
                 point = binds[stage - 1].next_op if stage else entry.body.block.first_op
                 assert point is not None
-                _Stage(point, numbers, suffix).place([buffer for buffer in buffers if buffer.stage == stage])
+                _Stage(point, numbers, suffix).place(
+                    [buffer for buffer in buffers if buffer.stage == stage]
+                )
             for buffer in buffers:
                 buffer.op.detach()

@@ -57,9 +57,9 @@ class Loops(Composer, LoopBuilder):
         return _Array(self.emitter, memory, dims.shape_of(shape))
 
     def each(self, extents: Sequence[DimLike], body: Callable[[Index], None]) -> None:
-        units, nominal = dims.product(extents), self.code.nominal
-        elements = max(nominal(x.type.size) for x in (*self.kernel.inputs, *self.kernel.outputs))
-        for unit, _, worker in shares(self.code, units, 4 * elements / nominal(units)):
+        tensors = (*self.kernel.inputs, *self.kernel.outputs)
+        cost = 4 * sum((x.type.size for x in tensors), dims.ZERO)
+        for unit, _, worker in shares(self.code, dims.product(extents), cost):
             self.worker = worker
             body([self.code.let("i", part) for part in delinearize(unit, dims.shape_of(extents))])
         self.worker = None

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from tenfold.dialects import dims, loop
+from tenfold.dialects import dims, dtypes, loop, scalar
 from tenfold.dialects.dims import Atom, Dim, DimLike
 from tenfold.dialects.dtypes import BOOL, I32, I64, DType
 from tenfold.dialects.facts import Condition, at_least, equal
@@ -151,7 +151,7 @@ class Emitter:
                 return self._check(node, spreads)
             case "reduce":
                 return self.reduce(node, spreads)
-            case _ if (expanded := maths.expand(node)) is not None:
+            case _ if (expanded := self._rewritten(node)) is not None:
                 return self.emit(expanded)
             case _:
                 args = [self.widened(a, lanes_of(spreads), copies_of(spreads)) for a in node.args]
@@ -159,6 +159,18 @@ class Emitter:
                     self.code.arithmetic(node.kind, *row, dtype=node.dtype)
                     for row in zip(*args, strict=True)
                 ]
+
+    def _rewritten(self, node: Scalar) -> Scalar | None:
+        """The node in instructions that the processor has.
+
+        Only data is contracted: a coordinate that is computed from indices must round as the
+        reference does. Nor are differences, since a * b - a * b must stay 0.
+        """
+        if node.kind == "add" and dtypes.is_float(node.dtype):
+            for term, other in node.args, node.args[::-1]:
+                if term.kind == "mul" and self.graph.reads_data(term):
+                    return scalar.apply("fma", *term.args, other)
+        return maths.expand(node)
 
     def reduce(self, node: Scalar, spreads: Spreads) -> Values:
         raise NotImplementedError
@@ -170,7 +182,7 @@ class Emitter:
             stride = self.graph.stride(value, atom)
             assert stride is not None
             lane += stride * (spread.lanes > 1)
-            copy += stride * spread.distance
+            copy += stride * spread.distance * (spread.copies > 1)
         return lane, copy
 
     def _access(

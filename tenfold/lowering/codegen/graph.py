@@ -108,6 +108,9 @@ class Graph:
                 seen.update(fresh)
                 stack += fresh
 
+    def reads_data(self, node: Scalar) -> bool:
+        return any(inner.kind in ("load", "pinned") for inner in self.walk([node]))
+
     def stride(self, value: Dim, counter: Atom) -> Dim | None:
         """How much `value` grows with each step of `counter`, if that is the same for all steps."""
         if counter not in self.symbols(value):
@@ -128,7 +131,7 @@ class Graph:
 
     def cost(self, roots: Sequence[Scalar], loops: Sequence[Loop], vector: Loop | None) -> float:
         """The instructions that a nest takes if `vector` fills the lanes, with ideal hoisting."""
-        lanes, nominal = self.code.target.lanes, self.code.nominal
+        lanes, nominal = self.code.target.lanes, self.code.nominal.generous
         trips = {loop.counter: nominal(loop.extent) for loop in loops}
         counter = vector.counter if vector else None
         share = 1.0

@@ -10,6 +10,7 @@ at a time, and each square is transposed in registers.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tenfold.dialects import dims, loop, scalar
@@ -32,14 +33,14 @@ def wanted_tasks(per_thread: int) -> Dim:
 
 
 def shares(
-    code: Code, units: DimLike, cost: float, per_thread: int = 8
+    code: Code, units: DimLike, cost: DimLike, per_thread: int = 8
 ) -> Iterator[tuple[Dim, Dim, Dim]]:
-    """Deals out units of work, each of about `cost` instructions, in runs.
+    """Deals out units of work, which take about `cost` instructions in all, in runs.
 
     Yields, inside the loops, the unit, the first unit of its run, and the worker.
     """
     units = code.let("units", units)
-    worthwhile = units // max(int(_TASK / max(cost, 1)), 1)
+    worthwhile = dims.minimum(dims.dim(cost) // _TASK, units)
     tasks = dims.ONE
     if worthwhile.bounds()[1] > 1:
         tasks = code.let(
@@ -99,7 +100,7 @@ class _Nest:
         for over in loops:
             if (
                 over is not self.vector
-                and self.code.nominal(over.extent) >= lanes
+                and self.code.nominal.generous(over.extent) >= lanes
                 and any(stride(offset, over.counter) == 1 for offset in strided)
                 and all(
                     self._is_plain(node, over) and self._is_plain(node, self.vector)
@@ -120,7 +121,7 @@ class _Nest:
             return 1
         size, lanes = self.vector.extent, self.code.target.lanes
         inside = [node for node in self.nodes if self.vector.counter in self.graph.free(node)]
-        vectors, length = self.code.nominal(size) // lanes, sum(map(work, inside))
+        vectors, length = self.code.nominal.generous(size) // lanes, sum(map(work, inside))
         if any(node.kind == "reduce" for node in inside) and length <= 24:
             fitting = [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]
             return fitting[0] if fitting else 4 if vectors >= 8 else 2 if vectors >= 2 else 1
@@ -139,16 +140,15 @@ class _Nest:
         code, cost = self.code, self.cost
         over = shared[0]
         for over in shared:
-            cost /= code.nominal(over.extent)
+            cost /= code.nominal.generous(over.extent)
             if cost * self._step(over) < _UNIT or over in (self.vector, self.across):
                 break
         depth = self.loops.index(over)
         block = max(int(_UNIT / max(cost, 0.01)) // self._step(over), 1) * self._step(over)
         outer = self.loops[:depth]
         shape = (*(o.extent for o in outer), dims.ceildiv(over.extent, block))
-        for unit, _, _ in shares(
-            code, dims.product(shape), cost * min(block, code.nominal(over.extent))
-        ):
+        total = dims.product(o.extent for o in self.loops[: depth + 1]) * math.ceil(8 * cost) // 8
+        for unit, _, _ in shares(code, dims.product(shape), total):
             *index, part = (code.let("u", i) for i in delinearize(unit, shape))
             renames = {atom: dims.ZERO for o in outer for atom in o.counters}
             renames.update({o.counter: i for o, i in zip(outer, index, strict=True)})

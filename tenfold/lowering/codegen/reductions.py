@@ -80,7 +80,7 @@ class ReducingEmitter(Emitter):
 
     def _independent_chains(self, node: Scalar, vector: Loop) -> int:
         """Enough accumulators to hide the latency of a cheap term, and few enough to be filled."""
-        vectors = self.code.nominal(vector.extent) // self.code.target.lanes
+        vectors = self.code.nominal.generous(vector.extent) // self.code.target.lanes
         term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
         return next(n for n in (4, 2, 1) if n == 1 or (vectors >= 2 * n and term * n <= 48))
 
@@ -148,16 +148,14 @@ class ReducingEmitter(Emitter):
 
     def _accumulate(self, node: Scalar, slots: Memory, spread: Spread) -> None:
         code, kind = self.code, node.data.kind
-        terms = self.widened(node.args[0], spread.lanes, spread.copies)
+        (term,) = node.args
         if spread.count is not None:
+            (value,) = self.widened(term, spread.lanes)
             (neutral,) = self.widened(identity(kind, node.dtype), spread.lanes)
-            terms = [
-                code.arithmetic(
-                    "select", self.active_lanes(spread.count, spread.lanes), terms[0], neutral
-                )
-            ]
-        totals = self.wrap([code.load(slots + c) for c in range(len(terms))])
-        for c, total in enumerate(self.emit(_combine(kind, totals, self.wrap(terms)))):
+            active = self.active_lanes(spread.count, spread.lanes)
+            term = self.wrap([code.arithmetic("select", active, value, neutral)])
+        totals = self.wrap([code.load(slots + c) for c in range(spread.copies)])
+        for c, total in enumerate(self.emit(_combine(kind, totals, term))):
             code.store(total, slots + c)
 
     def _across_lanes(self, kind: Combiner, values: Sequence[loop.Value]) -> loop.Value:

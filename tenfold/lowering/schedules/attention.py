@@ -54,7 +54,7 @@ class Attention(Schedule):
         code, b, op = kernel.code, kernel.b, self.op
         *heads, queries, width = op.result.type.shape
         length, depth = op.key.type.shape[-2:]
-        by_key, by_value = (Tile.choose(code.target, code.nominal(n)) for n in (length, width))
+        by_key, by_value = (Tile.choose(code.target, n) for n in (length, width))
         key_panels, value_panels = (
             dims.ceildiv(length, by_key.width),
             dims.ceildiv(width, by_value.width),
@@ -78,7 +78,7 @@ class Attention(Schedule):
             "blocks", dims.minimum(dims.maximum(dims.ceildiv(queries, most), wanted), tiles)
         )
         units = (*heads, blocks)
-        cost = code.nominal(self.flops()) / code.target.lanes / code.nominal(product(units))
+        cost = self.flops() // code.target.lanes
         for unit, first_unit, worker in shares(code, product(units), cost, per_thread=2):
             *head, block = (code.let("u", part) for part in delinearize(unit, units))
             keys, values, staged, scores, sums, factors = (memory(worker) for memory in scratch)

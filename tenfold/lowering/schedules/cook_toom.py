@@ -19,10 +19,11 @@ def _weighted(terms: Iterable[tuple[float, Scalar]]) -> Scalar | None:
     """The sum, begun at a term of weight 1 so that each other term is one multiply-add."""
     total = None
     for weight, term in sorted(terms, key=lambda pair: pair[0] != 1):
-        if weight:
-            scaled = term if abs(weight) == 1 else term * abs(weight)
-            signed = scaled if weight > 0 else -scaled
-            total = signed if total is None else total + scaled if weight > 0 else total - scaled
+        if weight == -1 and total is not None:
+            total -= term
+        elif weight:
+            scaled = term if weight == 1 else term * weight
+            total = scaled if total is None else total + scaled
     return total
 
 

@@ -117,8 +117,8 @@ class Product(Schedule):
         return 1 if self.tuning.nominal(self.rows * product(self.batch)) >= _MANY_ROWS else 4
 
     def emit(self, kernel: Kernel) -> None:
-        code, b, nominal = kernel.code, kernel.b, self.tuning.nominal
-        tile, depth = Tile.choose(code.target, nominal(self.columns)), product(self.depth)
+        code, b = kernel.code, kernel.b
+        tile, depth = Tile.choose(code.target, self.columns), product(self.depth)
         panels = dims.ceildiv(self.columns, tile.width)
         right = self._packed_right(kernel, tile, panels)
         anywhere = [code.symbol("batch", size) for size in self.batch]
@@ -136,7 +136,7 @@ class Product(Schedule):
             code, [tiles, panels], [most_rows // tile.rows, most_panels], per_thread
         )
         units = (*self.batch, row_blocks, column_blocks)
-        cost = nominal(self.flops()) / (2 * tile.lanes) / code.nominal(product(units))
+        cost = self.flops() // (2 * tile.lanes)
         for unit, first_unit, worker in shares(code, product(units), cost, per_thread):
             *batch, i, j = (code.let("u", part) for part in delinearize(unit, units))
             row = code.let("row", i * tiles // row_blocks * tile.rows)
@@ -197,7 +197,7 @@ class Product(Schedule):
         code, b, size = kernel.code, kernel.b, product(self.depth) * tile.width
         units = (*self.right_batch([dims.ZERO] * len(self.batch))[1], panels)
         packed = kernel.scratch("packed", product(units) * size)
-        for unit, _, _ in shares(code, product(units), code.nominal(size) / 2):
+        for unit, _, _ in shares(code, product(units), product(units) * size // 2):
             *batch, panel = (code.let("u", part) for part in delinearize(unit, units))
             pack_panel(
                 b,
@@ -213,7 +213,7 @@ class Product(Schedule):
     def _block_limits(self, tile: Tile, staged: bool) -> tuple[int, int]:
         """The most rows and panels of a block."""
         target, nominal = self.tuning.target, self.tuning.nominal
-        depth, columns = nominal(product(self.depth)), nominal(self.columns)
+        depth, columns = nominal.generous(product(self.depth)), nominal.generous(self.columns)
         if 4 * depth * columns <= target.l2 // 2:
             # b stays in L2 whatever we do, so blocks are small enough for their sums to stay in L1.
             width = min(columns, 256)

@@ -45,7 +45,7 @@ class RowSoftmax(Schedule):
         if not isinstance(op, nn.Softmax) or not computes_in_f32(op):
             return None
         shape = op.input.type.shape
-        is_long = tuning.nominal(shape[op.axis]) >= 2 * tuning.target.lanes
+        is_long = tuning.nominal.generous(shape[op.axis]) >= 2 * tuning.target.lanes
         return RowSoftmax(op) if is_long and dims.product(shape[op.axis + 1 :]) == 1 else None
 
     def emit(self, kernel: Kernel) -> None:
@@ -53,7 +53,7 @@ class RowSoftmax(Schedule):
         outer, length = op.input.type.shape[: op.axis], op.input.type.shape[op.axis]
         rest = [dims.ZERO] * (op.input.type.rank - op.axis - 1)
         rows = kernel.private("row", length)
-        for unit, _, worker in shares(code, dims.product(outer), 3 * code.nominal(length)):
+        for unit, _, worker in shares(code, dims.product(outer), 3 * op.input.type.size):
             row, index = rows(worker), delinearize(unit, outer)
             total = exponentiate(b, row, length, lambda i: b.load(op.input, [*index, i, *rest]))
             nest(

@@ -34,7 +34,7 @@ class Tile:
         return self.vectors * self.lanes
 
     @staticmethod
-    def choose(target: Target, columns: int) -> Tile:
+    def choose(target: Target, columns: DimLike) -> Tile:
         """The shape that wastes least on a matrix of this many columns."""
         if target.lanes == 1:
             return Tile(3, 4, 1)
@@ -43,8 +43,9 @@ class Tile:
         if target.family == "arm":
             shapes = [(5, 4), (6, 3), (8, 2), (8, 1)]
         tiles = [Tile(rows, vectors, target.lanes) for rows, vectors in shapes]
+        count = dims.dim(columns).constant or 192
         slowdown = {1: 1.35, 2: 1.08, 3: 1.06, 4: 1.0}
-        return min(tiles, key=lambda t: -(-columns // t.width) * t.width * slowdown[t.vectors])
+        return min(tiles, key=lambda t: -(-count // t.width) * t.width * slowdown[t.vectors])
 
     def pack(self, matrices: Recipe, panels_together: int = 1) -> Recipe:
         """[batch, depth, columns] as f32 [batch, panels, depth, width], padded with zeros."""

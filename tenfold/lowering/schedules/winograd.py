@@ -172,7 +172,7 @@ class _Emission:
             first = code.let("first_row", band * self.tile_rows // bands)
             count = code.let("tile_rows", (band + 1) * self.tile_rows // bands - first)
             chunks = dims.dim(-(-self.depth // _CHUNK))
-            for unit, _, worker in shares(code, count * chunks, code.nominal(strip_size)):
+            for unit, _, worker in shares(code, count * chunks, count * chunks * strip_size):
                 row, chunk = (code.let("u", part) for part in delinearize(unit, (count, chunks)))
                 self._transform_input(
                     private(worker),
@@ -182,13 +182,14 @@ class _Emission:
                     across,
                     plane,
                 )
+            cost = count * across * (self.planes * self.depth * self.columns // code.target.lanes)
             parts = code.let(
                 "parts",
                 dims.minimum(
                     dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2), count
                 ),
             )
-            for unit, _, worker in shares(code, parts * self.groups, 1e9):
+            for unit, _, worker in shares(code, parts * self.groups, cost):
                 group, part = (
                     code.let("u", i) for i in delinearize(unit, (dims.dim(self.groups), parts))
                 )

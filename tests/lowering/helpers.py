@@ -1,0 +1,83 @@
+"""Builds small modules, and compares lowered code with the reference engine."""
+
+import numpy as np
+from xdsl.ir import Block
+
+import tenfold
+from tenfold.dialects import dims, nn
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.function import new_module
+from tenfold.dialects.text import new_context, parse_module, print_module, verify_module
+from tenfold.interpreters import loop, reference
+from tenfold.lowering.lower import Lower
+
+
+class Graph(nn.Builder):
+    """Sizes given as strings are symbols."""
+
+    def __init__(self):
+        super().__init__(Block(), Facts())
+        self.rng = np.random.default_rng(0)
+
+    def input(self, *shape, dtype=np.float32):
+        sizes = [dims.symbol(size) if isinstance(size, str) else size for size in shape]
+        return self.point.insert_arg(nn.tensor(sizes, dtype), len(self.point.args))
+
+    def weight(self, *shape):
+        return self.constant(self.rng.standard_normal(shape), np.float32)
+
+    def module(self, *outputs):
+        names = [f"x{i}" for i in range(len(self.point.args))]
+        return new_module(self.point, outputs, names, [f"y{i}" for i in range(len(outputs))])
+
+    def feeds(self, sizes):
+        return [
+            (self.rng.standard_normal([n.evaluate(sizes) for n in x.type.shape]) * 2).astype(
+                x.type.dtype
+            )
+            for x in self.point.args
+        ]
+
+
+def lowered(module, **options):
+    module = module.clone()
+    Lower(**options).apply(new_context(), module)
+    verify_module(module)
+    return module
+
+
+def kernel_names(module):
+    return {op.symbol.partition(".")[0] for op in module.ops if op.name == "loop.kernel"}
+
+
+def assert_close(actual, expected):
+    for number, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        if want.dtype.kind == "f":
+            largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+            np.testing.assert_allclose(got, want, 0, 2e-5 * largest, err_msg=f"output {number}")
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=f"output {number}")
+
+
+def check(graph, outputs, *cases, engine="loop", threads=(1, 3), **options):
+    """Runs the lowered graph at each set of sizes, and returns its kernels' names."""
+    module = graph.module(*outputs)
+    low = lowered(module, **options)
+    for count in threads:
+        model = tenfold.compile(low, threads=count) if engine == "c" else None
+        for sizes in cases or [{}]:
+            feeds = graph.feeds(sizes)
+            if model:
+                actual = model.run(None, {f"x{i}": feed for i, feed in enumerate(feeds)})
+            else:
+                actual = loop.run(low, feeds, count)
+            assert_close(actual, reference.run(module, feeds))
+    return kernel_names(low)
+
+
+def round_trip(module):
+    text = print_module(module)
+    again = parse_module(text)
+    assert print_module(again) == text
+    return again

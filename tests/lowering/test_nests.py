@@ -1,0 +1,113 @@
+"""The generic path: remainders, transposes, reductions, borders and gathers."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tenfold.dialects import nn
+from tenfold.errors import InputError
+from tenfold.interpreters import loop, reference
+from tests.lowering.helpers import Graph, assert_close, check, lowered, round_trip
+
+every_target = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "generic"])
+
+
+@every_target
+def test_transposes_of_every_kind(target):
+    g = Graph()
+    x = g.input("a", 2, "b")
+    outputs = [g(nn.Neg(g.transpose(x, perm))) for perm in itertools.permutations(range(3))]
+    check(
+        g,
+        outputs,
+        {"a": 19, "b": 17},
+        {"a": 1, "b": 3},
+        {"a": 0, "b": 3},
+        target=target,
+        threads=[2],
+    )
+
+
+@every_target
+@pytest.mark.parametrize("kind", ["sum", "max", "mean"])
+def test_reductions_on_each_set_of_axes(target, kind):
+    g = Graph()
+    x = g.input("a", 3, "b")
+    outputs = [g(nn.Reduce(x, kind, axes)) for axes in [(0,), (1,), (2,), (0, 2), (0, 1, 2)]]
+    check(g, outputs, {"a": 2, "b": 69}, {"a": 0, "b": 2}, target=target, threads=[2])
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+def test_a_nan_in_any_lane_wins_a_reduction(kind):
+    g = Graph()
+    module = g.module(g(nn.Reduce(g.input(43, 43), kind, (1,))))
+    x = np.where(np.eye(43), np.nan, 1).astype(np.float32)
+    assert np.isnan(loop.run(lowered(module, target="x86-64-v3"), [x])[0]).all()
+
+
+def test_long_sums_keep_their_accuracy():
+    import tenfold
+
+    g = Graph()
+    model = tenfold.compile(g.module(g(nn.Reduce(g.input("n"), "mean", (0,)))))
+    (mean,) = model.run(None, {"x0": np.full(30_000_001, 0.1, np.float32)})
+    assert mean == pytest.approx(0.1, rel=5e-5)
+
+
+@every_target
+def test_borders_that_fall_inside_a_vector(target):
+    g = Graph()
+    a, b = g.input(2, "m"), g.input(2, "n")
+    joined = g(nn.Concat((a, b, a), 1))
+    pads = [g(nn.Pad(b, (1, 3), (0, 5), mode)) for mode in ("constant", "edge", "reflect", "wrap")]
+    aligned = g(nn.Concat((g.input(2, 32), g.input(2, 16)), 1))
+    check(
+        g,
+        [joined, aligned, *pads],
+        {"m": 11, "n": 21},
+        {"m": 0, "n": 2},
+        target=target,
+        threads=[1],
+    )
+
+
+@every_target
+def test_a_size_that_is_1_only_at_run_time_broadcasts(target):
+    g = Graph()
+    y = g(nn.Sub(g.input("a", "b"), g.input("c", "d")))
+    cases = (2, 19, 1, 1), (1, 19, 2, 19), (2, 1, 2, 9)
+    check(g, [y], *(dict(zip("abcd", case, strict=True)) for case in cases), target=target)
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_windows(layout):
+    g = Graph()
+    x = g.input(*((1, "h", "w", 20) if layout == "nhwc" else (1, 2, "h", "w")))
+    window = nn.Window((3, 2), (2, 1), (1, 2), (1, 1, 1, 0))
+    pools = [g(nn.Pool(x, kind, window, layout=layout)) for kind in ("max", "mean")]
+    check(g, [*pools, g(nn.Unfold(x, window, layout))], {"h": 5, "w": 13}, target="x86-64-v3")
+
+
+def test_idle_lanes_divide_by_nothing():
+    g = Graph()
+    module = g.module(g(nn.Div(g.input("n", dtype=np.int32), g.input("n", dtype=np.int32))))
+    low, x = lowered(module, target="x86-64-v3"), np.arange(1, 12, dtype=np.int32)
+    assert_close(loop.run(low, [x * 7, x]), [np.full(11, 7, np.int32)])
+    with pytest.raises(InputError, match="division by zero"):
+        loop.run(low, [x, x - 11])
+
+
+def test_a_long_chain_is_cut_into_kernels_that_share_memory():
+    g = Graph()
+    y = g.input("n")
+    for _ in range(150):
+        y = g(nn.Neg(g(nn.Abs(y))))
+    module = g.module(y)
+    low, feeds = round_trip(lowered(module)), g.feeds({"n": 3})
+    assert_close(loop.run(low, feeds), reference.run(module, feeds))
+    (workspace,) = (op for op in low.walk() if op.name == "loop.workspace")
+    sizes = {"n": 1600}
+    for let in (op for op in workspace.parent.ops if op.name == "loop.let"):
+        sizes[let.symbol.name] = let.value.evaluate(sizes)
+    assert workspace.size.evaluate(sizes) == 2 * 4 * 1600

@@ -1,0 +1,136 @@
+"""Each tuned schedule, on the interpreter, which checks every address."""
+
+import numpy as np
+import pytest
+
+from tenfold.dialects import nn
+from tests.lowering.helpers import Graph, check
+
+TARGETS = ["x86-64-v3", "x86-64-v4", "aarch64"]
+every_target = pytest.mark.parametrize("target", TARGETS)
+
+
+def conv(g, x, outputs, kernel, groups=1, layout="nhwc", filter_=None, **window):
+    channels = int(x.type.shape[-1 if layout == "nhwc" else 1])
+    filter_ = filter_ or g.weight(outputs, channels // groups, *kernel)
+    return g(nn.Conv(x, filter_, nn.Window(kernel, **window), g.weight(outputs), groups, layout))
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "generic"])
+def test_matmul_with_constant_weights_from_no_rows_up(target):
+    g = Graph()
+    x, skip = g.input("m", 5), g.input("m", 139)
+    y = g(nn.Add(g(nn.Relu(g(nn.MatMul(x, g.weight(5, 139), g.weight(139))))), skip))
+    assert "matmul" in check(g, [y], *({"m": m} for m in (0, 1, 2, 7, 17)), target=target)
+
+
+@every_target
+def test_matmul_of_two_inputs_broadcasts_and_takes_any_sizes(target):
+    g = Graph()
+    a, b = g.input("p", 1, "m", "k"), g.input("q", 2, "n", "k")
+    y = g(nn.MatMul(a, g.transpose(b, (0, 1, 3, 2))))
+    cases = (2, 1, 7, 9, 19), (1, 2, 1, 3, 66), (1, 1, 3, 0, 2)
+    check(g, [y], *(dict(zip("pqmkn", case, strict=True)) for case in cases), target=target)
+
+
+def test_deep_products_are_summed_in_slices():
+    g = Graph()
+    y = g(nn.MatMul(g.input("m", 801), g.weight(801, 18)))
+    check(g, [y], {"m": 3}, target="x86-64-v3", threads=[1])
+
+
+def test_many_rows_take_a_normalizing_prologue():
+    g = Graph()
+    x = g(nn.LayerNorm(g.input("m", 9), 1, 1e-5, g.weight(9), g.weight(9)))
+    y = g(nn.MatMul(x, g.weight(9, 10)))
+    names = check(g, [y], {"m": 110}, {"m": 1}, hints=("m=4096",), target="x86-64-v3")
+    assert "layer_norm" not in names
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+@pytest.mark.parametrize(
+    ("kernel", "groups", "window"),
+    [
+        ((1, 1), 1, {"strides": (2, 1)}),
+        ((3, 2), 1, {"strides": (2, 1), "pads": (1, 0, 2, 1)}),
+        ((2, 3), 2, {"dilations": (2, 1), "pads": (0, 3, 0, 1)}),
+        ((3, 3), 10, {"pads": (1, 1, 1, 1)}),
+    ],
+)
+def test_direct_conv(layout, kernel, groups, window):
+    g = Graph()
+    x = g.input(*(("n", "h", "w", 10) if layout == "nhwc" else ("n", 10, "h", "w")))
+    y = g(nn.Relu(conv(g, x, 10, kernel, groups, layout, **window)))
+    check(
+        g, [y], {"n": 2, "h": 4, "w": 3}, {"n": 1, "h": 3, "w": 11}, target="x86-64-v3", threads=[2]
+    )
+
+
+def test_conv_with_a_filter_that_is_an_input():
+    g = Graph()
+    y = conv(g, g.input(1, "w", 4), 6, (3,), 2, filter_=g.input(6, 2, 3), pads=(1, 1))
+    check(g, [y], {"w": 9}, target="x86-64-v3")
+
+
+def winograd_block(channels, outputs):
+    g = Graph()
+    x, shift = g.input("n", "h", "w", channels), g.input("n", 1, 1, outputs)
+    return g, g(nn.Add(conv(g, g(nn.Relu(x)), outputs, (3, 3), pads=(1, 0, 1, 2)), shift))
+
+
+@every_target
+def test_winograd_keeps_inside_its_buffers(target):
+    g, y = winograd_block(43, 37)
+    assert "winograd" in check(g, [y], {"n": 1, "h": 5, "w": 2}, target=target, threads=[3])
+
+
+@pytest.mark.parametrize(("channels", "side", "planes"), [(75, 64, 6), (256, 6, 4)])
+def test_winograd_tiles_follow_the_size_of_the_image(channels, side, planes):
+    g, y = winograd_block(channels, channels)
+    cases = {"n": 2, "h": 9, "w": 7}, {"n": 1, "h": 1, "w": 1}, {"n": 3, "h": 41, "w": 30}
+    names = check(g, [y], *cases, engine="c", hints=(f"h={side}", f"w={side}"), threads=[2])
+    assert f"winograd_input_{planes}" in names
+
+
+def test_winograd_leaves_out_the_planes_that_an_upsample_makes_zero():
+    g = Graph()
+    x = g.input(1, "h", "w", 32)
+    _, h, w, _ = x.type.shape
+    doubled = g(nn.Expand(g.reshape(x, (1, h, 1, w, 1, 32)), (1, h, 2, w, 2, 32)))
+    y = conv(g, g.reshape(doubled, (1, 2 * h, 2 * w, 32)), 32, (3, 3), pads=(1, 1, 1, 1))
+    assert "winograd_input_5" in check(g, [y], {"h": 3, "w": 5}, engine="c", threads=[1])
+
+
+def test_optimizing_for_size_gives_up_winograd():
+    g, y = winograd_block(32, 32)
+    names = check(g, [y], {"n": 1, "h": 1, "w": 1}, optimize="size", threads=[1])
+    assert "conv" in names
+    assert "winograd" not in names
+
+
+@every_target
+def test_attention_with_shared_heads_a_mask_and_an_empty_cache(target):
+    g = Graph()
+    q, k, v = g.input(1, 4, "s", 5), g.input(1, 2, "t", 5), g.input(1, 2, "t", 9)
+    y = g(nn.Attention(q, k, v, 0.4, g.input("s", "t")))
+    cases = {"s": 7, "t": 19}, {"s": 1, "t": 8}, {"s": 2, "t": 0}
+    assert "attention" in check(g, [y], *cases, target=target)
+
+
+@pytest.mark.parametrize("zero_nan", [False, True])
+def test_attention_with_rows_that_are_all_masked(zero_nan):
+    g = Graph()
+    mask = np.zeros((3, 10))
+    mask[1], mask[2, 3:] = -np.inf, -np.inf
+    q, k = g.input(3, 4), g.input(10, 4)
+    y = g(nn.Attention(q, k, k, 0.5, g.constant(mask, np.float32), zero_nan))
+    check(g, [y], target="x86-64-v3")
+
+
+@every_target
+def test_softmax_and_group_norm(target):
+    g = Graph()
+    soft = g(nn.Neg(g(nn.Softmax(g.input(2, "t"), 1))))
+    norm = g(nn.GroupNorm(g.input(2, "h", 3, 36), 4, 1e-5, g.weight(36), g.weight(36), "nhwc"))
+    names = check(g, [soft, norm], {"t": 70, "h": 2}, {"t": 1, "h": 1}, target=target)
+    assert {"softmax", "moments"} <= names
