@@ -15,6 +15,7 @@ from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from tenfold.dialects import loop
 from tenfold.dialects.declarative import DeclarativeOp, Param, describe
@@ -24,6 +25,11 @@ from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.shapes import verify_function
 from tenfold.dialects.nn.types import TensorType
 from tenfold.errors import ModelError
+
+# xDSL's own pattern matches the same strings, but takes exponential time on one that never ends.
+MLIRLexer._unescaped_characters_regex = re.compile(  # pyright: ignore[reportPrivateUsage]
+    r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"'
+)
 
 
 def nn_dialect() -> Dialect:

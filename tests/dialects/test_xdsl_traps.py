@@ -3,6 +3,8 @@
 When an assertion on xDSL fails here, it has been mended upstream, and the workaround can go.
 """
 
+import inspect
+
 import numpy as np
 import pytest
 from xdsl.context import Context
@@ -10,6 +12,7 @@ from xdsl.dialects import arith, builtin, func, test
 from xdsl.ir.affine import AffineExpr
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from tenfold.dialects import dims, nn
 from tenfold.dialects.declarative import describe
@@ -77,6 +80,12 @@ def test_locations_of_parsed_ops():
     assert isinstance(theirs.body.block.first_op.location, builtin.UnknownLoc)
     ours = main_function(parse_module(CHAIN, "chain.mlir"))
     assert describe(ours.body.block.first_op.location) == "chain.mlir:2:3"
+
+
+def test_a_string_that_never_ends():
+    assert r"""[^"\\\n\v\f]+|""" in inspect.getsource(MLIRLexer)  # Trying it would never end.
+    with pytest.raises(ModelError, match="closing string"):
+        parse_module('"' + "a" * 100)
 
 
 def test_names_from_models():

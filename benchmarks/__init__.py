@@ -1,0 +1,1 @@
+"""Measurements of Tenfold beside onnxruntime and OpenVINO. See docs/benchmarks.md."""
