@@ -16,14 +16,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 
+import xdsl.rewriter
+from xdsl.context import Context
 from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from tenfold.dialects import dtypes, nn
 from tenfold.dialects.dims import Atom, Dim, dim
 from tenfold.dialects.facts import at_least
+from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.shapes import retype
+from tenfold.dialects.syntax import map_dims
+from tenfold.transforms import record
 from tenfold.transforms.fold_constants import analyse, known_contents
+from tenfold.transforms.matching import splat
 from tenfold.transforms.rewriter import Decline, Pattern, PatternPass, Replacement, Rewriter
 
 
@@ -124,6 +132,30 @@ def split_sizes(op: nn.GenerateShape, b: Rewriter) -> Replacement:
     return b.cast(b.reshape(flat, op.shape), op.dtype)
 
 
+def unbind_known_sizes(function: func.FuncOp) -> int:
+    """Puts a size in the place of each symbol that is bound to it, and not really to data."""
+    sizes: dict[str, Dim] = {}
+    for op in list(function.walk()):
+        if not isinstance(op, nn.Op):
+            continue
+        for name, param in list(op.params()) if sizes else ():
+            op.set_param(name, map_dims(param.data, lambda size: size.substitute(sizes)))
+        for argument in (x for region in op.regions for x in arguments(region.block)):
+            retype(argument, argument.type.map_dims(lambda size: size.substitute(sizes)))
+        if isinstance(op, nn.Bind) and (size := _only_size(op.input)) is not None:
+            sizes[op.symbol.name or ""] = size
+            guard = nn.Guard(at_least(size, 0), f"the size {size} is negative")
+            guard.location = op.location
+            xdsl.rewriter.Rewriter.replace_op(op, guard)
+    return len(sizes)
+
+
+def _only_size(value: nn.Value) -> Dim | None:
+    if isinstance(op := nn.producer(value), nn.GenerateShape):
+        return op.values[0]
+    return dim(number) if isinstance(number := splat(value), int) and number >= 0 else None
+
+
 @dataclass(frozen=True)
 class FuseShapeOps(PatternPass):
     """Replaces each computation on sizes with one nn.generate_shape, or with a constant."""
@@ -132,6 +164,12 @@ class FuseShapeOps(PatternPass):
 
     def patterns(self) -> list[Pattern]:
         return [known_contents, fuse_sizes]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        super().apply(ctx, op)
+        while unbound := sum(map(unbind_known_sizes, functions(op))):
+            record.count(self.name, "unbound symbols", unbound)
+            super().apply(ctx, op)
 
 
 @dataclass(frozen=True)

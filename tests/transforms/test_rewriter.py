@@ -1,0 +1,134 @@
+from dataclasses import dataclass
+
+import pytest
+from xdsl.passes import ModulePass
+
+from tenfold.dialects import nn, text
+from tenfold.dialects.declarative import describe
+from tenfold.dialects.facts import at_most
+from tenfold.errors import ModelError
+from tenfold.testing import check_pass, module_of
+from tenfold.transforms import PASSES, locations, optimize
+from tenfold.transforms.canonicalize import Canonicalize
+from tenfold.transforms.optimize import Optimize, optimization
+from tenfold.transforms.record import recording
+from tenfold.transforms.rewriter import Decline, rewrite
+
+VECTOR = "!nn.tensor<[n], f32>"
+
+
+def function(*lines):
+    head, tail = f"func.func @main(%x: {VECTOR}) -> {VECTOR} {{", f"func.return %y : {VECTOR} }}"
+    return text.parse_module("\n".join([head, *lines, tail]), "f")
+
+
+def ops(module):
+    return [op for op in module.walk() if isinstance(op, nn.Op)]
+
+
+def test_a_fused_op_names_the_ops_it_absorbed():
+    module = check_pass(Optimize(), function("%s = nn.sigmoid %x", "%y = nn.mul %x, %s"))
+    (silu,) = ops(module)
+    assert [describe(place) for place in locations.places(silu.location)] == ["f:2:1", "f:3:1"]
+
+
+def test_patterns_that_undo_each_other_are_named():
+    def flip(op: nn.Add, b):
+        return nn.Add(op.rhs, op.lhs)
+
+    with pytest.raises(ModelError, match="never come to rest; the busiest: flip"):
+        rewrite(function("%y = nn.add %x, %x"), [flip], "test")
+
+
+def test_a_replacement_of_another_type_is_refused():
+    def wrong(op: nn.Tanh, b):
+        return nn.IsNaN(op.input)
+
+    with pytest.raises(ModelError, match=r"the pattern wrong replaces .*f32> with .*i1>"):
+        rewrite(function("%y = nn.tanh %x"), [wrong], "test")
+
+
+def test_a_pattern_that_declines_leaves_nothing_behind():
+    def hesitant(op: nn.Tanh, b):
+        b(nn.Exp(op.input))
+        b.require(at_most(op.input.type.size, 3), "too long")
+        raise Decline("on second thoughts")
+
+    def observer(op: nn.Tanh, b):
+        assert not b.facts.proves(at_most(op.input.type.size, 3))
+
+    module = function("%y = nn.tanh %x")
+    with recording() as record:
+        rewrite(module, [hesitant, observer], "test")
+    assert [op.name for op in ops(module)] == ["nn.tanh"]
+    assert [(describe(r.location), r.message) for r in record.remarks] == [
+        ("f:2:1", "on second thoughts")
+    ]
+
+
+def test_a_long_chain_takes_few_visits_and_no_recursion():
+    count, visits = 1500, []
+    chain = [f"%v{i + 1} = nn.neg %v{i}" for i in range(count)]
+
+    def cancel(op: nn.Neg, b):
+        visits.append(op)
+        return inner.input if isinstance(inner := nn.producer(op.input), nn.Neg) else None
+
+    dead = [f"%d{i + 1} = nn.abs %d{i}" for i in range(count)]
+    module = function("%v0 = nn.exp %x", *chain, f"%y = nn.exp %v{count}", "%d0 = nn.exp %x", *dead)
+    with recording() as record:
+        rewrite(module, [cancel], "test")
+    assert [op.name for op in ops(module)] == ["nn.exp", "nn.exp"]
+    assert len(visits) <= 2 * count
+    assert record.statistics == {("test", "cancel"): count // 2, ("test", "dead ops"): count + 1}
+
+
+def test_rewrites_reach_into_regions_and_see_their_facts():
+    module = function(
+        "%zero = nn.constant f32[0.0]",
+        "%peak = nn.reduce %x {kind = max, axes = [0]}",
+        "%some = nn.less %zero, %peak",
+        "%c = nn.reshape %some {shape = []}",
+        "%y = nn.if %c then() {",
+        "  %s = nn.sigmoid %x",
+        "  %m = nn.mul %s, %x",
+        "  nn.yield %m",
+        "} otherwise() {",
+        "  %t = nn.transpose %x {perm = [0]}",
+        "  nn.yield %t",
+        "}",
+    )
+    branches = ops(check_pass(Optimize(), module))[-3:]
+    assert [op.name for op in branches] == ["nn.silu", "nn.yield", "nn.yield"]
+
+
+def test_a_constant_division_by_zero_is_left_for_the_run():
+    module = module_of(nn.Neg, "[], i32")
+    b = nn.Builder(neg := ops(module)[0], nn.shapes.Facts())
+    neg.operands = [b(nn.Div(b.constant(1, "i4"), b.constant(0, "i4")))]
+    Canonicalize().apply(text.new_context(), module)
+    assert "nn.div" in [op.name for op in ops(module)]
+
+
+def test_plugins_join_optimize(monkeypatch):
+    monkeypatch.setattr(optimize, "_patterns", {})
+    monkeypatch.setattr(optimize, "_passes", {})
+    monkeypatch.setitem(PASSES, "census", None)
+    seen = []
+
+    @optimization
+    def abs_of_neg(op: nn.Abs, b):
+        return nn.Abs(neg.input) if isinstance(neg := nn.producer(op.input), nn.Neg) else None
+
+    @optimization
+    @dataclass(frozen=True)
+    class Census(ModulePass):
+        name = "census"
+
+        def apply(self, ctx, op):
+            seen.append([inner.name for inner in ops(op)])
+
+    lines = "%s = nn.sigmoid %x", "%m = nn.mul %x, %s", "%n = nn.neg %m", "%y = nn.abs %n"
+    check_pass(Optimize(), function(*lines))
+    assert seen[0] == ["nn.silu", "nn.abs"]
+    assert PASSES["census"]() is Census

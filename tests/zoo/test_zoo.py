@@ -1,0 +1,98 @@
+"""The exported models of benchmarks/zoo, which `make zoo` writes."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import tenfold
+from tenfold.dialects import nn, text
+from tenfold.dialects.nn.contents import is_small
+from tenfold.dialects.nn.function import input_names, main_function
+from tenfold.frontend.sources import load_module
+from tenfold.interpreters import reference
+from tenfold.transforms.optimize import Optimize
+from tenfold.transforms.shape_ops import FuseShapeOps, SplitShapeOps
+
+pytestmark = pytest.mark.zoo
+
+ZOO = Path(__file__).parents[2] / "benchmarks" / "zoo"
+
+EXPORTED_TWICE = {
+    "resblock": {"nn.resblock": 1, "nn.transpose": 2},
+    "unet": {"nn.resblock": 22, "nn.attention": 6, "nn.transpose": 2},
+    "sd_unet": {"nn.resblock": 17, "nn.attention": 22},
+    "unfold": {"nn.unfold": 3, "nn.transpose": 1},
+}
+HOLDS = {
+    **EXPORTED_TWICE,
+    **{f"{name}_ts": counts for name, counts in EXPORTED_TWICE.items()},
+    "minilm": {"nn.attention": 6, "nn.layer_norm": 13, "nn.gelu": 6},
+    "gpt2": {"nn.attention": 6, "nn.gelu": 6, "nn.bind": 0},
+    "vit": {"nn.attention": 12},
+    "resnet50": {"nn.transpose": 1},
+    "mobilenet_v2": {"nn.transpose": 1},
+}
+
+
+def feeds_of(name, which="inputs"):
+    return dict(np.load(ZOO / f"{name}.{which}.npz"))
+
+
+def applied(step, module):
+    step.apply(text.new_context(), module)
+    text.verify_module(module)
+    return module
+
+
+@pytest.mark.parametrize("name", HOLDS)
+def test_one_binary_matches_onnxruntime_at_both_shapes(name):
+    model = tenfold.compile(ZOO / f"{name}.onnx")
+    session = onnxruntime.InferenceSession(ZOO / f"{name}.onnx")
+    for feeds in feeds_of(name), feeds_of(name, "alt"):
+        for found, wanted in zip(model.run(None, feeds), session.run(None, feeds), strict=True):
+            np.testing.assert_allclose(found, wanted, 0, 2e-4 * np.abs(wanted).max(), strict=True)
+
+
+@pytest.mark.parametrize("name", HOLDS)
+def test_what_optimize_leaves(name):
+    module = applied(Optimize(), load_module(ZOO / f"{name}.onnx"))
+    counts = Counter(op.name for op in module.walk())
+    expected = {"nn.shape": 0, **HOLDS[name]}
+    assert {op: counts[op] for op in expected} == expected
+    assert all(op.is_channels_last for op in module.walk() if isinstance(op, nn.Spatial))
+    assert text.print_module(module) == text.print_module(applied(Optimize(), module))
+
+
+def test_the_shape_passes_on_minilm():
+    module = load_module(ZOO / "minilm.onnx")
+    inputs = [feeds_of("minilm", "alt")[name] for name in input_names(main_function(module))]
+    expected = reference.run(module, inputs)
+
+    def on_sizes():
+        ops = (op for op in module.walk() if isinstance(op, nn.Op) and op.results)
+        return Counter(op.name for op in ops if is_small(op.result) and op.result.type.dtype == int)
+
+    assert on_sizes()["nn.shape"] > 40
+    applied(FuseShapeOps(), module)
+    assert on_sizes().keys() <= {"nn.generate_shape", "nn.constant"}
+    assert on_sizes()["nn.generate_shape"] >= 24
+    np.testing.assert_equal(reference.run(module, inputs), expected)
+    applied(SplitShapeOps(), module)
+    assert not on_sizes()["nn.generate_shape"]
+    np.testing.assert_equal(reference.run(module, inputs), expected)
+
+
+def test_sd_unet_refuses_a_size_that_it_cannot_halve_twice():
+    feeds = feeds_of("sd_unet")
+    feeds["sample"] = np.zeros((*feeds["sample"].shape[:2], 30, 30), np.float32)
+    with pytest.raises(tenfold.Error, match=r"mod 4 == 0, and 'sample' has (height|width) = 30"):
+        tenfold.compile(ZOO / "sd_unet.onnx").run(None, feeds)
+
+
+def test_minilm_refuses_more_tokens_than_it_has_positions():
+    feeds = {name: np.ones((1, 600), np.int64) for name in feeds_of("minilm")}
+    with pytest.raises(tenfold.Error, match=r"<= 512, and 'input_ids' has sequence_length = 600"):
+        tenfold.compile(ZOO / "minilm.onnx").run(None, feeds)
