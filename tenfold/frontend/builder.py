@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 
 from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.dims import LIMIT, Dim, DimLike, Shape
@@ -29,6 +29,8 @@ Integers = Value | Sequence[int]
 Subgraph = Callable[["NodeBuilder", Sequence[Value]], list[Value]]
 """A graph attribute: builds the graph on the given inputs, and returns its outputs."""
 
+_LOOKBACK = 8
+
 _MOST_VALUES = 4096
 """The most elements of a tensor that holds parameters, such as the sizes of a split."""
 
@@ -42,6 +44,7 @@ class Translation:
     inputs: dict[Value, str] = field(default_factory=dict[Value, str])
     fixed: list[str] = field(default_factory=list[str])
     symbols: set[str] = field(default_factory=set[str])
+    binds: dict[Hashable, nn.Bind] = field(default_factory=dict[Hashable, nn.Bind])
     iterations: list[Value] = field(default_factory=list[Value])
     """The counters of the loops that are being built."""
     streams: int = 0
@@ -53,6 +56,19 @@ class Translation:
             name, count = f"{hint}_{count}", count + 1
         self.symbols.add(name)
         return dims.symbol(name)
+
+
+def _computation(value: Value, depth: int) -> Hashable:
+    """A key that only equal values share, from the last `depth` ops that lead to them."""
+    if (op := nn.producer(value)) is None or not depth or op.regions or len(op.results) > 1:
+        return value
+    read = op.tensors[: op.spans.get("sources", (len(op.tensors),))[0]]
+    return (
+        op.name,
+        frozenset(op.properties.items()),
+        tuple(_computation(x, depth - 1) for x in read),
+        value.type,
+    )
 
 
 def _binary(kind: type[nn.Binary]) -> Callable[[NodeBuilder, Operand, Operand], Value]:
@@ -70,11 +86,12 @@ class NodeBuilder(nn.Builder):
     def __init__(
         self,
         translation: Translation,
-        point: Block | Operation,
+        block: Block,
         facts: Facts,
         location: LocationAttr | None = None,
     ) -> None:
-        super().__init__(point, facts, location)
+        super().__init__(block, facts, location)
+        self.block = block
         self.translation = translation
         self.contents = translation.contents
 
@@ -160,8 +177,7 @@ class NodeBuilder(nn.Builder):
             return dims.shape_of(array.ravel().tolist())
         count = self.static(given.type.size, "the number of sizes")
         self.expect(count <= _MOST_VALUES, f"{count} sizes are too many")
-        block = self.point if isinstance(self.point, Block) else self.point.parent
-        return self.contents.seen_from(block, given) or [None] * count
+        return self.contents.seen_from(self.block, given) or [None] * count
 
     def sizes(self, given: Integers, signed: bool = False) -> Shape:
         """The elements as dims. Those that depend on data become symbols at run time."""
@@ -177,19 +193,21 @@ class NodeBuilder(nn.Builder):
         return tuple(found)
 
     def bind(self, value: Value, hint: str | None = None) -> Dim:
-        """A new symbol that holds the one element of `value`, which must not be negative."""
-        symbol = self.translation.fresh_symbol((hint or "size").rpartition(".")[2] or "size")
-        self.insert(nn.Bind(value, symbol))
-        return symbol
+        """A symbol that holds the one element of `value`, which must not be negative.
+
+        Values that are computed alike share one: exporters repeat a NonZero for each use of a mask.
+        """
+        binds, key = self.translation.binds, _computation(value, _LOOKBACK)
+        if key not in binds or binds[key].parent is not self.block:
+            symbol = self.translation.fresh_symbol((hint or "size").rpartition(".")[2] or "size")
+            self.insert(bind := nn.Bind(value, symbol))
+            binds[key] = bind
+        return binds[key].symbol
 
     def _bind_signed(self, value: Value) -> Dim:
         value = self.max(self.min(self.cast(value, I64), LIMIT), -LIMIT)
         above, below = self.max(value, 0), self.max(self(nn.Neg(value)), 0)
         return self.bind(above, "above") - self.bind(below, "below")
-
-    def named(self, size: Dim, hint: str) -> Dim:
-        """A symbol for a size whose expression would burden every later op."""
-        return size if size.constant is not None else self.bind(self.scalar(size), hint)
 
     def sources(self, *given: Integers | None) -> tuple[Value, ...]:
         """The tensors among `given` that a subgraph computes from shapes."""

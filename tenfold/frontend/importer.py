@@ -97,12 +97,13 @@ class _Importer:
             value.name_hint = _hint(name)
             values[name] = _fix(b, value, name, fixed[name]) if name in fixed else value
         outputs = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}))
+        store = self.translation.contents.weights
+        names = [output.name for output in graph.output]
+        module = new_module(block, outputs, list(inputs), names, store)
         for op in list(block.walk()):
             if isinstance(op, nn.Constant | nn.Weight) and op.result.first_use is None:
                 op.detach()
-        store = self.translation.contents.weights
-        names = [output.name for output in graph.output]
-        return new_module(block, outputs, list(inputs), names, store)
+        return module
 
     def _check_support(self, nodes: Sequence[NodeProto], opsets: Mapping[str, int]) -> None:
         missing: dict[str, list[str]] = {}
@@ -192,7 +193,7 @@ class _Importer:
     def _node(self, outer: NodeBuilder, node: NodeProto, scope: _Scope) -> None:
         name = scope.caller or label(node)
         b = NodeBuilder(
-            self.translation, outer.point, outer.facts, NameLoc(StringAttr(name), NoneAttr())
+            self.translation, outer.block, outer.facts, NameLoc(StringAttr(name), NoneAttr())
         )
         b.op_type, b.wanted = node.op_type, [bool(output) for output in node.output]
         try:

@@ -12,7 +12,6 @@ from tenfold.dialects.dtypes import I64
 from tenfold.dialects.facts import Facts, equal
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.nn.shapes import facts_of
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.registry import converter
 
@@ -61,10 +60,14 @@ def repeat(b: NodeBuilder, states: Sequence[Value], count: Dim, step: Step) -> S
     b.translation.iterations.append(iteration)
     values = step(inner, iteration, current)
     b.translation.iterations.pop()
-    _expect_outer_sizes(b, block, values)
     for old, new in zip(states, values[: len(states)], strict=True):
-        if not facts_of(block, b.facts).same_shape(old.type.shape, new.type.shape):
+        conditions = list(map(equal, old.type.shape, new.type.shape))
+        if old.type.rank != new.type.rank or any(map(inner.facts.refutes, conditions)):
             b.refuse("with a state whose shape changes from one iteration to the next")
+        for condition in conditions:
+            inner.require(condition, "a state of a loop must keep its shape")
+    values = [inner.reshape(x, map(inner.facts.simplify, x.type.shape)) for x in values]
+    _expect_outer_sizes(b, block, values)
     inner.insert(nn.Yield(tuple(values)))
     return b.insert(nn.Scan(tuple(states), count, Region(block))).outputs
 

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import get_args
 
-from tenfold.dialects import nn
+import numpy as np
+
+from tenfold.dialects import dtypes, nn
 from tenfold.dialects.dtypes import BOOL
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.indexing import Combiner
 from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.converters.arithmetic import modulo
 from tenfold.frontend.registry import converter
 
 
@@ -38,10 +41,15 @@ def _scatter(
     reduction: str,
 ) -> Value:
     if reduction == "mean":
-        one = b.like(1, wide := b.widen(x))
+        dtype = x.type.dtype
+        wide = np.dtype(f"{dtype.kind}8") if dtypes.is_integer(dtype) else dtypes.computed_in(dtype)
+        one = b.constant(1, wide)
         ones = b.expand(one, x.type.shape), indices, b.expand(one, updates.type.shape)
-        total = _scatter(b, kind, wide, indices, b.widen(updates), "add")
-        return b.cast(b.div(total, _scatter(b, kind, *ones, "add")), x.type.dtype)
+        total = _scatter(b, kind, b.cast(x, wide), indices, b.cast(updates, wide), "add")
+        count = _scatter(b, kind, *ones, "add")
+        if total.type.dtype.kind == "i":  # Integers round down.
+            total = b.sub(total, modulo(b, total, count))
+        return b.cast(b.div(total, count), x.type.dtype)
     combine = "replace" if reduction == "none" else reduction
     b.expect(combine in get_args(Combiner), f"'{reduction}' is not a reduction")
     if x.type.dtype == BOOL:

@@ -18,9 +18,10 @@ from tenfold.frontend.registry import converter
 
 
 @converter("MatMul")
-def matmul(b: NodeBuilder, x: Value, y: Value) -> Value:
+def matmul(b: NodeBuilder, x: Value, y: Value, bias: Value | None = None) -> Value:
     is_row, is_column = x.type.rank == 1, y.type.rank == 1
-    z = b(nn.MatMul(b.unsqueeze(x, 0) if is_row else x, b.unsqueeze(y, 1) if is_column else y))
+    x, y = b.unsqueeze(x, 0) if is_row else x, b.unsqueeze(y, 1) if is_column else y
+    z = b(nn.MatMul(x, y, bias))
     *batch, rows, columns = z.type.shape
     return b.reshape(z, [*batch, *[rows] * (not is_row), *[columns] * (not is_column)])
 
@@ -37,16 +38,18 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    b.expect(x.type.rank == y.type.rank == 2, "the operands must be matrices")
-    x, y = b.transpose(x, (1, 0)) if transA else x, b.transpose(y, (1, 0)) if transB else y
+    rank = x.type.rank
+    b.expect(rank and y.type.rank == 2, "A must have an axis, and B two")
+    x = b.move_axis(x, rank - 1, rank - 2) if transA and rank > 1 else x
+    y = b.transpose(y, (1, 0)) if transB else y
     if c is not None and alpha == beta == 1 and c.type.shape == y.type.shape[1:]:
-        return b(nn.MatMul(x, y, c))
-    z = b(nn.MatMul(x, y))
+        return matmul(b, x, y, c)
+    z = matmul(b, x, y)
     wide = F64 if dtypes.is_integer(z.type.dtype) and (alpha % 1 or beta % 1) else z.type.dtype
     z = b.cast(z, wide) if alpha == 1 else b.mul(b.cast(z, wide), alpha)
     if c is not None and beta:
         c = b.cast(c, wide) if beta == 1 else b.mul(b.cast(c, wide), beta)
-        b.expect(c.type.rank <= 2, "C must broadcast to a matrix")
+        b.expect(c.type.rank <= rank, "C has more axes than the result")
         for size, full in zip(c.type.shape[::-1], z.type.shape[::-1], strict=False):
             b.require(Condition(size, "broadcasts_to", full), f"C has the size {size}, not {full}")
         z = b.add(z, c)

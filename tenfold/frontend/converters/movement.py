@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tenfold.dialects import dims, nn
 from tenfold.dialects.dims import LIMIT, Dim, DimLike
+from tenfold.dialects.dtypes import I64
 from tenfold.dialects.facts import Facts, at_least, at_most, equal
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.contents import is_negative
@@ -131,15 +132,32 @@ def slice_(
     count = len(b.elements(starts))
     chosen = b.axes(range(count) if axes is None else axes, x.type.rank)
     strides = [1] * count if steps is None else b.ints(steps)
-    from_data = None in (*b.elements(starts), *b.elements(ends))
-    firsts, stops = b.sizes(starts, signed=True), b.sizes(ends, signed=True)
-    for axis, start, end, step in zip(chosen, firsts, stops, strides, strict=True):
+    given = zip(chosen, b.elements(starts), b.elements(ends), strides, strict=True)
+    for number, (axis, start, end, step) in enumerate(given):
         b.expect(step, "the step of a slice must not be 0")
-        step = max(min(step, LIMIT), -LIMIT)
-        first, size = _extent(b.facts, x.type.shape[axis], start, end, step)
-        size = b.named(size, "length") if from_data else size
-        x = b(nn.Slice(x, axis, first, size, step, b.sources(starts, ends)))
+        size, step = x.type.shape[axis], max(min(step, LIMIT), -LIMIT)
+        if start is None or end is None:
+            assert not isinstance(starts, Sequence) and not isinstance(ends, Sequence)
+            bounds = (b.cast(b.pick(b.flatten(v), 0, number), I64) for v in (starts, ends))
+            extent = _extent_from_data(b, b.scalar(size), step, *bounds)
+        else:
+            extent = _extent(b.facts, size, b.facts.simplify(start), b.facts.simplify(end), step)
+        x = b(nn.Slice(x, axis, *extent, step, b.sources(starts, ends)))
     return x
+
+
+def _extent_from_data(
+    b: NodeBuilder, size: Value, step: int, start: Value, end: Value
+) -> tuple[Dim, Dim]:
+    """Like `_extent`, at run time."""
+
+    def clamp(position: Value, low: int) -> Value:
+        position = b.where(b.less(position, 0), b.add(position, size), position)
+        return b.min(b.max(position, low), size if step > 0 else b.sub(size, 1))
+
+    first, stop = clamp(start, 0), clamp(end, 0 if step > 0 else -1)
+    count = b.max(b.div(b.add(b.sub(stop, first), step - 1 if step > 0 else step + 1), step), 0)
+    return b.sizes(b.max(first, 0))[0], b.sizes(count)[0]
 
 
 def _extent(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:

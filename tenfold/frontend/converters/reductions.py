@@ -85,7 +85,11 @@ def softmax(b: NodeBuilder, x: Value, *, axis: int = -1) -> Value:
         return b.cast(b.equal(positions, position_of(b, "max", x, axis, last=False)), dtype)
     x = b.widen(x)
     x = b.sub(x, b.reduce("max", x, [axis]))
-    return b.cast(b.sub(x, b(nn.Log(b.reduce("sum", b(nn.Exp(x)), [axis])))), dtype)
+    # The peak's own 1 stays out of the sum, so that a probability near 1 keeps its digits.
+    is_peak = b.equal(x, 0)
+    ties = b.sub(b.reduce("sum", b.cast(is_peak, x.type.dtype), [axis]), 1)
+    rest = b.add(b.reduce("sum", b.where(is_peak, 0, b(nn.Exp(x))), [axis]), ties)
+    return b.cast(b.sub(x, b(nn.Log1p(rest))), dtype)
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")

@@ -105,6 +105,22 @@ def grid_sample(
     return b.reshape(b.cast(y, x.type.dtype), (n, c, *output))
 
 
+@converter("AffineGrid")
+def affine_grid(b: NodeBuilder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    n, _, *sizes = b.sizes(size)
+    dtype, rank = dtypes.computed_in(theta.type.dtype), len(sizes)
+    matrix = b.reshape(b.cast(theta, dtype), (n, *[1] * rank, rank, rank + 1))
+    grid = b.pick(matrix, rank + 2, rank)
+    for axis, extent in enumerate(sizes):
+        twice, count = b.mul(b.iota(extent, rank - axis, dtype), 2), b.scalar(extent, dtype)
+        if align_corners:
+            position = b.div(twice, b.max(b.sub(count, 1), 1))
+        else:
+            position = b.div(b.add(twice, 1), count)
+        grid = b.add(grid, b.mul(b.sub(position, 1), b.pick(matrix, rank + 2, rank - 1 - axis)))
+    return b.cast(grid, theta.type.dtype)
+
+
 @converter("DeformConv")
 def deformable_conv(
     b: NodeBuilder,

@@ -1,0 +1,66 @@
+"""The node tests of the onnx package, and what counts as passing one."""
+
+import re
+import traceback
+import warnings
+from importlib import import_module
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case import node
+from onnx.backend.test.runner import Runner
+
+import tenfold
+from tenfold import onnx_backend
+from tenfold.frontend.model_file import ELEMENT_TYPES
+from tests.conformance.expected import EXPECTED
+
+
+def collect(modules=()):
+    """The cases of some of onnx's modules, or all. Importing a module computes its cases."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        if not modules:
+            return node.collect_testcases(None)
+        for name in modules:
+            import_module(f"{node.__name__}.{name}")
+    return list(node._NodeTestCases)
+
+
+def is_ordinary(case):
+    """Whether the inputs and outputs are tensors of bools, integers or floats of 8 to 64 bits."""
+    ports = *case.model.graph.input, *case.model.graph.output
+    return all(port.type.tensor_type.elem_type in ELEMENT_TYPES for port in ports)
+
+
+def expectation(case):
+    """The outcome that the case must have, and why."""
+    if not is_ordinary(case):
+        return "refused", "a type that is not supported"
+    for pattern, expected in EXPECTED.items():
+        if re.fullmatch(pattern, case.name.removeprefix("test_")):
+            return expected
+    return "passed", ""
+
+
+def _arrays(items):
+    return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in items]
+
+
+def attempt(case, engine):
+    """The outcome (passed, refused, differs or crashed) and a detail. Tolerances are the case's."""
+    try:
+        prepared = onnx_backend.prepare(case.model, engine=engine, threads=1)
+        runs = [(_arrays(wanted), prepared.run(_arrays(given))) for given, wanted in case.data_sets]
+    except tenfold.UnsupportedError as error:
+        return "refused", str(error)
+    except Exception:
+        return "crashed", traceback.format_exc(limit=-3)
+    try:
+        for wanted, actual in runs:
+            wanted = [np.asarray(array) for array in wanted]
+            Runner.assert_similar_outputs(wanted, actual, case.rtol, case.atol)
+    except AssertionError as error:
+        return "differs", str(error)
+    return "passed", ""
