@@ -61,7 +61,7 @@ _TABLES = {
 _FUSED = {
     ("x86", 4): "__builtin_ia32_vfmaddps(a, b, c)",
     ("x86", 8): "__builtin_ia32_vfmaddps256(a, b, c)",
-    ("x86", 16): "__builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4)",
+    ("x86", 16): "__builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)",
     ("arm", 4): "__builtin_aarch64_fmav4sf(a, b, c)",
 }
 

@@ -25,6 +25,7 @@ from tenfold.targets import get_target
 
 _LINE = 64
 _HUGE_PAGE = 2**21
+_SHORT_MEMORY = int(Status.SHORT_MEMORY)
 _ERRORS = {Status.BAD_WEIGHTS: ModelError, Status.UNSUPPORTED_CPU: UnsupportedError}
 
 
@@ -78,20 +79,20 @@ class Native:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         session = self._session()
         try:
-            return session.run(inputs, self.threads)
+            return session.run(inputs)
         finally:
             self._idle.append(session)
 
     def workspace_size(self, inputs: Sequence[Array]) -> int:
         session = _Session(self, self._open())
-        session.prepare(inputs, self.threads)
+        session.prepare(inputs)
         if not session.report.exact:
-            session.run(inputs, self.threads)
+            session.run(inputs)
         return session.report.workspace_size
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Timing]:
         calls, session = self.code.calls, _Session(self, self._open())
-        session.run(inputs, self.threads)
+        session.run(inputs)
         events: list[tuple[int, float]] = []
         observer = abi.Observer(lambda _, call: events.append((call, time.perf_counter())))  # pyright: ignore[reportUnknownLambdaType, reportUnknownArgumentType]
         session.options.observe = observer
@@ -99,7 +100,7 @@ class Native:
         for row in seconds:
             events.clear()
             counts[:] = 0
-            session.run(inputs, self.threads)
+            session.run(inputs)
             for (call, start), (_, end) in zip(events, events[1:], strict=False):  # noqa: RUF007
                 row[call] += end - start
                 counts[call] += 1
@@ -164,90 +165,77 @@ def allocate(size: int) -> Array:
     try:
         memory = mmap.mmap(-1, size + -size % page + page, mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
-        raise _too_much(size) from None
+        raise InputError(f"cannot get {size} bytes of memory for these inputs") from None
     with suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
     return whole[-whole.ctypes.data % page :][:size]
 
 
-def _too_much(size: int) -> InputError:
-    return InputError(f"cannot get {size} bytes of memory for these inputs")
-
-
 class _Session:
     """A workspace and the structs of a call, which stay filled in while the shapes stay the same."""
 
     def __init__(self, engine: Native, library: _Library) -> None:
-        self._signature, self._library = engine.signature, library
+        self._signature, self._threads, self._library = engine.signature, engine.threads, library
         inputs = (abi.Tensor * len(engine.signature.inputs))()
         outputs = (abi.Tensor * len(engine.signature.outputs))()
         self._inputs: list[abi.Tensor] = list(inputs)
         self._outputs: list[abi.Tensor] = list(outputs)
         self.options, self.report = abi.Options(ctypes.sizeof(abi.Options)), abi.Report()
-        self._arguments = (
-            *map(byref, (library.handle, self.options)),
-            inputs,
-            outputs,
-            byref(self.report),
-        )
-        self._types: object = None
+        handle, options, report = map(byref, (library.handle, self.options, self.report))
+        self._arguments = handle, options, inputs, outputs, report
+        self._prepared_for: object = None
         self._workspace: Array | None = None
+        self._slack = 1
 
-    def prepare(self, inputs: Sequence[Array], threads: int) -> None:
-        self._types = None
+    def prepare(self, inputs: Sequence[Array]) -> None:
         self._signature.bind(inputs)
         for tensor, array in zip(self._inputs, inputs, strict=True):
             tensor.rank, tensor.capacity = array.ndim, array.nbytes
             tensor.shape[: array.ndim] = array.shape
-        self.options.threads = threads
-        self.options.parallel, self.options.pool = _pool(threads)
+        self.options.threads = self._threads
+        self.options.parallel, self.options.pool = _pool(self._threads)
         _check(self._library.query(*self._arguments), self.report)
-        for tensor in self._outputs:
-            tensor.capacity = tensor.size
+        # A size that depends on data gets room to grow, since a shortage repeats the run.
+        self._slack = 1 if self.report.exact else 2
 
-    def run(self, inputs: Sequence[Array], threads: int) -> list[Array]:
-        if (types := [_pool(threads), *[(a.shape, a.dtype) for a in inputs]]) != self._types:
-            self.prepare(inputs, threads)
-            self._reserve()
-            self._types = types
-        # The list keeps copies alive for the length of the call.
-        inputs = [
-            array if array.flags.carray else np.require(array, None, "CA") for array in inputs
-        ]
-        for tensor, array in zip(self._inputs, inputs, strict=True):
-            tensor.data = array.ctypes.data
-        while True:
-            buffers = [_provide(tensor) for tensor in self._outputs]
-            if (status := self._library.run(*self._arguments)) != Status.SHORT_MEMORY:
-                break
-            self._reserve()
-        _check(status, self.report)
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        case = [_pool(self._threads), *[(array.shape, array.dtype) for array in inputs]]
+        previous, self._prepared_for = self._prepared_for, None
+        if case != previous:
+            self.prepare(inputs)
         try:
-            return [
-                np.ndarray(tensor.shape[: tensor.rank], port.dtype, *buffer)
-                for tensor, port, buffer in zip(
-                    self._outputs, self._signature.outputs, buffers, strict=True
-                )
-            ]
-        except ValueError:
-            raise InputError("an output has a shape that is too large for NumPy") from None
+            # The list keeps copies alive for the length of the call.
+            inputs = [a if a.flags.carray else np.require(a, None, "CA") for a in inputs]
+            for tensor, array in zip(self._inputs, inputs, strict=True):
+                tensor.data = array.ctypes.data
+            buffers = self._attempt()
+            while buffers is None:
+                buffers = self._attempt()
+            results = zip(self._outputs, self._signature.outputs, buffers, strict=True)
+            outputs = [np.ndarray(t.shape[: t.rank], port.dtype, *at) for t, port, at in results]
+        except (MemoryError, ValueError) as error:
+            raise InputError(f"these inputs need too much memory: {error}") from None
+        self._prepared_for = case
+        return outputs
 
-    def _reserve(self) -> None:
-        for tensor in self._outputs:
-            tensor.capacity = max(tensor.capacity, tensor.size)
+    def _attempt(self) -> list[tuple[Array, int]] | None:
+        """Runs with as much memory as the last call asked for. None if that was too little."""
         if (size := self.report.workspace_size) > self.options.workspace_size:
             self._workspace, self.options.workspace_size = None, 0
-            self._workspace = allocate(size)
-            self.options.workspace, self.options.workspace_size = self._workspace.ctypes.data, size
+            self._workspace = allocate(size * self._slack)
+            self.options.workspace = self._workspace.ctypes.data
+            self.options.workspace_size = self._workspace.size
+        buffers = [_provide(tensor, tensor.size * self._slack) for tensor in self._outputs]
+        if (status := self._library.run(*self._arguments)) == _SHORT_MEMORY:
+            return None
+        _check(status, self.report)
+        return buffers
 
 
-def _provide(output: abi.Tensor) -> tuple[Array, int]:
+def _provide(output: abi.Tensor, size: int) -> tuple[Array, int]:
     """Gives an output new memory, and returns the array and the offset at which that starts."""
-    try:
-        buffer = np.empty(output.capacity + _LINE, np.uint8)
-    except MemoryError:
-        raise _too_much(output.capacity) from None
+    buffer = np.empty(size + _LINE, np.uint8)
     address = addressof(c_char.from_buffer(buffer.data))
-    output.data = address + -address % _LINE
+    output.data, output.capacity = address + -address % _LINE, size
     return buffer, -address % _LINE

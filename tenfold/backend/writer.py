@@ -181,7 +181,10 @@ def _is_small(size: Dim) -> bool:
 _STANDARD = {
     **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
-    "f16": "uint16_t", "bf16": "uint16_t", "f32": "float", "f64": "double",
+    "f16": "uint16_t",
+    "bf16": "uint16_t",
+    "f32": "float",
+    "f64": "double",
 }
 
 

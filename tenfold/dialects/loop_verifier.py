@@ -55,11 +55,11 @@ def call_place(call: loop.Call) -> str:
 
 def verify_loops(module: ModuleOp) -> None:
     """Raises ModelError at the first op that breaks a rule. A module need not have an entry."""
-    verifier = _Verifier(kernels_of(module))
-    entries = 0
+    verifier, entries, symbols = _Verifier(kernels_of(module)), 0, set[str]()
     for op in module.ops:
         if isinstance(op, loop.Kernel):
-            _expect(op, verifier.kernels[op.symbol] is op, f"'{op.symbol}' is defined twice")
+            _expect(op, op.symbol not in symbols, f"'{op.symbol}' is defined twice")
+            symbols.add(op.symbol)
             verifier.kernel(op)
         elif isinstance(op, loop.Entry):
             _expect(op, (entries := entries + 1) == 1, "a module has only one entry")

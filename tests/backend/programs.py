@@ -3,6 +3,7 @@
 from itertools import count, product
 
 import numpy as np
+import onnx
 
 from tenfold.dialects import dtypes
 from tenfold.dialects.loop_verifier import verify_loops
@@ -250,3 +251,25 @@ def repeat(target):
       %y = loop.output 0 : f32
       loop.call "copy"(%second, %y) [total]
     }}""")
+
+
+def network():
+    """A little of each kind of layer, with sizes that fill no vector."""
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 18]>
+        network (float[n, 19, h, 10] x) => (float[n, s, 35] y)
+            <int64[1] width = {3}> {
+          a = Conv<pads = [1, 1, 1, 1]>(x, dense)
+          b = Sigmoid(a)
+          c = Conv<group = 35, strides = [2, 2], pads = [1, 1, 1, 1]>(b, depthwise)
+          d = ReduceMax<keepdims = 0>(c, width)
+          e = Transpose<perm = [0, 2, 1]>(d)
+          f = MatMul(e, matrix)
+          g = LayerNormalization(f, scale)
+          y = Softmax(g)
+        }""")
+    rng = np.random.default_rng(0)
+    shapes = {"dense": (35, 19, 3, 3), "depthwise": (35, 1, 3, 3), "matrix": (35, 35), "scale": 35}
+    for name, shape in shapes.items():
+        weight = rng.standard_normal(shape, np.float32) / 4
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return model

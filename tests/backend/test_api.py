@@ -1,0 +1,240 @@
+"""The Python interface."""
+
+import inspect
+import multiprocessing
+import os
+import pickle
+import pty
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import tenfold
+from tenfold.backend import progress
+from tests.backend import programs
+
+FEEDS = programs.matmul_feeds()
+PRODUCT = FEEDS["x"] @ FEEDS["w"]
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return tenfold.compile(programs.matmul("native"), threads=2)
+
+
+@pytest.fixture(scope="module", params=["c", "loop"])
+def product(request):
+    return tenfold.compile(programs.matmul("native"), engine=request.param, threads=2)
+
+
+@pytest.fixture(scope="module", params=["c", "loop"])
+def repeat(request):
+    return tenfold.compile(programs.repeat("native"), engine=request.param)
+
+
+def test_the_public_interface():
+    def spelled(function):
+        parameters = inspect.signature(function).parameters.values()
+        return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+
+    errors = ["BuildError", "Error", "InputError", "ModelError", "UnsupportedError"]
+    assert set(tenfold.__all__) == {*errors, "Model", "compile", "load"}
+    assert all(issubclass(getattr(tenfold, name), tenfold.Error) for name in errors)
+    assert spelled(tenfold.compile) == (
+        "(source, *, dims=None, threads=None, engine='c', hints=None, target='native', "
+        "optimize='speed', plugins=())"
+    )
+    assert spelled(tenfold.load) == "(folder, *, threads=None)"
+    members = {name: x for name, x in vars(tenfold.Model).items() if not name.startswith("_")}
+    assert {name: spelled(x) if callable(x) else None for name, x in members.items()} == {
+        "inputs": None,
+        "outputs": None,
+        "run": "(self, output_names, feeds)",
+        "save": "(self, folder, *, name='model', embed_weights=False)",
+        "workspace_size": "(self, feeds)",
+        "profile": "(self, feeds, *, runs=10)",
+    }
+
+
+def test_outputs_are_new_arrays(product):
+    (first,) = product.run(["y"], FEEDS)
+    (second,) = product.run(None, {"x": -FEEDS["x"], "w": FEEDS["w"]})
+    np.testing.assert_array_equal(first, PRODUCT)
+    np.testing.assert_array_equal(second, -PRODUCT)
+    assert first.flags.carray
+
+
+@pytest.mark.parametrize(("m", "k"), [(0, 3), (6, 0), (12, 9), (6, 1)])
+def test_one_model_takes_any_shape(product, m, k):
+    feeds = programs.matmul_feeds(m, k)
+    np.testing.assert_array_equal(product.run(None, feeds)[0], feeds["x"] @ feeds["w"])
+
+
+def test_awkward_arrays(product):
+    x = FEEDS["x"]
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+    read_only = np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
+    for array in unaligned, read_only, np.asfortranarray(x), x.repeat(2, 1)[:, ::2], x.tolist():
+        np.testing.assert_array_equal(product.run(None, FEEDS | {"x": array})[0], PRODUCT)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({"x": FEEDS["x"], "v": 1}, "there is no input 'v'; input 'w' is missing"),
+        (list(FEEDS.values()), "must be a dict"),
+        (FEEDS | {"x": FEEDS["x"].astype(np.float64)}, "'x' must be float32, not float64"),
+        (FEEDS | {"x": FEEDS["x"].astype(">f4")}, "'x' must be float32, not >f4"),
+        (FEEDS | {"x": [[1], [1, 2]]}, "'x' is not an array of float32"),
+        (FEEDS | {"x": FEEDS["x"][0]}, "must have the shape [m, k], not [7]"),
+        (FEEDS | {"w": FEEDS["w"][:2]}, "[k, 64], not [2, 64]\nnote: 'x' has k = 7"),
+        (
+            programs.matmul_feeds(m=5),
+            "node 'product': rows come in sixes\nnote: the model needs m mod 6 == 0, and 'x' has m = 5",
+        ),
+    ],
+    ids=range(8),
+)
+def test_bad_feeds(product, feeds, message):
+    with pytest.raises(tenfold.InputError) as raised:
+        product.run(None, feeds)
+    assert message in str(raised.value)
+    np.testing.assert_array_equal(product.run(None, FEEDS)[0], PRODUCT)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"engine": "gpu"}, {"threads": 0}, {"threads": 1.5}, {"optimize": 3}, {"hints": {"n": -1}}],
+    ids=str,
+)
+def test_bad_options(options):
+    with pytest.raises(tenfold.InputError, match=f"{next(iter(options))}.* must be"):
+        tenfold.compile(programs.matmul("generic"), **options)
+
+
+def test_an_unknown_output(product):
+    with pytest.raises(tenfold.InputError, match="there is no output 'z'"):
+        product.run(["z"], FEEDS)
+
+
+def test_sizes_that_depend_on_data(repeat):
+    for total in 3, 0, 2000, 1:
+        (y,) = repeat.run(None, {"counts": [total, 0]})
+        assert y.tolist() == [(10, 30)[i % 2] for i in range(total)]
+
+
+@pytest.mark.parametrize(
+    ("count", "message"),
+    [
+        (-1, "node 'adder': a count is negative"),
+        (2**60, f"a size that depends on data is out of range: {2**60}"),
+        (2**47, r"cannot get \d+ bytes of memory"),
+    ],
+)
+def test_bad_data(repeat, count, message):
+    with pytest.raises(tenfold.InputError, match=message):
+        repeat.run(None, {"counts": [count]})
+    assert repeat.run(None, {"counts": [1]})[0].tolist() == [10]
+
+
+def test_large_sizes_cancel_or_are_refused():
+    model = tenfold.compile(
+        programs.parsed("""
+        loop.entry ["x" : !nn.tensor<[a, b, 0], i8>] -> ["y" : !nn.tensor<[0], i8>]
+            target "generic" (%x: !loop.buffer<i8>) {
+          loop.guard (a - 1) * (b - 1) * (a - b) == 0, "they must broadcast"
+          %y = loop.output 0 : i8
+        }""")
+    )
+    assert model.run(None, {"x": np.empty((2**30, 2**30, 0), np.int8)})[0].size == 0
+    # This product is 0 modulo 2^64.
+    with pytest.raises(tenfold.InputError, match="too large"):
+        model.run(None, {"x": np.empty((2**22 + 1, 2**23 + 1, 0), np.int8)})
+
+
+def test_threads_share_a_model(compiled):
+    def agrees(rows):
+        feeds = programs.matmul_feeds(6 * rows, rows)
+        return (compiled.run(None, feeds)[0] == feeds["x"] @ feeds["w"]).all()
+
+    with ThreadPoolExecutor(4) as executor:
+        assert all(executor.map(agrees, list(range(50)) * 4))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_model_survives_fork_and_pickling(compiled):
+    compiled.run(None, FEEDS)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        (y,) = pool.apply_async(compiled.run, (None, FEEDS)).get(60)
+    np.testing.assert_array_equal(y, PRODUCT)
+    if not (child := os.fork()):
+        os._exit(int((compiled.run(None, FEEDS)[0] != PRODUCT).any()))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_profile_and_workspace(compiled):
+    (timing,) = compiled.profile(FEEDS, runs=2)
+    assert (timing.kernel, timing.nodes, timing.flops) == ("matmul", ("product",), 2 * 24 * 7 * 64)
+    assert timing.seconds > 0
+    assert compiled.workspace_size(FEEDS) == 24 * 7 * min(2, tenfold.host.cores())
+    assert tenfold.compile(programs.repeat("native")).workspace_size({"counts": [9]}) == 36
+
+
+@pytest.mark.parametrize("engine", ["c", "loop", "reference"])
+def test_inputs_that_decide_a_rank_are_fixed_by_each_run(engine):
+    source = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 18]>
+        sum (float[2, 3] x, int64[1] axes) => (float[n] y) { y = ReduceSum<keepdims = 0>(x, axes) }""")
+    model, x = tenfold.compile(source, engine=engine), np.arange(6, dtype=np.float32).reshape(2, 3)
+    for axis in 0, 1, 0:
+        np.testing.assert_array_equal(model.run(None, {"x": x, "axes": [axis]})[0], x.sum(axis))
+        model = pickle.loads(pickle.dumps(model))
+    with pytest.raises(tenfold.InputError, match="axes"):
+        model.run(None, {"x": x})
+
+
+def test_code_for_another_machine_is_saved_but_not_run(tmp_path):
+    target = "x86-64-v3" if os.uname().machine != "x86_64" else "aarch64"
+    tenfold.compile(programs.matmul(target)).save(tmp_path)
+    with pytest.raises(tenfold.UnsupportedError, match=f"cannot run code for {target}"):
+        tenfold.load(tmp_path).run(None, FEEDS)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("model.weights", lambda data: data[:10], "not the weights"),
+        ("model.weights", lambda data: b"", "truncated"),
+        ("model.json", lambda data: data[:50], "no compiled folder"),
+        ("model.json", lambda data: data.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        ("model.json", lambda data: data.replace(b'"model.c"', b'"../x.c"'), "no compiled folder"),
+        ("model.json", lambda data: data.replace(b'"shape"', b'"form"'), "damaged"),
+    ],
+)
+def test_a_damaged_folder(compiled, tmp_path, file, change, message):
+    compiled.save(tmp_path)
+    (tmp_path / file).write_bytes(change((tmp_path / file).read_bytes()))
+    with pytest.raises(tenfold.ModelError, match=message):
+        tenfold.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "message"), [("no-such-cc", "not found"), ("false", "failed")]
+)
+def test_a_missing_or_failing_compiler(monkeypatch, compiler, message):
+    monkeypatch.setenv("CC", compiler)
+    with pytest.raises(tenfold.BuildError, match=f"C compiler '{compiler}'.* {message}"):
+        tenfold.compile(programs.matmul("generic"))
+
+
+def test_progress_shows_on_a_terminal(monkeypatch):
+    screen, terminal = pty.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    with open(terminal, "w") as stream, open(screen, "rb", buffering=0) as shown:
+        monkeypatch.setattr(sys, "stderr", stream)
+        with progress.progress() as show:
+            show("[packing]")
+        assert b"tenfold: [packing]" in shown.read(10000)

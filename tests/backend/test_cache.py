@@ -1,0 +1,107 @@
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import tenfold
+from tenfold.backend import cache
+from tests.backend.folders import call
+
+MODEL = """
+builtin.module attributes {nn.weights = #nn.weights<"the weights.safetensors">} {
+  loop.kernel "copy" [] (%x: !loop.buffer<f32>, %y: !loop.buffer<f32>) {
+    %v = loop.load %x[0] : f32
+    loop.store %v, %y[0]
+  }
+  loop.entry [] -> ["y" : !nn.tensor<[], f32>] target "generic" () {
+    %w = loop.weight "w" : 2xf32 : f32
+    %y = loop.output 0 : f32
+    loop.call "copy"(%w, %y) []
+  }
+}"""
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENFOLD_CACHE_DIR", str(tmp_path / "the cache"))
+    return tmp_path / "the cache"
+
+
+class Builds(list):
+    """Fetches entries that hold their key, and lists those that had to be built."""
+
+    def fetch(self, key, size=1, fault=None):
+        def build(folder):
+            self.append(key)
+            (folder / "data").write_text(key * size)
+            if fault:
+                raise fault
+            return []
+
+        return cache.fetch(key, build, lambda folder: (folder / "data").read_text())
+
+
+def test_a_model_is_reused_until_its_files_change(tmp_path):
+    def store(value):
+        save_file({"w": np.full(2, value, np.float32)}, tmp_path / "the weights.safetensors")
+
+    store(1)
+    (source := tmp_path / "model.mlir").write_text(MODEL)
+    assert tenfold.compile(source, threads=2).run(None, {}) == [1]
+    script = """
+import sys, tenfold
+print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {"xdsl", "onnx", "rich"} & {*sys.modules})
+"""
+    assert call(sys.executable, "-c", script, source) == "1.0 set()\n"
+    store(2)
+    assert tenfold.compile(source).run(None, {}) == [2]
+    source.write_text(MODEL.replace('"w" : 2xf32', "2xf32[3.0, 3.0]"))
+    assert tenfold.compile(source).run(None, {}) == [3]
+
+
+@pytest.mark.parametrize("file", ["data", "stamps.json"])
+@pytest.mark.parametrize("damage", [os.remove, lambda file: file.write_text("[]")])
+def test_a_damaged_entry_is_rebuilt(root, file, damage):
+    builds = Builds()
+    builds.fetch("a")
+    damage(*root.glob(f"*/{file}"))
+    assert [builds.fetch("a"), builds.fetch("a")] == ["a", "a"]
+    assert builds == ["a", "a"]
+
+
+def test_the_least_recently_used_entries_go(root, monkeypatch):
+    monkeypatch.setenv("TENFOLD_CACHE_MB", "1")
+    (root / "foreign").mkdir(parents=True)
+    builds = Builds()
+    for key in "abacab":
+        builds.fetch(key, 400_000)
+        for entry in root.iterdir():
+            os.utime(entry, (0, entry.stat().st_mtime - 10))
+    assert builds == list("abcb")
+    assert len(list(root.iterdir())) == 3
+    assert builds.fetch("d", 2_000_000) == "d" * 2_000_000
+
+
+def test_many_may_build_one_entry_at_once(root):
+    with ThreadPoolExecutor(8) as executor:
+        assert set(executor.map(Builds().fetch, "a" * 64, [10**5] * 64)) == {"a" * 10**5}
+    assert len(list(root.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [(OSError(28, "No space left"), tenfold.BuildError), (KeyboardInterrupt, KeyboardInterrupt)],
+)
+def test_a_failed_build_leaves_nothing(root, fault, raised):
+    with pytest.raises(raised):
+        Builds().fetch("a", fault=fault)
+    assert not list(root.iterdir())
+
+
+def test_a_cache_that_cannot_be_written(root):
+    root.write_text("a file")
+    with pytest.raises(tenfold.BuildError, match=r"cannot write here.*\n.*TENFOLD_CACHE_DIR"):
+        Builds().fetch("a")

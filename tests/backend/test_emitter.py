@@ -1,0 +1,168 @@
+"""The C computes what the loop interpreter does, on every target, and its inner loops are tight."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tenfold
+from tenfold.backend import spelling
+from tenfold.backend.emitter import emit_c
+from tenfold.dialects.syntax import Reader, quote, read_all
+from tenfold.interpreters import loop
+from tenfold.targets import TARGETS, get_target
+from tests.backend import programs
+from tests.backend.folders import MEMORY_SANITIZERS, STRICT, Toolchain, call, export
+
+
+def interpreted(table):
+    module = table.module()
+    return module, loop.run(module, list(table.feeds.values()))
+
+
+def test_common_types_on_this_machine():
+    table = programs.every_op("native", {1, get_target().lanes}, ["f32", "i32", "i1"])
+    module, expected = interpreted(table)
+    table.assert_same(tenfold.compile(module).run(None, table.feeds), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("toolchain", "widths"),
+    [
+        (Toolchain("native", "gcc"), [get_target().lanes]),
+        (Toolchain("native", "gcc"), [2, 4]),
+        (Toolchain("native", "clang", MEMORY_SANITIZERS), [get_target().lanes]),
+        (Toolchain("generic", "gcc", MEMORY_SANITIZERS), [1]),
+        (Toolchain("aarch64", "gcc"), [1, 4]),
+        (Toolchain("aarch64-dotprod", "clang"), [4]),
+        (Toolchain("x86-64-v4", "gcc"), [16]),
+        (Toolchain("x86-64-v4", "clang"), [16]),
+    ],
+    ids=str,
+)
+def test_every_op_on_every_type(toolchain, widths, tmp_path):
+    assert toolchain.command
+    table = programs.every_op(toolchain.target, widths)
+    module, expected = interpreted(table)
+    toolchain.make(export(module, tmp_path))
+    table.assert_same(toolchain.run(tmp_path, table.feeds), expected)
+
+
+def test_every_half_converts_both_ways():
+    module = programs.parsed("""
+    loop.kernel "convert" [n] (%h: !loop.buffer<f16>, %x: !loop.buffer<f32>,
+                               %wide: !loop.buffer<f32>, %narrow: !loop.buffer<f16>) {
+      loop.for i = 0 to n {
+        %a = loop.load %h[i] : f16  %b = loop.cast %a : f32  loop.store %b, %wide[i]
+        %c = loop.load %x[i] : f32  %d = loop.cast %c : f16  loop.store %d, %narrow[i]
+      }
+    }
+    loop.entry ["h" : !nn.tensor<[n], f16>, "x" : !nn.tensor<[n], f32>]
+        -> ["wide" : !nn.tensor<[n], f32>, "narrow" : !nn.tensor<[n], f16>] target "generic"
+        (%h: !loop.buffer<f16>, %x: !loop.buffer<f32>) {
+      %wide = loop.output 0 : f32
+      %narrow = loop.output 1 : f16
+      loop.call "convert"(%h, %x, %wide, %narrow) [n]
+    }""")
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        ties = (halves.astype(np.float32) + np.roll(halves, 1)) / 2
+        wide, narrow = tenfold.compile(module).run(None, {"h": halves, "x": ties})
+        np.testing.assert_array_equal(wide, halves.astype(np.float32))
+        np.testing.assert_array_equal(narrow, ties.astype(np.float16))
+
+
+DIMS = [
+    "(a - 7) floordiv 4",
+    "(a - 7) floordiv 3",
+    "a floordiv 8 + a floordiv 3",
+    "(a + 1) floordiv b",
+    "(a - 7) floordiv (b - 2)",
+    "a mod (b + 1)",
+    "min(a, b) - max(a - 3, 2 * b)",
+    "broadcast(a, b)",
+    "scale(a, 0.7)",
+    "-a * a * b + 3",
+]
+
+
+def test_dims_have_their_values_in_kernels_and_in_the_entry():
+    def stores(start):
+        return " ".join(
+            f"%v{start + i} = loop.size {size} : i64 loop.store %v{start + i}, %y[{start + i}]"
+            for i, size in enumerate(DIMS)
+        )
+
+    model = tenfold.compile(
+        programs.parsed(f"""
+        loop.kernel "sizes" [a, b] (%y: !loop.buffer<i64>) {{ {stores(0)} }}
+        loop.entry ["x" : !nn.tensor<[a, b], i8>] -> ["y" : !nn.tensor<[2, {len(DIMS)}], i64>]
+            target "generic" (%x: !loop.buffer<i8>) {{
+          %y = loop.output 0 : i64
+          loop.call "sizes"(%y) [a, b]
+          {stores(len(DIMS))}
+        }}""")
+    )
+    sizes = [read_all(text, Reader.dim) for text in DIMS]
+    for a, b in np.ndindex(12, 5):
+        expected = [size.evaluate({"a": a, "b": b}) for size in sizes]
+        (actual,) = model.run(None, {"x": np.zeros((a, b), np.int8)})
+        assert actual.tolist() == [expected] * 2
+
+
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "aarch64-dotprod"])
+def test_the_tile_stays_in_registers(target, compiler):
+    command = [*Toolchain(target, compiler).command.split(), "-std=c11", "-O2", *STRICT.split()]
+    text = call(*command, "-S", "-xc", "-", "-o", "-", input=emit_c(programs.matmul(target)))
+    tile = re.search(r"^model_k_tile:.*?\.cfi_endproc", text, re.S | re.M)[0]
+    (body,) = [
+        found[2]
+        for found in re.finditer(r"^(\.L\w+):(?=((?:(?!^\.L).)*?)\s\1\n)", tile, re.S | re.M)
+    ]
+    register = {4: r"v\d+\.4s", 8: "%ymm", 16: "%zmm"}[TARGETS[target].lanes]
+    assert len(re.findall(rf"(vfmadd\d+ps|fmla)\s.*{register}", body)) == 12
+    assert not re.search(r"\(%r[sb]p\).*mm|mm.*\(%r[sb]p\)|\[sp|vmovaps\s+%.mm\d+, %", body)
+
+
+HOSTILE = ["*/ #error", '"\\', "??/", "a\nb", "%s%n", "${name}$(x)", "\0", "‮π", "int", "run"]
+HOSTILE += ["NAN", "sqrtf", "f32", "v1", "d1", "tf_min", "tf", "1", "", "a b", "a-b", "size_t"]
+
+
+def test_names_stay_text(tmp_path):
+    names = [quote(name) for name in HOSTILE if name != "\0"]
+    symbols = [quote(f"{name}") for name in HOSTILE if name]
+    module = programs.parsed(f"""
+    {" ".join(f"loop.kernel {name} [{', '.join(symbols)}] comment {name} () {{}}" for name in names)}
+    loop.entry [{", ".join(f"{name} : !nn.tensor<[{name}], i8>" for name in symbols)}]
+        -> [{names[0]} : !nn.tensor<[0], i8>] target "generic"
+        ({", ".join(f"%x{i}: !loop.buffer<i8>" for i in range(len(symbols)))}) {{
+      loop.guard {symbols[4]} <= 1, {quote(" ".join(HOSTILE[:6]))}
+      %y = loop.output 0 : i8
+      {" ".join(f"loop.call {name}() [{', '.join(symbols)}] nodes [{name}]" for name in names)}
+    }}""")
+    feeds = {name: np.zeros(2, np.int8) for name in HOSTILE if name}
+    done = Toolchain().attempt(Toolchain().make(export(module, tmp_path)), feeds)
+    assert " ".join(HOSTILE[:6]) in done.stderr
+    assert "'%s%n' has %s%n = 2" in done.stderr
+
+
+@given(st.lists(st.text("tfi32_x1- ") | st.sampled_from(["tf", "size", "t", "typeof", "math"])))
+def test_identifiers_are_distinct(hints):
+    names = spelling.Names()
+    given = [names.fresh(hint) for hint in hints * 2]
+    assert len(set(given)) == len(given)
+    assert all(re.fullmatch(r"(?!tf_|[if]32$)[a-z]\w*", name) for name in given)
+
+
+def test_generic_code_needs_no_extension(tmp_path):
+    text = emit_c(programs.matmul("generic"))
+    own = re.sub(r"#include <.*>", "", text)
+    command = [*Toolchain("generic", "gcc").command.split(), "-std=c11", "-U__GNUC__", "-E", "-"]
+    expanded = subprocess.run(command, input=own, capture_output=True, text=True, check=True).stdout
+    assert "model_k_tile" in expanded
+    assert not re.findall(r"\b__\w+", expanded)

@@ -1,0 +1,32 @@
+"""What version 1 stored must keep opening. Never change the files in version_1."""
+
+import shutil
+from pathlib import Path
+
+import tenfold
+from tenfold.backend.code import support_file
+from tests.backend import programs
+from tests.backend.folders import export
+
+STORED = Path(__file__).parent / "version_1"
+
+
+def test_a_stored_folder_runs(tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    for name in "arithmetic.h", "runtime.c", "runtime.h", "tenfold.h":
+        (tmp_path / name).write_text(support_file(name))
+    model, feeds = tenfold.load(tmp_path), {"x": [[1, 2, 3]] * 2}
+    assert list(map(str, model.inputs + model.outputs)) == [f"'{n}': float32[n, 3]" for n in "xy"]
+    assert model.run(None, feeds)[0].tolist() == [[11, 22, 33]] * 2
+    assert model.profile(feeds, runs=1)[0].traffic == 60
+
+
+def test_weights_are_written_as_they_were(tmp_path):
+    new = (export(programs.repeat("generic"), tmp_path) / "model.weights").read_bytes()
+    old = (STORED / "model.weights").read_bytes()
+    assert new[:24] + new[56:] == old[:24] + old[56:]
+
+
+def test_stored_ir_runs():
+    model = tenfold.compile(STORED / "model.mlir", engine="loop")
+    assert model.run(None, {"x": [[1, 2, 3]]})[0].tolist() == [[11, 22, 33]]
