@@ -69,10 +69,7 @@ class Interpreted:
         if lowered:
             with progress() as show:
                 lower(self._module, request, show)
-        if is_lowered(self._module):
-            self.signature = Signature.of(entry_of(self._module))
-        else:
-            self.signature = _signature(self._module)
+        self.signature = signature_of(self._module)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Interpreted, self._arguments
@@ -83,11 +80,13 @@ class Interpreted:
         return reference.run(self._module, inputs)
 
 
-def _signature(module: ModuleOp) -> Signature:
+def signature_of(module: ModuleOp) -> Signature:
     def ports(names: Sequence[str], values: Sequence[nn.Value]) -> tuple[Port, ...]:
         named = zip(names, values, strict=True)
         return tuple(Port(name, value.type.shape, value.type.dtype) for name, value in named)
 
+    if is_lowered(module):
+        return Signature.of(entry_of(module))
     function = main_function(module)
     inputs = ports(input_names(function), arguments(function.body.block))
     return Signature(inputs, ports(output_names(function), returned(function)))

@@ -101,7 +101,7 @@ class Entry(Body):
                 super().op(op)
                 self._repeats = outside
             case loop.Let():
-                self._definitions[str(op.symbol.name)] = self._from_inputs(op.value)
+                self._definitions[str(op.symbol.name)] = op.value
                 super().op(op)
             case loop.Alloc():
                 raise ModelError("loop.alloc cannot become C", notes=["run the pass plan-memory"])
@@ -116,7 +116,8 @@ class Entry(Body):
         return f"for ({start}; {condition} && !{stopped}; {step})"
 
     def _from_inputs(self, size: Dim) -> Dim:
-        return size.substitute(self._definitions)
+        named = size.names & self._definitions.keys()
+        return size.substitute({name: self._from_inputs(self._definitions[name]) for name in named})
 
     def _call(self, op: loop.Call) -> None:
         statement = self.call(op)
