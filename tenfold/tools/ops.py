@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import types
 import typing
+from argparse import Namespace
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -15,7 +16,9 @@ from tenfold.dialects.declarative import Field
 from tenfold.dialects.dtypes import DType
 from tenfold.dialects.nn.op import OPS
 from tenfold.errors import InputError
+from tenfold.plugins import load_plugins
 from tenfold.tools.diagnostics import suggestion
+from tenfold.tools.display import print_json, print_table
 from tenfold.tools.passes import summary
 
 _PREAMBLE = """\
@@ -71,6 +74,20 @@ def markdown(ops: list[Entry]) -> str:
             traits = f"\n*{'; '.join(op.traits)}*\n" if op.traits else ""
             parts.append(f"### {op.name}\n\n```\n{op.syntax}\n```\n\n{op.description}\n{traits}")
     return "\n".join(parts)
+
+
+def command(args: Namespace) -> int:
+    load_plugins(args.plugin)
+    ops = entries(args.names)
+    if args.json:
+        print_json(list(map(vars, ops)))
+    elif args.markdown:
+        print(markdown(ops), end="")
+    elif args.names:
+        print(*ops, sep="\n\n\n")
+    else:
+        print_table(["op", "summary"], ([op.name, op.summary] for op in ops))
+    return 0
 
 
 def _syntax(kind: type[nn.Op]) -> str:

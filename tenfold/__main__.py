@@ -1,0 +1,5 @@
+import sys
+
+from tenfold.tools.main import main
+
+sys.exit(main())

@@ -1,0 +1,41 @@
+"""Everything that a plugin needs, under names that stay. See docs/plugins.md.
+
+An op registers by subclassing `nn.Op` with a `name`. `@optimization` adds a pattern or a pass to
+`optimize`, and `@converter` maps an ONNX op to nn ops.
+"""
+
+from tenfold.dialects import nn, scalar
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.facts import Facts, at_least, at_most, equal
+from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.registry import converter
+from tenfold.transforms.matching import splat
+from tenfold.transforms.optimize import optimization
+from tenfold.transforms.rewriter import (
+    Decline,
+    PatternPass,
+    Replacement,
+    Rewriter,
+    commuted,
+    sole_producer,
+)
+
+__all__ = [
+    "Decline",
+    "Dim",
+    "Facts",
+    "NodeBuilder",
+    "PatternPass",
+    "Replacement",
+    "Rewriter",
+    "at_least",
+    "at_most",
+    "commuted",
+    "converter",
+    "equal",
+    "nn",
+    "optimization",
+    "scalar",
+    "sole_producer",
+    "splat",
+]

@@ -1,0 +1,44 @@
+"""Figures for people and for programs."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+
+def print_json(data: object) -> None:
+    """JSON has no NaN and no infinity, so those become null."""
+    print(json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=2))
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A head that starts with '>' has its column set to the right. In a pipe nothing is cut."""
+    columns = [
+        Column(head.lstrip(">"), justify="right" if head[0] == ">" else "left", no_wrap=True)
+        for head in heads
+    ]
+    columns[-1].no_wrap = False
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, map(printable, row)))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def printable(name: str) -> str:
+    """A name from a model must not steer the terminal."""
+    return name if name.isprintable() else repr(name)[1:-1]
+
+
+def milliseconds(seconds: float) -> str:
+    """With at least three significant digits."""
+    value = seconds * 1e3
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value or 1)))}f}"

@@ -1,0 +1,165 @@
+"""tenfold compiles, runs and examines models. MODEL is a .onnx, .onnxtxt or .mlir file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tenfold.tools.diagnostics import exit_status
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not (name and value.isdecimal()):
+        raise argparse.ArgumentTypeError(f"expected NAME=N, not '{text}'")
+    return name, int(value)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive integer, not '{text}'")
+    return int(text)
+
+
+_SIZES: dict[str, Any] = {"type": _size, "action": "append", "metavar": "NAME=N"}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--dim": _SIZES | {"help": "fix a symbolic size"},
+    "--hint": _SIZES | {"help": "a size to be fastest at, which made-up inputs also get"},
+    "--target": {
+        "help": "native (default), x86-64-v4, x86-64-v3, aarch64, aarch64-dotprod or generic"
+    },
+    "--optimize": {
+        "choices": ["speed", "size"],
+        "help": "size gives up the schedules that enlarge weights (default: speed)",
+    },
+    "--plugin": {"action": "append", "metavar": "FILE", "help": "load ops, passes and converters"},
+    "--inputs": {"type": Path, "metavar": "IN.npz", "help": "arrays by name (default: made up)"},
+    "--threads": {"type": _count, "metavar": "N", "help": "default: all cores"},
+    "--engine": {"choices": ["c", "loop", "reference"], "help": "default: c"},
+    "--runs": {"type": _count, "metavar": "N", "help": "how many runs to time"},
+    "--passes": {"help": "the pipeline to check (default: optimize,lower)"},
+    "--tolerance": {"type": float, "help": "as a share of the largest output (default: 2e-4)"},
+    "--name": {"help": "the prefix of every C symbol (default: model)"},
+    "--embed-weights": {"action": "store_true", "help": "put the weights in the library"},
+    "--each-call": {"action": "store_true", "help": "list the calls in order, not the kernels"},
+    "--markdown": {"action": "store_true", "help": "print the reference page"},
+    "--json": {"action": "store_true", "help": "print JSON"},
+}
+_COMPILING = "--dim --hint --target --optimize --plugin"
+_RUNNING = f"{_COMPILING} --inputs --threads"
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    epilog = "example:\n  tenfold run model.onnx --inputs in.npz -o out.npz"
+    parser = argparse.ArgumentParser("tenfold", None, __doc__, epilog, formatter_class=raw)
+    parser.add_argument("--version", action="store_true", help="print the version")
+    parser.set_defaults(command=None)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(
+        name: str, function: str, text: str, options: str, example: str, output: str = ""
+    ) -> None:
+        """`output` is the form of -o, in brackets if it may be left out."""
+        epilog = f"example:\n  tenfold {name} {example}"
+        sub = commands.add_parser(name, help=text, epilog=epilog, formatter_class=raw)
+        sub.description = f"{text[0].upper()}{text[1:]}."
+        if name == "ops":
+            sub.add_argument("names", nargs="*", metavar="NAME", help="ops to describe in full")
+        else:
+            sub.add_argument("model", type=Path, metavar="MODEL")
+        if output:
+            form = output.strip("[]")
+            sub.add_argument("-o", "--output", type=Path, metavar=form, required=form == output)
+        for option in options.split():
+            sub.add_argument(*["-p"] * (option == "--passes"), option, **_OPTIONS[option])
+        sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
+        sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4)
+
+    command(
+        "import",
+        "commands:import_model",
+        "write a model as IR, with its weights in a .safetensors file beside it",
+        "--dim --plugin",
+        "model.onnx -o model.mlir",
+        "FILE.mlir",
+    )
+    command(
+        "compile",
+        "commands:compile_model",
+        "write a folder of standalone C",
+        f"{_COMPILING} --name --embed-weights",
+        "model.onnx -o out --target aarch64 --dim batch=1",
+        "DIR",
+    )
+    command(
+        "run",
+        "commands:run",
+        "run a model, or a folder that compile wrote",
+        f"{_RUNNING} --engine --json",
+        "model.onnx --inputs in.npz -o out.npz",
+        "[OUT.npz]",
+    )
+    command(
+        "bench",
+        "commands:bench",
+        "time a model, or a folder that compile wrote",
+        f"{_RUNNING} --engine --runs --json",
+        "model.onnx --hint sequence=64 --threads 1",
+    )
+    command(
+        "profile",
+        "profile:command",
+        "time each kernel, against this machine's measured peak",
+        f"{_RUNNING} --runs --each-call --json",
+        "model.onnx --inputs in.npz --threads 1",
+    )
+    command(
+        "check",
+        "check:command",
+        "compare the engines after each pass, and name the first pass and value that go wrong",
+        f"{_RUNNING} --passes --tolerance --json",
+        "model.onnx --inputs in.npz --plugin my_pass.py",
+    )
+    command(
+        "reduce",
+        "reduce:command",
+        "shrink a model that fails check to a few ops that still fail",
+        f"{_RUNNING} --passes --tolerance --json",
+        "model.onnx --inputs in.npz --plugin my_pass.py -o small.mlir",
+        "[FILE.mlir]",
+    )
+    command(
+        "report",
+        "report:command",
+        "write one HTML page of graphs, passes, kernels and memory",
+        f"{_RUNNING} --runs --json",
+        "model.onnx -o report.html",
+        "[FILE.html]",
+    )
+    command(
+        "ops",
+        "ops:command",
+        "list or describe the ops of the nn dialect",
+        "--plugin --markdown --json",
+        "conv softmax",
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argument_parser()
+    args = parser.parse_args(argv)
+    if args.version:
+        print(f"tenfold {import_module('importlib.metadata').version('tenfold')}")
+        return 0
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    # Only the chosen command is imported: running a cached model needs neither xDSL nor ONNX.
+    module, function = args.command.split(":")
+    return exit_status(lambda: getattr(import_module(f"tenfold.tools.{module}"), function)(args))
