@@ -96,6 +96,8 @@ def _compiled(request: Request) -> tuple[Code, Array]:
     def build(folder: Path) -> list[Path]:
         from tenfold.driver import generate
 
+        if request.target == "native":
+            host.c_compiler()  # Without one, what is native would be cached as generic.
         try:
             with generate(request) as (code, weights, files):
                 folders.fill(folder, code, weights)

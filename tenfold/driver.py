@@ -1,5 +1,6 @@
 """Takes a request through the compiler. Only a miss in the cache imports this, and with it xDSL."""
 
+import gc
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,7 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.text import new_context
 from tenfold.frontend import sources
 from tenfold.interpreters import loop, reference
-from tenfold.plugins import load_plugins
+from tenfold.plugins import load_plugins, plugin_files
 from tenfold.request import Request, Unfixed
 from tenfold.signature import Port, Signature
 from tenfold.transforms.pipeline import flatten
@@ -47,12 +48,24 @@ def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> No
 
 
 @contextmanager
+def _without_collector() -> Generator[None]:
+    """IR is full of cycles that stay alive, and scanning them again and again takes a long time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
 def generate(request: Request) -> Generator[tuple[Code, Chunks, list[Path]]]:
     """The code, its weights, which are computed as they are read, and the files behind both."""
-    with progress() as show:
+    with progress() as show, _without_collector():
         show("reading the model")
         module = load(request)
-        files = sources.source_files(module)
+        files = sources.source_files(module) + plugin_files(request.plugins)
         lower(module, request, show)
         show("writing C")
         code, layout = emit_code(module)
@@ -67,7 +80,7 @@ class Interpreted:
         self._arguments = request, threads, lowered
         self._module, self._threads = load(request), threads
         if lowered:
-            with progress() as show:
+            with progress() as show, _without_collector():
                 lower(self._module, request, show)
         self.signature = signature_of(self._module)
 

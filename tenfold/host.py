@@ -3,10 +3,11 @@
 import os
 import shlex
 import shutil
-import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 from tenfold.errors import BuildError
@@ -29,10 +30,22 @@ def c_compiler() -> tuple[str, ...]:
 @cache
 def native_macros(compiler: tuple[str, ...]) -> frozenset[str]:
     """The macros that the compiler defines when it builds for this very processor."""
+    import subprocess
+
     flag = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
     command = [*compiler, flag, "-dM", "-E", "-x", "c", os.devnull]
     text = subprocess.run(command, capture_output=True, text=True).stdout
     return frozenset(line.split()[1] for line in text.splitlines() if line.startswith("#define "))
+
+
+@cache
+def processor() -> str:
+    """Text that differs between kinds of processor, and is quicker to get than the macros."""
+    lines = [os.uname().machine]
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        first = takewhile(str.strip, file)
+        lines += [line for line in first if line.startswith(("model", "flags", "CPU", "Features"))]
+    return "".join(lines)
 
 
 def cores() -> int:

@@ -6,18 +6,18 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
+from tenfold import host
 from tenfold.backend.cache import stamp
 from tenfold.dialects.dims import LIMIT
 from tenfold.dialects.dtypes import Array
 from tenfold.errors import InputError, UnsupportedError
-from tenfold.plugins import plugin_files
-from tenfold.targets import get_target
 
 if TYPE_CHECKING:
     import onnx
@@ -54,13 +54,27 @@ class Request:
                 check_integer(f"{option}['{name}']", size, 0, LIMIT)
 
     def key(self) -> object | None:
-        """Everything that the compiled folder depends on, if that can be told without compiling."""
-        if (source := _identity(self.source)) is None:
+        """What the compiled folder depends on, apart from the files that compiling reads.
+
+        None if that cannot be told: the source is a module, or ops or patterns have been added
+        to this process.
+        """
+        if "tenfold.extend" in sys.modules or (source := _identity(self.source)) is None:
             return None
-        plugins = [(str(file), stamp(file)) for file in plugin_files(self.plugins)]
+        target = (
+            (host.processor(), os.environ.get("CC")) if self.target == "native" else self.target
+        )
         sizes = [sorted(sizes.items()) for sizes in (self.dims, self.hints)]
-        options = get_target(self.target), self.optimize, sizes, values_key(self.fixed)
-        return _package_identity(), source, plugins, options
+        plugins = list(map(os.path.realpath, self.plugins))
+        return (
+            _installation(),
+            source,
+            target,
+            self.optimize,
+            sizes,
+            plugins,
+            values_key(self.fixed),
+        )
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:
@@ -107,11 +121,16 @@ def _digest(message: Any) -> str:
 
 
 @cache
-def _package_identity() -> object:
-    """Any change to Tenfold itself, released or not, makes a new key."""
-    return sorted(
-        (name, stamp(os.path.join(folder, name))[:2])
+def _installation() -> object:
+    """Changes with any file of Tenfold, and with the set of packages, which may bring plugins."""
+    files = [
+        os.path.join(folder, name)
         for folder, _, names in os.walk(os.path.dirname(__file__))
         if not folder.endswith("__pycache__")
         for name in names
-    )
+    ]
+    for folder in sys.path:
+        with suppress(OSError):
+            entries = os.scandir(folder or ".")
+            files += [e.path for e in entries if e.name.endswith((".dist-info", ".egg-info"))]
+    return sorted({(os.path.basename(file), os.lstat(file).st_mtime_ns) for file in files})

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfold.backend import spelling
 from tenfold.dialects import dtypes
 from tenfold.dialects.syntax import Reader, read_all
 from tenfold.errors import InputError, ModelError
@@ -102,6 +101,8 @@ class Code:
 
     def configured(self, name: str, embedded: bool) -> Code:
         """With the support files for this prefix of symbols and this place for the weights."""
+        from tenfold.backend import spelling
+
         check_name(name)
         units = [*self.sources, "runtime.c", "pool.c", *[EMBEDDED] * embedded]
         ports = [f"inputs[{i}] is {port}" for i, port in enumerate(self.signature.inputs)]

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,6 @@ from pathlib import Path
 from tenfold import host
 from tenfold.backend import cache
 from tenfold.backend.code import Code, support_file
-from tenfold.backend.progress import progress
 from tenfold.errors import BuildError
 
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-DTF_EMBEDDED=0")
@@ -71,7 +69,10 @@ def _compile(folder: Path, units: Mapping[str, str], headers: Mapping[str, str])
 
 def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
     """Runs the compiler with each list of arguments, on all cores."""
+    import subprocess
     from concurrent.futures import ThreadPoolExecutor
+
+    from tenfold.backend.progress import progress
 
     compiler = host.c_compiler()
 
