@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import cast
 
 from xdsl.ir import Operation, Region, SSAValue
@@ -29,6 +30,8 @@ class Function:
     text: str
     prototype: str
     prelude: dict[str, str]
+    writes: list[bool]
+    """Whether it stores to each of its buffers."""
     takes_run: bool
     """Whether it needs the state of the call, for its threads or its checks."""
     checks: bool
@@ -67,21 +70,23 @@ class Body:
         self._tasks: list[str] = []
 
     def kernel(self, op: loop.Kernel) -> Function:
-        parameters: list[str] = []
-        for arg in parameters_of(op):
-            pointer = self.root(arg, arg.name_hint or "buffer", self.writer.type(arg.type.data))
-            parameters.append(f"{pointer.ctype} *restrict {pointer.name}")
-        parameters += [f"int64_t {self.declare(size)}" for size in op.sizes]
+        roots = [
+            self.root(arg, arg.name_hint or "buffer", self.writer.type(arg.type.data))
+            for arg in parameters_of(op)
+        ]
+        sizes = [f"int64_t {self.declare(size)}" for size in op.sizes]
         self.region(op.body)
+        pointer_type, written = self.writer.pointer_type, self.writer.written
+        parameters = [f"{pointer_type(r.name, r.ctype)}restrict {r.name}" for r in roots] + sizes
         listed = ", ".join(["tf_run *run"] * self.takes_run + parameters) or "void"
         head = f"TF_INTERNAL TF_TARGET void {self.name}({listed})"
         comment = [spelling.comment(op.comment)] if op.comment else []
         text = "\n".join([*comment, *self._tasks, self.writer.function(head)])
         prototype = f"#define {self.name} TF_NAME({self.name[3:]})\n{head};"
         self.writer.prelude[self.name] = prototype
-        return Function(
-            self.name, text, prototype, self.writer.prelude, self.takes_run, self.checks
-        )
+        writes = [root.name in written for root in roots]
+        prelude = self.writer.prelude
+        return Function(self.name, text, prototype, prelude, writes, self.takes_run, self.checks)
 
     # Names
 
@@ -220,7 +225,9 @@ class Body:
         callee = self.kernels[op.callee]
         self.takes_run |= callee.takes_run
         self.checks |= callee.checks
-        args = [self.memory.address(self.pointers[buffer]) for buffer in op.buffers]
+        pointers = [self.pointers[buffer] for buffer in op.buffers]
+        self.writer.written.update(p.root.name for p in compress(pointers, callee.writes))
+        args = list(map(self.memory.address, pointers))
         args += map(self.index, op.sizes)
         self.writer.prelude[callee.name] = callee.prototype
         return f"{callee.name}({', '.join(['run'] * callee.takes_run + args)});"
@@ -234,8 +241,12 @@ class Body:
         body.region(op.body)
         self.takes_run = True
         self.checks |= body.checks
-        captures = {"run": "tf_run *"} | body.writer.captures
-        fields = [_declaration(ctype, field) for field, ctype in captures.items()]
+        inner = body.writer
+        self.writer.written |= inner.written
+        captures = {"run": "tf_run *"}
+        captures |= {b: inner.pointer_type(b, ctype) for b, ctype in inner.captured_buffers.items()}
+        captures |= dict.fromkeys(sorted(inner.captured_sizes), "int64_t ")
+        fields = [ctype + field for field, ctype in captures.items()]
         parameters = [fields[0], *(field.replace("*", "*restrict ") for field in fields[1:]), *own]
         arguments = ", ".join(f"c->{field}" for field in captures)
         self._tasks.append(
@@ -247,10 +258,6 @@ class Body:
         )
         context = f"&(struct {name}){{{', '.join(captures)}}}"
         self.writer.line(f"tf_parallel(run, {name}_task, {context}, {self.index(op.count)});")
-
-
-def _declaration(ctype: str, name: str) -> str:
-    return ctype + name if ctype.endswith("*") else f"{ctype} {name}"
 
 
 def results(op: loop.Op) -> tuple[loop.Buffer, ...]:

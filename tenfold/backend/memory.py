@@ -8,6 +8,7 @@ import numpy as np
 
 from tenfold.backend.arithmetic import Arithmetic, Value
 from tenfold.backend.instructions import size_of
+from tenfold.backend.spelling import grouped
 from tenfold.backend.writer import Writer
 from tenfold.dialects import dims
 from tenfold.dialects.dims import Dim
@@ -46,8 +47,8 @@ class Memory:
 
     def _base(self, root: Root, ctype: str) -> str:
         if root.writer is not self._writer:
-            self._writer.captures[root.name] = f"{root.ctype} *"
-        return root.name if root.ctype == ctype else f"(({ctype} *){root.name})"
+            self._writer.captured_buffers[root.name] = root.ctype
+        return root.name if root.ctype == ctype else f"({ctype} *){root.name}"
 
     def _locate(self, pointer: Pointer, index: Dim) -> tuple[str, Dim]:
         """A C pointer to the elements, and an index from it."""
@@ -57,16 +58,16 @@ class Memory:
             return self._base(pointer.root, ctype), elements + index
         if (offset := pointer.offset + index * size) == 0:
             return self._base(pointer.root, ctype), dims.ZERO
-        bytes_ = f"{self._base(pointer.root, 'char')} + ({self._writer.index(offset)})"
-        return f"(({ctype} *)({bytes_}))", dims.ZERO
+        bytes_ = f"{self._base(pointer.root, 'char')} + {grouped(self._writer.index(offset))}"
+        return f"({ctype} *)({bytes_})", dims.ZERO
 
     def _element(self, pointer: Pointer, index: Dim) -> str:
         base, index = self._locate(pointer, index)
-        return f"{base}[{self._writer.index(index)}]"
+        return f"{grouped(base)}[{self._writer.index(index)}]"
 
     def address(self, pointer: Pointer, index: Dim = dims.ZERO) -> str:
         base, index = self._locate(pointer, index)
-        return base if index == 0 else f"&{base}[{self._writer.index(index)}]"
+        return base if index == 0 else f"&{grouped(base)}[{self._writer.index(index)}]"
 
     def prefetch(self, pointer: Pointer, index: Dim) -> None:
         offset = self._writer.index(pointer.offset + index * size_of(pointer.element))
@@ -118,6 +119,7 @@ class Memory:
     ) -> None:
         if (count := _partial(count, value.lanes)) == 0:
             return
+        self._writer.written.add(pointer.root.name)
         if pointer.element == value.element:
             place = self._element(pointer, index)
             text = f"{place} = {value};"
@@ -149,7 +151,8 @@ class Memory:
         """The first address, the stride and the number of lanes, for going lane by lane."""
         writer = self._writer
         start = writer.names.numbered("p")
-        writer.line(f"{writer.type(pointer.element)} *const {start} = {address};")
+        ctype = writer.pointer_type(pointer.root.name, writer.type(pointer.element))
+        writer.line(f"{ctype}const {start} = {address};")
         limit = dims.dim(lanes) if count is None else dims.minimum(count, lanes)
         return (
             start,

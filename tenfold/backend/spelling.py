@@ -32,7 +32,7 @@ class Names:
         self._counts: dict[str, int] = {}
 
     def fresh(self, hint: str) -> str:
-        name = stem = identifier(hint)
+        name = stem = identifier(hint).removeprefix("tf_")
         if not stem[:1].isalpha() or stem.startswith(("tf_", "tenfold_", "typeof", "math_")):
             name = stem = f"n{stem}"
         while name in self._taken or _RESERVED.fullmatch(name):
@@ -49,6 +49,10 @@ class Names:
     def _next(self, stem: str) -> str:
         self._counts[stem] = self._counts.get(stem, 0) + 1
         return f"{stem}{self._counts[stem]}"
+
+
+def grouped(expression: str) -> str:
+    return expression if re.fullmatch(r"\w+", expression) else f"({expression})"
 
 
 def string(text: str) -> str:

@@ -33,8 +33,11 @@ class Writer:
         self.names: spelling.Names = outer.names if outer else spelling.Names()
         self.prelude: dict[str, str] = outer.prelude if outer else {}
         """The types, helpers and prototypes that must precede the function, by name."""
-        self.captures: dict[str, str] = {}
-        """The C type of each variable that is used from outside."""
+        self.captured_sizes: set[str] = set()
+        self.captured_buffers: dict[str, str] = {}
+        """The type of the elements of each buffer that is used from outside."""
+        self.written: set[str] = set()
+        """The buffers that have been stored to."""
         self._scopes = [_Scope()]
 
     def line(self, text: str) -> None:
@@ -72,6 +75,9 @@ class Writer:
             lane = "int32_t" if element.dtype == BOOL else _STANDARD[lane]
             self.prelude[name] = f"TF_VECTOR({name}, {lane}, {element.lanes});"
         return name
+
+    def pointer_type(self, buffer: str, ctype: str) -> str:
+        return f"{ctype} *" if buffer in self.written else f"const {ctype} *"
 
     # Dims
 
@@ -123,7 +129,7 @@ class Writer:
         if atom.kind == "symbol":
             assert self.outer, f"{atom} is not defined"
             name = self.outer.index(atom.dim)
-            self.captures[name] = "int64_t"
+            self.captured_sizes.add(name)
             return 0, name
         expression, depth = self._expression(atom), self._depth(atom)
         name = self._scopes[depth].variables[atom] = self.names.numbered("d")
@@ -139,7 +145,7 @@ class Writer:
         if atom.kind == "scale":
             return f"tf_scale({first}, {atom.name}f)"
         if atom.kind == "floordiv" and all(map(_is_nonnegative, atom.args)):
-            a, b = (text if text.isalnum() else f"({text})" for text in (first, rest[0]))
+            a, b = spelling.grouped(first), spelling.grouped(rest[0])
             if (by := atom.args[1].constant) is None:
                 return f"{b} > 0 ? {a} / {b} : 0"
             if by.bit_count() == 1:
