@@ -12,11 +12,13 @@ from xdsl.ir import Operation, Region, SSAValue
 from tenfold.backend import spelling
 from tenfold.backend.arithmetic import Arithmetic, Value
 from tenfold.backend.instructions import size_of
+from tenfold.backend.integer import integer_expression
 from tenfold.backend.memory import Memory, Pointer, Root
 from tenfold.backend.writer import Writer
 from tenfold.dialects import dims, loop
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Condition
+from tenfold.dialects.loop_integer import IntegerOp
 from tenfold.dialects.loop_verifier import parameters_of
 from tenfold.errors import ModelError
 from tenfold.targets import Target
@@ -130,6 +132,10 @@ class Body:
             case loop.Arithmetic():
                 kind, args = op.name.removeprefix("loop."), [values[arg] for arg in op.args]
                 values[op.results[0]] = self.arithmetic.apply(kind, args, op.element)
+            case IntegerOp():
+                args = [values[arg] for arg in op.operands]
+                text = integer_expression(op, args, self.writer, self.kernels.target)
+                values[op.results[0]] = self.arithmetic.define(op.element, text)
             case loop.Constant():
                 values[op.results[0]] = self.arithmetic.constant(op.value.array, op.element.lanes)
             case loop.Splat():

@@ -14,6 +14,7 @@ from tenfold.dialects.declarative import describe
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.dtypes import BOOL, I64
 from tenfold.dialects.loop import BufferType, Element, ValueType
+from tenfold.dialects.loop_integer import IntegerOp
 from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.dialects.syntax import walk_dims
 from tenfold.errors import ModelError
@@ -277,6 +278,8 @@ def _check_types(op: loop.Op) -> None:
             _expect(op, alike, "the operands and the result must be vectors of one type")
             valid = len(op.picks) == lanes and all(0 <= pick < 2 * lanes for pick in op.picks)
             _expect(op, valid, f"needs {lanes} picks from 0 to {2 * lanes - 1}")
+        case IntegerOp():
+            _expect(op, not (fault := op.fault()), fault or "")
         case loop.Fold():
             dtype = op.value.type.dtype
             _expect(op, PRIMITIVES[op.kind].accepts(dtype), f"does not take {dtypes.NAMES[dtype]}")

@@ -18,6 +18,7 @@ from xdsl.ir import Operation, Region
 from tenfold.dialects import dims, dtypes, loop
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dtypes import Array, DType
+from tenfold.dialects.loop_integer import IntegerOp
 from tenfold.dialects.loop_verifier import call_place, entry_of, kernels_of, parameters_of
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.primitives import PRIMITIVES
@@ -200,6 +201,8 @@ class _Machine:
             case loop.Arithmetic():
                 function = _arithmetic(op)
                 return lambda frame: function(*[frame[key] for key in keys])
+            case IntegerOp():
+                return lambda frame: op.evaluate(*[frame[key] for key in keys])
             case loop.Constant():
                 constant = np.broadcast_to(op.value.array, lanes).copy()
                 return lambda frame: constant
