@@ -69,9 +69,12 @@ class Facts:
         self.ranges: dict[Atom, Interval] = {}
         self._stages: dict[str, int] = {}
         self._assumed: list[Condition] = []
+        self._orderings: list[Dim] = []
+        """Dims known not to be negative, where no range of a symbol says as much."""
         self._residues: dict[Atom, tuple[int, int]] = {}
         self._rewrites: dict[Atom, Dim] = {}
         self._memo: dict[Dim, Dim] = {}
+        self._simplest: dict[Dim, Dim] = {}
 
     def fork(self) -> Facts:
         """A copy whose assumptions, such as those of a branch, stay its own."""
@@ -89,7 +92,9 @@ class Facts:
         size = dim(size)
         if size.constant is not None or not self._assumed:
             return size
-        return self._contract(self.factored(size))
+        if (known := self._simplest.get(size)) is None:
+            known = self._simplest[size] = self._contract(self.factored(size))
+        return known
 
     def factored(self, size: Dim) -> Dim:
         """Like `simplify`, but with known factors visible: h is 4 * (h floordiv 4) if 4 divides it."""
@@ -101,7 +106,12 @@ class Facts:
         if atom in self._rewrites:
             return self.factored(self._rewrites[atom])
         if atom.kind != "symbol":
-            rebuilt = atom.with_args(map(self.factored, atom.args), self.ranges)
+            args = tuple(map(self.factored, atom.args))
+            if atom.kind in ("min", "max"):
+                for low, high in args, args[::-1]:
+                    if high - low in self._orderings:
+                        return low if atom.kind == "min" else high
+            rebuilt = atom.with_args(args, self.ranges)
             return rebuilt.map_atoms(
                 lambda new: self.factored(self._rewrites[new]) if new in self._rewrites else new.dim
             )
@@ -232,11 +242,12 @@ class Facts:
             case "broadcasts_to":
                 pass
         self._assumed.append(condition)
-        self._memo = {}
+        self._memo, self._simplest = {}, {}
         return condition
 
     def _learn_bound(self, slack: Dim) -> Condition | None:
         if len(slack.symbols) != 1:
+            self._orderings.append(slack)
             positive = [term for term, coefficient in slack.terms.items() if coefficient > 0]
             if len(positive) == 1 and len(slack.terms) == 2 and slack.terms.get((), 0) < 0:
                 for atom in positive[0]:  # No factor of a positive product is 0.

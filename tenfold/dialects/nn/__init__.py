@@ -40,6 +40,7 @@ from tenfold.dialects.nn.indexing import (
     ScatterElements,
     ScatterND,
 )
+from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul, IntegerProduct
 from tenfold.dialects.nn.linear import Attention, MatMul
 from tenfold.dialects.nn.mathematics import (
     Acos,
@@ -68,7 +69,7 @@ from tenfold.dialects.nn.mathematics import (
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import Concat, Expand, Iota, Pad, Reshape, Slice, Tile, Transpose
 from tenfold.dialects.nn.op import Op, Run, producer
-from tenfold.dialects.nn.quantize import Dequantize, Quantize
+from tenfold.dialects.nn.quantize import Dequantize, QuantCast, Quantize, StorageCast
 from tenfold.dialects.nn.reductions import GroupNorm, LayerNorm, Reduce, RMSNorm, Softmax
 from tenfold.dialects.nn.resblock import ResBlock
 from tenfold.dialects.nn.resize import Resize

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Facts
+from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.builder import Builder, simplify_params
 from tenfold.dialects.nn.function import Fused, Guard, Yield, returned
 from tenfold.dialects.nn.movement import Reshape
@@ -41,12 +41,15 @@ def refine_shapes(function: func.FuncOp) -> Facts:
     types stay as declared. Call this before any rewrite, so that no requirement leaves with its op.
     """
     block = function.body.block
+    seen: set[Condition] = set()
     while True:
         facts = _order_guards(block, None)
         for arg in arguments(block):
             _refine_argument(arg, block, facts)
-        if not _refine_block(block, facts):
+        # A guard may come back, when others imply it and yet fail to prove what it stands for.
+        if (added := _refine_block(block, facts)) <= seen:
             break
+        seen |= added
     outputs = [value.type for value in returned(function)]
     function.function_type = func.FunctionType.from_lists(block.arg_types, outputs)
     return facts
@@ -94,9 +97,9 @@ def retype(value: SSAValue, type_: TensorType) -> None:
     value._type = type_  # pyright: ignore[reportPrivateUsage]
 
 
-def _refine_block(block: Block, facts: Facts) -> bool:
-    """Infers the types anew, and tells whether that added a guard."""
-    guarded = False
+def _refine_block(block: Block, facts: Facts) -> set[Condition]:
+    """Infers the types anew, and returns the guards that this added."""
+    guarded: set[Condition] = set()
     for op in block.ops:
         if not isinstance(op, Op):
             continue
@@ -109,9 +112,9 @@ def _refine_block(block: Block, facts: Facts) -> bool:
         for result, type_ in zip(op.results, op.checked_types(facts), strict=True):
             retype(result, type_)
         if facts.pending:
+            guarded.update(condition for condition, _ in facts.pending)
             holder = op.parent_op()
             Builder(holder if isinstance(holder, Fused) else op, facts, op.location).guard_pending()
-            guarded = True
     return guarded
 
 
