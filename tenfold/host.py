@@ -16,9 +16,9 @@ from tenfold.errors import BuildError
 def c_compiler() -> tuple[str, ...]:
     """The command: `$CC`, else `cc`, else that of the ziglang package."""
     if command := shlex.split(os.environ.get("CC", "")):
-        if not shutil.which(command[0]):
-            raise BuildError(f"CC names the C compiler '{command[0]}', which was not found")
-        return tuple(command)
+        if not shutil.which(program := command[0]):
+            raise BuildError(f"CC names the C compiler '{program}', which was not found")
+        return os.path.abspath(program) if os.sep in program else program, *command[1:]
     if shutil.which("cc"):
         return ("cc",)
     if find_spec("ziglang"):

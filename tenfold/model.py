@@ -49,7 +49,7 @@ class Model:
     def run(self, output_names: Iterable[str] | None, feeds: Feeds) -> list[Array]:
         """The named outputs, or all of them, as new arrays."""
         engine = self._engines.select(feeds)
-        chosen = engine.signature.select(output_names or ())
+        chosen = engine.signature.select(output_names) if output_names else None
         outputs = engine.run(engine.signature.arrange(feeds))
         return [outputs[number] for number in chosen] if chosen else outputs
 

@@ -65,7 +65,7 @@ class Request:
             (host.processor(), os.environ.get("CC")) if self.target == "native" else self.target
         )
         sizes = [sorted(sizes.items()) for sizes in (self.dims, self.hints)]
-        plugins = list(map(os.path.realpath, self.plugins))
+        plugins = [os.path.realpath(plugin) for plugin in self.plugins]
         return (
             _installation(),
             source,

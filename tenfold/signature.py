@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,17 +59,17 @@ class Signature:
 
     def arrange(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         """The feeds in the order of the inputs."""
-        return [as_array(port, feeds[port.name]) for port in self._fed(feeds)]
-
-    def _fed(self, feeds: Mapping[str, ArrayLike]) -> Sequence[Port]:
-        if not isinstance(feeds, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+        if not isinstance(feeds, (dict, Mapping)):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs must be a dict from names to arrays")
-        names = {port.name for port in self.inputs}
-        if feeds.keys() != names:
+        if set(feeds) != (names := self._input_names):
             faults = [f"there is no input '{name}'" for name in feeds if name not in names]
             faults += [f"input '{p.name}' is missing" for p in self.inputs if p.name not in feeds]
             raise InputError("; ".join(faults), notes=[f"the inputs are {_listed(self.inputs)}"])
-        return self.inputs
+        return [_as_array(port, feeds[port.name]) for port in self.inputs]
+
+    @cached_property
+    def _input_names(self) -> set[str]:
+        return {port.name for port in self.inputs}
 
     def select(self, names: Iterable[str]) -> list[int]:
         """The positions of the named outputs."""
@@ -117,15 +117,16 @@ class Signature:
         return InputError(reason or "the inputs' shapes do not suit the model", place, [note])
 
 
-def as_array(port: Port, value: ArrayLike) -> Array:
-    """Plain numbers and lists take the port's type. An array is never converted."""
+def _as_array(port: Port, value: ArrayLike) -> Array:
+    """Plain numbers and lists take the port's type if they fit its kind. An array never does."""
+    if type(value) is np.ndarray:
+        return cast(Array, value)
     try:
         array = np.asarray(value)
-        if hasattr(value, "dtype") or not array.size:
-            return array if hasattr(value, "dtype") else array.astype(port.dtype)
-        if array.dtype.kind == "f" and port.dtype.kind in "iub":
+        if hasattr(value, "dtype"):
             return array
-        return np.array(value, port.dtype) if array.dtype.kind in "fiub" else array
+        kinds = {"b": "b", "i": "biu", "u": "biu"}.get(port.dtype.kind, "biuf")
+        return np.array(value, port.dtype) if array.dtype.kind in kinds or not array.size else array
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"input '{port.name}' is not an array of {port.dtype}: {error}") from None
 

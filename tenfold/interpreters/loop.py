@@ -279,8 +279,9 @@ def _arithmetic(op: loop.Arithmetic) -> Callable[..., Array]:
     def bitcast(value: Array) -> Array:
         return value.view(dtype)
 
-    special = {loop.Select: np.where, loop.Cast: cast, loop.Bitcast: bitcast}
-    return special.get(type(op)) or PRIMITIVES[op.name.removeprefix("loop.")].evaluate
+    special = {"select": np.where, "cast": cast, "bitcast": bitcast}
+    kind = op.name.removeprefix("loop.")
+    return special.get(kind) or PRIMITIVES[kind].evaluate
 
 
 def _fold(kind: str, lanes: Array) -> Array:

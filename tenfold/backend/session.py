@@ -1,0 +1,171 @@
+"""One run of compiled code at a time: its memory, its threads and the structs that name them."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from ctypes import addressof, byref, c_char, c_size_t, c_void_p
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tenfold.backend import abi, toolchain
+from tenfold.backend.abi import Status
+from tenfold.backend.code import Code
+from tenfold.dialects.dtypes import Array, DType
+from tenfold.errors import Error, InputError, ModelError, UnsupportedError
+from tenfold.signature import Signature
+
+_LINE = 64
+_HUGE_PAGE = 2**21
+_ERRORS = {Status.BAD_WEIGHTS: ModelError, Status.UNSUPPORTED_CPU: UnsupportedError}
+
+
+class Library:
+    """A model's code, loaded, and opened on its weights."""
+
+    def __init__(self, code: Code, weights: Array) -> None:
+        library = toolchain.model_library(code)
+        self.query, self.run = (library[f"{code.name}_{name}"] for name in ("query", "run"))
+        self.handle, report = abi.Handle(), abi.Report()
+        place = c_void_p(weights.ctypes.data), c_size_t(weights.size)
+        _check(library[f"{code.name}_open"](byref(self.handle), *place, byref(report)), report)
+
+
+def _check(status: int, report: abi.Report) -> None:
+    if status:
+        message, *notes = report.message.decode(errors="replace").split("\nnote: ")
+        error: type[Error] = _ERRORS.get(Status(status), InputError)
+        raise error(message, notes=notes)
+
+
+@cache
+def shared_pool(threads: int) -> tuple[int | None, int | None]:
+    """The function and the pool of this size that all models share."""
+    if threads == 1:
+        return None, None
+    library = toolchain.pool_library()
+    library.model_pool_create.restype = c_void_p
+    return ctypes.cast(library.model_pool_run, c_void_p).value, library.model_pool_create(threads)
+
+
+# A child process has none of its parent's threads.
+os.register_at_fork(after_in_child=shared_pool.cache_clear)
+
+
+def allocate(size: int) -> Array:
+    """Bytes that start on a page, and on a huge one if they are many."""
+    page = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else mmap.PAGESIZE
+    try:
+        memory = mmap.mmap(-1, size + -size % page + page, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise InputError(f"cannot get {size} bytes of memory for these inputs") from None
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % page :][:size]
+
+
+class Session:
+    """While the inputs' shapes stay the same, a run only fills in addresses."""
+
+    def __init__(self, signature: Signature, library: Library, threads: int) -> None:
+        self._signature, self._library, self._threads = signature, library, threads
+        inputs = (abi.Tensor * len(signature.inputs))()
+        outputs = (abi.Tensor * len(signature.outputs))()
+        self._inputs: list[abi.Tensor] = list(inputs)
+        self._outputs: list[abi.Tensor] = list(outputs)
+        self.options, self.report = abi.Options(ctypes.sizeof(abi.Options)), abi.Report()
+        self._arguments = tuple(
+            map(byref, (library.handle, self.options, inputs, outputs, self.report))
+        )
+        self._workspace: Array | None = None
+        self._case: object = None
+        self._exact = True
+        self._plans: list[tuple[abi.Tensor, int, tuple[int, ...], DType]] = []
+        """Each output with its capacity, shape and type."""
+
+    def query(self, inputs: Sequence[Array]) -> None:
+        self._signature.bind(inputs)
+        for tensor, array in zip(self._inputs, inputs, strict=True):
+            tensor.rank, tensor.capacity = array.ndim, array.nbytes
+            tensor.shape[: array.ndim] = array.shape
+        self.options.threads = self._threads
+        self.options.parallel, self.options.pool = shared_pool(self._threads)
+        _check(self._library.query(*self._arguments), self.report)
+        self._exact = bool(self.report.exact)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        case: list[object] = [shared_pool(self._threads)]
+        copies: list[Array] = []
+        previous, self._case = self._case, None
+        try:
+            for tensor, array in zip(self._inputs, inputs, strict=True):
+                case += array.shape, array.dtype
+                tensor.data = _address(array, copies)
+            if case != previous:
+                self.query(inputs)
+                self._plan()
+            outputs = self._run_planned() if self._exact else self._run_until_it_fits()
+        except (MemoryError, ValueError) as error:
+            raise InputError(f"these inputs need too much memory: {error}") from None
+        self._case = case
+        return outputs
+
+    def _plan(self, slack: int = 1) -> None:
+        """Follows the sizes that the last call reported."""
+        if (size := self.report.workspace_size) > self.options.workspace_size:
+            self._workspace, self.options.workspace_size = None, 0
+            self._workspace = allocate(size * slack)
+            self.options.workspace = self._workspace.ctypes.data
+            self.options.workspace_size = self._workspace.size
+        self._plans = []
+        for tensor, port in zip(self._outputs, self._signature.outputs, strict=True):
+            tensor.capacity = tensor.size * slack
+            shape = tuple(tensor.shape[: tensor.rank])
+            self._plans.append((tensor, tensor.capacity, shape, port.dtype))
+
+    def _run_planned(self) -> list[Array]:
+        outputs: list[Array] = []
+        for tensor, size, shape, dtype in self._plans:
+            outputs.append(np.ndarray(shape, dtype, *_provide(tensor, size)))
+        if status := self._library.run(*self._arguments):
+            _check(status, self.report)
+        return outputs
+
+    def _run_until_it_fits(self) -> list[Array]:
+        """Sizes that depend on data get room to grow, since a shortage repeats the run."""
+        while True:
+            self._plan(slack=2)
+            buffers = [_provide(tensor, size) for tensor, size, _, _ in self._plans]
+            if (status := self._library.run(*self._arguments)) != Status.SHORT_MEMORY:
+                _check(status, self.report)
+                results = zip(self._outputs, self._signature.outputs, buffers, strict=True)
+                return [np.ndarray(t.shape[: t.rank], p.dtype, *at) for t, p, at in results]
+
+
+_first_byte: Callable[[Any], c_char] = c_char.from_buffer
+
+
+def _address(array: Array, copies: list[Array]) -> int:
+    """That of the array, or of a copy which C can read, and which `copies` then keeps alive."""
+    try:
+        # This is several times as quick as `array.ctypes`, but takes only the usual arrays.
+        if not (address := addressof(_first_byte(array))) % array.itemsize:
+            return address
+    except (TypeError, ValueError):
+        pass
+    copies.append(np.require(array, None, ("C", "A")))
+    return copies[-1].ctypes.data
+
+
+def _provide(output: abi.Tensor, size: int) -> tuple[Array, int]:
+    """Gives an output new memory, and returns the array and the offset at which that starts."""
+    buffer = np.empty(size + _LINE, np.uint8)
+    address = addressof(_first_byte(buffer))
+    output.data = address + (offset := -address % _LINE)
+    return buffer, offset
