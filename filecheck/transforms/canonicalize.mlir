@@ -280,6 +280,24 @@ func.func @empty_parts_of_a_concat(
 
 // -----
 
+// CHECK-LABEL: @a_narrow_weight_is_transposed_before_it_is_widened(
+// CHECK-NEXT: %0 = nn.weight transpose("w" : 128x64xf16) {perm = [1, 0]}
+// CHECK-NEXT: %y = nn.cast %0 {to = f32}
+// CHECK-NEXT: %data = nn.cast %x {to = f32}
+// CHECK-NEXT: %kept = nn.transpose %data {perm = [1, 0]}
+// CHECK-NEXT: func.return %y, %kept
+func.func @a_narrow_weight_is_transposed_before_it_is_widened(%x: !nn.tensor<[16, 8], f16>)
+    -> (!nn.tensor<[64, 128], f32>, !nn.tensor<[8, 16], f32>) {
+  %w = nn.weight "w" : 128x64xf16
+  %wide = nn.cast %w {to = f32}
+  %y = nn.transpose %wide {perm = [1, 0]}
+  %data = nn.cast %x {to = f32}
+  %kept = nn.transpose %data {perm = [1, 0]}
+  func.return %y, %kept : !nn.tensor<[64, 128], f32>, !nn.tensor<[8, 16], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @gather_of_one_index(
 // CHECK-NEXT: %0 = nn.slice %x {axis = 1, start = 2, size = 1}
 // CHECK-NEXT: %y = nn.reshape %0 {shape = [n]}

@@ -82,17 +82,18 @@ func.func @small_never_becomes_large() -> !nn.tensor<[100, 2], f32> {
 // -----
 
 // CHECK-LABEL: @a_large_weight_is_not_widened(
-// CHECK-NEXT: %half = nn.weight "half" : 128xf16
+// CHECK-NEXT: %half = nn.weight "half" : 8192xf16
 // CHECK-NEXT: %y = nn.cast %half {to = f32}
 // CHECK-NEXT: %bytes = nn.weight "bytes" : 128xi8
 // CHECK-NEXT: %scale = nn.constant f32[0.5]
 // CHECK-NEXT: %zero = nn.constant i8[0]
 // CHECK-NEXT: %z = nn.dequantize %bytes, %scale, %zero
 // CHECK-NEXT: %narrowed = nn.weight cast("full" : 128xf32) {to = f16}
-// CHECK-NEXT: func.return %y, %z, %narrowed
+// CHECK-NEXT: %widened = nn.weight cast("bias" : 128xf16) {to = f32}
+// CHECK-NEXT: func.return %y, %z, %narrowed, %widened
 func.func @a_large_weight_is_not_widened()
-    -> (!nn.tensor<[128], f32>, !nn.tensor<[128], f32>, !nn.tensor<[128], f16>) {
-  %half = nn.weight "half" : 128xf16
+    -> (!nn.tensor<[8192], f32>, !nn.tensor<[128], f32>, !nn.tensor<[128], f16>, !nn.tensor<[128], f32>) {
+  %half = nn.weight "half" : 8192xf16
   %y = nn.cast %half {to = f32}
   %bytes = nn.weight "bytes" : 128xi8
   %scale = nn.constant f32[0.5]
@@ -100,5 +101,7 @@ func.func @a_large_weight_is_not_widened()
   %z = nn.dequantize %bytes, %scale, %zero
   %full = nn.weight "full" : 128xf32
   %narrowed = nn.cast %full {to = f16}
-  func.return %y, %z, %narrowed : !nn.tensor<[128], f32>, !nn.tensor<[128], f32>, !nn.tensor<[128], f16>
+  %bias = nn.weight "bias" : 128xf16
+  %widened = nn.cast %bias {to = f32}
+  func.return %y, %z, %narrowed, %widened : !nn.tensor<[8192], f32>, !nn.tensor<[128], f32>, !nn.tensor<[128], f16>, !nn.tensor<[128], f32>
 }

@@ -1,14 +1,16 @@
 """Checks and hypothesis strategies for the author of an op or a pass. It needs hypothesis.
 
-def test_mish():
-    check_op(Mish, "[n, 5], f32")
+    def test_mish():
+        check_op(Mish, "[n, 5], f32")
 
-@given(tensor_types())
-def test_mish_of_any_shape(type_):
-    check_op(Mish, type_, engines=["loop"])
+    @given(tensor_types())
+    def test_mish_of_any_shape(type_):
+        check_op(Mish, type_, engines=["loop"])
 
-def test_my_pass():
-    check_pass(MyPass(), Path("model.onnx"))
+    def test_my_pass():
+        check_pass(MyPass(), Path("model.onnx"))
+
+Each check draws inputs of several sizes, unless it is given some.
 """
 
 from tenfold.testing.checks import assert_close, check_engines, check_op, check_pass, module_of

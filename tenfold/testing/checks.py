@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from difflib import unified_diff
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -22,7 +21,9 @@ from tenfold.dialects.syntax import read_all
 from tenfold.errors import InputError
 from tenfold.frontend.sources import load_module
 from tenfold.interpreters import reference
+from tenfold.request import EngineName
 from tenfold.testing.samples import Sampler
+from tenfold.transforms.matching import precision
 from tenfold.transforms.pipeline import flatten
 
 Inputs = Sequence[Sequence[Array]] | None
@@ -48,7 +49,7 @@ def assert_close(actual: Sequence[Array], expected: Sequence[Array], what: str =
         if not dtypes.is_float(wanted.dtype):
             np.testing.assert_array_equal(found, wanted, where)
             continue
-        tolerance = max(_TOLERANCE, 4 * float(ml_dtypes.finfo(wanted.dtype).eps))
+        tolerance = max(_TOLERANCE, 4 * 2.0 ** -precision(wanted.dtype)[0])
         found, wanted = found.astype(dtypes.F64), wanted.astype(dtypes.F64)
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         np.testing.assert_allclose(found, wanted, 0, tolerance * largest, err_msg=where)
@@ -92,7 +93,7 @@ def _assert_same_text(before: str, after: str, what: str) -> None:
 
 
 def check_engines(
-    source: Source, inputs: Inputs = None, engines: Sequence[str] = ("loop", "c")
+    source: Source, inputs: Inputs = None, engines: Sequence[EngineName] = ("loop", "c")
 ) -> None:
     """The engines give what the reference gives on the module as it is."""
     module = _load(source)
@@ -108,7 +109,7 @@ def check_op(
     build: Callable[..., nn.Op],
     *types: nn.TensorType | str,
     inputs: Inputs = None,
-    engines: Sequence[str] = ("loop", "c"),
+    engines: Sequence[EngineName] = ("loop", "c"),
 ) -> None:
     """The op survives printing and parsing, has the shapes it infers, and all engines agree.
 

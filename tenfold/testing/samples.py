@@ -21,7 +21,7 @@ def random_array(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator)
     """Small numbers that every type holds exactly, so that ties and zeros are common."""
     if dtypes.is_float(dtype):
         return np.asarray(rng.integers(-32, 33, shape) / 16, dtype)
-    low, high = dtypes.limits(dtype)
+    low, high = map(int, dtypes.limits(dtype))
     return np.asarray(rng.integers(max(low, -4), min(high, 4), shape, endpoint=True), dtype)
 
 

@@ -8,24 +8,25 @@
     ---
     %y = nn.tanh %x
 
-Every rewrite here is exact, down to the sign of a zero.
+No rewrite here rounds differently.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
-
-import ml_dtypes
 
 from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.dtypes import DType
 from tenfold.dialects.facts import at_least
+from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.movement import permute
 from tenfold.transforms.fold_constants import FoldConstants
-from tenfold.transforms.matching import is_constant, splat
-from tenfold.transforms.permutations import padded, reorders, reshape_first
+from tenfold.transforms.matching import is_constant, precision, splat
+from tenfold.transforms.permutations import padded, reorders, reshape_first, transposed
 from tenfold.transforms.rewriter import (
+    Decline,
     Pattern,
     Patterns,
     Replacement,
@@ -53,11 +54,9 @@ def with_operands(op: nn.Op, operands: list[nn.Value]) -> nn.Op:
 def holds_exactly(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
     if dtypes.is_float(wide):
-        info = ml_dtypes.finfo(wide)
-        if not dtypes.is_float(narrow):
-            return int(dtypes.limits(narrow)[1]).bit_length() <= info.nmant + 1
-        other = ml_dtypes.finfo(narrow)
-        return info.nmant >= other.nmant and info.nexp >= other.nexp
+        if dtypes.is_float(narrow):
+            return all(map(operator.ge, precision(wide), precision(narrow)))
+        return int(dtypes.limits(narrow)[1]).bit_length() <= precision(wide)[0] + 1
     (low, high), (least, most) = dtypes.limits(wide), dtypes.limits(narrow)
     return low <= least and most <= high
 
@@ -101,6 +100,22 @@ def neutral_operand(
 def constant_condition(op: nn.Where, b: Rewriter) -> Replacement:
     if (holds := splat(op.condition)) is not None:
         return broadcast_to(op.lhs if holds else op.rhs, op.result.type.shape, b)
+
+
+@pattern
+def constant_branch(op: nn.If, b: Rewriter) -> Replacement:
+    if (holds := splat(op.condition)) is None:
+        return None
+    region = op.then if holds else op.otherwise
+    *body, _ = (inner for inner in region.block.ops if isinstance(inner, nn.Op))
+    if any(inner.defined_symbols() for inner in body):
+        raise Decline("branch not inlined: its symbols might clash with others")
+    for inner in body:
+        inner.detach()
+        b.place(inner)
+        if isinstance(inner, nn.Guard):
+            b.facts.assume(inner.condition)
+    return yielded(region)
 
 
 # Data movement
@@ -155,6 +170,14 @@ def transpose_of_unit_axes(op: nn.Transpose, b: Rewriter) -> Replacement:
 def transposes_around_reshape(op: nn.Transpose, b: Rewriter) -> Replacement:
     if isinstance(view := nn.producer(op.input), nn.Reshape) and (x := reshape_first(view, b)):
         return nn.Transpose(x, op.perm)
+
+
+@pattern
+def transpose_before_widening(op: nn.Transpose, b: Rewriter) -> Replacement:
+    """The cast or dequantize of a weight is not folded, but the weight can still be transposed."""
+    inner = nn.producer(op.input)
+    if isinstance(inner, nn.Elementwise) and all(map(is_constant, inner.tensors)):
+        return inner.permuted(op.perm, lambda x: transposed(x, op.perm, b))
 
 
 @pattern

@@ -79,8 +79,9 @@ def sink_transpose(op: nn.Op, b: Rewriter) -> Replacement:
     rank = op.result.type.rank
     costs: dict[Permutation, int] = {}
     for x in op.tensors:
-        if isinstance(transpose := nn.producer(x), nn.Transpose) and x.type.rank == rank:
-            perm = invert(transpose.perm)
+        base, first = as_transpose(x, x.type.rank)
+        if base is not x and x.type.rank == rank and not is_constant(base):
+            perm = invert(first)
             if perm not in costs and x in (moved := _moved_operands(op, perm)):
                 for option in identity(rank), perm:
                     costs[option] = sum(_operand_cost(value, option) for value in moved)

@@ -1,11 +1,13 @@
 """Computes each value once.
 
-%a = nn.add %x, %y
-%b = nn.add %y, %x
-%c = nn.mul %a, %b
----
-%a = nn.add %x, %y
-%c = nn.mul %a, %a
+    %a = nn.add %x, %y
+    %b = nn.add %y, %x
+    %c = nn.mul %a, %b
+    ---
+    %a = nn.add %x, %y
+    %c = nn.mul %a, %a
+
+An op in a region may reuse a value from outside. Ops that hold regions are never merged.
 """
 
 from __future__ import annotations

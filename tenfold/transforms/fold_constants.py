@@ -5,8 +5,8 @@
     ---
     %t = nn.weight transpose("w" : 128x64xf32) {perm = [1, 0]}
 
-Small constants are computed now, and weights when the model is packed. No result takes more
-memory than its operands did, so a tiled scalar stays a scalar, and a half-precision weight stays one.
+Small constants are computed now, and weights when the model is packed. No large result takes
+more memory than its operands did, so a tiled scalar stays a scalar, and a large half stays a half.
 """
 
 from __future__ import annotations
@@ -33,6 +33,9 @@ from tenfold.transforms.rewriter import (
 )
 
 _LONGEST_RECIPE = 32
+
+_WIDENED = 4096
+"""Up to this many elements may be cast to a wider type, so that biases and scales are constants."""
 
 _DEPTH = 4
 """Sweeps go forwards, so a result that is wholly known never lies further back than this."""
@@ -83,7 +86,8 @@ def fold_into_recipe(op: nn.Op, b: Rewriter) -> Replacement:
     if not op.pure or op.regions or any(size.constant is None for size in op.dims()):
         return None
     small = all(map(is_small, op.outputs))
-    if not small and sum(map(_bytes, op.outputs)) > sum(map(_bytes, op.tensors)):
+    cheap = small or (isinstance(op, nn.Cast) and int(op.result.type.size) <= _WIDENED)
+    if not cheap and sum(map(_bytes, op.outputs)) > sum(map(_bytes, op.tensors)):
         raise Decline(f"{op.name} not folded: its result is larger than its operands")
     if not op.has("evaluate"):
         return op.decompose(b)

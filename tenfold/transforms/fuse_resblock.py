@@ -132,7 +132,8 @@ def _match(add: nn.Add, branch: nn.Value, residual: nn.Value) -> ResBlock:
     y = walk.back(conv1.input, nn.Silu, "the first silu").input
     norm1 = walk.back(y, nn.GroupNorm, "the first norm")
 
-    convs, skip = [conv1, conv2], {}
+    convs = [conv1, conv2]
+    skip: dict[str, Any] = {}
     if residual is not norm1.input:
         conv = nn.producer(residual)
         if not isinstance(conv, nn.Conv) or conv.input is not norm1.input:

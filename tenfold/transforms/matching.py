@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 import ml_dtypes
 
 from tenfold.dialects import nn
@@ -54,6 +56,12 @@ def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
     return None
 
 
+def precision(dtype: DType) -> tuple[int, int]:
+    """The bits that a float stores of its mantissa and of its exponent."""
+    info = cast(Any, ml_dtypes).finfo(dtype)
+    return info.nmant, info.nexp
+
+
 def is_close(found: float, wanted: float, dtype: DType) -> bool:
     """Whether two numbers agree, but for the rounding of a few constants to `dtype`."""
-    return abs(found - wanted) <= 2 * abs(wanted) * float(ml_dtypes.finfo(dtype).eps)
+    return abs(found - wanted) <= 2 * abs(wanted) * 2.0 ** -precision(dtype)[0]

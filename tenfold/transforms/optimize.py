@@ -37,7 +37,7 @@ def optimization(extension: Extension) -> Extension:
     else:
         function = cast(Any, extension)
         _patterns[f"{function.__module__}.{function.__qualname__}"] = function
-    return extension
+    return cast(Extension, extension)
 
 
 @dataclass(frozen=True)

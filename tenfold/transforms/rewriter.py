@@ -130,14 +130,16 @@ class _Driver:
     def __init__(self, function: func.FuncOp, patterns: Sequence[Pattern], name: str) -> None:
         self.function = function
         self.name = name
-        self.patterns_for: Callable[[type[Operation]], list[Pattern]] = cache(
-            lambda kind: [pattern for pattern in patterns if issubclass(kind, _root(pattern))]
-        )
+        self.patterns = patterns
+        self.patterns_for = cache(self._patterns_for)
         self.facts: dict[Block, Facts] = {}
         """Empty when the guards have changed."""
         self.fired = Counter[str]()
         self.declined: list[tuple[nn.Op, str]] = []
         self.budget = _REWRITES_PER_OP * sum(1 for _ in function.walk())
+
+    def _patterns_for(self, kind: type[nn.Op]) -> list[Pattern]:
+        return [pattern for pattern in self.patterns if issubclass(kind, _root(pattern))]
 
     def run(self) -> None:
         before, guarded = -1, True
@@ -239,7 +241,9 @@ class _Driver:
 
 
 def _computes(op: Operation) -> bool:
-    return bool(op.operands) and not isinstance(op, nn.GenerateShape)
+    """Views do not count: one that sinks along a chain would spread its location over all of it."""
+    views = nn.Transpose, nn.Reshape, nn.Expand
+    return bool(op.operands) and not isinstance(op, (*views, nn.GenerateShape))
 
 
 def _may_be_equal(a: nn.TensorType, b: nn.TensorType, facts: Facts) -> bool:

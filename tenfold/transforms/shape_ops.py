@@ -127,8 +127,8 @@ def split_sizes(op: nn.GenerateShape, b: Rewriter) -> Replacement:
         rounded_up = b(nn.Less(b(nn.Mul(rest, sign)), number(0)))
         return b(nn.Sub(quotient, b.cast(rounded_up, dtypes.I64)))
 
-    parts = tuple(polynomial(dim(value)) for value in op.values) or (b.constant([], dtypes.I64),)
-    flat = b(nn.Concat(parts, 0)) if len(parts) > 1 else parts[0]
+    parts = [*map(polynomial, op.values)] or [b.constant([], dtypes.I64)]
+    flat = b(nn.Concat(tuple(parts), 0)) if len(parts) > 1 else parts[0]
     return b.cast(b.reshape(flat, op.shape), op.dtype)
 
 

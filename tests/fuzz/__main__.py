@@ -3,7 +3,8 @@
     python -m tests.fuzz --count 10000
     python -m tests.fuzz --seed 1234 --count 1 --save failure.onnx
 
-Each graph is also run after every stage of optimize. Every tenth batch runs under sanitizers.
+Each graph is also run after every stage of optimize. A third of the graphs are optimized for
+size, and a tenth run under sanitizers.
 """
 
 import argparse
@@ -32,7 +33,7 @@ def attempt(seeds, check, *arguments, **options):
     return set()
 
 
-def run_batch(seeds, engine, sanitize):
+def run_batch(seeds, engine):
     trials, failed = {}, set()
 
     def check_graph(seed):
@@ -45,7 +46,13 @@ def run_batch(seeds, engine, sanitize):
         failed |= attempt([seed], check_graph, seed)
     if engine == "reference" or not trials:
         return failed
-    check, options = (check_sanitized, {}) if sanitize else (check_compiled, {"engine": engine})
+    number = seeds[0] // BATCH
+    check, options = (
+        check_compiled,
+        {"engine": engine, "optimize": ["speed", "size"][number % 3 == 1]},
+    )
+    if engine == "c" and number % 10 == 9:
+        check, options = check_sanitized, {}
     try:
         check([*trials.values()], **options)
     except Exception:
@@ -69,8 +76,7 @@ def main():
     for first in range(args.seed, stop, BATCH):
         with tempfile.TemporaryDirectory() as cache:
             os.environ["TENFOLD_CACHE_DIR"] = cache
-            sanitize = args.engine == "c" and first // BATCH % 10 == 9
-            failed |= run_batch(range(first, min(first + BATCH, stop)), args.engine, sanitize)
+            failed |= run_batch(range(first, min(first + BATCH, stop)), args.engine)
         done = min(first + BATCH, stop) - args.seed
         if done % 100 == 0 or done == args.count:
             print(f"{done} graphs, {len(failed)} failed {sorted(failed)}", flush=True)

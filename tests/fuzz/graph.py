@@ -10,8 +10,6 @@ from onnx import helper, numpy_helper
 from tenfold.dialects import dims
 
 F32 = np.dtype(np.float32)
-SLIP = 0.04
-"""The chance of each of the many ways in which a motif may just miss its pattern."""
 
 _COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Equal", "And", "Or"}
 _MOST_ELEMENTS = 150_000
@@ -45,6 +43,8 @@ class Graph:
         self.random = random
         self.numbers = np.random.default_rng(random.randrange(2**32))
         self.prefix = prefix
+        self.slip = self.choice(0, 0.01, 0.05)
+        """The chance of each of the many ways in which a motif may just miss its pattern."""
         self.symbols = [dims.symbol(prefix + name) for name in "nhws"]
         self.nodes, self.initializers, self.inputs, self.outputs = [], [], [], []
         self.values = []
@@ -65,7 +65,7 @@ class Graph:
         return self.random.choice(options)
 
     def slips(self):
-        return self.chance(SLIP)
+        return self.chance(self.slip)
 
     def need_positive(self, *sizes):
         if any(size.bounds()[1] < 1 for size in sizes):
@@ -116,7 +116,7 @@ class Graph:
         self.nodes.append(helper.make_node(kind, names, [result.name], result.name, **attributes))
         if dtype == F32:
             self.values.append(result)
-        if self.chance(SLIP / 2):
+        if self.chance(self.slip / 2):
             self.outputs.append(result)
         return result
 

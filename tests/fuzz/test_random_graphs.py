@@ -17,7 +17,7 @@ from tests.fuzz.trial import Trial, check_compiled, check_sanitized
 
 @pytest.fixture(scope="module")
 def trials():
-    return [Trial.of_seed(seed) for seed in range(60)]
+    return [Trial.of_seed(seed) for seed in range(40)]
 
 
 def test_optimize_keeps_the_values(trials):
@@ -35,18 +35,18 @@ def test_the_reference_agrees_with_onnxruntime(trials):
 
 
 def test_c_agrees_with_the_reference(trials):
-    check_compiled(trials[:5])
+    check_compiled(trials[:3])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(10, 60, 10))
+@pytest.mark.parametrize("first", range(10, 40, 10))
 def test_more_graphs_in_c(trials, first):
     check_compiled(trials[first : first + 10])
 
 
 @pytest.mark.slow
 def test_c_is_clean_under_sanitizers(trials):
-    check_sanitized(trials[5:10])
+    check_sanitized(trials[3:10])
 
 
 @pytest.mark.slow

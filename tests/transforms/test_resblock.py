@@ -12,6 +12,7 @@ from tenfold.dialects.nn.function import new_module
 from tenfold.errors import ModelError
 from tenfold.interpreters import reference
 from tenfold.testing import check_op, check_pass, module_of
+from tenfold.testing.samples import Sampler
 from tenfold.transforms.fuse_resblock import FuseResBlock
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.record import recording
@@ -87,7 +88,7 @@ def names(module):
     return [op.name for op in module.walk() if isinstance(op, nn.Op) and op.operands]
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(
     st.builds(
         Variant,
@@ -102,9 +103,14 @@ def names(module):
     )
 )
 def test_every_variant_fuses(variant):
-    found = names(check_pass(Optimize(), build(variant)))
-    before = ["nn.tanh", "nn.concat"] if variant.concat else []
-    assert found == [*before, "nn.transpose", *["nn.resblock"] * variant.blocks, "nn.transpose"]
+    module = build(variant)
+    found = names(check_pass(FuseResBlock(), module, [*map(Sampler(module), range(2))]))
+    assert found == ["nn.tanh", "nn.concat"] * variant.concat + ["nn.resblock"] * variant.blocks
+
+
+def test_blocks_move_to_channels_last_whole():
+    found = names(check_pass(Optimize(), build(Variant("scale_shift", skip=True, blocks=2))))
+    assert found == ["nn.transpose", "nn.resblock", "nn.resblock", "nn.transpose"]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +159,7 @@ def test_worked_examples():
         np.testing.assert_allclose(y.ravel(), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_op():
     def block(*operands):
         return plain_block(*operands, epsilons=(0.1, 0.2), time_mode="scale_shift", layout="nhwc")

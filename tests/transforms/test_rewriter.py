@@ -5,7 +5,7 @@ from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn, text
 from tenfold.dialects.declarative import describe
-from tenfold.dialects.facts import at_most
+from tenfold.dialects.facts import Facts, at_most
 from tenfold.errors import ModelError
 from tenfold.testing import check_pass, module_of
 from tenfold.transforms import PASSES, locations, optimize
@@ -30,6 +30,18 @@ def test_a_fused_op_names_the_ops_it_absorbed():
     module = check_pass(Optimize(), function("%s = nn.sigmoid %x", "%y = nn.mul %x, %s"))
     (silu,) = ops(module)
     assert [describe(place) for place in locations.places(silu.location)] == ["f:2:1", "f:3:1"]
+
+
+def test_a_sinking_transpose_leaves_each_op_its_own_location():
+    module = function(
+        "%e = nn.expand %x {shape = [2, n]}",
+        "%t = nn.transpose %e {perm = [1, 0]}",
+        "%a = nn.softmax %t {axis = 0}",
+        "%b = nn.reduce %a {kind = max, axes = [1]}",
+        "%y = nn.reshape %b {shape = [n]}",
+    )
+    found = {op.name: op.location for op in ops(check_pass(Optimize(), module))}
+    assert [describe(place) for place in locations.places(found["nn.reduce"])] == ["f:5:1"]
 
 
 def test_patterns_that_undo_each_other_are_named():
@@ -83,28 +95,9 @@ def test_a_long_chain_takes_few_visits_and_no_recursion():
     assert record.statistics == {("test", "cancel"): count // 2, ("test", "dead ops"): count + 1}
 
 
-def test_rewrites_reach_into_regions_and_see_their_facts():
-    module = function(
-        "%zero = nn.constant f32[0.0]",
-        "%peak = nn.reduce %x {kind = max, axes = [0]}",
-        "%some = nn.less %zero, %peak",
-        "%c = nn.reshape %some {shape = []}",
-        "%y = nn.if %c then() {",
-        "  %s = nn.sigmoid %x",
-        "  %m = nn.mul %s, %x",
-        "  nn.yield %m",
-        "} otherwise() {",
-        "  %t = nn.transpose %x {perm = [0]}",
-        "  nn.yield %t",
-        "}",
-    )
-    branches = ops(check_pass(Optimize(), module))[-3:]
-    assert [op.name for op in branches] == ["nn.silu", "nn.yield", "nn.yield"]
-
-
 def test_a_constant_division_by_zero_is_left_for_the_run():
     module = module_of(nn.Neg, "[], i32")
-    b = nn.Builder(neg := ops(module)[0], nn.shapes.Facts())
+    b = nn.Builder(neg := ops(module)[0], Facts())
     neg.operands = [b(nn.Div(b.constant(1, "i4"), b.constant(0, "i4")))]
     Canonicalize().apply(text.new_context(), module)
     assert "nn.div" in [op.name for op in ops(module)]

@@ -103,6 +103,19 @@ func.func @fewer_heads(%q: !nn.tensor<[b, 4, s, 3], f32>, %k: !nn.tensor<[b, 2, 
 
 // -----
 
+// CHECK-LABEL: @an_expand_that_repeats_no_head(
+// CHECK: nn.expand
+func.func @an_expand_that_repeats_no_head(
+    %q: !nn.tensor<[2, 2, s, 3], f32>, %k: !nn.tensor<[1, 2, 1, t, 3], f32>
+) -> !nn.tensor<[2, 2, s, 3], f32> {
+  %e = nn.expand %k {shape = [2, 2, 1, t, 3]}
+  %r = nn.reshape %e {shape = [2, 2, t, 3]}
+  %y = nn.attention %q, %r, %r {scale = 0.5}
+  func.return %y : !nn.tensor<[2, 2, s, 3], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @heads_that_alternate(
 // CHECK: nn.expand
 func.func @heads_that_alternate(

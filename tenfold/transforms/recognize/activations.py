@@ -1,9 +1,11 @@
 """SiLU and GELU, in whatever order their factors are multiplied.
 
-%s = nn.sigmoid %x
-%y = nn.mul %s, %x
----
-%y = nn.silu %x
+    %s = nn.sigmoid %x
+    %y = nn.mul %s, %x
+    ---
+    %y = nn.silu %x
+
+Constants are compared at the precision of their own type.
 """
 
 from __future__ import annotations

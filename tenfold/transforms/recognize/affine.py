@@ -22,6 +22,8 @@ from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter
 Affine = nn.Conv | nn.MatMul | nn.GroupNorm | nn.LayerNorm | nn.RMSNorm
 """The ops that end by scaling each channel and adding `bias`."""
 
+_WEIGHTS: dict[type[nn.Op], str] = {nn.Conv: "filter", nn.MatMul: "rhs"}
+
 pattern = Patterns()
 
 
@@ -73,7 +75,7 @@ def absorb_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
             np.isfinite(numbers).all() and (numbers.all() or isinstance(op, nn.Mul))
         ):
             raise Decline(f"{op.name} not absorbed: the scale is not finite")
-        field = {nn.Conv: "filter", nn.MatMul: "rhs"}.get(type(inner), "scale")
+        field = _WEIGHTS.get(type(inner), "scale")
         weights: nn.Value | None = getattr(inner, field)
         if weights is None and factor.type.rank:
             weights = b.like(1, factor)

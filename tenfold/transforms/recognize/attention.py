@@ -1,13 +1,15 @@
 """Attention. One pattern finds its core, and others absorb what surrounds the operands.
 
-%kt = nn.transpose %k {perm = [0, 2, 1]}
-%s = nn.matmul %q, %kt
-%t = nn.mul %s, %scale
-%m = nn.add %t, %mask
-%p = nn.softmax %m {axis = 2}
-%y = nn.matmul %p, %v
----
-%y = nn.attention %q, %k, %v, mask %mask {scale = 0.125}
+    %kt = nn.transpose %k {perm = [0, 2, 1]}
+    %s = nn.matmul %q, %kt
+    %t = nn.mul %s, %scale
+    %m = nn.add %t, %mask
+    %p = nn.softmax %m {axis = 2}
+    %y = nn.matmul %p, %v
+    ---
+    %y = nn.attention %q, %k, %v, mask %mask {scale = 0.125}
+
+Scores that nn.where masks stay unfused: adding a mask would let a NaN among them through.
 """
 
 from __future__ import annotations
@@ -15,9 +17,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tenfold.dialects import dims, nn
-from tenfold.dialects.nn.movement import replaced
 from tenfold.transforms.canonicalize import broadcast_to, unexpanded
 from tenfold.transforms.matching import scaled, splat
+from tenfold.transforms.permutations import padded
 from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted, users
 
 _DEPTH = 4
@@ -119,20 +121,16 @@ def plainer_mask(op: nn.Attention, b: Rewriter) -> Replacement:
 def shared_heads(op: nn.Attention, b: Rewriter) -> Replacement:
     """A key or value [..., G, T, D] that is repeated by way of [..., G, R, T, D]."""
     for field in "key", "value":
-        match nn.producer(getattr(op, field)):
-            case nn.Reshape(wide, (*batch, heads, length, depth)):
-                expand = nn.producer(wide)
-            case _:
-                continue
-        if not isinstance(expand, nn.Expand) or expand.input.type.shape[-3:-2] != (1,):
+        view = nn.producer(getattr(op, field))
+        expand = nn.producer(view.input) if isinstance(view, nn.Reshape) else None
+        if view is None or not isinstance(expand, nn.Expand) or len(expand.shape) < 4:
             continue
-        match expand.shape:
-            case (*front, groups, repeats, t, d) if (front, t, d) == (batch, length, depth):
-                if not heads.constant or op.query.type.shape[-3:-2] != (groups * repeats,):
-                    raise Decline(f"heads of the {field} not shared: the query's do not match")
-                once = broadcast_to(
-                    expand.input, replaced(expand.shape, len(front) + 1, dims.ONE), b
-                )
-                return op.replace(**{field: b.reshape(once, (*batch, groups, length, depth))})
-            case _:
-                pass
+        *batch, groups, repeats, length, depth = expand.shape
+        heads = groups * repeats
+        if repeats == 1 or padded(expand.input.type.shape, 3)[-3] != 1:
+            continue
+        if view.result.type.shape == (*batch, heads, length, depth):
+            if not heads.constant or op.query.type.shape[-3:-2] != (heads,):
+                raise Decline(f"heads of the {field} not shared: the query's do not match")
+            once = broadcast_to(expand.input, (*batch, groups, dims.ONE, length, depth), b)
+            return op.replace(**{field: b.reshape(once, (*batch, groups, length, depth))})

@@ -1,10 +1,12 @@
 """RMS, layer and group norms. Their scales and shifts are absorbed afterwards, in `affine`.
 
-%g = nn.reshape %x {shape = [n, 32, 10 * h * w]}
-%i = nn.group_norm %g {groups = 32, epsilon = 1e-05}
-%y = nn.reshape %i {shape = [n, 320, h, w]}
----
-%y = nn.group_norm %x {groups = 32, epsilon = 1e-05}
+    %g = nn.reshape %x {shape = [n, 32, 10 * h * w]}
+    %i = nn.group_norm %g {groups = 32, epsilon = 1e-05}
+    %y = nn.reshape %i {shape = [n, 320, h, w]}
+    ---
+    %y = nn.group_norm %x {groups = 32, epsilon = 1e-05}
+
+A layer norm is found in two steps: as an RMS norm, and then as one whose input is centred.
 """
 
 from __future__ import annotations

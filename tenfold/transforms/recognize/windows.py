@@ -1,12 +1,14 @@
 """Unfold, which exporters write as two gathers, and pads that a window can take over.
 
-%p = nn.pad %x {before = [0, 0, 1, 1], after = [0, 0, 1, 1]}
-%r = nn.gather %p, %rows {axis = 2}
-%c = nn.gather %r, %columns {axis = 4}
-%t = nn.transpose %c {perm = [0, 1, 2, 4, 3, 5]}
-%y = nn.reshape %t {shape = [n, 72, h * w]}
----
-%y = nn.unfold %x {window = <kernel = [3, 3], pads = [1, 1, 1, 1]>}
+    %p = nn.pad %x {before = [0, 0, 1, 1], after = [0, 0, 1, 1]}
+    %r = nn.gather %p, %rows {axis = 2}
+    %c = nn.gather %r, %columns {axis = 4}
+    %t = nn.transpose %c {perm = [0, 1, 2, 4, 3, 5]}
+    %y = nn.reshape %t {shape = [n, 72, h * w]}
+    ---
+    %y = nn.unfold %x {window = <kernel = [3, 3], pads = [1, 1, 1, 1]>}
+
+An image that is smaller than the window is refused afterwards, where the gathers gave nothing.
 """
 
 from __future__ import annotations
