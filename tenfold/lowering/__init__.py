@@ -19,5 +19,6 @@ PASSES: dict[str, Callable[[], type[ModulePass]]] = {
     "decompose": _lazy("decompose", "Decompose"),
     "fuse-kernels": _lazy("fuse_kernels", "FuseKernels"),
     "lower": _lazy("lower", "Lower"),
+    "prepare-integers": _lazy("prepare_integers", "PrepareIntegers"),
     "plan-memory": _lazy("plan_memory", "PlanMemory"),
 }

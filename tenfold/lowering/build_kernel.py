@@ -9,8 +9,10 @@ from tenfold.dialects import dims, loop, nn
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Facts, at_least
 from tenfold.dialects.nn.function import yielded
+from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import permute
 from tenfold.errors import UnsupportedError
+from tenfold.lowering.access import access_of
 from tenfold.lowering.codegen.code import Library
 from tenfold.lowering.codegen.compose import row_major
 from tenfold.lowering.codegen.nest import nest
@@ -64,7 +66,7 @@ def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, node
     sizes = [size for output in kernel.outputs[:1] for size in output.type.shape]
     for _ in kernel.code.when(*(at_least(size, 1) for size in sizes if len(kernel.outputs) == 1)):
         for part in parts:
-            if isinstance(part, nn.Conv) and schedule_for(part, tuning) is None:
+            if isinstance(part, nn.Conv | IntegerConv) and schedule_for(part, tuning) is None:
                 _put_filter_outputs_last(part, kernel)
         if schedule is not None:
             schedule.emit(kernel)
@@ -87,16 +89,22 @@ def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, node
 
 
 def _anchor(parts: Sequence[nn.Op], kernel: Kernel, tuning: Tuning) -> Schedule | None:
-    """The schedule of the last part that has one and as many elements as the result."""
+    """The schedule of a part whose every element leads to the result's element in the same place."""
+    in_step, elsewhere = set(kernel.outputs), set[nn.Value]()
     for part in reversed(parts):
-        if (schedule := schedule_for(part, tuning)) and part.result.type.size == kernel.outputs[
-            0
-        ].type.size:
-            return schedule
+        if part.results and part.outputs[0] in in_step - elsewhere:
+            if (schedule := schedule_for(part, tuning)) is not None:
+                return schedule
+            for read in (
+                access_of(part, kernel.b.facts, tuning.nominal).reads if part.has("element") else ()
+            ):
+                (in_step if read.in_step else elsewhere).add(part.tensors[read.operand])
+        else:
+            elsewhere.update(part.tensors)
     return None
 
 
-def _put_filter_outputs_last(conv: nn.Conv, kernel: Kernel) -> None:
+def _put_filter_outputs_last(conv: nn.Conv | IntegerConv, kernel: Kernel) -> None:
     """A depthwise conv runs with its channels in the lanes, so its filter must have them last."""
     filter_ = conv.filter
     if conv.is_channels_last and is_constant(filter_):

@@ -19,7 +19,7 @@ from tenfold.dialects.nn.movement import delinearize, linearize, reshape_groups
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Library, Memory
-from tenfold.lowering.codegen.compose import Composer, Source, element_of, row_major
+from tenfold.lowering.codegen.compose import Composer, Source, row_major
 
 Packer = Callable[[Recipe], Recipe]
 
@@ -120,14 +120,8 @@ class Kernel:
         )
 
     def finish(self, anchor: nn.Op, index: Index, value: Scalar) -> Scalar:
-        """Like `store`, given the element at `index` of the anchor's result."""
+        """Like `store`, given the element at `index` of an anchor that is read in step."""
         type_, (output,) = anchor.result.type, self.outputs
-        here = linearize(index, type_.shape)
-
-        def source(at: Index) -> Scalar:
-            if linearize(at, type_.shape) != here:
-                return element_of(anchor, self.b, at)
-            return value.to(type_.dtype).to(dtypes.computed_in(type_.dtype))
-
-        self.b.provide(anchor.result, source)
+        rounded = value.to(type_.dtype).to(dtypes.computed_in(type_.dtype))
+        self.b.provide(anchor.result, lambda _: rounded)
         return self.store(reindex(index, type_.shape, output.type.shape))

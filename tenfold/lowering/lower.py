@@ -12,6 +12,7 @@ from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.fuse_kernels import FuseKernels
 from tenfold.lowering.options import LoweringPass
 from tenfold.lowering.plan_memory import PlanMemory
+from tenfold.lowering.prepare_integers import PrepareIntegers
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.pipeline import Pipeline
 
@@ -24,6 +25,7 @@ class Lower(LoweringPass, Pipeline):
 
     def stages(self) -> Sequence[ModulePass]:
         return [
+            self.alike(PrepareIntegers),
             Decompose(),
             CSE(),
             self.alike(FuseKernels),

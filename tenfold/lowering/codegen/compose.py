@@ -64,6 +64,7 @@ class Composer(ElementBuilder):
             return self.choose(inside, lambda: self.load(tensor, index), lambda: border)
         if 0 in shape:
             return scalar.constant(0, dtypes.computed_in(tensor.type.dtype))  # Never reached.
+        key = tensor, tuple(dims.ZERO if n == 1 else i for i, n in zip(key[1], shape, strict=True))
         if key not in self._known:
             self._known[key] = self._compute(*key)
         return self._known[key]

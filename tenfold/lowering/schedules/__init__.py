@@ -8,6 +8,7 @@ from tenfold.dialects import nn
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.attention import Attention
 from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.integer import match_integer
 from tenfold.lowering.schedules.moments import Moments
 from tenfold.lowering.schedules.products import ConvProduct, MatrixProduct
 from tenfold.lowering.schedules.softmax import RowSoftmax
@@ -17,6 +18,7 @@ _CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
     Winograd.match,
     ConvProduct.match,
     MatrixProduct.match,
+    match_integer,
     Attention.match,
     RowSoftmax.match,
     Moments.match,

@@ -11,10 +11,12 @@ whole panels, so no tile needs a mask.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenfold.dialects import dims, dtypes, loop, nn
-from tenfold.dialects.dims import DimLike
+from tenfold.dialects.dims import Dim, DimLike
+from tenfold.dialects.dtypes import DType
 from tenfold.dialects.facts import at_least, equal
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.lowering.codegen.code import Code, Memory
@@ -32,6 +34,34 @@ class Tile:
     def width(self) -> int:
         """The columns of a panel."""
         return self.vectors * self.lanes
+
+    @property
+    def types(self) -> tuple[DType, DType, DType]:
+        """The elements of a, b and c."""
+        return dtypes.F32, dtypes.F32, dtypes.F32
+
+    @property
+    def group(self) -> int:
+        """How much of the depth one step takes. It divides the depth, and lies together in b."""
+        return 1
+
+    @property
+    def suffix(self) -> str:
+        """Ends the names of its routines."""
+        return ""
+
+    def step(
+        self, code: Code, sums: Memory, a: Memory, a_stride: Dim, height: int, b: Sequence[Memory]
+    ) -> None:
+        """Adds the products of one element of each row of a with each vector of b."""
+        lanes = self.lanes
+        columns = [code.load(vector, lanes) for vector in b]
+        with code.loop("r", height, unroll=True) as r:
+            factor = code.load(a + r * a_stride)
+            factor = code.value(loop.Splat(factor), dtypes.F32, lanes) if lanes > 1 else factor
+            for v, column in enumerate(columns):
+                slot = sums + (r * len(b) + v)
+                code.store(code.arithmetic("fma", factor, column, code.load(slot)), slot)
 
     @staticmethod
     def choose(target: Target, columns: DimLike) -> Tile:
@@ -80,7 +110,7 @@ class Tile:
 
 def _block_product(code: Code, tile: Tile) -> str:
     """c = a b, where b is packed in panels."""
-    a, b, c = map(code.parameter, "abc")
+    a, b, c = map(code.parameter, "abc", tile.types)
     rows, panels, depth, a_stride, c_stride = map(
         code.size_parameter, ["rows", "panels", "depth", "a_stride", "c_stride"]
     )
@@ -98,7 +128,7 @@ def _block_product(code: Code, tile: Tile) -> str:
         tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
         short, longer = code.let("short", rows // tiles), code.let("longer", rows % tiles)
         pace = code.let("pace", dims.ceildiv(width, tiles))
-        most = max(code.target.l1 * 3 // 4 // (4 * width), 256)
+        most = max(code.target.l1 * 3 // 4 // (b.dtype.itemsize * width), 256)
         slices = code.let("slices", dims.maximum(dims.ceildiv(depth, most), 1))
         length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
         with code.loop("slice", slices) as slice_, code.loop("panel", panels) as panel:
@@ -133,37 +163,35 @@ def _block_product(code: Code, tile: Tile) -> str:
                     for h in range(1, tile.rows + 1):
                         for _ in code.when(equal(height, h)):
                             code.call(code.library.routine(_tiles, tile, h, 1), views, sizes)
-    return f"product_{tile.rows}x{width}"
+    return f"product_{tile.rows}x{width}{tile.suffix}"
 
 
 def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
     """Register tiles, one below the other."""
-    a, b, c = map(code.parameter, "abc")
+    a, b, c = map(code.parameter, "abc", tile.types)
     names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here", "ahead", "pace"]
     tiles, depth, a_stride, c_stride, accumulate, here, ahead, pace = map(
         code.size_parameter, names
     )
     lanes, vectors = tile.lanes, tile.vectors * panels
     offsets = [
-        p * depth * tile.width + v * lanes for p in range(panels) for v in range(tile.vectors)
+        p * depth * tile.width + v * lanes * tile.group
+        for p in range(panels)
+        for v in range(tile.vectors)
     ]
     with code.loop("tile", tiles) as t:
         left, out = code.view(a + t * height * a_stride), code.view(c + t * height * c_stride)
         right, soon = code.view(b + here), code.let("soon", ahead + t * depth * pace)
-        sums = code.local(height * vectors, dtypes.F32, lanes)
-        zero = code.constant(0, dtypes.F32, lanes)
+        sums = code.local(height * vectors, c.dtype, lanes)
+        zero = code.constant(0, c.dtype, lanes)
         with code.loop("s", height * vectors, unroll=True) as s:
             code.store(zero, sums + s)
-        with code.loop("k", depth) as k:
+        k = code.symbol("k", depth)
+        with code.counting(k, 0, depth, tile.group):
             if panels == 1:
                 code.add(loop.Prefetch(b.buffer, soon + k * pace))
-            columns = [code.load(right + (k * tile.width + offset), lanes) for offset in offsets]
-            with code.loop("r", height, unroll=True) as r:
-                factor = code.load(left + (r * a_stride + k))
-                factor = code.value(loop.Splat(factor), dtypes.F32, lanes) if lanes > 1 else factor
-                for v, column in enumerate(columns):
-                    slot = sums + (r * vectors + v)
-                    code.store(code.arithmetic("fma", factor, column, code.load(slot)), slot)
+            columns = [right + (k * tile.width + offset) for offset in offsets]
+            tile.step(code, sums, left + k, a_stride, height, columns)
         for adds in code.branches(at_least(accumulate, 1)):
             with (
                 code.loop("r", height, unroll=True) as r,
@@ -173,4 +201,4 @@ def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
                 code.store(
                     code.arithmetic("add", total, code.load(place, lanes)) if adds else total, place
                 )
-    return f"tile_{height}x{vectors * lanes}"
+    return f"tile_{height}x{vectors * lanes}{tile.suffix}"
