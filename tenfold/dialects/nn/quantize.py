@@ -1,6 +1,12 @@
 """Conversions between floats and the integers that stand for them.
 
-Scale and zero point broadcast against the input, so they may be per tensor, channel or block.
+nn.quantize and nn.dequantize take a scale and a zero point that broadcast against the input, so
+these may be computed, and per tensor, channel or block. A pair that is constant and per tensor can
+be part of a type instead, where ops that only move data pass it on:
+
+    %q = nn.quant_cast %x {to = ui8, quantization = <scale = 0.5, zero_point = 128>}
+    %t = nn.transpose %q {perm = [1, 0]} : !nn.tensor<[3, n], quant<ui8, 0.5, 128>>
+    %y = nn.quant_cast %t {to = f32}
 """
 
 from __future__ import annotations
@@ -8,15 +14,50 @@ from __future__ import annotations
 import numpy as np
 
 from tenfold.dialects import dtypes, scalar
-from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.nn.elementwise import Elementwise, widen
+from tenfold.dialects.dtypes import F32, I8, I16, I32, U8, U16, Array, DType
+from tenfold.dialects.facts import Facts
+from tenfold.dialects.nn.elementwise import Elementwise, Unary, widen
 from tenfold.dialects.nn.op import Run
-from tenfold.dialects.nn.types import Value
+from tenfold.dialects.nn.types import Quantization, TensorType, Value, tensor
 from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+
+STORAGE = I8, U8, I16, U16
+"""The integers that a quantized type may be stored as."""
+
+_ROUNDER = np.float32(1.5 * 2**23)
+"""Adding this rounds to an integer, ties to even, which is then in the low bits."""
+
+
+def _quantized(x: Array, scale: Array, zero_point: Array) -> Array:
+    steps = np.rint(widen(x) / widen(scale))
+    lowest, _ = dtypes.limits(zero_point.dtype)
+    return dtypes.convert(np.fmax(steps + zero_point.astype(steps.dtype), lowest), zero_point.dtype)
+
+
+def _dequantized(x: Array, scale: Array, zero_point: Array) -> Array:
+    return (x.astype(I32) - zero_point.astype(I32)).astype(widen(scale).dtype) * widen(scale)
+
+
+def _quantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
+    (lowest, highest), zero = dtypes.limits(zero_point.dtype), zero_point.to(x.dtype)
+    if x.dtype != F32 or zero_point.dtype not in STORAGE:
+        return scalar.apply("larger", scalar.rint(x / scale) + zero, lowest).to(zero_point.dtype)
+    steps = scalar.apply(
+        "smaller", scalar.apply("larger", x / scale, lowest - zero), highest - zero
+    )
+    return ((steps + float(_ROUNDER)).bits_as(I32) + zero_point.to(I32)).to(zero_point.dtype)
+
+
+def _dequantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
+    steps = x.to(I32) if zero_point.value == 0 else x.to(I32) - zero_point.to(I32)
+    return steps.to(scale.dtype) * scale
 
 
 class Quantize(Elementwise):
-    """round(input / scale) + zero_point, saturated to the zero point's type. Ties round to even."""
+    """round(input / scale) + zero_point, saturated to the zero point's type.
+
+    Ties round to even, and NaN gives the lowest integer.
+    """
 
     name = "nn.quantize"
     input: Value
@@ -29,12 +70,10 @@ class Quantize(Elementwise):
         return self.zero_point.type.dtype
 
     def evaluate(self, run: Run) -> Array:
-        steps = np.rint(widen(run[self.input]) / widen(run[self.scale]))
-        return steps + run[self.zero_point].astype(steps.dtype)
+        return _quantized(*(run[x] for x in self.tensors))
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        x, scale, zero_point = self.loads(b, index)
-        return (scalar.rint(x / scale) + zero_point.to(x.dtype)).to(zero_point.dtype)
+        return _quantize(*self.loads(b, index))
 
 
 class Dequantize(Elementwise):
@@ -51,10 +90,79 @@ class Dequantize(Elementwise):
         return self.scale.type.dtype
 
     def evaluate(self, run: Run) -> Array:
-        scale = widen(run[self.scale])
-        steps = run[self.input].astype(dtypes.I32) - run[self.zero_point].astype(dtypes.I32)
-        return steps.astype(scale.dtype) * scale
+        return _dequantized(*(run[x] for x in self.tensors))
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        x, scale, zero_point = self.loads(b, index)
-        return (x.to(dtypes.I32) - zero_point.to(dtypes.I32)).to(scale.dtype) * scale
+        return _dequantize(*self.loads(b, index))
+
+
+def is_sound_scale(scale: float) -> bool:
+    """Whether quantizing undoes dequantizing, and keeps the order of values."""
+    return 1e-30 < scale < 1e30
+
+
+class _Retype(Unary):
+    """An op to or from a quantized type."""
+
+    def typed(self, dtype: DType, quantization: Quantization | None) -> TensorType:
+        self.expect(quantization or self.input.type.quantization, "neither side is quantized")
+        if quantization:
+            (low, high), zero_point = dtypes.limits(dtype), quantization.zero_point
+            self.expect(dtype in STORAGE, "quantized elements are integers of 8 or 16 bits")
+            self.expect(low <= zero_point <= high, f"the zero point {zero_point} is out of range")
+            self.expect(is_sound_scale(quantization.scale), "the scale must be 1e-30 to 1e30")
+            quantization = Quantization(float(np.float32(quantization.scale)), zero_point)
+        return tensor(self.input.type.shape, dtype, quantization)
+
+
+class StorageCast(_Retype):
+    """The same integers, with another `quantization` or with none."""
+
+    name = "nn.storage_cast"
+    quantization: Quantization | None = None
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        return self.typed(self.input.type.dtype, self.quantization)
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return x
+
+
+class QuantCast(_Retype):
+    """The nearest value of another type. Each side is f32 or quantized."""
+
+    name = "nn.quant_cast"
+    to: DType
+    quantization: Quantization | None = None
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        result = self.typed(self.to, self.quantization)
+        for side in self.input.type, result:
+            message = f"{side.element_text} is neither f32 nor quantized"
+            self.expect(side.quantization or side.dtype == F32, message)
+        return result
+
+    def reference(self, x: Array) -> Array:
+        if self.input.type.quantization:
+            x = _dequantized(x, *_parameters(self.input.type))
+        return _quantized(x, *_parameters(self.result.type)) if self.quantization else x
+
+    def scalar(self, x: Scalar) -> Scalar:
+        def constants(type_: TensorType) -> list[Scalar]:
+            return [scalar.constant(array, array.dtype) for array in _parameters(type_)]
+
+        old, new = self.input.type.quantization, self.result.type.quantization
+        if old and new and old.scale == new.scale and is_sound_scale(old.scale):
+            shifted = x.to(I32) + (new.zero_point - old.zero_point)
+            return scalar.clamp(shifted, *dtypes.limits(self.to)).to(self.to)
+        x = _dequantize(x, *constants(self.input.type)) if old else x
+        return _quantize(x, *constants(self.result.type)) if new else x
+
+
+def _parameters(type_: TensorType) -> tuple[Array, Array]:
+    quantization = type_.quantization
+    assert quantization is not None
+    return np.array(quantization.scale, F32), np.array(quantization.zero_point, type_.dtype)

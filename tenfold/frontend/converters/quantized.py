@@ -1,15 +1,17 @@
-"""Quantization, and the ops on quantized tensors as arithmetic on 32-bit integers."""
+"""Quantization, and the products of quantized tensors."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tenfold.dialects import dtypes, nn
 from tenfold.dialects.dtypes import F32, F64, I32, U8
 from tenfold.dialects.nn import Value
+from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.linear import matmul
-from tenfold.frontend.converters.windows import conv
+from tenfold.frontend.converters.windows import window_over
 from tenfold.frontend.model_file import element_type
 from tenfold.frontend.registry import converter
 
@@ -89,11 +91,19 @@ def _per_row(b: NodeBuilder, parameter: Value) -> Value:
     return b.unsqueeze(parameter, 1) if parameter.type.rank == 1 else parameter
 
 
+def _flat(b: NodeBuilder, parameter: Value) -> Value:
+    return b.reshape(parameter, ()) if parameter.type.size == 1 else parameter
+
+
 @converter("MatMulInteger")
 def matmul_integer(
     b: NodeBuilder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
 ) -> Value:
-    return matmul(b, _centred(b, x, x_zero and _per_row(b, x_zero)), _centred(b, y, y_zero))
+    x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _flat(b, y_zero)
+    is_per_row, is_per_matrix = x_zero and x_zero.type.rank, y_zero and y_zero.type.rank > 1
+    if is_per_row or is_per_matrix or min(x.type.rank, y.type.rank) < 2:
+        return matmul(b, _centred(b, x, x_zero), _centred(b, y, y_zero))
+    return b(IntegerMatMul(x, y, x_zero, y_zero))
 
 
 @converter("ConvInteger")
@@ -103,11 +113,15 @@ def conv_integer(
     w: Value,
     x_zero: Value | None = None,
     w_zero: Value | None = None,
-    bias: Value | None = None,
-    **attributes: Any,
+    *,
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    **geometry: Any,
 ) -> Value:
-    x = _centred(b, x, x_zero and b.reshape(x_zero, ()))
-    return conv(b, x, _centred(b, w, w_zero and _spread(b, w_zero, w, 0)), bias, **attributes)
+    kernel = kernel_shape or [b.static(size, "the kernel's size") for size in w.type.shape[2:]]
+    window = window_over(b, x, kernel, **geometry)
+    zeros = x_zero and b.reshape(x_zero, ()), w_zero and _flat(b, w_zero)
+    return b(IntegerConv(x, w, window, *zeros, groups=group))
 
 
 def _requantize(
@@ -129,7 +143,9 @@ def quantized_matmul(b: NodeBuilder, *inputs: Value) -> Value:
 @converter("QLinearConv")
 def quantized_conv(b: NodeBuilder, *inputs: Value, **attributes: Any) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
-    total = conv_integer(b, x, w, x_zero, w_zero, *bias, **attributes)
+    total = conv_integer(b, x, w, x_zero, w_zero, **attributes)
+    for addend in filter(None, bias):
+        total = b.add(total, _spread(b, addend, total, 1))
     return _requantize(
         b, total, *(_spread(b, v, total, 1) for v in (x_scale, w_scale, scale, zero))
     )

@@ -5,6 +5,8 @@ parallel over (batch, block of rows, block of panels)
   stage the rows of a, unless they lie in memory as a matrix      prologue, im2col; stays in L2
   c = a b                                                         see tile.py; stays in L1 or L2
   store the epilogue of c
+
+Floats and integers differ only in their `Numbers`.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from tenfold.dialects import dims, loop, nn
 from tenfold.dialects.dims import Dim, DimLike, Shape, product
 from tenfold.dialects.facts import at_least, at_most, equal
 from tenfold.dialects.nn.constants import Recipe
+from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Memory, atom_of
@@ -26,6 +29,7 @@ from tenfold.lowering.codegen.nest import fill, nest, shares, wanted_tasks
 from tenfold.lowering.kernel import Kernel, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.schedules.numbers import Floats, Numbers
 from tenfold.lowering.schedules.tile import Tile
 
 _MANY_ROWS = 512
@@ -42,22 +46,23 @@ def pack_panel(
     element: Callable[[Index, Dim], Scalar],
 ) -> None:
     """Writes one panel of a matrix that is only known at run time."""
-    first = panel * tile.width
+    first, group = panel * tile.width, tile.group
+    padded = dims.round_up(product(depth), group)
 
     def copy(count: DimLike) -> None:
         def store(index: Index) -> list[Scalar]:
             *k, j = index
-            return [into.write(linearize(k, depth) * tile.width + j, element(k, first + j))]
+            row = linearize(k, depth)
+            offset = (row // group * tile.width + j) * group + row % group
+            return [into.write(offset, element(k, first + j))]
 
         nest(b, [*depth, count], store)
 
     whole = [] if columns.is_multiple_of(tile.width) else [at_most(first + tile.width, columns)]
     for is_whole in b.code.branches(*whole):
-        if is_whole:
-            copy(tile.width)
-        else:
-            fill(b, into, product(depth) * tile.width)
-            copy(columns % tile.width)
+        if not is_whole or padded != product(depth):
+            fill(b, into, padded * tile.width)
+        copy(tile.width if is_whole else columns % tile.width)
 
 
 def as_matrix(
@@ -86,6 +91,7 @@ class Product(Schedule):
     """For each index below `batch`: [rows, depth] times [depth, columns]."""
 
     tuning: Tuning
+    numbers: Numbers
     batch: Shape
     rows: Dim
     depth: Shape
@@ -118,17 +124,20 @@ class Product(Schedule):
 
     def emit(self, kernel: Kernel) -> None:
         code, b = kernel.code, kernel.b
-        tile, depth = Tile.choose(code.target, self.columns), product(self.depth)
+        tile = self.numbers.tile(code.target, self.columns)
+        (a_type, _, c_type), depth = tile.types, dims.round_up(product(self.depth), tile.group)
         panels = dims.ceildiv(self.columns, tile.width)
         right = self._packed_right(kernel, tile, panels)
+        corrected = self.numbers.correction(kernel, self.constant_right()[1])
         anywhere = [code.symbol("batch", size) for size in self.batch]
         in_place = as_matrix(b, self.rows, self.depth, lambda r, k: self.left(b, anywhere, r, k))
+        in_place = in_place if depth == product(self.depth) else None
         most_rows, most_panels = self._block_limits(tile, staged=in_place is None)
         held_rows = dims.minimum(most_rows, self.rows)
         c_stride = dims.minimum(most_panels, panels) * tile.width
-        sums = kernel.private("sums", held_rows * c_stride)
+        sums = kernel.private("sums", held_rows * c_stride, c_type)
         a_stride = dims.round_up(depth, tile.lanes)
-        staged = None if in_place else kernel.private("staged", held_rows * a_stride)
+        staged = None if in_place else kernel.private("staged", held_rows * a_stride, a_type)
 
         tiles = code.let("tiles", dims.ceildiv(self.rows, tile.rows))
         per_thread = 2 if staged and self.staging_repeats() > 1 else 8
@@ -169,15 +178,12 @@ class Product(Schedule):
                 self.columns,
                 min(tile.lanes, tile.width // 2 or 1),
             )
-            nest(
-                b,
-                [rows, columns],
-                lambda at: [
-                    self.finish(
-                        kernel, batch, row + at[0], column + at[1], c[at[0] * c_stride + at[1]]
-                    )
-                ],
-            )
+
+            def store(at: Index) -> list[Scalar]:
+                total = corrected(c[at[0] * c_stride + at[1]], matrix, column + at[1])
+                return [self.finish(kernel, batch, row + at[0], column + at[1], total)]
+
+            nest(b, [rows, columns], store)
 
     def stage(
         self, b: Composer, into: Memory, stride: Dim, batch: Index, row: Dim, rows: Dim
@@ -192,11 +198,13 @@ class Product(Schedule):
 
     def _packed_right(self, kernel: Kernel, tile: Tile, panels: Dim) -> Memory:
         operand, as_matrices = self.constant_right()
-        if is_constant(operand):
-            return kernel.packed(operand, lambda recipe: tile.pack(as_matrices(recipe)))
-        code, b, size = kernel.code, kernel.b, product(self.depth) * tile.width
+        dtype = tile.types[1]
+        if self.numbers.is_packed(operand):
+            return kernel.packed(operand, lambda recipe: tile.pack(as_matrices(recipe)), dtype)
+        code, b = kernel.code, kernel.b
+        size = dims.round_up(product(self.depth), tile.group) * tile.width
         units = (*self.right_batch([dims.ZERO] * len(self.batch))[1], panels)
-        packed = kernel.scratch("packed", product(units) * size)
+        packed = kernel.scratch("packed", product(units) * size, dtype)
         for unit, _, _ in shares(code, product(units), product(units) * size // 2):
             *batch, panel = (code.let("u", part) for part in delinearize(unit, units))
             pack_panel(
@@ -214,14 +222,15 @@ class Product(Schedule):
         """The most rows and panels of a block."""
         target, nominal = self.tuning.target, self.tuning.nominal
         depth, columns = nominal.generous(product(self.depth)), nominal.generous(self.columns)
-        if 4 * depth * columns <= target.l2 // 2:
+        a_size, b_size, _ = (dtype.itemsize for dtype in tile.types)
+        if b_size * depth * columns <= target.l2 // 2:
             # b stays in L2 whatever we do, so blocks are small enough for their sums to stay in L1.
             width = min(columns, 256)
             rows = min(max(target.l1 // 2 // (4 * width), 24), 96)
         else:
             # Each pass over b costs a trip to memory, so a block has as many rows as L2 allows.
-            width, rows = 128, target.l2 // 2 // (4 * min(depth, 256))
-            rows = min(rows, max(target.l3 // 8 // (4 * depth), 48) if staged else 384, 384)
+            width, rows = 128, target.l2 // 2 // (a_size * min(depth, 256))
+            rows = min(rows, max(target.l3 // 8 // (a_size * depth), 48) if staged else 384, 384)
         return max(rows // tile.rows, 1) * tile.rows, -(-width // tile.width)
 
     def _blocks(
@@ -244,42 +253,43 @@ class Product(Schedule):
 @dataclass(frozen=True)
 class MatrixProduct(Product):
     name = "matmul"
-    op: nn.MatMul
+    op: nn.MatMul | IntegerMatMul
 
     @staticmethod
     def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
         if not isinstance(op, nn.MatMul) or not computes_in_f32(op):
             return None
+        return MatrixProduct.of(op, Floats(op.bias), tuning)
+
+    @staticmethod
+    def of(op: nn.MatMul | IntegerMatMul, numbers: Numbers, tuning: Tuning) -> Schedule | None:
         *batch, rows, columns = op.result.type.shape
         # Trailing batch axes that the right operand lacks are just more rows.
         own = list(op.rhs.type.shape[:-2])
         while batch and (not own or own.pop() == 1):
             rows *= batch.pop()
         depth = op.rhs.type.shape[-2]
-        is_vector = columns == 1 or (rows == 1 and not is_constant(op.rhs))
-        return (
-            None if is_vector else MatrixProduct(tuning, tuple(batch), rows, (depth,), columns, op)
-        )
+        if columns == 1 or (rows == 1 and not is_constant(op.rhs)):
+            return None
+        return MatrixProduct(tuning, numbers, tuple(batch), rows, (depth,), columns, op)
 
     def reuse(self, operand: nn.Value) -> float:
-        if operand is self.op.bias:
-            return self.tuning.nominal(self.rows)
-        matrices = self.tuning.nominal(product(self.batch) * self.rows * self.depth[0])
-        return (
-            self.staging_repeats() * matrices / self.tuning.nominal(operand.type.size)
-            if operand is self.op.lhs
-            else 1
-        )
+        nominal = self.tuning.nominal
+        if operand is self.op.lhs:
+            matrices = nominal(product(self.batch) * self.rows * self.depth[0])
+            return self.staging_repeats() * matrices / nominal(operand.type.size)
+        return 1 if operand is self.op.rhs else nominal(self.rows)
 
     def _position(self, batch: Index, row: Dim) -> list[Dim]:
         return [*batch, *delinearize(row, self.op.result.type.shape[len(batch) : -1])]
 
     def left(self, b: Composer, batch: Index, row: Dim, k: Index) -> Scalar:
         *leading, last = self._position(batch, row)
-        return b.load(self.op.lhs, [*self.op.batch_index(self.op.lhs, leading), last, *k])
+        index = [*self.op.batch_index(self.op.lhs, leading), last, *k]
+        return self.numbers.left(b, b.load(self.op.lhs, index))
 
     def right(self, b: Composer, batch: Index, k: Index, column: Dim) -> Scalar:
-        return b.load(self.op.rhs, [*batch, *k, column])
+        return self.numbers.right(b, b.load(self.op.rhs, [*batch, *k, column]), column)
 
     def right_batch(self, batch: Index) -> tuple[Index, Shape]:
         leading = self._position(batch, dims.ZERO)[:-1]
@@ -292,7 +302,7 @@ class MatrixProduct(Product):
         )
 
     def finish(self, kernel: Kernel, batch: Index, row: Dim, column: Dim, total: Scalar) -> Scalar:
-        total = total if self.op.bias is None else total + kernel.b.load(self.op.bias, [column])
+        total = self.numbers.biased(kernel.b, total, column)
         return kernel.finish(self.op, [*self._position(batch, row), column], total)
 
 
@@ -301,19 +311,23 @@ class ConvProduct(Product):
     """The batch is the groups, the rows are all images' positions, and the depth is taps by channels."""
 
     name = "conv"
-    op: nn.Conv
+    op: nn.Conv | IntegerConv
 
     @staticmethod
     def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
         if not isinstance(op, nn.Conv) or not computes_in_f32(op):
             return None
+        return ConvProduct.of(op, Floats(op.bias), tuning)
+
+    @staticmethod
+    def of(op: nn.Conv | IntegerConv, numbers: Numbers, tuning: Tuning) -> Schedule | None:
         images, outputs, sizes = op.split(op.result.type.shape)
         depth = dims.shape_of((*op.window.kernel, op.filter.type.shape[1]))
         columns = outputs // op.groups
         if op.groups > 1 and columns == 1:
             return None
         batch = dims.shape_of([op.groups] if op.groups > 1 else [])
-        return ConvProduct(tuning, batch, images * product(sizes), depth, columns, op)
+        return ConvProduct(tuning, numbers, batch, images * product(sizes), depth, columns, op)
 
     def reuse(self, operand: nn.Value) -> float:
         if operand is self.op.input:
@@ -331,7 +345,8 @@ class ConvProduct(Product):
     def left(self, b: Composer, batch: Index, row: Dim, k: Index) -> Scalar:
         n, *position = self._position(row)
         index = self._cell(batch, n, self.op.window.source(position, k[:-1]), k[-1])
-        return b.load(self.op.input, index, 0 if self.op.window.pads else None)
+        border = self.numbers.border(b) if self.op.window.pads else None
+        return self.numbers.left(b, b.load(self.op.input, index, border))
 
     def stage(
         self, b: Composer, into: Memory, stride: Dim, batch: Index, row: Dim, rows: Dim
@@ -356,7 +371,9 @@ class ConvProduct(Product):
 
             def store(k: Index) -> list[Scalar]:
                 index = self._cell(batch, n, window.source(position, k[:-1]), k[-1])
-                return [patch.write(linearize(k, self.depth), b.load(x, index))]
+                return [
+                    patch.write(linearize(k, self.depth), self.numbers.left(b, b.load(x, index)))
+                ]
 
             corners = [dims.ZERO] * window.rank, [size - 1 for size in self.depth[:-1]]
             tests = [at_least(slack, 0) for slack in inside(*corners)] if window.pads else []
@@ -372,12 +389,12 @@ class ConvProduct(Product):
                         if present:
                             nest(b, self.depth[-1:], lambda c: store([*tap, *c]))
                         else:
-                            fill(b, patch + flat * self.depth[-1], self.depth[-1])
+                            cells, zero = patch + flat * self.depth[-1], self.numbers.padding(b)
+                            nest(b, self.depth[-1:], lambda c: [cells.write(c[0], zero)])
 
     def right(self, b: Composer, batch: Index, k: Index, column: Dim) -> Scalar:
-        return b.load(
-            self.op.filter, [sum(batch, dims.ZERO) * self.columns + column, k[-1], *k[:-1]]
-        )
+        channel = sum(batch, dims.ZERO) * self.columns + column
+        return self.numbers.right(b, b.load(self.op.filter, [channel, k[-1], *k[:-1]]), channel)
 
     def right_batch(self, batch: Index) -> tuple[Index, Shape]:
         return batch, self.batch
@@ -395,5 +412,5 @@ class ConvProduct(Product):
     def finish(self, kernel: Kernel, batch: Index, row: Dim, column: Dim, total: Scalar) -> Scalar:
         n, *position = self._position(row)
         channel = sum(batch, dims.ZERO) * self.columns + column
-        total = total if self.op.bias is None else total + kernel.b.load(self.op.bias, [channel])
+        total = self.numbers.biased(kernel.b, total, channel)
         return kernel.finish(self.op, self.op.join(n, channel, position), total)
