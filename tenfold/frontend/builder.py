@@ -17,7 +17,7 @@ from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
 from tenfold.errors import ModelError, UnsupportedError
-from tenfold.frontend.model_file import AnyTensor, ModelFile, tensor_type
+from tenfold.frontend.model_file import AnyTensor, ModelFile, expect_possible, tensor_type
 from tenfold.frontend.sources import NeedsValues
 
 Operand = Value | float
@@ -82,6 +82,8 @@ class NodeBuilder(nn.Builder):
     opset: int = 1
     wanted: Sequence[bool] = ()
     """Which of the node's outputs have a name."""
+    standard_body: Callable[[], Sequence[Value | None]]
+    """Builds the node as the function that the ONNX standard defines it by."""
 
     def __init__(
         self,
@@ -96,7 +98,9 @@ class NodeBuilder(nn.Builder):
         self.contents = translation.contents
 
     def insert(self, op: nn.Op) -> nn.Op:
-        self.contents.visit(super().insert(op), self.facts, guard=True)
+        for result in super().insert(op).outputs:
+            expect_possible(result.type.shape)
+        self.contents.visit(op, self.facts, guard=True)
         self.guard_pending()
         return op
 

@@ -29,7 +29,13 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
 from tenfold.frontend.graphs import all_nodes, domain_of, in_order, label
-from tenfold.frontend.model_file import AnyTensor, ModelFile, element_type, initializers
+from tenfold.frontend.model_file import (
+    AnyTensor,
+    ModelFile,
+    element_type,
+    expect_possible,
+    initializers,
+)
 from tenfold.frontend.registry import find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 from tenfold.frontend.sources import expect_dims
@@ -45,7 +51,7 @@ def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, 
     try:
         return _Importer(file).module(sizes, fixed)
     except Error as error:
-        if file.path and not error.place.startswith(str(file.path.parent / file.path.stem)):
+        if file.path and error.place != str(file.path):
             error.place = ", ".join(filter(None, [str(file.path), error.place]))
         raise
 
@@ -167,6 +173,7 @@ class _Importer:
                 else:
                     shape.append(dims.symbol(str(size.dim_param)))
             types.append(nn.tensor(shape, element_type(x.type.tensor_type.elem_type)))
+            expect_possible(types[-1].shape)
         expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
         return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
 
@@ -231,14 +238,19 @@ class _Importer:
             return self._call(b, function, inputs, defaults | attributes, scope, name)
         if schema := find_schema(domain, node.op_type, b.opset):
             schema.check(node, attributes)
-        if convert := find_converter(domain, node.op_type, b.opset):
-            given = {key: self._attribute(value, scope) for key, value in attributes.items()}
-            return convert(b, inputs, given)
-        if not schema or not schema.has_body:
-            raise UnsupportedError(f"unsupported ops: {node.op_type}")
-        inputs += [None] * (len(node.input) - len(inputs))
-        function = schema.body(node, attributes, inputs, b.opset)
-        return self._call(b, function, inputs, schema.defaults() | attributes, scope, name)
+
+        def standard_body() -> Sequence[Value | None]:
+            if not schema or not schema.has_body:
+                raise UnsupportedError(f"unsupported ops: {node.op_type}")
+            padded = inputs + [None] * (len(node.input) - len(inputs))
+            body = schema.body(node, attributes, padded, b.opset)
+            return self._call(b, body, padded, schema.defaults() | attributes, scope, name)
+
+        if (convert := find_converter(domain, node.op_type, b.opset)) is None:
+            return standard_body()
+        b.standard_body = standard_body
+        given = {key: self._attribute(value, scope) for key, value in attributes.items()}
+        return convert(b, inputs, given)
 
     def _call(
         self,

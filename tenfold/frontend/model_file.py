@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from tenfold.dialects import dtypes, text
-from tenfold.dialects.dims import LIMIT
+from tenfold.dialects.dims import LIMIT, DimLike, dim
 from tenfold.dialects.dtypes import Array, DType
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.weights import WeightStore
@@ -45,10 +45,14 @@ def element_type(code: int) -> DType:
     return ELEMENT_TYPES[code]
 
 
+def expect_possible(shape: Sequence[DimLike]) -> None:
+    sizes = [constant for size in shape if (constant := dim(size).constant)]
+    if min(sizes, default=0) < 0 or math.prod(sizes) > LIMIT:
+        raise ModelError(f"no tensor can have the shape {list(shape)}")
+
+
 def tensor_type(tensor: AnyTensor) -> tuple[tuple[int, ...], DType]:
-    shape = tuple(tensor.dims)
-    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > LIMIT:
-        raise ModelError(f"a tensor has the impossible shape {list(shape)}")
+    expect_possible(shape := tuple(tensor.dims))
     return shape, element_type(_values(tensor).data_type)
 
 

@@ -29,9 +29,11 @@ def run(module: ModuleOp, inputs: Sequence[Array], observe: Observer | None = No
     named = zip(input_names(function), arguments(block), strict=True)
     signature = Signature(tuple(Port(name, x.type.shape, x.type.dtype) for name, x in named), ())
     engine = _Engine(signature, nn.Run({}, signature.bind(inputs), weight_store(module)), observe)
-    with np.errstate(all="ignore"):
-        outputs = engine.call(_plan(block, Facts()), inputs)
-    return [np.array(output, order="C") for output in outputs]
+    try:
+        with np.errstate(all="ignore"):
+            return [np.array(x, order="C") for x in engine.call(_plan(block, Facts()), inputs)]
+    except MemoryError as error:
+        raise InputError(f"there is not enough memory: {error}") from None
 
 
 @dataclass
@@ -123,8 +125,6 @@ class _Engine:
         except InputError as error:
             error.place = error.place or describe(op.location)
             raise
-        except MemoryError:
-            raise InputError(f"{op.name} ran out of memory", describe(op.location)) from None
         for array, result in zip(results, op.outputs, strict=True):
             if array.shape != (shape := state.shape(result.type.shape)):
                 message = f"{op.name} evaluates to the shape {list(array.shape)}, not {list(shape)}"

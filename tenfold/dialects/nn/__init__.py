@@ -77,4 +77,4 @@ from tenfold.dialects.nn.sequential import Cumulate, NonZero, Suppress, TopK
 from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
 from tenfold.dialects.nn.types import TensorType, Value, tensor
-from tenfold.dialects.nn.window import Spatial, Window
+from tenfold.dialects.nn.window import Layout, Spatial, Window

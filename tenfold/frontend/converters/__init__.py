@@ -2,6 +2,7 @@
 
 from tenfold.frontend.converters import (
     arithmetic,
+    attention,
     control,
     detection,
     indexing,

@@ -18,6 +18,8 @@ from tenfold.frontend.registry import converter
 Step = Callable[[NodeBuilder, Value, Sequence[Value]], Sequence[Value]]
 """Builds the next states, and the values to stack, from the iteration's number and the states."""
 
+_DEEPEST_LOOPS = 8
+
 _ENDLESS = 2**31 - 1
 """A trip count from here on stands for a loop that only its condition ends."""
 
@@ -53,13 +55,22 @@ def branch(
     return b.insert(nn.If(condition, Region(blocks[0]), Region(blocks[1]), tuple(shapes))).outputs
 
 
+def _iterate(
+    b: NodeBuilder, step: Step, iteration: Value, states: Sequence[Value]
+) -> Sequence[Value]:
+    if len(b.translation.iterations) >= _DEEPEST_LOOPS:
+        b.refuse(f"inside {_DEEPEST_LOOPS} other loops")
+    b.translation.iterations.append(iteration)
+    values = step(b, iteration, states)
+    b.translation.iterations.pop()
+    return values
+
+
 def repeat(b: NodeBuilder, states: Sequence[Value], count: Dim, step: Step) -> Sequence[Value]:
     """An nn.scan of what `step` builds."""
     block = Block(arg_types=[nn.tensor((), I64), *(state.type for state in states)])
     inner, (iteration, *current) = b.inside(block), arguments(block)
-    b.translation.iterations.append(iteration)
-    values = step(inner, iteration, current)
-    b.translation.iterations.pop()
+    values = _iterate(inner, step, iteration, current)
     for old, new in zip(states, values[: len(states)], strict=True):
         conditions = list(map(equal, old.type.shape, new.type.shape))
         if old.type.rank != new.type.rank or any(map(inner.facts.refutes, conditions)):
@@ -133,7 +144,7 @@ def loop(
     # A trial on the side tells whether the body ever ends the loop, and what it yields.
     trial = Block(arg_types=[nn.tensor((), I64), *(state.type for state in states)])
     iteration, *now = arguments(trial)
-    again, *values = step(b.inside(trial), iteration, now)
+    again, *values = _iterate(b.inside(trial), step, iteration, now)
     trial.drop_all_references()
     if going is None or b.known(again):
         if going is not None:

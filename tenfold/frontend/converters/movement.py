@@ -13,6 +13,9 @@ from tenfold.dialects.nn.contents import is_negative
 from tenfold.frontend.builder import Integers, NodeBuilder
 from tenfold.frontend.registry import converter
 
+_FAR = 10**9
+"""Exporters write such a bound of a slice for "to the end". A guard makes sure that it is."""
+
 
 @converter("Reshape")
 def reshape(b: NodeBuilder, x: Value, shape: Integers, *, allowzero: int = 0) -> Value:
@@ -167,8 +170,9 @@ def _extent(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> tuple[D
         return value if facts.proves(at_least(value, 0)) else dims.maximum(value, 0, facts.ranges)
 
     def clamp(position: Dim, low: int, high: Dim) -> Dim:
-        if position.constant is not None and not -LIMIT < position.constant < LIMIT:
-            return high if position.constant > 0 else dims.minimum(low, high)
+        if size.constant is None and (far := position.constant) and abs(far) >= _FAR:
+            facts.require(at_most(size, abs(far) + min(low, 0) * (far < 0)), "the axis is too long")
+            return high if far > 0 else dims.minimum(low, high, facts.ranges)
         position = at_least_zero(position + size * is_negative(position, facts) - low) + low
         if facts.proves(at_most(position, high)):
             return position

@@ -86,14 +86,13 @@ def multinomial(
 def dropout(
     b: NodeBuilder,
     x: Value,
-    ratio: Value | float = 0.5,
+    ratio: Value | float | None = None,
     training: Value | None = None,
     *,
     seed: int | None = None,
 ) -> list[Value]:
-    if training is not None and b.array(training).item():
-        share = ratio if isinstance(ratio, int | float) else b.array(ratio).item()
-        if share:
-            b.refuse("in training mode")
+    """Training mode is an input only in the opsets where the ratio is one too."""
+    if training and b.array(training).item() and (not ratio or b.array(ratio).item()):  # pyright: ignore[reportArgumentType]
+        b.refuse("in training mode")
     mask = b.constant(1, BOOL if b.opset >= 10 else x.type.dtype)
     return [x, b.expand(mask, x.type.shape)] if b.wants(1) else [x]
