@@ -6,6 +6,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 export PATH := $(abspath $(BIN)):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
+export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint types unit filecheck test-slow test-zoo fuzz conformance bench zoo

@@ -1,1 +1,1 @@
-"""Measurements of Tenfold beside onnxruntime and OpenVINO. See docs/benchmarks.md."""
+"""Measurements of Tenfold beside onnxruntime and OpenVINO. See docs/development.md."""

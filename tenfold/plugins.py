@@ -65,7 +65,8 @@ def _blame(place: str) -> Generator[None]:
     try:
         yield
     except SyntaxError as error:
-        raise InputError(error.msg, f"{error.filename}:{error.lineno}:{error.offset}") from error
+        place = f"{error.filename}:{error.lineno}:{error.offset}" if error.lineno else place
+        raise InputError(error.msg, place) from error
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == place]
         if frames:

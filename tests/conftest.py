@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its threads spin, and tests run side by side.
 
 settings.register_profile(
     "tenfold",

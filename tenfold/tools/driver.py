@@ -75,7 +75,7 @@ class Driver:
 
     def _process_input(self) -> int:
         format_ = self.args.frontend or Path(self.name).suffix.removeprefix(".")
-        text = self._read_text() if format_ == "mlir" or not format_ else None
+        text = self._read_text() if format_ not in ("onnx", "onnxtxt") else None
         annotated = diagnostics.expects_diagnostics(text or "")
         outputs: list[str] = []
         errors = failures = 0
@@ -157,8 +157,12 @@ class Driver:
 
             return emit_c(module)
         store, output = weight_store(module), self.args.output_file
-        if output and store and store.path and not Path(store.spelling).is_absolute():
-            store.spelling = os.path.relpath(store.path, Path(output).parent)
+        if store and store.path and not Path(store.spelling).is_absolute():
+            # A relative path starts at the IR's own folder, which only -o tells.
+            if output:
+                store.spelling = os.path.relpath(store.path, Path(output).parent)
+            elif store.path == Path(self.name):
+                store.spelling = str(store.path.absolute())
         return self._print(module)
 
     def _apply(self, stage: ModulePass, module: ModuleOp) -> None:

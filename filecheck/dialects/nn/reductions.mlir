@@ -15,6 +15,13 @@ func.func @reductions(%x: !nn.tensor<[n, 6, w], f32>, %channels: !nn.tensor<[6],
   func.return
 }
 
+// CHECK-LABEL: @moments(
+func.func @moments(%x: !nn.tensor<[n, h, 6], f32>, %gain: !nn.tensor<[6], f32>) {
+  // CHECK-NEXT: nn.group_moments %x, scale %gain {groups = 2, epsilon = 0.1} : !nn.tensor<[2, n, 6], f32>
+  %0 = nn.group_moments %x, scale %gain {groups = 2, epsilon = 0.1}
+  func.return
+}
+
 // -----
 
 func.func @main(%x: !nn.tensor<[2, 6], f32>) {
@@ -100,5 +107,37 @@ func.func @main(%x: !nn.tensor<[6], i1>) {
 func.func @main(%x: !nn.tensor<[6], i32>) {
   // expected-error @below {{elements of type i32 are not allowed}}
   %0 = nn.softmax %x {axis = 0}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[6], f32>) {
+  // expected-error @below {{input must have a batch and a channel axis}}
+  %0 = nn.group_moments %x {groups = 1, epsilon = 0.1}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[2, 6], f32>) {
+  // expected-error @below {{groups must be positive}}
+  %0 = nn.group_moments %x {groups = 0, epsilon = 0.1}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[2, 6], f32>) {
+  // expected-error @below {{4 groups leave channels over}}
+  %0 = nn.group_moments %x {groups = 4, epsilon = 0.1}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[2, 6], f32>) {
+  // expected-error @below {{scale must have the shape [6]}}
+  %0 = nn.group_moments %x, scale %x {groups = 2, epsilon = 0.1}
   func.return
 }

@@ -22,6 +22,13 @@ func.func @channels_last(%x: !nn.tensor<[n, 5, 4], f32>, %f: !nn.tensor<[6, 4, 2
   func.return
 }
 
+// CHECK-LABEL: @fold(
+func.func @fold(%x: !nn.tensor<[n, 8, 6], f32>) {
+  // CHECK-NEXT: nn.fold %x {sizes = [3, 4], window = <kernel = [2, 2]>} : !nn.tensor<[n, 2, 3, 4], f32>
+  %0 = nn.fold %x {sizes = [3, 4], window = <kernel = [2, 2]>}
+  func.return
+}
+
 // -----
 
 func.func @main(%x: !nn.tensor<[1, 4, 5], f32>, %f: !nn.tensor<[6, 4, 3], f32>) {
@@ -179,5 +186,37 @@ func.func @main(%x: !nn.tensor<[1, 4, 0], f32>) {
 func.func @main(%x: !nn.tensor<[1, 4, 5], i32>) {
   // expected-error @below {{elements of type i32 are not allowed}}
   %0 = nn.resize %x {sizes = [2], mode = cubic}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[1, 8, 6], f32>) {
+  // expected-error @below {{expected 2 sizes}}
+  %0 = nn.fold %x {sizes = [3], window = <kernel = [2, 2]>}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[1, 8, 6], f32>) {
+  // expected-error @below {{the size -1 is negative}}
+  %0 = nn.fold %x {sizes = [-1], window = <kernel = [1]>}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[1, 8, 6], f32>) {
+  // expected-error @below {{input and image differ in window positions: 6 and 4}}
+  %0 = nn.fold %x {sizes = [3, 3], window = <kernel = [2, 2]>}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[1, 8, 6], f32>) {
+  // expected-error @below {{3 taps leave features over}}
+  %0 = nn.fold %x {sizes = [8], window = <kernel = [3]>}
   func.return
 }

@@ -1,0 +1,68 @@
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import pytest
+
+from tenfold import transforms
+from tenfold.dialects.nn.op import OPS
+from tenfold.tools import main, opt
+from tenfold.transforms import optimize
+
+MODEL = """
+<ir_version: 10, opset_import: ["": 21]>
+small (float[n, 12] x) => (float[n, 8] y) {
+    product = MatMul(x, w)
+    gate = Sigmoid(product)
+    twice = Add(gate, gate)
+    squashed = Tanh(twice)
+    y = Softmax(squashed)
+}
+"""
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command line in this process, in a new folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        program, *arguments = line.split()
+        try:
+            status = {"tenfold": main.main, "tenfold-opt": opt.main}[program](arguments)
+        except SystemExit as error:
+            status = error.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def small(tmp_path):
+    """Writes small.onnx and in.npz, and returns the right output."""
+    random = np.random.default_rng(0)
+    x, w = (random.standard_normal(shape, np.float32) for shape in [(3, 12), (12, 8)])
+    model = onnx.parser.parse_model(MODEL)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, tmp_path / "small.onnx")
+    np.savez(tmp_path / "in.npz", x=x)
+    powers = np.exp(np.tanh(2 / (1 + np.exp(-x @ w))))
+    return powers / powers.sum(1, keepdims=True)
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    """A plugin lasts as long as its process, which the tests share."""
+    registries = [OPS, transforms.PASSES, optimize._patterns, optimize._passes]
+    saved = [dict(registry) for registry in registries]
+    yield
+    for registry, entries in zip(registries, saved, strict=True):
+        registry.clear()
+        registry.update(entries)

@@ -1,0 +1,115 @@
+"""check and reduce, with faults plugged in on purpose."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tenfold.tools.check import difference
+
+ZOO = Path(__file__).parents[2] / "benchmarks" / "zoo"
+
+PASS = """
+from tenfold.extend import PatternPass, nn, optimization
+
+def pattern(op: nn.{op}, b):
+    if isinstance(nn.producer(op.input), nn.{after}):
+        return {replacement}
+
+@optimization
+class Wrong(PatternPass):
+    name = "wrong"
+
+    def patterns(self):
+        return [pattern]
+"""
+
+WRONG_KERNEL = """
+from tenfold.extend import nn, optimization
+
+class Squash(nn.Unary):
+    name = "test.squash"
+    reference, scalar = nn.Tanh.reference, nn.Relu.scalar
+    primitive = "tanh"
+
+@optimization
+def squash(op: nn.Tanh, b):
+    return Squash(op.input)
+"""
+
+
+def plug(replacement, op="Tanh", after="Add"):
+    Path("wrong.py").write_text(PASS.format(op=op, after=after, replacement=replacement))
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "gap"),
+    [
+        ([1.0, 4.5], [1.0, 4.0], 0.125),
+        ([np.nan, np.inf, 1], [np.nan, np.inf, 1], 0),
+        ([np.nan], [1.0], math.inf),
+        ([1.0], [np.nan], math.inf),
+        ([-np.inf], [np.inf], math.inf),
+        ([2**60 + 1], [2**60], math.inf),
+        ([1.0, 1.0], [1.0], math.inf),
+        ([], [], 0),
+    ],
+)
+def test_difference(actual, expected, gap):
+    assert difference(np.array(actual), np.array(expected)) == gap
+
+
+def test_a_sound_model_passes_on_every_engine(cli, small):
+    outcome = cli("tenfold check small.onnx --inputs in.npz --json")
+    stages = json.loads(outcome.out)["stages"]
+    assert outcome.status == 0
+    assert {stage["status"] for stage in stages} == {"agrees"}
+    assert {stage["engine"] for stage in stages} == {"onnxruntime", "reference", "loop", "c"}
+
+
+def test_a_wrong_pass_is_named_and_reduced(cli, small):
+    plug("nn.Relu(op.input)")
+    outcome = cli("tenfold check small.onnx --inputs in.npz --plugin wrong.py")
+    assert outcome.status == 1
+    assert outcome.err.startswith("error: pass 'wrong': output 'y' is ")
+    assert (
+        "first wrong value is the !nn.tensor<[n, 8], f32> of nn.relu, at node 'squashed'"
+        in outcome.err
+    )
+
+    outcome = cli("tenfold reduce small.onnx --inputs in.npz --plugin wrong.py -o few.mlir")
+    assert outcome.err.startswith("2 ops left")
+    assert "nn.add %x0, %x0" in Path("few.mlir").read_text()
+    again = outcome.err.partition("to see it again: ")[2]
+    assert cli(again).err.startswith("error: pass 'wrong'")
+
+
+def test_a_pass_that_crashes_only_on_symbols(cli, small):
+    plug("None if op.input.type.static_shape else 1 / 0")
+    outcome = cli("tenfold reduce small.onnx --inputs in.npz --plugin wrong.py --json")
+    result = json.loads(outcome.out)
+    assert result["fault"]["detail"] == "ZeroDivisionError: division by zero"
+    assert result["ops"] == 2
+    assert "[n, 8]" in result["ir"]
+
+
+def test_a_wrong_kernel_is_reduced_to_its_op(cli, small):
+    Path("wrong.py").write_text(WRONG_KERNEL)
+    result = json.loads(
+        cli("tenfold reduce small.onnx --inputs in.npz --plugin wrong.py --json").out
+    )
+    assert (result["fault"]["stage"], result["ops"]) == ("convert-to-loops", 1)
+    assert "test.squash" in result["ir"]
+
+
+@pytest.mark.zoo
+def test_a_unet_is_cut_to_a_few_ops(cli):
+    plug("nn.Gelu(op.input)", op="Silu", after="GroupNorm")
+    for name in "unet.onnx", "unet.onnx.data", "unet.inputs.npz":
+        Path(name).symlink_to(ZOO / name)
+    outcome = cli("tenfold reduce unet.onnx --inputs unet.inputs.npz --plugin wrong.py --json")
+    result = json.loads(outcome.out)
+    assert result["fault"]["stage"] == "wrong"
+    assert result["ops"] <= 5
