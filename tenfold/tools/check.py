@@ -14,7 +14,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -141,8 +140,7 @@ class Checker:
 
     def _agree(self, actual: Array, expected: Array) -> bool:
         """A half cannot be closer than its own rounding."""
-        is_half = dtypes.computed_in(expected.dtype) != expected.dtype
-        rounding = 2 * float(ml_dtypes.finfo(expected.dtype).eps) if is_half else 0
+        rounding = {dtypes.F16: 2**-9, dtypes.BF16: 2**-6}.get(expected.dtype, 0)
         return difference(actual, expected) <= self.tolerance + rounding
 
     def _compare(self, stage: str, engine: str, outputs: Sequence[Array]) -> Verdict:

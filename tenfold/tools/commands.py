@@ -8,7 +8,6 @@ from argparse import Namespace
 import numpy as np
 
 from tenfold.api import export
-from tenfold.errors import InputError
 from tenfold.tools.display import milliseconds, print_json, print_table
 from tenfold.tools.subject import Subject, write_arrays
 
@@ -20,8 +19,6 @@ def import_model(args: Namespace) -> int:
     from tenfold.driver import load
     from tenfold.frontend.sources import save_module
 
-    if args.output.suffix != ".mlir":
-        raise InputError("the name of an IR file must end in .mlir", str(args.output))
     save_module(load(Subject(args).request), args.output)
     return 0
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,13 @@ def _size(text: str) -> tuple[str, int]:
     if not (name and value.isdecimal()):
         raise argparse.ArgumentTypeError(f"expected NAME=N, not '{text}'")
     return name, int(value)
+
+
+def _output(form: str, text: str) -> Path:
+    """The suffix keeps a slip of the hand from replacing the model."""
+    if (suffix := Path(form).suffix) and Path(text).suffix != suffix:
+        raise argparse.ArgumentTypeError(f"the name must end in {suffix}")
+    return Path(text)
 
 
 def _count(text: str) -> int:
@@ -74,7 +82,8 @@ def argument_parser() -> argparse.ArgumentParser:
             sub.add_argument("model", type=Path, metavar="MODEL")
         if output:
             form = output.strip("[]")
-            sub.add_argument("-o", "--output", type=Path, metavar=form, required=form == output)
+            path = partial(_output, form)
+            sub.add_argument("-o", "--output", type=path, metavar=form, required=form == output)
         for option in options.split():
             sub.add_argument(*["-p"] * (option == "--passes"), option, **_OPTIONS[option])
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")

@@ -139,8 +139,10 @@ def _minimize(items: list[nn.Op], suffices: Callable[[list[nn.Op]], bool]) -> li
 
 
 def command(args: Namespace) -> int:
-    if args.output and args.output.suffix != ".mlir":
-        raise InputError("the name of an IR file must end in .mlir", str(args.output))
+    sources = {path.resolve() for path in (args.model, args.inputs) if path}
+    for path in (args.output, args.output.with_suffix(".npz")) if args.output else ():
+        if path.resolve() in sources:
+            raise InputError("the result would replace this; choose another name", str(path))
     subject = Subject(args)
     checker = Checker(*subject.imported(), args.tolerance, subject.threads)
     stages = subject.stages(args.passes)

@@ -94,7 +94,7 @@ def bad_files(cli, small):
         ("run small.onnx --engine reference --inputs in.npz -o nowhere/out.npz", "cannot write"),
         ("compile small.onnx -o out --dim m=1", "the model has no dim 'm'"),
         ("compile small.onnx -o out --target z80", "z80"),
-        ("import small.onnx -o small.onnx", "must end in .mlir"),
+        ("reduce small.onnx --inputs in.npz -o in.mlir", "in.npz: the result would replace this"),
         ("reduce small.onnx --inputs in.npz -p cse", "there is nothing to reduce"),
         ("ops conf", "did you mean 'nn.conv'"),
     ],
@@ -104,6 +104,13 @@ def test_errors(cli, bad_files, arguments, message):
     assert outcome.status == 1
     assert outcome.err.startswith("error: ")
     assert re.search(message, outcome.err)
+
+
+@pytest.mark.parametrize("command", ["import", "run", "reduce", "report"])
+def test_an_output_cannot_replace_the_model(cli, command):
+    outcome = cli(f"tenfold {command} small.onnx -o small.onnx")
+    assert outcome.status == 2
+    assert "error: argument -o/--output: the name must end in" in outcome.err
 
 
 def test_without_a_c_compiler(cli, small, monkeypatch):
