@@ -5,6 +5,8 @@ The intrinsics' headers would say the same, but take longer to compile than most
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tenfold.backend.writer import Writer
 from tenfold.dialects import dtypes
 from tenfold.dialects.loop import Element
@@ -66,6 +68,7 @@ _FUSED = {
 }
 
 _HELPER = "static inline TF_TARGET"
+_BIT_MASK = "(uint16_t)((1u << tf_max(tf_min(count, 16), 0)) - 1)"
 
 
 def size_of(element: Element) -> int:
@@ -121,31 +124,61 @@ class Instructions:
         self._writer.prelude[name] = f"#define {name}(a, b, c) TF_FMA(a, b, c, {builtin})"
         return name
 
-    def masked(self, element: Element, store: bool) -> str | None:
-        """`load(address, count)` or `store(address, count, value)` of the first lanes."""
+    def partial_load(self, element: Element) -> str | None:
+        """`load(address, count)` reads the first lanes, and zeroes the others."""
         lanes = element.lanes
-        fits = self._target.family == "x86" and 4 <= lanes <= self._target.lanes
-        if not fits or element.dtype.itemsize != 4:
+        if self._target.family != "x86" or element.dtype.itemsize != 4:
+            return None
+        if not 4 <= lanes <= self._target.lanes:
+            return None
+        vector, masks = map(self._writer.type, (element, Element(dtypes.I32, lanes)))
+        if lanes == 16:
+            read = '"vmovups %1, %0%{%2%}%{z%}" : "=v"(v)'
+            mask = f'"Yk"({_BIT_MASK})'
+        else:
+            read = '"vmaskmovps %1, %2, %0" : "=x"(v)'
+            numbers = ", ".join(map(str, range(lanes)))
+            mask = f'"x"(({masks}){{{numbers}}} < (int)tf_max(tf_min(count, {lanes}), 0))'
+        name = f"tf_load_{vector}"
+        head = f"{_HELPER} {vector} {name}(const void *p, int64_t count)"
+        assembly = f'__asm__({read} : "m"(TF_AT({vector}, p)), {mask});'
+        return self._add(name, head, f"{vector} v;", assembly, "return v;")
+
+    def partial_store(self, element: Element) -> str | None:
+        """`store(address, count, value)` writes the first lanes.
+
+        AVX2's masked store costs as much as a dozen plain ones on AMD's processors, so this stores
+        a piece for each bit of the count.
+        """
+        lanes, size = element.lanes, size_of(element)
+        if size > 4 * self._target.lanes:
             return None
         vector = self._writer.type(element)
-        name, memory = f"tf_{'store' if store else 'load'}_{vector}", f"TF_AT({vector}, p)"
-        clamped = f"(int)tf_max(tf_min(count, {lanes}), 0)"
-        if lanes == 16:
-            mask = f"const uint16_t mask = (uint16_t)((1u << {clamped}) - 1);"
-            read = f'"vmovups %1, %0%{{%2%}}%{{z%}}" : "=v"(v) : "m"({memory}), "Yk"(mask)'
-            write = f'"vmovups %1, %0%{{%2%}}" : "+m"({memory}) : "v"(v), "Yk"(mask)'
-        else:
-            masks = self._writer.type(Element(dtypes.I32, lanes))
-            mask = f"const {masks} mask = ({masks}){{{str(list(range(lanes)))[1:-1]}}} < {clamped};"
-            read = f'"vmaskmovps %1, %2, %0" : "=x"(v) : "m"({memory}), "x"(mask)'
-            write = f'"vmaskmovps %1, %2, %0" : "+m"({memory}) : "x"(v), "x"(mask)'
-        if not store:
-            head = f"{_HELPER} {vector} {name}(const void *p, int64_t count)"
-            return self._add(name, head, mask, f"{vector} v;", f"__asm__({read});", "return v;")
-        # On AMD's processors a masked store costs as much as a dozen plain ones.
+        name, memory = f"tf_store_{vector}", f"TF_AT({vector}, p)"
         head = f"{_HELPER} void {name}(void *p, int64_t count, {vector} v)"
-        whole = f"if (count >= {lanes}) {memory} = v;"
-        return self._add(name, head, mask, whole, f"else __asm__({write});")
+        if size == 64 and lanes == 16:
+            operands = f'"+m"({memory}) : "v"(v), "Yk"({_BIT_MASK})'
+            return self._add(name, head, f'__asm__("vmovups %1, %0%{{%2%}}" : {operands});')
+        body = [
+            f"if (count >= {lanes}) {memory} = v;",
+            f"if (count >= {lanes} || count < 1) return;",
+        ]
+        picks = self._writer.type(Element(np.dtype(f"i{size // lanes}"), lanes))
+        while lanes := lanes // 2:
+            size //= 2
+            word = np.dtype(f"i{min(size, 8)}")
+            words = self._writer.type(Element(word, size_of(element) // word.itemsize))
+            piece = Element(word, size // word.itemsize)
+            low = ", ".join(f"(({words})v)[{i}]" for i in range(piece.lanes))
+            rest = ", ".join(str(lane ^ lanes) for lane in range(element.lanes))
+            body += [
+                f"if (count & {lanes}) {{",
+                f"    const {self._writer.type(piece)} low = {{{low}}};",
+                f"    p = (char *)memcpy(p, &low, {size}) + {size};",
+                *[f"    v = TF_SHUFFLE({picks}, v, v, {rest});"] * (lanes > 1),
+                "}",
+            ]
+        return self._add(name, head, *body)
 
     def _add(self, name: str, head: str, *body: str) -> str:
         self._writer.prelude[name] = "\n    ".join([f"{head} {{", *body]) + "\n}"

@@ -43,6 +43,7 @@ class Memory:
     def __init__(self, writer: Writer, arithmetic: Arithmetic, target: Target) -> None:
         self._writer = writer
         self._arithmetic = arithmetic
+        self._instructions = arithmetic.instructions
         self._iso = target.family == "generic"
 
     def _base(self, root: Root, ctype: str) -> str:
@@ -102,12 +103,11 @@ class Memory:
         vector, address = self._writer.type(element), self.address(pointer, index)
         if stride == 1 and count is None:
             return f"TF_AT({vector}, {address})"
-        masked = stride == 1 and self._arithmetic.instructions.masked(element, store=False)
-        if masked and count is not None:
-            return f"{masked}({address}, {self._writer.index(count)})"
+        if stride == 1 and count is not None and (load := self._instructions.partial_load(element)):
+            return f"{load}({address}, {self._writer.index(count)})"
         start, step, limit = self._pieces(pointer, address, stride, count, element.lanes)
-        if count is None:
-            lanes = ", ".join(f"{start}[{lane} * {step}]" for lane in range(element.lanes))
+        if known := element.lanes if count is None else count.constant:
+            lanes = ", ".join(f"{start}[{lane} * {step}]" for lane in range(known))
             apart = f"({vector}){{{lanes}}}"
         else:
             apart = f"TF_LANES({vector}, {limit}, {start}[tf_l * {step}])"
@@ -131,12 +131,15 @@ class Memory:
         vector, address = self._writer.type(value.element), self.address(pointer, index)
         if stride == 1 and count is None:
             return self._writer.line(f"TF_AT({vector}, {address}) = {value};")
-        masked = stride == 1 and self._arithmetic.instructions.masked(value.element, store=True)
-        if masked and count is not None:
-            return self._writer.line(f"{masked}({address}, {self._writer.index(count)}, {value});")
+        if (
+            stride == 1
+            and count is not None
+            and (store := self._instructions.partial_store(value.element))
+        ):
+            return self._writer.line(f"{store}({address}, {self._writer.index(count)}, {value});")
         start, step, limit = self._pieces(pointer, address, stride, count, value.lanes)
-        if count is None:
-            each = (f"{start}[{lane} * {step}] = {value}[{lane}]" for lane in range(value.lanes))
+        if known := value.lanes if count is None else count.constant:
+            each = (f"{start}[{lane} * {step}] = {value}[{lane}]" for lane in range(known))
             apart = ", ".join(each) + ";"
         else:
             each = f"{start}[tf_l * {step}] = {value}[tf_l];"

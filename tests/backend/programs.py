@@ -141,6 +141,8 @@ def _movement(table, name, lanes):
     add("store", "loop.store %a, %y[i] loop.store %b, %y[i] count 34 + n - i")
     if lanes == 1:
         return
+    add("store", f"loop.store %a, %y[i] loop.store %b, %y[i] count (i floordiv {lanes}) * n")
+    add("count", f"%r = loop.load %x[i] count {lanes - 1} : $R")
     add("constants", f"%r = loop.constant {lanes}x{name}[{', '.join(texts)}] : $R")
     add("splat", f"%s = loop.load %x[i] : {name} %r = loop.splat %s : $R")
     add("shuffle", f"%r = loop.shuffle %a, %b {[3 * k % (2 * lanes) for k in range(lanes)]} : $R")

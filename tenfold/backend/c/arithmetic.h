@@ -2,6 +2,11 @@
 #ifndef TF_ARITHMETIC_H
 #define TF_ARITHMETIC_H
 
+#if defined(__GNUC__) && !defined(__clang__)
+/* Only what is written as a multiply-add may be fused, and a short copy beats a call of memmove. */
+#pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns", "no-math-errno")
+#endif
+
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
