@@ -46,7 +46,7 @@ Argument = Operand | Result | Scratch
 """What a call passes for one buffer of a kernel."""
 
 
-def computed(kind: type[nn.Op], *operands: Recipe, **params: Any) -> Recipe:
+def computed(kind: type[nn.Op], /, *operands: Recipe, **params: Any) -> Recipe:
     """The recipe that applies an op to others."""
     placeholders: Sequence[Any] = Block(arg_types=[operand.type for operand in operands]).args
     return Computed.of(kind(*placeholders, **params), operands)

@@ -102,32 +102,35 @@ class Tile:
         depth: DimLike,
         a_stride: DimLike,
         c_stride: DimLike,
+        beyond: DimLike = 0,
     ) -> None:
-        """c[rows, panels * width] = a[rows, depth] b."""
+        """c[rows, panels * width] = a[rows, depth] b. The `beyond` elements after b come next."""
         routine = code.library.routine(_block_product, self)
-        code.call(routine, [a, b, c], [rows, panels, depth, a_stride, c_stride])
+        size = dims.dim(panels) * depth * self.width + beyond
+        code.call(routine, [a, b, c], [rows, panels, depth, a_stride, c_stride, size])
 
 
 def _block_product(code: Code, tile: Tile) -> str:
     """c = a b, where b is packed in panels."""
     a, b, c = map(code.parameter, "abc", tile.types)
-    rows, panels, depth, a_stride, c_stride = map(
-        code.size_parameter, ["rows", "panels", "depth", "a_stride", "c_stride"]
-    )
-    width, together = tile.width, max(8 // tile.vectors, 1) if tile.lanes > 1 else 1
-    for single in code.branches(equal(rows, 1), at_least(panels, together)):
-        if single:
-            # One row has too few sums to keep the processor busy, so it takes panels side by side.
-            # The last group overlaps the one before it.
-            with code.loop("group", dims.ceildiv(panels, together)) as group:
-                first = code.let("first", dims.minimum(group * together, panels - together))
-                buffers = [a, b + first * depth * width, c + first * width]
-                routine = code.library.routine(_tiles, tile, 1, together)
-                code.call(routine, buffers, [1, depth, 0, 0, 0, 0, 0, 0])
-            continue
+    names = ["rows", "panels", "depth", "a_stride", "c_stride", "b_size"]
+    rows, panels, depth, a_stride, c_stride, b_size = map(code.size_parameter, names)
+    width = tile.width
+
+    def side_by_side(height: int, together: int) -> None:
+        """A row or two have too few sums to keep the processor busy, so they take several panels."""
+        with code.loop("group", dims.ceildiv(panels, together)) as group:
+            first = code.let("first", dims.minimum(group * together, panels - together))
+            buffers = [a, b + first * depth * width, c + first * width]
+            routine = code.library.routine(_tiles, tile, height, together)
+            code.call(routine, buffers, [1, depth, a_stride, c_stride, 0, 0, 0, 0, 0])
+
+    def in_slices() -> None:
         tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
         short, longer = code.let("short", rows // tiles), code.let("longer", rows % tiles)
-        pace = code.let("pace", dims.ceildiv(width, tiles))
+        # Together the tiles prefetch as much as they read, at no more than a cache line a step.
+        line = 64 // b.dtype.itemsize // tile.group
+        pace = code.let("pace", dims.minimum(dims.ceildiv(width, tiles), line))
         most = max(code.target.l1 * 3 // 4 // (b.dtype.itemsize * width), 256)
         slices = code.let("slices", dims.maximum(dims.ceildiv(depth, most), 1))
         length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
@@ -136,10 +139,8 @@ def _block_product(code: Code, tile: Tile) -> str:
             count = code.let("count", dims.minimum(length, depth - start))
             here = code.let("here", (panel * depth + start) * width)
             # After the last panel comes the next slice of the first, or what follows b in memory.
-            is_last, more = (
-                dims.maximum(panel + 2 - panels, 0),
-                dims.minimum(slices - 1 - slice_, 1),
-            )
+            is_last = dims.maximum(panel + 2 - panels, 0)
+            more = dims.minimum(slices - 1 - slice_, 1)
             after = more * (start + count) * width + (1 - more) * panels * depth * width
             ahead = code.let("ahead", is_last * after + (1 - is_last) * (here + depth * width))
             # Rows are dealt out evenly, since a tile of one or two rows runs at half the speed.
@@ -148,29 +149,33 @@ def _block_product(code: Code, tile: Tile) -> str:
                 number = code.let("number", longer + part * (tiles - 2 * longer))
                 row = code.let("row", part * longer * (short + 1))
                 buffers = [a + (row * a_stride + start), b, c + (row * c_stride + panel * width)]
-                sizes = [
-                    number,
-                    count,
-                    a_stride,
-                    c_stride,
-                    slice_,
-                    here,
-                    ahead + part * longer * count * pace,
-                    pace,
-                ]
+                soon = ahead + part * longer * count * pace
+                sizes = [number, count, a_stride, c_stride, slice_, here, soon, pace, b_size]
                 for _ in code.when(at_least(number, 1)):
                     views = [code.view(buffer) for buffer in buffers]
                     for h in range(1, tile.rows + 1):
                         for _ in code.when(equal(height, h)):
                             code.call(code.library.routine(_tiles, tile, h, 1), views, sizes)
+
+    def by_height(height: int) -> None:
+        together = 8 // (tile.vectors * height)
+        if together < 2 or height > 2:
+            return in_slices()
+        for is_low in code.branches(equal(rows, height), at_least(panels, together)):
+            if is_low:
+                side_by_side(height, together)
+            else:
+                by_height(height + 1)
+
+    by_height(1)
     return f"product_{tile.rows}x{width}{tile.suffix}"
 
 
 def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
     """Register tiles, one below the other."""
     a, b, c = map(code.parameter, "abc", tile.types)
-    names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here", "ahead", "pace"]
-    tiles, depth, a_stride, c_stride, accumulate, here, ahead, pace = map(
+    names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here", "ahead", "pace", "end"]
+    tiles, depth, a_stride, c_stride, accumulate, here, ahead, pace, end = map(
         code.size_parameter, names
     )
     lanes, vectors = tile.lanes, tile.vectors * panels
@@ -181,11 +186,14 @@ def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
     ]
     with code.loop("tile", tiles) as t:
         left, out = code.view(a + t * height * a_stride), code.view(c + t * height * c_stride)
-        right, soon = code.view(b + here), code.let("soon", ahead + t * depth * pace)
+        right, span = code.view(b + here), depth * pace
+        # A prefetch of an unmapped page walks the page tables every time, so none passes the end.
+        soon = code.let("soon", dims.maximum(dims.minimum(ahead + t * span, end - span), 0))
         sums = code.local(height * vectors, c.dtype, lanes)
         zero = code.constant(0, c.dtype, lanes)
         with code.loop("s", height * vectors, unroll=True) as s:
             code.store(zero, sums + s)
+        # Unrolled, this loop is no faster, and gcc spills.
         k = code.symbol("k", depth)
         with code.counting(k, 0, depth, tile.group):
             if panels == 1:

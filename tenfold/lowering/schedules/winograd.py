@@ -204,6 +204,7 @@ class _Emission:
                         sums + p * sums_plane,
                         rows=rows * across, panels=self.together, depth=self.depth,
                         a_stride=self.stride, c_stride=self.group_width,
+                        beyond=((self.groups - group) * self.planes - p - 1) * self.depth * self.group_width,
                     )  # fmt: skip
                 with code.loop("r", rows) as r:
                     patch = code.view(sums + self.planes * sums_plane)
