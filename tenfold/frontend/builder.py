@@ -18,6 +18,7 @@ from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.frontend.model_file import AnyTensor, ModelFile, expect_possible, tensor_type
+from tenfold.frontend.registry import Item
 from tenfold.frontend.sources import NeedsValues
 
 Operand = Value | float
@@ -82,7 +83,7 @@ class NodeBuilder(nn.Builder):
     opset: int = 1
     wanted: Sequence[bool] = ()
     """Which of the node's outputs have a name."""
-    standard_body: Callable[[], Sequence[Value | None]]
+    standard_body: Callable[[], Sequence[Item]]
     """Builds the node as the function that the ONNX standard defines it by."""
 
     def __init__(

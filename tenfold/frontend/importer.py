@@ -10,7 +10,7 @@ import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -36,7 +36,7 @@ from tenfold.frontend.model_file import (
     expect_possible,
     initializers,
 )
-from tenfold.frontend.registry import find_converter
+from tenfold.frontend.registry import Item, Tensors, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 from tenfold.frontend.sources import expect_dims
 
@@ -60,7 +60,7 @@ def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, 
 class _Scope:
     """What names mean in a graph or a function. An initializer becomes an op at its first use."""
 
-    values: ChainMap[str, Value | AnyTensor | None]
+    values: ChainMap[str, Item | AnyTensor]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]
     caller: str = ""
@@ -98,7 +98,7 @@ class _Importer:
         self.translation.inputs = dict(zip(arguments(block), inputs, strict=True))
         self.translation.fixed = list(fixed)
         b = NodeBuilder(self.translation, block, Facts())
-        values: dict[str, Value | AnyTensor | None] = {}
+        values: dict[str, Item | AnyTensor] = {}
         for value, name in self.translation.inputs.items():
             value.name_hint = _hint(name)
             values[name] = _fix(b, value, name, fixed[name]) if name in fixed else value
@@ -184,9 +184,11 @@ class _Importer:
         values = [self._value(b, output.name, scope) for output in graph.output]
         if None in values:
             raise ModelError("an output of the graph has no value")
-        return [value for value in values if value is not None]
+        if any(isinstance(value, Tensors) for value in values):
+            raise UnsupportedError("a sequence cannot be an output of a graph")
+        return cast(list[Value], values)
 
-    def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> Value | None:
+    def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> Item:
         if not name:
             return None
         if name not in scope.values:
@@ -211,7 +213,7 @@ class _Importer:
                     raise UnsupportedError(f"output {position} of {node.op_type} is not supported")
                 if output and value is not None:
                     scope.values[output] = value
-                    if value.name_hint is None and not scope.caller:
+                    if not (isinstance(value, Tensors) or value.name_hint or scope.caller):
                         value.name_hint = _hint(output)
         except Error as error:
             error.place = error.place or describe(b.location)
@@ -220,9 +222,7 @@ class _Importer:
             message = f"the inputs or attributes do not suit {node.op_type}"
             raise ModelError(message, describe(b.location), [str(error)]) from error
 
-    def _convert(
-        self, b: NodeBuilder, node: NodeProto, scope: _Scope, name: str
-    ) -> Sequence[Value | None]:
+    def _convert(self, b: NodeBuilder, node: NodeProto, scope: _Scope, name: str) -> Sequence[Item]:
         domain = domain_of(node.domain)
         b.opset = scope.opsets.get(domain, 1)
         inputs = [self._value(b, name, scope) for name in node.input]
@@ -238,8 +238,12 @@ class _Importer:
             return self._call(b, function, inputs, defaults | attributes, scope, name)
         if schema := find_schema(domain, node.op_type, b.opset):
             schema.check(node, attributes)
+        for position, value in enumerate(inputs):
+            wants_sequence = schema is not None and schema.takes_sequence and position == 0
+            if isinstance(value, Tensors) != wants_sequence and node.op_type != "Identity":
+                b.refuse(f"on a {'tensor' if wants_sequence else 'sequence'}")
 
-        def standard_body() -> Sequence[Value | None]:
+        def standard_body() -> Sequence[Item]:
             if not schema or not schema.has_body:
                 raise UnsupportedError(f"unsupported ops: {node.op_type}")
             padded = inputs + [None] * (len(node.input) - len(inputs))
@@ -256,12 +260,12 @@ class _Importer:
         self,
         b: NodeBuilder,
         function: FunctionProto,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Item],
         attributes: Mapping[str, AttributeProto],
         outer: _Scope,
         caller: str,
-    ) -> Sequence[Value | None]:
-        values: dict[str, Value | AnyTensor | None] = dict.fromkeys(function.input)
+    ) -> Sequence[Item]:
+        values: dict[str, Item | AnyTensor] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
         opsets = {**outer.opsets, **_opsets(function)}
         scope = outer.deeper(
@@ -292,7 +296,7 @@ def is_supported(domain: str, op: str, opset: int) -> bool:
     if find_converter(domain, op, opset):
         return True
     schema = find_schema(domain, op, opset)
-    return schema is not None and schema.has_body
+    return schema is not None and schema.has_body and not schema.takes_sequence
 
 
 def _fix(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:

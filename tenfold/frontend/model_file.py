@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
@@ -212,8 +211,11 @@ def _parse_binary(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Descriptor, depth: int = 0) -> bytes:
-    """A message's bytes, with each large tensor's data replaced by its place in this very file."""
+def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 0) -> bytes:
+    """A message's bytes, with each large tensor's data replaced by its place in this very file.
+
+    `kind` is the message's descriptor.
+    """
     parts: list[bytes] = []
     while at < end:
         start = at

@@ -11,7 +11,18 @@ from typing import Any, TypeVar
 from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError, UnsupportedError
 
-Results = Value | Sequence[Value | None]
+
+@dataclass(frozen=True)
+class Tensors:
+    """An ONNX sequence."""
+
+    items: tuple[Value, ...]
+
+
+Item = Value | Tensors | None
+"""An input or an output of a node; None for one that is left out."""
+
+Results = Value | Tensors | Sequence[Item]
 Function = TypeVar("Function", bound=Callable[..., Results])
 
 CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
@@ -50,8 +61,8 @@ class Converter:
         return inspect.signature(self.function)
 
     def __call__(
-        self, builder: object, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
-    ) -> Sequence[Value | None]:
+        self, builder: object, inputs: Sequence[Item], attributes: Mapping[str, Any]
+    ) -> Sequence[Item]:
         try:
             results = self.function(builder, *inputs, **attributes)
         except TypeError:
@@ -60,7 +71,7 @@ class Converter:
         return results if isinstance(results, Sequence) else [results]
 
     def _explain(
-        self, builder: object, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+        self, builder: object, inputs: Sequence[Item], attributes: Mapping[str, Any]
     ) -> None:
         """Raises the model's error if the call did not suit the function."""
         parameters = self.signature.parameters

@@ -10,8 +10,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
-from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError
+from tenfold.frontend.registry import Item, Tensors
 
 NEWEST_OPSET = 29
 """A later opset may change the meaning of any op."""
@@ -22,6 +22,8 @@ class Schema:
     source: Any
     attributes: Mapping[str, Any]
     optional_inputs: frozenset[int]
+    takes_sequence: bool
+    """Whether the first input must be a sequence."""
 
     @property
     def has_body(self) -> bool:
@@ -52,7 +54,7 @@ class Schema:
         self,
         node: NodeProto,
         attributes: Mapping[str, AttributeProto],
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Item],
         opset: int,
     ) -> FunctionProto:
         def nearest(versions: Sequence[int]) -> int:
@@ -86,11 +88,13 @@ def find_schema(domain: str, op: str, opset: int) -> Schema | None:
         return None
     optional = defs.OpSchema.FormalParameterOption.Optional
     positions = (i for i, formal in enumerate(source.inputs) if formal.option == optional)
-    return Schema(source, source.attributes, frozenset(positions))
+    types = source.inputs[0].types if source.inputs else ["tensor"]
+    takes_sequence = all(type_.startswith("seq") for type_ in types)
+    return Schema(source, source.attributes, frozenset(positions), takes_sequence)
 
 
-def _type_proto(value: Value | None) -> onnx.TypeProto:
-    if value is None:
+def _type_proto(value: Item) -> onnx.TypeProto:
+    if value is None or isinstance(value, Tensors):
         return onnx.TypeProto()
     shape = [str(size) if size.constant is None else int(size) for size in value.type.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.type.dtype), shape)

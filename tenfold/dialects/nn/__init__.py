@@ -78,3 +78,19 @@ from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.dialects.nn.window import Layout, Spatial, Window
+
+__all__ = [
+    "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Attention", "Binary",
+    "Bind", "BitCast", "Builder", "Cast", "Ceil", "Concat", "Constant", "Contents", "Conv", "Cos",
+    "Cosh", "Cumulate", "Dequantize", "Div", "Elementwise", "Equal", "Erf", "Exp", "Expand",
+    "Expm1", "Floor", "Fold", "Fused", "Gather", "GatherElements", "GatherND", "Gelu",
+    "GenerateShape", "GroupMoments", "GroupNorm", "Guard", "If", "IntegerConv", "IntegerMatMul",
+    "IntegerProduct", "Iota", "IsNaN", "LayerNorm", "Layout", "Less", "LessEqual", "Log", "Log1p",
+    "MatMul", "Max", "Min", "Mul", "Neg", "NonZero", "Not", "Op", "Or", "Pad", "Pool", "Pow",
+    "QuantCast", "Quantize", "RMSNorm", "Random", "Reduce", "Relu", "Rem", "ResBlock", "Reshape",
+    "Resize", "Round", "Run", "Scan", "ScatterElements", "ScatterND", "ShapeOf", "ShiftLeft",
+    "ShiftRight", "Sigmoid", "Silu", "Sin", "Sinh", "Slice", "Softmax", "Softplus", "Spatial",
+    "Sqrt", "StorageCast", "Sub", "Suppress", "Tan", "Tanh", "TensorType", "Tile", "TopK",
+    "Transpose", "Unary", "Unfold", "Value", "Weight", "Where", "Window", "Xor", "Yield",
+    "constant_array", "producer", "recipe_of", "tensor",
+]  # fmt: skip

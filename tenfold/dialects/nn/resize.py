@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.nn.window import Layout, Spatial
 from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
 
-Number = TypeVar("Number", Array, Scalar)
-"""The geometry is written once, in float32, for arrays and for scalars."""
+Number = Any
+"""An array or a scalar of float32: the geometry is written once, for both."""
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -36,8 +36,8 @@ Coordinates = Literal[
 
 def _where(condition: Number, a: Number, b: Number | float) -> Number:
     if isinstance(condition, Scalar):
-        return scalar.where(condition, a, b)  # pyright: ignore
-    return np.where(condition, a, b)  # pyright: ignore
+        return scalar.where(condition, a, b)
+    return np.where(condition, a, b)
 
 
 def _floor(x: Number) -> Number:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialects.declarative import describe
@@ -51,7 +52,7 @@ def refine_shapes(function: func.FuncOp) -> Facts:
             break
         seen |= added
     outputs = [value.type for value in returned(function)]
-    function.function_type = func.FunctionType.from_lists(block.arg_types, outputs)
+    function.function_type = FunctionType.from_lists(block.arg_types, outputs)
     return facts
 
 

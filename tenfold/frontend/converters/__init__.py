@@ -1,5 +1,7 @@
 """The converters of the standard ONNX ops, a module per family. Importing one registers it."""
 
+# pyright: reportUnusedImport=false
+
 from tenfold.frontend.converters import (
     arithmetic,
     attention,
@@ -16,6 +18,7 @@ from tenfold.frontend.converters import (
     reductions,
     resampling,
     sampling,
+    sequences,
     signal,
     tensors,
     windows,

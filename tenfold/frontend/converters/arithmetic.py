@@ -21,8 +21,6 @@ _SAME_NAME = """
 _ONE_TO_ONE: dict[str, Callable[..., nn.Op]] = {
     **{name: getattr(nn, name) for name in _SAME_NAME.split()},
     "LessOrEqual": nn.LessEqual,
-    "Greater": lambda x, y: nn.Less(y, x),
-    "GreaterOrEqual": lambda x, y: nn.LessEqual(y, x),
     "BitwiseAnd": nn.And,
     "BitwiseOr": nn.Or,
     "BitwiseXor": nn.Xor,
@@ -33,6 +31,11 @@ _ONE_TO_ONE: dict[str, Callable[..., nn.Op]] = {
 @converter(*_ONE_TO_ONE)
 def one_to_one(b: NodeBuilder, *inputs: Value) -> Value:
     return b(_ONE_TO_ONE[b.op_type](*inputs))
+
+
+@converter("Greater", "GreaterOrEqual")
+def greater(b: NodeBuilder, x: Value, y: Value) -> Value:
+    return b.less(y, x) if b.op_type == "Greater" else b.less_equal(y, x)
 
 
 @converter("Sum", "Max", "Min")

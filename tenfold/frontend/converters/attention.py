@@ -10,7 +10,7 @@ from tenfold.dialects.dtypes import BOOL
 from tenfold.dialects.facts import at_most
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.registry import converter
+from tenfold.frontend.registry import Item, converter
 
 
 @converter("Attention")
@@ -29,7 +29,7 @@ def attention(
     scale: float | None = None,
     is_causal: int = 0,
     **others: float,
-) -> Sequence[Value | None]:
+) -> Sequence[Item]:
     """The everyday forms are one nn.attention, and the others are the standard's function."""
     is_flat = query.type.rank == 3
     depth = (query.type.shape[-1] // (q_num_heads if is_flat else 1)).constant

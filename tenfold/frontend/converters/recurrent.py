@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.dtypes import I64
 from tenfold.dialects.facts import equal
 from tenfold.dialects.nn import Value
+from tenfold.errors import ModelError
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.arithmetic import hard_sigmoid, leaky_relu
 from tenfold.frontend.converters.control import repeat
@@ -17,35 +18,34 @@ from tenfold.frontend.registry import converter
 
 Activation = Callable[[NodeBuilder, Value], Value]
 
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "relu": (lambda b, x: b(nn.Relu(x)), ()),
-    "tanh": (lambda b, x: b(nn.Tanh(x)), ()),
-    "sigmoid": (lambda b, x: b(nn.Sigmoid(x)), ()),
-    "softplus": (lambda b, x: b(nn.Softplus(x)), ()),
-    "softsign": (lambda b, x: b.div(x, b.add(b(nn.Abs(x)), 1)), ()),
-    "affine": (lambda b, x, p, q: b.add(b.mul(x, p), q), (1, 0)),
-    "leakyrelu": (lambda b, x, p: leaky_relu(b, x, alpha=p), (0.01,)),
-    "thresholdedrelu": (lambda b, x, p: b.where(b.less(p, x), x, 0), (1,)),
-    "scaledtanh": (lambda b, x, p, q: b.mul(b(nn.Tanh(b.mul(x, q))), p), (1, 1)),
-    "hardsigmoid": (lambda b, x, p, q: hard_sigmoid(b, x, alpha=p, beta=q), (0.2, 0.5)),
-    "elu": (lambda b, x, p: b.where(b.less(x, 0), b.mul(b(nn.Expm1(x)), p), x), (1,)),
-}
-"""Each function, and the defaults of its alpha and its beta."""
+_PLAIN = {"relu": nn.Relu, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "softplus": nn.Softplus}
 
 
-def _activations(
-    b: NodeBuilder, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Activation]:
-    """The functions that have an alpha or a beta take the given ones in turn."""
-    supplies = iter(alphas), iter(betas)
-
-    def bound(name: str) -> Activation:
-        b.expect(name.lower() in _ACTIVATIONS, f"'{name}' is not an activation")
-        function, defaults = _ACTIVATIONS[name.lower()]
-        parameters = [next(*pair) for pair in zip(supplies, defaults, strict=False)]
-        return lambda b, x: function(b, x, *parameters)
-
-    return list(map(bound, names))
+def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> Activation:
+    """A function that has an alpha or a beta takes the next of those given."""
+    match name := name.lower():
+        case _ if name in _PLAIN:
+            return lambda b, x: b(_PLAIN[name](x))
+        case "softsign":
+            return lambda b, x: b.div(x, b.add(b(nn.Abs(x)), 1))
+        case "leakyrelu":
+            return partial(leaky_relu, alpha=next(alphas, 0.01))
+        case "hardsigmoid":
+            return partial(hard_sigmoid, alpha=next(alphas, 0.2), beta=next(betas, 0.5))
+        case "thresholdedrelu":
+            alpha = next(alphas, 1)
+            return lambda b, x: b.where(b.less(alpha, x), x, 0)
+        case "elu":
+            alpha = next(alphas, 1)
+            return lambda b, x: b.where(b.less(x, 0), b.mul(b(nn.Expm1(x)), alpha), x)
+        case "affine":
+            alpha, beta = next(alphas, 1), next(betas, 0)
+            return lambda b, x: b.add(b.mul(x, alpha), beta)
+        case "scaledtanh":
+            alpha, beta = next(alphas, 1), next(betas, 1)
+            return lambda b, x: b.mul(b(nn.Tanh(b.mul(x, beta))), alpha)
+        case _:
+            raise ModelError(f"'{name}' is not an activation")
 
 
 @dataclass
@@ -141,7 +141,8 @@ def recurrent(
     b.require(equal(w.type.shape[0], len(passes)), "the weights do not suit the direction")
     size, (step, defaults) = r.type.shape[2], _KINDS[b.op_type]
     b.require(equal(size, hidden_size or size), "the weights do not suit the hidden size")
-    functions = _activations(b, activations or defaults * 2, activation_alpha, activation_beta)
+    alphas, betas = iter(activation_alpha), iter(activation_beta)
+    functions = [_activation(name, alphas, betas) for name in activations or defaults * 2]
     dtype, x = x.type.dtype, b.widen(b.move_axis(x, layout, 0))
     initial = [initial_h, initial_c] if b.op_type == "LSTM" else [initial_h]
     results: list[Sequence[Value]] = []

@@ -6,9 +6,8 @@ import math
 from typing import Literal
 
 from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import LIMIT
-from tenfold.dialects.dtypes import F64
-from tenfold.dialects.facts import at_least
+from tenfold.dialects.dtypes import F64, I32, I64
+from tenfold.dialects.facts import at_least, at_most
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import Integers, NodeBuilder
 from tenfold.frontend.registry import converter
@@ -62,8 +61,11 @@ def position_of(
     b.require(at_least(size, 1), f"axis {axis} is empty")
     found = b.equal(x, b.reduce(kind, x, [axis]))
     found = b.either(found, b(nn.IsNaN(x))) if dtypes.is_float(x.type.dtype) else found
-    positions = b.where(found, b.iota(size, x.type.rank - 1 - axis), -1 if last else LIMIT)
-    return b.reduce("max" if last else "min", positions, [axis])
+    # Lanes of 32 bits are several times as fast as those of 64.
+    dtype = I64 if b.facts.proves(at_least(size, 2**31)) else I32
+    b.require(at_most(size, highest := int(dtypes.limits(dtype)[1])), f"axis {axis} is too long")
+    positions = b.where(found, b.iota(size, x.type.rank - 1 - axis, dtype), -1 if last else highest)
+    return b.cast(b.reduce("max" if last else "min", positions, [axis]), I64)
 
 
 @converter("ArgMax", "ArgMin")

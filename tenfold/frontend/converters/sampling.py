@@ -57,7 +57,8 @@ def weighted_cells(b: NodeBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> l
         offset = reduce(b.add, offsets)
         cells = b(nn.GatherElements(flat, b.expand(offset, (n, c, offset.type.shape[2])), 2))
         cells = b.where(reduce(b.both, insides), cells, 0)
-        terms.append(reduce(b.mul, filter(None, weights), cells))
+        factors: list[Value] = [weight for weight in weights if weight]
+        terms.append(reduce(b.mul, factors, cells))
     return terms
 
 

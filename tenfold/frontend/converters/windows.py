@@ -85,8 +85,8 @@ def _padded(b: NodeBuilder, x: Value, window: nn.Window, value: float) -> Value:
     after = [
         (count - 1) * stride + span - before - size for count, stride, span, before, size in axes
     ]
-    pads = (dims.shape_of((0, 0, *side)) for side in (window.before, after))
-    return b(nn.Pad(x, *pads, value=b.like(value, x)))
+    low, high = (dims.shape_of((0, 0, *side)) for side in (window.before, after))
+    return b(nn.Pad(x, low, high, value=b.like(value, x)))
 
 
 def _peak_positions(

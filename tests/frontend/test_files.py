@@ -1,0 +1,163 @@
+import contextlib
+import random
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import tenfold
+from tenfold.dialects.nn.constants import weight_store
+from tenfold.dialects.text import print_module
+from tenfold.frontend.sources import load_module, save_module, source_files
+from tests.frontend.models import model, run
+
+W = np.arange(600, dtype=np.float32).reshape(2, 300)
+
+
+def weighted():
+    source = model("(float[n, 2] x) => (y) { y = MatMul (x, w) }")
+    source.graph.initializer.append(numpy_helper.from_array(W, "w"))
+    return source
+
+
+def is_right(source):
+    return (run(source, x=np.eye(2, dtype=np.float32))[0] == W).all()
+
+
+def save_apart(folder, location="weights.bin"):
+    """Writes model.onnx, whose weight is said to be at `location`, and weights.bin."""
+    folder.mkdir(exist_ok=True)
+    source = weighted()
+    onnx.external_data_helper.set_external_data(source.graph.initializer[0], location)
+    source.graph.initializer[0].ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(source.SerializeToString())
+    (folder / "weights.bin").write_bytes(W.tobytes())
+    return folder / "model.onnx"
+
+
+def test_weights_are_mapped_from_the_model_file(tmp_path):
+    onnx.save(weighted(), path := tmp_path / "a modèl.onnx")
+    array = weight_store(load_module(path))["w"]
+    assert (array == W).all() and not array.flags.owndata and not array.flags.writeable
+    assert is_right(path)
+
+
+def test_printed_ir_runs_on_the_weights_of_the_onnx_file(tmp_path):
+    text = print_module(load_module(path := save_apart(tmp_path)))
+    (printed := tmp_path / "model.mlir").write_text("\ufeff" + text, "utf-8", newline="\r\n")
+    assert is_right(printed)
+    assert source_files(load_module(printed)) == [printed, path, tmp_path / "weights.bin"]
+
+
+def test_constants_of_one_name_in_different_graphs_stay_apart(tmp_path):
+    def branch(value):
+        values = ", ".join([str(value)] * 100)
+        return f"g () => (w) {{ w = Constant <value = float[100] {{{values}}}> () }}"
+
+    text = (
+        f"(bool c) => (y) {{ y = If (c) <then_branch = {branch(1)}, else_branch = {branch(2)}> }}"
+    )
+    onnx.save(model(text), path := tmp_path / "model.onnx")
+    (printed := tmp_path / "model.mlir").write_text(print_module(load_module(path)))
+    assert [run(printed, c=c)[0][0] for c in (True, False)] == [1, 2]
+
+
+def test_a_saved_module_stands_alone_and_can_be_saved_over_itself(tmp_path):
+    save_module(load_module(weighted()), tmp_path / "model.mlir")
+    save_module(load_module(tmp_path / "model.mlir"), tmp_path / "model.mlir")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model.mlir", "model.safetensors"]
+    assert is_right(tmp_path / "model.mlir")
+    with pytest.raises(tenfold.BuildError, match="cannot write the model"):
+        save_module(load_module(weighted()), tmp_path / "missing" / "model.mlir")
+
+
+def test_dims_are_substituted_in_ir_and_the_given_module_stays():
+    module = load_module(model("(float[n] x, float[3] w) => (y) { y = MatMul (x, w) }"))
+    before = print_module(module)
+    assert "[n]" not in print_module(load_module(module, {"n": 3}))
+    with pytest.raises(tenfold.InputError, match="the model needs n == 3"):
+        load_module(module, {"n": 4})
+    assert print_module(module) == before
+
+
+def test_onnx_text_with_a_byte_order_mark_and_crlf(tmp_path):
+    text = "\ufeff" + onnx.printer.to_text(weighted())
+    (path := tmp_path / "model.onnxtxt").write_text(text, "utf-8", newline="\r\n")
+    assert is_right(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.onnx", None, "No such file"),
+        ("m.mlir", None, "No such file"),
+        ("m.onnx", b"", "it is empty"),
+        ("m.onnx", weighted().SerializeToString()[:1500], "cut short"),
+        (
+            "m.onnx",
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+            "Git LFS pointer",
+        ),
+        ("m.onnx", b"\n<!DOCTYPE html>\n<html></html>", "web page"),
+        ("m.onnxtxt", b"<ir_version: 8> g (float[2] x) => ", "not valid ONNX text"),
+        ("m.onnxtxt", b"\xff\xfe", "not UTF-8"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_files_that_hold_no_model(tmp_path, name, data, message):
+    if data is not None:
+        (tmp_path / name).write_bytes(data)
+    with pytest.raises(tenfold.ModelError, match=message) as caught:
+        load_module(tmp_path / name)
+    assert caught.value.place == str(tmp_path / name)
+
+
+def test_external_data_that_is_short_or_missing(tmp_path):
+    path = save_apart(tmp_path)
+    (tmp_path / "weights.bin").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(tenfold.ModelError, match=r"(?s)'w' ends at byte 2400.*Git LFS pointer"):
+        load_module(path)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(tenfold.ModelError, match=r"weights\.bin: cannot read 'w': No such file"):
+        load_module(path)
+    with pytest.raises(tenfold.ModelError, match="must be given by its path"):
+        load_module(onnx.load(path, load_external_data=False))
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_external_data_outside_the_folder_is_refused(tmp_path, way):
+    (outside := tmp_path / "outside.bin").write_bytes(W.tobytes())
+    location = {"relative": "../outside.bin", "absolute": str(outside), "link": "link.bin"}[way]
+    path = save_apart(tmp_path / "model", location)
+    (path.parent / "link.bin").symlink_to(outside)
+    with pytest.raises(tenfold.ModelError, match="outside the model's folder"):
+        load_module(path)
+
+
+def test_a_cache_of_links_to_blobs(tmp_path):
+    save_apart(tmp_path / "blobs")
+    (snapshot := tmp_path / "snapshots" / "main").mkdir(parents=True)
+    for name, blob in ("model.onnx", "0a"), ("weights.bin", "1b"):
+        (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+    assert is_right(snapshot / "model.onnx")
+
+
+def test_damaged_bytes_give_errors_of_our_own(tmp_path):
+    source = model("""(float[n, 2, 4, 4] x, bool c) => (z)
+    <float[2, 2, 1, 1] w = {1, 2, 3, 4}, int64[2] shape = {0, -1}, float[4] s = {1, 1, 2, 2}> {
+        a = Conv <strides = [2, 1], pads = [0, 1, 0, 1]> (x, w)
+        b = Resize <mode = "linear"> (a, "", s)
+        y = Reshape (b, shape)
+        z = If (c) <then_branch = t () => (r) { r = Elu <alpha = 0.5> (y) }, else_branch = e () => (y) {}>
+    }""")
+    data, rng, loaded = source.SerializeToString(), random.Random(0), 0
+    for attempt in range(300):
+        damaged = bytearray(data)
+        damaged[rng.randrange(len(data))] = rng.choice([0, 1, 7, 0x7F, 0xFF, rng.randrange(256)])
+        (path := tmp_path / f"{attempt}.onnx").write_bytes(damaged)
+        with contextlib.suppress(tenfold.Error):
+            print_module(load_module(path)).encode()
+            loaded += 1
+    assert 0 < loaded < 150

@@ -1,0 +1,331 @@
+"""What ONNX's node tests leave out: symbolic sizes, sizes 0 and 1, and old opsets' spellings."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import tenfold
+from tests.frontend.models import check_against_onnxruntime, model, run
+
+IMAGES = [{"h": 5, "w": 6}, {"h": 8, "w": 3}]
+LENGTHS = [{"n": n} for n in (0, 1, 2, 7)]
+END = 2**63 - 1
+
+
+def each(inputs, constants, nodes):
+    """A graph that returns the result of every node."""
+    names = [f"y{i}" for i in range(len(nodes))]
+    body = "\n".join(f"{name} = {node}" for name, node in zip(names, nodes, strict=True))
+    return (
+        f"({inputs}) => ({', '.join(names)}) {f'<{constants}>' if constants else ''} {{ {body} }}"
+    )
+
+
+def resizes(*variants):
+    coordinates = "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"
+    return [
+        f'Resize <{variant}, coordinate_transformation_mode = "{kind}"> (x, "", {target})'
+        for variant, kind in product(variants, coordinates)
+        for target in ("twice", '"", sizes')
+    ]
+
+
+RESIZE_TARGETS = "float[4] twice = {1, 1, 2, 2}, int64[4] sizes = {1, 2, 7, 4}"
+BOUNDS = {"a": -END, "b": -3, "c": -1, "d": 0, "e": 2, "f": 2**31 - 2}
+
+CASES = {
+    "slices": (
+        13,
+        each(
+            "float[n] x",
+            ", ".join(f"int64[1] {k} = {{{v}}}" for k, v in (BOUNDS | {"back": -2}).items()),
+            [f"Slice (x, {i}, {j}, d, {k})" for i, j, k in product(BOUNDS, BOUNDS, ["e", "back"])],
+        ),
+        LENGTHS,
+    ),
+    "slices_from_data": (
+        13,
+        each(
+            "float[n] x, int64[1] i, int64[1] j",
+            "int64[1] axis = {0}, int64[1] on = {2}, int64[1] back = {-1}",
+            ["Slice (x, i, j, axis, on)", "Slice (x, i, j, axis, back)"],
+        ),
+        [{"n": n, "i": [i], "j": [j]} for n, i, j in product((0, 5), *[(-END, -2, 0, 3, 9)] * 2)],
+    ),
+    "shapes_from_data": (
+        19,
+        each(
+            "float[n, 6] x, int64[2] shape, int64[4] pads, int64 limit",
+            "int64 one = {1}, int64 step = {-2}",
+            ["Reshape (x, shape)", "Pad (x, pads)", "Range (one, limit, step)"],
+        ),
+        [
+            {"n": 2, "shape": [0, -1], "pads": [1, -2, 0, 3], "limit": -4},
+            {"n": 4, "shape": [-1, 8], "pads": [-1, 0, -1, 0], "limit": 3},
+        ],
+    ),
+    "shape_arithmetic": (
+        18,
+        """(float[n] x) => (quotient, rest, signed, range, less, narrow)
+        <int64 three = {3}, int64 minus = {-2}, int64 zero = {0}> {
+            size = Size (x)
+            shifted = Sub (size, three)
+            quotient = Div (shifted, minus)
+            rest = Mod (shifted, three)
+            signed = Mod <fmod = 1> (shifted, three)
+            range = Range (shifted, zero, minus)
+            less = Less (shifted, zero)
+            narrow = Cast <to = 2> (shifted)
+        }""",
+        LENGTHS,
+    ),
+    "opset_7": (
+        7,
+        each(
+            "float[1, 2, h, w] x",
+            "",
+            [
+                "Slice <starts = [1, -3], ends = [1000, -1], axes = [2, 3]> (x)",
+                "Pad <pads = [0, 0, 1, 0, 0, 0, 2, 1], value = 1.5> (x)",
+                'Pad <pads = [0, 0, 1, 2, 0, 0, 2, 1], mode = "reflect"> (x)',
+                "Clip <min = -0.5> (x)",
+                "Softmax (x)",
+                "LogSoftmax <axis = 2> (x)",
+                "Hardmax <axis = 2> (x)",
+                "Squeeze <axes = [0]> (x)",
+                "Unsqueeze <axes = [4, 0]> (x)",
+                "ReduceSum <axes = [1, 3], keepdims = 0> (x)",
+                "ReduceLogSumExp <axes = [2]> (x)",
+                "Upsample <scales = [1.0, 1.0, 2.0, 1.5]> (x)",
+                'Upsample <scales = [1.0, 1.0, 2.0, 3.0], mode = "linear"> (x)',
+                "Dropout <ratio = 0.3> (x)",
+                "LRN <size = 3, alpha = 0.5> (x)",
+                "Flatten <axis = 0> (x)",
+            ],
+        ),
+        IMAGES,
+    ),
+    "opset_10": (
+        10,
+        each(
+            "float[1, 2, h, w] x",
+            "float[4] mixed = {1, 1, 0.7, 2.5}",
+            ["Resize (x, mixed)", 'Resize <mode = "linear"> (x, mixed)'],
+        ),
+        [*IMAGES, {"h": 10, "w": 10}],
+    ),
+    "nearest": (
+        19,
+        each(
+            "float[1, 2, h, w] x",
+            RESIZE_TARGETS,
+            resizes('nearest_mode = "floor"', 'mode = "nearest"'),
+        ),
+        IMAGES,
+    ),
+    "interpolation": (
+        19,
+        each("float[1, 2, h, w] x", RESIZE_TARGETS, resizes('mode = "linear"', 'mode = "cubic"')),
+        IMAGES,
+    ),
+    "transposed_convs": (
+        20,
+        each(
+            "float[1, 4, h, w] x, float[4, 3, 3, 2] k, float[6] bias",
+            "",
+            [
+                "ConvTranspose <strides = [2, 3], pads = [1, 0, 2, 1]> (x, k)",
+                "ConvTranspose <strides = [2, 2], dilations = [2, 1], group = 2> (x, k, bias)",
+                "ConvTranspose <strides = [3, 2], output_padding = [2, 1], pads = [0, 1, 1, 1]> (x, k)",
+                'ConvTranspose <strides = [2, 2], auto_pad = "SAME_UPPER"> (x, k)',
+                'ConvTranspose <strides = [2, 1], auto_pad = "SAME_LOWER"> (x, k)',
+            ],
+        ),
+        IMAGES,
+    ),
+    "pools": (
+        20,
+        """(float[2, 2, h, w] x) => (peak, where, back, same, norm) {
+            peak, where = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
+            back = MaxUnpool <kernel_shape = [2, 2], strides = [2, 2]> (peak, where)
+            same = AveragePool <kernel_shape = [3, 2], strides = [2, 2], auto_pad = "SAME_LOWER"> (x)
+            norm = LpPool <kernel_shape = [3, 2], strides = [2, 2], p = 3, ceil_mode = 1> (x)
+        }""",
+        [{"h": 4, "w": 6}, {"h": 8, "w": 2}],
+    ),
+    "einsum": (
+        20,
+        each(
+            "float[2, n, 3] x, float[3, n] y, float[n, n] z, float[1, 3, 4] u",
+            "",
+            [
+                'Einsum <equation = "bij,jk,kl->lb"> (x, y, z)',
+                'Einsum <equation = "ii"> (z)',
+                'Einsum <equation = "...ij,...jk->...ik"> (x, u)',
+                'Einsum <equation = "ji,ii->ij"> (y, z)',
+            ],
+        ),
+        LENGTHS[1:],
+    ),
+    "orderings": (
+        20,
+        """(int64[n, 2] x, int64[1] k) => (best, at, nonzero, rows, first, inverse, counts, sums, last)
+        <int64 axis = {0}> {
+            best, at = TopK <axis = 0> (x, k)
+            nonzero = NonZero (x)
+            rows, first, inverse, counts = Unique <axis = 0, sorted = 0> (x)
+            sums = CumSum <exclusive = 1, reverse = 1> (x, axis)
+            last = ArgMax <select_last_index = 1> (x)
+        }""",
+        [{"n": 1, "k": [1]}, {"n": 9, "k": [0]}, {"n": 40, "k": [13]}, {"n": 17, "k": [17]}],
+    ),
+    "recurrent": (
+        20,
+        """(float[t, 3, 2] x, int32[3] lengths, float[2, 8, 2] w, float[2, 8, 2] r, float[2, 16] b,
+            float[2, 3, 2] h0, float[2, 6] p, float[1, 6, 2] gw, float[1, 12] gb) => (y, h, c, g, gh) {
+            y, h, c = LSTM <hidden_size = 2, direction = "bidirectional", clip = 1.5>
+                (x, w, r, b, lengths, h0, h0, p)
+            g, gh = GRU <hidden_size = 2, direction = "reverse", linear_before_reset = 1,
+                activations = ["HardSigmoid", "Softsign"], activation_alpha = [0.3],
+                activation_beta = [0.4]> (x, gw, gw, gb, lengths)
+        }""",
+        [{"t": 4, "lengths": [4, 1, 2]}, {"t": 2, "lengths": [0, 2, 1]}],
+    ),
+    "branches": (
+        20,
+        """(float[n] x, bool flag) => (z) {
+            y = If (flag) <
+                then_branch = long () => (float[?] twice) { twice = Concat <axis = 0> (x, x) },
+                else_branch = short () => (float[?] total) { total = ReduceSum (x) }>
+            z = Neg (y)
+        }""",
+        [{"n": n, "flag": flag} for n in (1, 3) for flag in (True, False)],
+    ),
+    "loop_that_ends_early": (
+        20,
+        """(float[n] x, int64 trips, bool go) => (last, all) <float limit = {20}> {
+            last, all = Loop (trips, go, x) <body = step (int64 i, bool c, float[n] v)
+                => (bool again, float[n] next, float size) {
+                next = Add (v, v)
+                size = ReduceL1 <keepdims = 0> (next)
+                again = Less (size, limit)
+            }>
+        }""",
+        [{"n": 2, "trips": 50, "go": True}, {"n": 3, "trips": 2, "go": True}],
+    ),
+    "attention": (
+        23,
+        """(float[1, 4, s, 8] q, float[1, 2, s, 8] k, float[1, 2, p, 8] past, float[s, t] mask)
+            => (y, keys, values) {
+            y, keys, values = Attention (q, k, k, mask, past, past)
+        }""",
+        [{"s": 3, "p": 0, "t": 3}, {"s": 1, "p": 4, "t": 5}],
+    ),
+    "sequences": (
+        20,
+        """(float[n, 5] x) => (stacked, piece, count) <int64 two = {2}, int64 back = {-1}> {
+            columns = SplitToSequence <axis = 1, keepdims = 0> (x)
+            fewer = SequenceErase (columns, two)
+            first = SequenceAt (columns, two)
+            moved = SequenceInsert (fewer, first, back)
+            stacked = ConcatFromSequence <axis = -1, new_axis = 1> (moved)
+            pairs = SplitToSequence <axis = -1> (x, two)
+            piece = SequenceAt (pairs, back)
+            count = SequenceLength (pairs)
+        }""",
+        LENGTHS[1:],
+    ),
+    "detection": (
+        20,
+        """(float[2, n, 4] boxes, float[2, 3, n] scores, float[2, 2, 6, 7] x, float[2, 4] rois)
+            => (kept, pooled)
+        <int64[1] most = {4}, float[1] overlap = {0.1}, float[1] least = {-0.5}, int64[2] of = {1, 0}> {
+            kept = NonMaxSuppression (boxes, scores, most, overlap, least)
+            pooled = RoiAlign <output_height = 2, output_width = 3> (x, rois, of)
+        }""",
+        [{"n": n, "rois": [[0.5, 1, 6, 5.5], [-2, 2, 3, 3]]} for n in (1, 12)],
+    ),
+}
+
+
+@pytest.mark.parametrize("engine", ["reference", pytest.param("c", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", CASES)
+def test_matches_onnxruntime(name, engine):
+    opset, text, samples = CASES[name]
+    check_against_onnxruntime(model(text, opset), samples, engine)
+
+
+@pytest.mark.parametrize("name", ["orderings", "branches", "loop_that_ends_early"])
+def test_sequential_ops_lower(name):
+    opset, text, samples = CASES[name]
+    check_against_onnxruntime(model(text, opset), samples, "loop")
+
+
+@pytest.mark.parametrize("engine", ["reference", "loop"])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Gather (x, i)",
+        "GatherElements (x, i)",
+        "GatherND (x, i)",
+        "ScatterElements (x, i, u)",
+    ],
+)
+def test_an_index_out_of_range_is_an_error(node, engine):
+    source = model(f"(float[3] x, int64[1] i, float[1] u) => (y) {{ y = {node} }}")
+    compiled = tenfold.compile(source, engine=engine)
+    compiled.run(None, {"x": [1, 2, 3], "i": [-3], "u": [0]})
+    for index in 3, -4:
+        with pytest.raises(tenfold.InputError, match="out of range"):
+            compiled.run(None, {"x": [1, 2, 3], "i": [index], "u": [0]})
+
+
+def test_integer_powers_are_exact():
+    source = model("(int64[5] x, int64[5] y) => (z) { z = Pow (x, y) }")
+    (z,) = run(source, x=[3, -1, 2, -1, 0], y=[39, 1001, -1, -3, 0])
+    assert z.tolist() == [3**39, -1, 0, -1, 1]
+
+
+@pytest.mark.parametrize("engine", ["reference", "loop"])
+def test_softplus_keeps_its_digits_at_both_ends(engine):
+    x = np.array([-80, -20, -10, 0, 30, 200, np.inf, -np.inf], np.float32)
+    (y,) = run(model("(float[8] x) => (y) { y = Softplus (x) }"), engine, x=x)
+    np.testing.assert_allclose(y, np.logaddexp(x.astype(float), 0), rtol=1e-6)
+
+
+RANDOM = """(float[n] x) => (a, same, other, uniform) {
+    a = RandomNormalLike <seed = 1.0, mean = 2.0, scale = 3.0> (x)
+    same = RandomNormalLike <seed = 1.0, mean = 2.0, scale = 3.0> (x)
+    other = RandomNormalLike (x)
+    uniform = RandomUniformLike <low = -1.0> (x)
+}"""
+
+
+def test_random_numbers_have_their_distribution_and_follow_their_seed():
+    a, same, other, uniform = run(model(RANDOM), x=np.zeros(100_000, np.float32))
+    assert (a == same).all()
+    assert abs(np.corrcoef([a, other, uniform, np.roll(a, 1)]) - np.eye(4)).max() < 0.015
+    assert abs(a.mean() - 2) < 0.04 and abs(a.std() - 3) < 0.04
+    assert abs((abs(other) > 1.96).mean() - 0.05) < 0.003
+    assert abs(np.histogram(uniform, 10, (-1, 1))[0] - 10_000).max() < 400
+
+
+def test_engines_draw_the_same_random_numbers():
+    x = np.zeros(20, np.float32)
+    np.testing.assert_allclose(run(model(RANDOM), "loop", x=x), run(model(RANDOM), x=x), atol=1e-5)
+
+
+def test_each_iteration_draws_new_random_numbers():
+    source = """() => (all) <int64 trips = {3}> {
+        all = Loop (trips, "") <body = step (int64 i, bool c) => (bool c, float[4] r) {
+            r = RandomUniform <shape = [4]> ()
+        }>
+    }"""
+    assert len(np.unique(run(model(source)))) == 12
+
+
+def test_multinomial_draws_by_probability():
+    source = model("(float[1, 3] x) => (y) { y = Multinomial <sample_size = 20000> (x) }")
+    (y,) = run(source, x=np.array([[np.log(3), -np.inf, 0]], np.float32))
+    np.testing.assert_allclose(np.bincount(y[0]) / 20000, [0.75, 0, 0.25], rtol=0.04)
