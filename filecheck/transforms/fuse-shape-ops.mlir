@@ -132,6 +132,19 @@ func.func @a_symbol_that_is_bound_to_a_size(%x: !nn.tensor<[n], f32>) -> !nn.ten
 
 // -----
 
+// CHECK-LABEL: @a_size_beside_data(
+// CHECK-NEXT: %y = nn.generate_shape %x {values = [n], shape = [1]}
+// CHECK-NEXT: func.return %y
+func.func @a_size_beside_data(%x: !nn.tensor<[n], f32>, %data: !nn.tensor<[1], i64>)
+    -> !nn.tensor<[1], i64> {
+  %size = nn.shape %x
+  %both = nn.concat %data, %size {axis = 0}
+  %y = nn.slice %both {axis = 0, start = 1, size = 1}
+  func.return %y : !nn.tensor<[1], i64>
+}
+
+// -----
+
 // CHECK-LABEL: @data_is_no_size(
 // CHECK-NEXT: %size = nn.generate_shape %x {values = [n], shape = [1]}
 // CHECK-NEXT: %y = nn.mul %count, %size

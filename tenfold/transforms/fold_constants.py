@@ -12,6 +12,7 @@ more memory than its operands did, so a tiled scalar stays a scalar, and a large
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 
 import xdsl.rewriter
 from xdsl.context import Context
@@ -29,7 +30,6 @@ from tenfold.transforms.rewriter import (
     Patterns,
     Replacement,
     Rewriter,
-    users,
 )
 
 _LONGEST_RECIPE = 32
@@ -37,15 +37,21 @@ _LONGEST_RECIPE = 32
 _WIDENED = 4096
 """Up to this many elements may be cast to a wider type, so that biases and scales are constants."""
 
-_DEPTH = 4
-"""Sweeps go forwards, so a result that is wholly known never lies further back than this."""
+_LEAVES = nn.Constant, nn.ShapeOf, nn.GenerateShape
+
+_DEPTH, _MOST_USES = 4, 32
+"""How far the analysis of one op looks, so that a sweep takes linear time."""
 
 pattern = Patterns()
 
 
 def analyse(op: nn.Op, facts: Facts) -> nn.Contents | None:
-    """What is known of the one small result of `op`, from the few ops before it."""
-    if len(op.results) != 1 or isinstance(op, nn.Constant | nn.Weight) or not is_small(op.result):
+    """What is known of the one small result of `op`.
+
+    Sweeps go forwards, so an operand that is wholly known has been replaced by now. Only ops that
+    move data, such as a concat of a size and an input, need to be looked through.
+    """
+    if len(op.results) != 1 or is_constant(op.result) or not is_small(op.result):
         return None
     if dtypes.is_float(op.result.type.dtype) and not all(map(is_constant, op.tensors)):
         return None
@@ -54,12 +60,17 @@ def analyse(op: nn.Op, facts: Facts) -> nn.Contents | None:
     def visit(op: nn.Op, depth: int) -> None:
         seen.add(op)
         for x in filter(is_small, op.tensors if depth else ()):
-            if (inner := nn.producer(x)) and inner not in seen and not isinstance(inner, nn.Weight):
+            inner = nn.producer(x)
+            if inner and inner not in seen and (inner.moves_data or isinstance(inner, _LEAVES)):
                 visit(inner, depth - 1)
-            for user in users(x) if not is_constant(x) else ():
-                if isinstance(user, nn.Bind) and _precedes(user, op):
-                    contents.visit(user, facts)
-        contents.visit(op, facts)
+            for use in islice(x.uses, _MOST_USES):
+                if isinstance(bind := use.operation, nn.Bind) and _precedes(bind, op):
+                    contents.visit(bind, facts)
+        known = (
+            contents.seen_from(op.parent, x) or contents.array(x) is not None for x in op.tensors
+        )
+        if isinstance(op, _LEAVES) or (any if op.moves_data and op.tensors else all)(known):
+            contents.visit(op, facts)
 
     visit(op, _DEPTH)
     return contents

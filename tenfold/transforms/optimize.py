@@ -15,6 +15,7 @@ from tenfold.transforms.convert_layout import ConvertLayout
 from tenfold.transforms.cse import CSE, merge_equal_ops
 from tenfold.transforms.fuse_resblock import FuseResBlock
 from tenfold.transforms.pipeline import Pipeline
+from tenfold.transforms.quant_fuse import QuantFuse
 from tenfold.transforms.recognize import Recognize
 from tenfold.transforms.rewriter import Pattern, PatternPass
 from tenfold.transforms.shape_ops import FuseShapeOps, fuse_sizes
@@ -74,5 +75,5 @@ class Optimize(Pipeline):
     def stages(self) -> list[ModulePass]:
         plugins: list[ModulePass] = [PluginPatterns()] if _patterns else []
         plugins += [kind() for kind in _passes.values()]
-        early = [Canonicalize(), FuseShapeOps(), CSE(), Recognize()]
+        early = [Canonicalize(), FuseShapeOps(), CSE(), QuantFuse(), Recognize()]
         return [*early, *plugins, FuseResBlock(), ConvertLayout(), Settle()]
