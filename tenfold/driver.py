@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from tenfold.backend.code import Code
 from tenfold.backend.emitter import emit_code
@@ -34,15 +35,18 @@ def load(request: Request) -> ModuleOp:
         raise Unfixed(error.message, error.place, error.notes, list(error.inputs)) from None
 
 
-def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
-    if is_lowered(module):
-        return
+def stages(request: Request) -> list[ModulePass]:
+    """The passes that take imported IR to loops."""
     from tenfold.lowering.lower import Lower
     from tenfold.transforms.optimize import Optimize
 
     hints = tuple(f"{name}={size}" for name, size in request.hints.items())
+    return list(flatten([Optimize(), Lower(request.target, hints, request.optimize)]))
+
+
+def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
     context = new_context()
-    for step in flatten([Optimize(), Lower(request.target, hints, request.optimize)]):
+    for step in [] if is_lowered(module) else stages(request):
         show(step.name)
         step.apply(context, module)
 
