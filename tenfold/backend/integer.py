@@ -45,10 +45,14 @@ def _instructions(op: Dot, writer: Writer, target: Target) -> list[str] | None:
             return [_assembly(["sdot %0.4s, %1.16b, %2.16b"], sums, factors)]
         if dtype != I16:
             return None
-        # The dots that share an operand share its shuffle.
-        picks = writer.type(op.lhs.type.data)
+        # Even lanes go to the low half, odd ones to the high. Dots that share an operand share that.
+        picks = ", ".join(
+            str(2 * lane + byte) for lane in (0, 2, 4, 6, 1, 3, 5, 7) for byte in (0, 1)
+        )
+        lookup = ["tbl %0.16b, {%1.16b}, %2.16b"]
         return [
-            *(f"{x} = TF_SHUFFLE({picks}, {x}, {x}, 0, 2, 4, 6, 1, 3, 5, 7);" for x in "ab"),
+            f"const {writer.type(Element(U8, 16))} picks = {{{picks}}};",
+            *(_assembly(lookup, f'"=w"({x})', f'"w"({x}), "w"(picks)') for x in "ab"),
             _assembly(["smlal %0.4s, %1.4h, %2.4h"], sums, factors),
             _assembly(["smlal2 %0.4s, %1.8h, %2.8h"], sums, factors),
         ]

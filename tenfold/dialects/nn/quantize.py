@@ -24,7 +24,7 @@ from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
 STORAGE = I8, U8, I16, U16
 """The integers that a quantized type may be stored as."""
 
-_ROUNDER = np.float32(1.5 * 2**23)
+_ROUNDER = 1.5 * 2**23
 """Adding this rounds to an integer, ties to even, which is then in the low bits."""
 
 
@@ -39,16 +39,31 @@ def _dequantized(x: Array, scale: Array, zero_point: Array) -> Array:
 
 
 def _quantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
-    (lowest, highest), zero = dtypes.limits(zero_point.dtype), zero_point.to(x.dtype)
-    if x.dtype != F32 or zero_point.dtype not in STORAGE:
-        return scalar.apply("larger", scalar.rint(x / scale) + zero, lowest).to(zero_point.dtype)
-    steps = scalar.apply(
-        "smaller", scalar.apply("larger", x / scale, lowest - zero), highest - zero
-    )
-    return ((steps + float(_ROUNDER)).bits_as(I32) + zero_point.to(I32)).to(zero_point.dtype)
+    steps, dtype = x if scale.value == 1 else x / scale, zero_point.dtype
+    if x.dtype == F32 and dtype in STORAGE:
+        return _rounded(steps, zero_point)[1]
+    shifted = scalar.rint(steps) + zero_point.to(x.dtype)
+    return scalar.apply("larger", shifted, dtypes.limits(dtype)[0]).to(dtype)
+
+
+def _rounded(steps: Scalar, zero_point: Scalar) -> tuple[Scalar, Scalar]:
+    """The nearest number of steps that can be stored, and the integer that stores it."""
+    low, high = (limit - zero_point.to(F32) for limit in dtypes.limits(zero_point.dtype))
+    shifted = scalar.apply("smaller", scalar.apply("larger", steps, low), high) + _ROUNDER
+    bits = shifted.bits_as(I32)
+    bits = bits if zero_point.value == 0 else bits + zero_point.to(I32)
+    return shifted - _ROUNDER, bits.to(zero_point.dtype)
 
 
 def _dequantize(x: Scalar, scale: Scalar, zero_point: Scalar) -> Scalar:
+    # What the same kernel has just quantized is still at hand as a float.
+    source = x
+    while source.args and source.kind != "larger":
+        source = source.args[0]
+    if source.args and source.dtype == F32 and x.dtype in STORAGE:
+        steps, stored = _rounded(source.args[0], zero_point)
+        if stored is x:
+            return steps.to(scale.dtype) * scale
     steps = x.to(I32) if zero_point.value == 0 else x.to(I32) - zero_point.to(I32)
     return steps.to(scale.dtype) * scale
 

@@ -170,6 +170,7 @@ class Product(Schedule):
             tile.multiply(
                 code, left, right + (matrix * panels + panel) * depth * tile.width, c,
                 rows=rows, panels=count, depth=depth, a_stride=stride, c_stride=c_stride,
+                beyond=(panels - panel - count) * depth * tile.width,
             )  # fmt: skip
             column = panel * tile.width
             columns = leading(

@@ -1,0 +1,145 @@
+"""Integer products are exact on every target, and their inner loops are tight."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import tenfold
+from tenfold.dialects import nn
+from tenfold.dialects.nn.types import Quantization
+from tenfold.interpreters import reference
+from tenfold.targets import TARGETS
+from tests.backend.folders import MEMORY_SANITIZERS, Toolchain, export
+from tests.lowering.helpers import assert_close, check, kernel_names, lowered, round_trip
+from tests.quantization.graphs import I8, U8, ByteGraph, convs, matmuls
+
+SIZES = {"m": 7, "k": 5, "h": 4}
+QUICK = ["x86-64-v3", "x86-64-v4-vnni", "aarch64-dotprod", "generic"]
+
+
+def test_the_reference_is_the_sum_of_centred_products():
+    g = ByteGraph()
+    operands = g.input(3, 900, dtype=U8), g.input(900, 4, dtype=I8)
+    y = g(nn.IntegerMatMul(*operands, g.input(dtype=U8), g.input(4, dtype=I8)))
+    feeds = g.feeds({})
+    x, w, zero, weight_zero = (array.astype(np.int64) for array in feeds)
+    (found,) = reference.run(g.module(y), feeds)
+    np.testing.assert_array_equal(found, (x - zero) @ (w - weight_zero))
+
+
+@pytest.mark.parametrize("build", [matmuls, convs])
+@pytest.mark.parametrize(
+    "target", [t if t in QUICK else pytest.param(t, marks=pytest.mark.slow) for t in TARGETS]
+)
+def test_each_form_on_the_interpreter(build, target):
+    g = ByteGraph()
+    cases = SIZES, {"m": 1, "k": 0, "h": 1}
+    names = check(g, build(g), *cases, threads=[2], target=target)
+    assert {"matmul", "conv"} & names
+
+
+def test_each_form_on_this_machine():
+    g = ByteGraph()
+    cases = SIZES, {"m": 70, "k": 2101, "h": 33}
+    check(g, [*matmuls(g), *convs(g)], *cases, engine="c", threads=[2])
+
+
+@pytest.mark.parametrize(
+    ("target", "weights", "form"),
+    [
+        ("x86-64-v3", (-64, 64), "5x16_ui8_i8"),
+        ("x86-64-v3", (65, 64), "6x16_i16_i8"),
+        ("x86-64-v3", (-64, -65), "6x16_i16_i8"),
+        ("x86-64-v3-vnni", (-128, 127), "6x16_ui8_i8"),
+        ("aarch64-dotprod", (-128, 127), "5x16_i8_i8"),
+        ("aarch64", (-64, 64), "5x16_i16_i8"),
+    ],
+)
+def test_the_weights_decide_the_form(target, weights, form):
+    g = ByteGraph()
+    w = g.constant(np.resize(weights, (16, 4)).T, I8)
+    module = g.module(g(nn.IntegerMatMul(g.input("m", 4, dtype=U8), w)))
+    assert f"product_{form}" in kernel_names(round_trip(lowered(module, target=target)))
+
+
+def test_a_single_row_takes_panels_side_by_side():
+    g = ByteGraph()
+    x = g.input(1, 6, dtype=U8)
+    products = [g(nn.IntegerMatMul(x, g.bytes(6, 70, limit=limit))) for limit in (64, None)]
+    check(g, products, threads=[1], target="x86-64-v3")
+
+
+@pytest.mark.parametrize("engine", ["reference", "loop", "c"])
+def test_ties_round_to_even_and_the_rest_saturates(engine):
+    g = ByteGraph()
+    x, half = g.input(12), g.constant(0.5, np.float32)
+    typed = g(nn.QuantCast(x, np.dtype(U8), Quantization(0.5, 3)))
+    outputs = [
+        g(nn.Quantize(x, half, g.constant(-3, I8))),
+        g(nn.StorageCast(typed)),
+        g(nn.QuantCast(g(nn.QuantCast(x, np.dtype(I8), Quantization(0.5, 1))), np.dtype("f4"))),
+    ]
+    values = [0.25, 0.75, 1.25, -0.25, -0.75, -1.25, 0.2500001, 1e3, -1e30, np.inf, -np.inf, np.nan]
+    model = tenfold.compile(g.module(*outputs), engine=engine)
+    assert [y.tolist() for y in model.run(None, {"x0": np.array(values, np.float32)})] == [
+        [-3, -1, -1, -3, -5, -5, -2, 127, -128, 127, -128, -128],
+        [3, 5, 5, 3, 1, 1, 4, 255, 0, 255, 0, 0],
+        [0, 1, 1, 0, -1, -1, 0.5, 63, -64.5, 63, -64.5, -64.5],
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "toolchain",
+    [
+        Toolchain("native", "clang", MEMORY_SANITIZERS),
+        Toolchain("generic", "gcc", MEMORY_SANITIZERS),
+        Toolchain("aarch64", "gcc"),
+        Toolchain("aarch64-dotprod", "gcc"),
+        Toolchain("aarch64-dotprod", "clang"),
+        Toolchain("x86-64-v3-vnni", "gcc"),
+        Toolchain("x86-64-v4", "gcc"),
+        Toolchain("x86-64-v4-vnni", "gcc"),
+    ],
+    ids=str,
+)
+def test_each_form_in_a_built_folder(toolchain, tmp_path):
+    g = ByteGraph()
+    module = g.module(*matmuls(g), *convs(g))
+    feeds = g.feeds({"m": 23, "k": 301, "h": 9})
+    toolchain.make(export(lowered(module, target=toolchain.target), tmp_path))
+    found = toolchain.run(tmp_path, {f"x{i}": feed for i, feed in enumerate(feeds)}, threads=2)
+    assert_close(found, reference.run(module, feeds))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    ("target", "limit", "instruction", "count"),
+    [
+        ("x86-64-v3", 64, "vpmaddubsw", 10),
+        ("x86-64-v3", None, "vpmaddwd", 12),
+        ("x86-64-v3-vnni", None, "vpdpbusd", 12),
+        ("x86-64-v4", 64, "vpmaddubsw", 24),
+        ("x86-64-v4-vnni", None, "vpdpbusd", 24),
+        ("aarch64", None, "smlal2", 20),
+        ("aarch64-dotprod", None, "sdot", 20),
+    ],
+)
+def test_the_inner_loop_keeps_its_sums_in_registers(
+    compiler, target, limit, instruction, count, tmp_path
+):
+    g = ByteGraph()
+    y = g(nn.IntegerMatMul(g.input("m", 8, dtype=U8), g.bytes(8, 64, limit=limit)))
+    export(lowered(g.module(y), target=target), tmp_path)
+    command = [*Toolchain(target, compiler).command.split(), "-O2", "-S", "-o", "-"]
+    sources = [file for file in tmp_path.glob("*.c") if "tf_dot" in file.read_text()]
+    assembly = "".join(subprocess.check_output([*command, file], text=True) for file in sources)
+    loops = re.findall(r"^(\.L\w+):((?:(?!^\.L\w+:).)*?\s\1)$", assembly, re.MULTILINE | re.DOTALL)
+    body = max((body for _, body in loops), key=lambda body: body.count(instruction))
+    assert body.count(instruction) == count
+    stores = r"^\s*(st[rp1]|vmov\w+\s+%[xyz]mm\d+, \S*\()"
+    assert not re.search(stores, body, re.MULTILINE), body
+    assert len(re.findall(r"^\s+[a-z{]", body, re.MULTILINE)) <= 3.6 * count, body
