@@ -15,7 +15,8 @@ from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
-from xdsl.utils.mlir_lexer import MLIRLexer
+from xdsl.utils.lexer import Input, Span, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from tenfold.dialects import loop
 from tenfold.dialects.declarative import DeclarativeOp, Param, describe
@@ -25,11 +26,6 @@ from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.shapes import verify_function
 from tenfold.dialects.nn.types import TensorType
 from tenfold.errors import ModelError
-
-# xDSL's own pattern matches the same strings, but takes exponential time on one that never ends.
-MLIRLexer._unescaped_characters_regex = re.compile(  # pyright: ignore[reportPrivateUsage]
-    r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"'
-)
 
 
 def nn_dialect() -> Dialect:
@@ -47,6 +43,20 @@ def new_context() -> Context:
     return context
 
 
+_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
+
+
+class _Lexer(MLIRLexer):
+    """xDSL's lexer takes exponential time on a string that never ends, refuses the escapes of our
+    parameters when it looks ahead, and reads as bytes the non-ASCII text that its printer escapes."""
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        if (match := _STRING.match(self.input.content, start_pos)) is None:
+            raise ParseError(Span(start_pos, self.pos, self.input), "this string never ends")
+        self.pos = match.end()
+        return Token(MLIRTokenKind.STRING_LIT, StringLiteral(start_pos, self.pos, self.input))
+
+
 class _Located(ModelError):
     """An error whose place in the text is settled."""
 
@@ -61,7 +71,9 @@ class _LocatingParser(Parser):
         self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         self._first_line = first_line
         self._file = StringAttr(name)
-        super().__init__(context, text, name)
+        super().__init__(context, "", name)
+        self._parser_state.lexer = _Lexer(Input(text, name))
+        self._resume_from(0)
 
     def line_and_column(self, position: int) -> tuple[int, int]:
         line = bisect_right(self._starts, position) - 1
@@ -124,6 +136,8 @@ def parse_module(
         start = min(error.span.start, len(text))
         line, column = text.count("\n", 0, start), start - text.rfind("\n", 0, start)
         raise ModelError(error.msg, f"{name}:{first_line + line}:{column}") from None
+    except ValueError as error:
+        raise ModelError(str(error), name) from None
     except RecursionError:
         raise ModelError("the text is nested too deeply", name) from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -74,8 +75,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = argument_parser().parse_args(argv)
 
     def run() -> int:
-        from tenfold.tools.driver import Driver  # --help does not wait for xDSL.
+        # What the imports create lives to the end, so the collector need never look at it.
+        gc.disable()
+        from tenfold.tools.opt_driver import Driver
 
+        gc.freeze()
+        gc.enable()
         return Driver(args).run()
 
     return exit_status(run)

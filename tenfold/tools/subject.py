@@ -77,17 +77,13 @@ class Subject:
 
     def stages(self, pipeline: str | None = None) -> list[ModulePass]:
         """The passes of `pipeline`, or else those that compile the model."""
-        from tenfold.lowering.lower import Lower
+        from tenfold import driver
         from tenfold.tools.passes import parse_passes
-        from tenfold.transforms.optimize import Optimize
         from tenfold.transforms.pipeline import flatten
 
-        whole = [Optimize(), Lower(self.request.target, self._hints, self.request.optimize)]
-        return list(flatten(whole if pipeline is None else parse_passes(pipeline)))
-
-    @property
-    def _hints(self) -> tuple[str, ...]:
-        return tuple(f"{name}={size}" for name, size in self.request.hints.items())
+        if pipeline is None:
+            return driver.stages(self.request)
+        return list(flatten(parse_passes(pipeline)))
 
     @cached_property
     def _given(self) -> dict[str, Array] | None:
@@ -98,7 +94,8 @@ class Subject:
         from tenfold.dialects.nn import tensor
         from tenfold.lowering.nominal import Nominal
 
-        sizes = Nominal((tensor(port.shape) for port in ports), self._hints)
+        sizes = Nominal(tensor(port.shape) for port in ports)
+        sizes.update(self.request.hints)
         random = np.random.default_rng(0)
         feeds: dict[str, Array] = {}
         for port in ports:

@@ -1,6 +1,5 @@
 """Whatever the facts conclude must hold at every point that passes their guards."""
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -87,7 +86,7 @@ def test_broadcasts_accept_what_numpy_does(given_conditions, sizes):
         if None not in values and min(values) >= 0:
             accepted = result is not None and all(c.holds(point) for c, _ in facts.pending)
             assert accepted == (len(set(values) - {1}) <= 1)
-            assert not accepted or (result.evaluate(point),) == np.broadcast_shapes(*values)
+            assert not accepted or {result.evaluate(point)} == (set(values) - {1} or {1})
 
 
 def test_a_bound_removes_a_min():

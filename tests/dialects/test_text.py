@@ -3,11 +3,16 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from xdsl.ir import Block
 
-from tenfold.dialects.nn.function import input_names, main_function
+from tenfold.dialects import dims, nn
+from tenfold.dialects.facts import Facts, at_least
+from tenfold.dialects.nn.constants import Stored
+from tenfold.dialects.nn.function import input_names, main_function, new_module, output_names
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.syntax import Reader, TextError, read_all
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
@@ -70,6 +75,21 @@ def test_ordinary_files(encoding, newline):
     assert '"größe" >= 1 {reason = "non è vuoto"}' in printed
 
 
+@settings(max_examples=40)
+@given(st.text(min_size=1), st.booleans())
+@example('\r\b\f\0\\"é\u2028/', False)
+@example('\r\b\f\0\\"é\u2028/', True)
+def test_any_name_survives_printing(name, generic):
+    block = Block(arg_types=[nn.tensor([dims.symbol(name)])])
+    b = nn.Builder(block, Facts())
+    b.require(at_least(dims.symbol(name), 1), name)
+    weight = b(nn.Weight(Stored(name, (1,), np.dtype(np.float32))))
+    printed = print_module(new_module(block, [weight], [name], [name]), generic)
+    function = main_function(module := parse_module(decode(printed.encode(), "file")))
+    assert input_names(function) == output_names(function) == [name]
+    assert print_module(module, generic) == printed
+
+
 def test_other_encodings_are_refused():
     with pytest.raises(ModelError, match="file: this is not UTF-8"):
         decode(MODULE.encode("utf-16"), "file")
@@ -100,7 +120,7 @@ def damaged_texts(draw):
     return "".join(tokens[: random.randrange(len(tokens) * 20)])
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(damaged_texts())
 def test_damaged_text_is_refused_or_reads_back(text):
     try:

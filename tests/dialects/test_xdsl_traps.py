@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, test
+from xdsl.ir import Block, Region
 from xdsl.ir.affine import AffineExpr
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
@@ -84,11 +85,25 @@ def test_locations_of_parsed_ops():
 
 def test_a_string_that_never_ends():
     assert r"""[^"\\\n\v\f]+|""" in inspect.getsource(MLIRLexer)  # Trying it would never end.
-    with pytest.raises(ModelError, match="closing string"):
+    with pytest.raises(ModelError, match="never ends"):
         parse_module('"' + "a" * 100)
+
+
+def test_non_ascii_strings():
+    printed = str(builtin.StringAttr("é"))
+    assert isinstance(upstream_parser(printed).parse_attribute(), builtin.BytesAttr)
+    ours = parse_module(f"builtin.module attributes {{text = {printed}}} {{}}")
+    assert ours.attributes["text"] == builtin.StringAttr("é")
 
 
 def test_names_from_models():
     value = test.TestOp(result_types=[nn.tensor([])]).results[0]
     with pytest.raises(ValueError, match="name"):
         value.name_hint = "/encoder/layer.0/Add:0"
+
+
+def test_equivalence_of_regions():
+    """xDSL's cse rests on it, so ours has its own; see filecheck/transforms/regions.mlir."""
+    types = builtin.i32, builtin.i64
+    first, second = (Region(Block([test.TestOp(result_types=[type_])])) for type_ in types)
+    assert first.is_structurally_equivalent(second)

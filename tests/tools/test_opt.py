@@ -93,6 +93,12 @@ def test_printed_ir_reads_back_and_finds_its_weights_from_any_folder(cli, small)
         np.testing.assert_allclose(np.load(f"{name}.npz")["y"], small, 1e-5)
 
 
+def test_a_format_that_the_name_does_not_tell(cli, small):
+    Path("small.onnx").rename("small.bin")
+    assert '#nn.weights<"">' in cli("tenfold-opt small.bin -f onnx -p optimize").out
+    assert cli("tenfold-opt in.npz -f onnx").err.startswith("error: in.npz: this is not an ONNX")
+
+
 def test_ir_after_chosen_stages(cli, small):
     assert (
         cli("tenfold-opt small.onnx -p optimize --print-ir-after cse").err.count("// IR after") == 1

@@ -145,7 +145,17 @@ class Driver:
         with TemporaryDirectory() as folder:
             copy = Path(folder, f"input.{format_}")
             copy.write_bytes(self._read_bytes())
-            return load_module(copy)
+            try:
+                module = load_module(copy)
+            except Error as error:
+                error.place = error.place.replace(str(copy), self.name)
+                raise
+        if store := weight_store(module):
+            store.path, store.spelling = (
+                None,
+                "",
+            )  # The weights stay mapped, but their file is gone.
+        return module
 
     def _process(self, module: ModuleOp) -> str:
         for stage in self.stages:
