@@ -91,6 +91,9 @@ class _Importer:
         self._check_support(graph.node, opsets)
         if not graph.output:
             raise ModelError("the model has no outputs")
+        # Protobuf gives bytes for such a string. Inner names may stay so, but these reach users.
+        if not all(type(port.name) is str for port in (*graph.input, *graph.output)):
+            raise ModelError("the name of an input or an output is not UTF-8")
         constants = dict(initializers(graph))
         inputs = {x.name: x for x in graph.input if x.name not in constants}
         types = self._input_types(list(inputs.values()), sizes)

@@ -217,6 +217,7 @@ def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 
     `kind` is the message's descriptor.
     """
     parts: list[bytes] = []
+    place = TensorProto()
     while at < end:
         start = at
         tag, at = _varint(data, at)
@@ -228,17 +229,16 @@ def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 
         if at + length > end or depth > _DEEPEST:
             raise DecodeError
         if field and field.full_name == "onnx.TensorProto.raw_data":
-            place = TensorProto(data_location=TensorProto.EXTERNAL)
-            place.external_data.add(key="offset", value=str(at))
-            place.external_data.add(key="length", value=str(length))
-            parts.append(place.SerializeToString())
+            place.data_location = TensorProto.EXTERNAL
+            for key, entry in ("location", ""), ("offset", at), ("length", length):
+                place.external_data.add(key=key, value=str(entry))
         elif field and field.message_type:
             inner = _hollow(data, at, at + length, field.message_type, depth + 1)
             parts += _encode_varint(tag), _encode_varint(len(inner)), inner
         else:
             parts.append(data[start : at + length])
         at += length
-    return b"".join(parts)
+    return b"".join([*parts, place.SerializeToString()])  # Later fields override earlier ones.
 
 
 def _varint(data: mmap.mmap | bytes, at: int) -> tuple[int, int]:

@@ -10,6 +10,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file  # pyright: ignore[reportUnknownVariableType]
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 
 from tenfold.dialects import text
@@ -118,21 +120,34 @@ def _stored_weights(module: ModuleOp) -> Iterator[Stored]:
                 yield from (part for part in param.data.walk() if isinstance(part, Stored))
 
 
+_MARK = {"producer": "tenfold"}
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        file: Any = safe_open(path, "numpy")
+    except (OSError, SafetensorError):
+        return False
+    return file.metadata() == _MARK
+
+
 def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Writes the IR to `path`, and the weights that it names to a .safetensors file beside it."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file  # pyright: ignore[reportUnknownVariableType]
-
     path, store, saved = Path(path), weight_store(module), module.clone()
     arrays = {w.key: np.require(w.evaluate(store), None, "C") for w in _stored_weights(module)}
     saved.attributes.pop(WeightsAttr.name, None)
+    if path.suffix != ".mlir":
+        raise InputError("the name of a file of IR must end with .mlir", str(path))
     weights = path.with_suffix(".safetensors")
+    if arrays and weights.exists() and not _is_ours(weights):
+        message = "Tenfold did not write this file, and will not replace it"
+        raise BuildError(message, str(weights), [f"choose another name than {path.name}"])
     try:
         # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             if arrays:
                 saved.attributes[WeightsAttr.name] = WeightsAttr(WeightStore(Path(weights.name)))
-                save_file(arrays, Path(folder, "weights"))
+                save_file(arrays, Path(folder, "weights"), _MARK)
             Path(folder, "text").write_text(text.print_module(saved), "utf-8")
             if arrays:
                 Path(folder, "weights").replace(weights)

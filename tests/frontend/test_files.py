@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from safetensors.numpy import save_file
 
 import tenfold
 from tenfold.dialects.nn.constants import weight_store
@@ -37,7 +38,9 @@ def save_apart(folder, location="weights.bin"):
 
 
 def test_weights_are_mapped_from_the_model_file(tmp_path):
-    onnx.save(weighted(), path := tmp_path / "a modèl.onnx")
+    source = weighted()
+    source.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT  # As onnx.load leaves it.
+    onnx.save(source, path := tmp_path / "a modèl.onnx")
     array = weight_store(load_module(path))["w"]
     assert (array == W).all() and not array.flags.owndata and not array.flags.writeable
     assert is_right(path)
@@ -70,6 +73,26 @@ def test_a_saved_module_stands_alone_and_can_be_saved_over_itself(tmp_path):
     assert is_right(tmp_path / "model.mlir")
     with pytest.raises(tenfold.BuildError, match="cannot write the model"):
         save_module(load_module(weighted()), tmp_path / "missing" / "model.mlir")
+
+
+def test_saving_replaces_no_file_of_another_kind(tmp_path):
+    onnx.save(weighted(), path := tmp_path / "model.onnx")
+    save_file({"theirs": W}, tmp_path / "model.safetensors")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(tenfold.InputError, match=r"must end with \.mlir"):
+        save_module(load_module(path), path)
+    with pytest.raises(tenfold.BuildError, match="will not replace it"):
+        save_module(load_module(path), tmp_path / "model.mlir")
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_names_that_are_not_utf8(tmp_path):
+    source = model('(float[QQ] QQx) => (QQy) { ["QQnode"] QQy = Neg (QQx) }')
+    (path := tmp_path / "model.onnx").write_bytes(
+        source.SerializeToString().replace(b"QQ", b"\xff\xfe")
+    )
+    with pytest.raises(tenfold.ModelError, match="not UTF-8"):
+        load_module(path)
 
 
 def test_dims_are_substituted_in_ir_and_the_given_module_stays():

@@ -202,6 +202,18 @@ CASES = {
         }""",
         [{"n": n, "flag": flag} for n in (1, 3) for flag in (True, False)],
     ),
+    "branches_on_a_size": (
+        20,
+        """(float[n] x) => (z) <int64 two = {2}, int64[1] one = {1}, int64[1] end = {-1}> {
+            size = Size (x)
+            long = Greater (size, two)
+            y = If (long) <
+                then_branch = trim () => (float[?] inner) { inner = Slice (x, one, end) },
+                else_branch = grow () => (float[?] twice) { twice = Concat <axis = 0> (x, x) }>
+            z = Neg (y)
+        }""",
+        LENGTHS,
+    ),
     "loop_that_ends_early": (
         20,
         """(float[n] x, int64 trips, bool go) => (last, all) <float limit = {20}> {
@@ -244,7 +256,10 @@ CASES = {
             kept = NonMaxSuppression (boxes, scores, most, overlap, least)
             pooled = RoiAlign <output_height = 2, output_width = 3> (x, rois, of)
         }""",
-        [{"n": n, "rois": [[0.5, 1, 6, 5.5], [-2, 2, 3, 3]]} for n in (1, 12)],
+        [
+            {"rois": [[0.5, 1, 6, 5.5], [-2, 2, 3, 3]], **more}
+            for more in ({"n": 1}, {"n": 12}, {"n": 1, "scores": np.full((2, 3, 1), -1)})
+        ],
     ),
 }
 
@@ -256,8 +271,8 @@ def test_matches_onnxruntime(name, engine):
     check_against_onnxruntime(model(text, opset), samples, engine)
 
 
-@pytest.mark.parametrize("name", ["orderings", "branches", "loop_that_ends_early"])
-def test_sequential_ops_lower(name):
+@pytest.mark.parametrize("name", ["branches", "branches_on_a_size", "loop_that_ends_early"])
+def test_control_flow_lowers(name):
     opset, text, samples = CASES[name]
     check_against_onnxruntime(model(text, opset), samples, "loop")
 

@@ -94,6 +94,7 @@ class TopK(Op):
         size, count, result = self.input.type.shape[self.axis], self.count, b.output(self.result)
         heap, hole = b.scratch([count], I64), b.scratch((), I64)
         top = scalar.constant(0, I64)
+        levels = _bit_length(b, count)
 
         def slot(position: Scalar) -> Index:
             return [b.index(position, count)]
@@ -107,7 +108,7 @@ class TopK(Op):
 
         def sink(item: Scalar, start: Scalar, length: Dim) -> None:
             hole[()], last = start, scalar.size(length - 1)
-            with b.loop(b.facts.bounds(count)[1].bit_length()):
+            with b.loop(levels):
                 left = hole[()] * 2 + 1
                 with b.when(left <= last):
                     right = scalar.minimum(left + 1, last)
@@ -124,6 +125,16 @@ class TopK(Op):
         with b.loop(count) as i:
             result[replaced(index, self.axis, count - 1 - i)] = heap[slot(top)]
             sink(heap[[count - 1 - i]], top, count - 1 - i)
+
+
+def _bit_length(b: LoopBuilder, size: Dim) -> Dim:
+    if size.constant is not None:
+        return dims.dim(size.constant.bit_length())
+    bits = b.scratch((), I64)
+    bits[()] = 0
+    with b.loop(63) as shift:
+        bits[()] = bits[()] + (scalar.size(size) >> scalar.size(shift) > 0).to(I64)
+    return b.index(bits[()], 64)
 
 
 def _is_below(x: Scalar, y: Scalar) -> Scalar:

@@ -42,7 +42,9 @@ def branch(
         inner.insert(nn.Yield(tuple(values)))
     pairs = [(x.type.shape, y.type.shape) for x, y in zip(*results, strict=True)]
     if any(len(first) != len(second) for first, second in pairs):
-        b.refuse("with branches whose results differ in rank")
+        b.refuse(
+            "with branches whose results differ in rank, unless fixed dims decide between them"
+        )
     taken = dims.ONE
     if not all(b.facts.same_shape(*pair) for pair in pairs):
         taken = b.bind(condition, "taken")

@@ -33,11 +33,14 @@ def non_max_suppression(
     if center_point_box:
         first, second = b.sub(first, b.div(second, 2)), b.add(first, b.div(second, 2))
     corners = b.concat([b.min(first, second), b.max(first, second)], 2)
-    order = b(nn.TopK(scores, 2, size))
+    passes = b.full(scores.type.shape, True, BOOL)
+    if least_score is not None:  # Few boxes pass, and only as many need sorting.
+        passes = b.less(b.reshape(least_score, ()), scores)
+        most = b.reduce("max", b.reduce("sum", b.cast(passes, I64), [2]), [0, 1])
+        (size,) = b.sizes(b.max(most, 0))
+    order = b(nn.TopK(b.where(passes, scores, -math.inf), 2, size))
     ordered = b(nn.GatherND(corners, b.unsqueeze(order, 3), 1))
-    candidates = b.full(scores.type.shape, True, BOOL)
-    if least_score is not None:
-        candidates = b.less(b.reshape(least_score, ()), b(nn.GatherElements(scores, order, 2)))
+    candidates = b(nn.GatherElements(passes, order, 2))
     stays = nn.Suppress(
         b.reshape(ordered, (batch * classes, size, 4)),
         b.reshape(candidates, (batch * classes, size)),
@@ -45,7 +48,7 @@ def non_max_suppression(
         b.constant(0, I64) if limit is None else b.reshape(limit, ()),
     )
     positions = true_positions(b, b(stays))
-    image, class_, _ = coordinates(b, positions, scores.type.shape)
+    image, class_, _ = coordinates(b, positions, order.type.shape)
     columns = image, class_, b.take(b.flatten(order), positions)
     return b.concat([b.unsqueeze(column, 1) for column in columns], 1)
 

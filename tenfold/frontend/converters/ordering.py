@@ -34,8 +34,9 @@ def coordinates(b: NodeBuilder, positions: Value, shape: Shape) -> list[Value]:
     """The index on each axis, for row-major positions."""
     found: list[Value] = []
     for size in reversed(shape[1:]):
-        found.insert(0, b.rem(positions, b.scalar(size)))
-        positions = b.div(positions, b.scalar(size))
+        divisor = b.scalar(dims.maximum(size, 1, b.facts.ranges))
+        found.insert(0, b.rem(positions, divisor))
+        positions = b.div(positions, divisor)
     return [positions, *found]
 
 

@@ -79,10 +79,7 @@ def range_(
     step, first = b.known(delta), b.known(start)
     b.expect(step is None or step != 0, "the step of a range must not be 0")
     if dtypes.is_float(dtype):
-        span = (
-            b.sub(b.cast(limit, F64), b.cast(start, F64)) if dtype == F64 else b.sub(limit, start)
-        )
-        quotient = b.div(b.cast(span, F64), b.cast(delta, F64))
+        quotient = b.div(b.cast(b.sub(limit, start), F64), b.cast(delta, F64))
         (count,) = b.sizes(b.max(b.cast(b(nn.Ceil(quotient)), I64), 0))
     elif step is not None and None not in (*b.elements(start), *b.elements(limit)):
         span = (b.sizes(limit)[0] - b.sizes(start)[0]) * int(np.sign(step))
