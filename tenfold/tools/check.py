@@ -30,6 +30,7 @@ from tenfold.driver import signature_of
 from tenfold.errors import BuildError, Error, InputError
 from tenfold.interpreters import loop as loop_interpreter
 from tenfold.interpreters import reference
+from tenfold.lowering.nominal import Nominal
 from tenfold.tools import passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.tools.display import print_json, print_table
@@ -133,10 +134,10 @@ class Checker:
             return Verdict(name, engine, "fails", None, f"{type(error).__name__}: {error}", notes)
 
     def _work(self) -> int:
-        sizes = self.signature.bind(self.inputs)
+        sizes = Nominal()  # It has a guess for the sizes that depend on data.
+        sizes.update(self.signature.bind(self.inputs))
         calls = [op for op in entry_of(self.module).walk() if isinstance(op, loop.Call)]
-        costs = [call.flops + call.traffic for call in calls]
-        return sum(cost.evaluate(sizes) for cost in costs if cost.names <= sizes.keys())
+        return sum(sizes(call.flops + call.traffic) for call in calls)
 
     def _agree(self, actual: Array, expected: Array) -> bool:
         """A half cannot be closer than its own rounding."""

@@ -103,7 +103,7 @@ def test_names_from_models():
 
 
 def test_equivalence_of_regions():
-    """xDSL's cse rests on it, so ours has its own; see filecheck/transforms/regions.mlir."""
+    """xDSL's cse rests on it, so ours compares the types inside regions itself."""
     types = builtin.i32, builtin.i64
     first, second = (Region(Block([test.TestOp(result_types=[type_])])) for type_ in types)
     assert first.is_structurally_equivalent(second)
