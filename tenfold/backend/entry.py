@@ -12,7 +12,7 @@ from tenfold.backend import spelling
 from tenfold.backend.abi import MAX_RANK
 from tenfold.backend.code import Call
 from tenfold.backend.instructions import size_of
-from tenfold.backend.kernels import Body, Kernels, results
+from tenfold.backend.kernels import Body, Kernels
 from tenfold.backend.memory import Pointer, Root
 from tenfold.backend.packing import Layout
 from tenfold.backend.writer import CheckedWriter
@@ -33,8 +33,8 @@ class Entry(Body):
         self.calls: list[Call] = []
         self._definitions: dict[str, Dim] = {}
         self._weights = Root("run->weights", "char", self.writer)
-        self._unsized = sum(map(_takes_memory, op.walk()))
-        """How many of the ops that ask for memory are still to come."""
+        self._unsized = set(filter(_takes_memory, op.walk()))
+        """The ops that ask for memory and are still to come."""
         self._repeats = False
         """Whether a loop may come back to one."""
         self._inputs(op)
@@ -42,19 +42,14 @@ class Entry(Body):
         self.text = self.writer.function("static TF_UNOPTIMIZED void tf_entry(tf_run *run)")
 
     def _inputs(self, op: loop.Entry) -> None:
-        line, ports = self.writer.line, self.signature.inputs
-        line(
-            f"const int64_t {self.writer.declare(str(loop.THREADS), 'threads')} = run->options.threads;"
-        )
+        line, declare, ports = self.writer.line, self.writer.declare, self.signature.inputs
+        line(f"const int64_t {declare(str(loop.THREADS))} = run->options.threads;")
         for name, (number, axis) in self.signature.sources.items():
-            line(
-                f"const int64_t {self.writer.declare(name)} = run->inputs[{number}].shape[{axis}];"
-            )
+            line(f"const int64_t {declare(name)} = run->inputs[{number}].shape[{axis}];")
         sources = set(self.signature.sources.values())
         for number, (port, buffer) in enumerate(zip(ports, parameters_of(op), strict=True)):
-            line(
-                f"char *const {self.root(buffer, port.name, 'char').name} = tf_input(run, {number});"
-            )
+            root = self.root(buffer, buffer.type.data, port.name, "char")
+            line(f"char *const {root.name} = tf_input(run, {number});")
             for axis, size in enumerate(port.shape):
                 if (number, axis) not in sources:
                     actual = f"run->inputs[{number}].shape[{axis}]"
@@ -65,7 +60,7 @@ class Entry(Body):
 
     def op(self, op: Operation) -> None:
         line = self.writer.line
-        self._unsized -= _takes_memory(op)
+        self._unsized.discard(op)
         match op:
             case loop.Call():
                 self._call(op)
@@ -74,12 +69,12 @@ class Entry(Body):
                 self.pointers[op.results[0]] = Pointer(self._weights, op.element, offset)
             case loop.Workspace():
                 size = self.index(op.size * size_of(op.element))
-                root = self.root(results(op)[0], "workspace", "char")
+                root = self.root(op.results[0], op.element, "workspace", "char")
                 line(f"char *const {root.name} = tf_workspace(run, {size});")
             case loop.Output():
                 port = self.signature.outputs[op.number]
                 shape = f"(const int64_t[]){{{', '.join(map(self.index, port.shape)) or 0}}}"
-                root = self.root(results(op)[0], port.name, "char")
+                root = self.root(op.results[0], op.element, port.name, "char")
                 line(f"char *const {root.name} = tf_output(run, {op.number}, {shape});")
             case loop.Guard():
                 self._guard(op)
@@ -89,7 +84,7 @@ class Entry(Body):
                 self._require(f"{value} >= 0 && {value} <= {dims.LIMIT}", "BAD_VALUE", pieces)
                 super().op(op)
             case loop.Load() | loop.Store():
-                exact = "run->report->exact = 0; " * bool(self._unsized > 0 or self._repeats)
+                exact = "run->report->exact = 0; " * bool(self._unsized or self._repeats)
                 line(f"if (run->dry) {{ {exact}return; }}")
                 super().op(op)
             case loop.Check():

@@ -40,7 +40,13 @@ _AVX512 = {
     **_X86,
     **{f"{name} f32 f32": f"vrndscaleps ${mode}, %1, %0" for name, mode in _ROUNDINGS.items()},
 }
+_NEON_BYTES = {"cast i8 i16": "sxtl %0.8h, %1.8b", "cast ui8 i16": "uxtl %0.8h, %1.8b"}
 _NEON = {
+    **_NEON_BYTES,
+    "cast i8 i32": "sxtl %0.8h, %1.8b; sxtl %0.4s, %0.4h",
+    "cast ui8 i32": "uxtl %0.8h, %1.8b; uxtl %0.4s, %0.4h",
+    "cast i16 i32": "sxtl %0.4s, %1.4h",
+    "cast ui16 i32": "uxtl %0.4s, %1.4h",
     "larger i32 i32 i32": "smax %0.4s, %1.4s, %2.4s",
     "smaller i32 i32 i32": "smin %0.4s, %1.4s, %2.4s",
     "sqrt f32 f32": "fsqrt %0.4s, %1.4s",
@@ -57,6 +63,7 @@ _TABLES = {
     ("x86", 16): (_AVX2, "x"),
     ("x86", 32): (_AVX2, "x"),
     ("x86", 64): (_AVX512, "v"),
+    ("arm", 8): (_NEON_BYTES, "w"),
     ("arm", 16): (_NEON, "w"),
 }
 
@@ -110,7 +117,9 @@ class Instructions:
         )
 
     def _source(self, name: str, element: Element) -> str | None:
-        """On x86 an operand must fill a register."""
+        """On x86 an operand must fill a register, and on Arm half of one, unless it is a scalar."""
+        if self._target.family == "arm" and size_of(element) == 4:
+            return f"TF_BITCAST(i32, f32, (i32){name})"
         if self._target.family != "x86" or size_of(element) >= 16:
             return name
         whole = self._writer.type(Element(dtypes.I64, 2))

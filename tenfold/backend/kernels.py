@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import cast
 
 from xdsl.ir import Operation, Region, SSAValue
 
@@ -73,8 +72,7 @@ class Body:
 
     def kernel(self, op: loop.Kernel) -> Function:
         roots = [
-            self.root(arg, arg.name_hint or "buffer", self.writer.type(arg.type.data))
-            for arg in parameters_of(op)
+            self.root(arg, arg.type.data, arg.name_hint or "buffer") for arg in parameters_of(op)
         ]
         sizes = [f"int64_t {self.declare(size)}" for size in op.sizes]
         self.region(op.body)
@@ -92,9 +90,9 @@ class Body:
 
     # Names
 
-    def root(self, buffer: loop.Buffer, hint: str, ctype: str) -> Root:
-        root = Root(self.writer.names.fresh(hint), ctype, self.writer)
-        self.pointers[buffer] = Pointer(root, buffer.type.data)
+    def root(self, buffer: SSAValue, element: loop.Element, hint: str, ctype: str = "") -> Root:
+        root = Root(self.writer.names.fresh(hint), ctype or self.writer.type(element), self.writer)
+        self.pointers[buffer] = Pointer(root, element)
         return root
 
     def declare(self, symbol: Dim) -> str:
@@ -177,8 +175,7 @@ class Body:
         return self.pointers[op.buffer], self.dim(op.index), self.dim(op.stride), count
 
     def _local(self, op: loop.Local) -> None:
-        (buffer,) = results(op)
-        root = self.root(buffer, buffer.name_hint or "local", self.writer.type(op.element))
+        root = self.root(op.results[0], op.element, op.results[0].name_hint or "local")
         # Alignment costs a frame pointer, so an array that ends up in registers asks for none.
         is_large = op.element.lanes == 1 and op.size * size_of(op.element) >= 64
         aligned = "_Alignas(64) " if is_large else ""
@@ -264,7 +261,3 @@ class Body:
         )
         context = f"&(struct {name}){{{', '.join(captures)}}}"
         self.writer.line(f"tf_parallel(run, {name}_task, {context}, {self.index(op.count)});")
-
-
-def results(op: loop.Op) -> tuple[loop.Buffer, ...]:
-    return cast(tuple[loop.Buffer, ...], tuple(op.results))

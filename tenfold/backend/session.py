@@ -112,6 +112,8 @@ class Session:
                 self._plan()
             outputs = self._run_planned() if self._exact else self._run_until_it_fits()
         except (MemoryError, ValueError) as error:
+            for tensor in self._outputs:
+                tensor.capacity = 0
             raise InputError(f"these inputs need too much memory: {error}") from None
         self._case = case
         return outputs
@@ -125,8 +127,9 @@ class Session:
             self.options.workspace_size = self._workspace.size
         self._plans = []
         for tensor, port in zip(self._outputs, self._signature.outputs, strict=True):
-            tensor.capacity = tensor.size * slack
-            shape = tuple(tensor.shape[: tensor.rank])
+            # Where a size is not known yet, the best guess is what earlier inputs needed.
+            if -1 not in (shape := tuple(tensor.shape[: tensor.rank])):
+                tensor.capacity = tensor.size * slack
             self._plans.append((tensor, tensor.capacity, shape, port.dtype))
 
     def _run_planned(self) -> list[Array]:

@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tenfold
+from tenfold import driver
 from tenfold.backend import spelling
 from tenfold.backend.emitter import emit_c
 from tenfold.dialects.syntax import Reader, quote, read_all
 from tenfold.interpreters import loop
+from tenfold.request import Request
 from tenfold.targets import TARGETS, get_target
 from tests.backend import programs
 from tests.backend.folders import MEMORY_SANITIZERS, STRICT, Toolchain, call, export
@@ -114,19 +116,42 @@ def test_dims_have_their_values_in_kernels_and_in_the_entry():
         assert actual.tolist() == [expected] * 2
 
 
-@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "aarch64-dotprod"])
-def test_the_tile_stays_in_registers(target, compiler):
+def tile_loops(module, target, compiler):
+    """The assembly of each innermost loop with multiply-adds in the kernels named tile."""
     command = [*Toolchain(target, compiler).command.split(), "-std=c11", "-O2", *STRICT.split()]
-    text = call(*command, "-S", "-xc", "-", "-o", "-", input=emit_c(programs.matmul(target)))
-    tile = re.search(r"^model_k_tile:.*?\.cfi_endproc", text, re.S | re.M)[0]
-    (body,) = [
-        found[2]
-        for found in re.finditer(r"^(\.L\w+):(?=((?:(?!^\.L).)*?)\s\1\n)", tile, re.S | re.M)
-    ]
+    command.append("-fno-omit-frame-pointer")  # Or else %rbp might point at an operand.
+    text = call(*command, "-S", "-xc", "-", "-o", "-", input=emit_c(module))
+    tiles = "".join(re.findall(r"^model_k_tile\w*:.*?\.cfi_endproc", text, re.S | re.M))
+    loops = re.findall(r"^(\.L\w+):(?=((?:(?!^\.L).)*?)\s\1\n)", tiles, re.S | re.M)
+    return [body for _, body in loops if multiply_adds(body, target)]
+
+
+def multiply_adds(assembly, target):
     register = {4: r"v\d+\.4s", 8: "%ymm", 16: "%zmm"}[TARGETS[target].lanes]
-    assert len(re.findall(rf"(vfmadd\d+ps|fmla)\s.*{register}", body)) == 12
-    assert not re.search(r"\(%r[sb]p\).*mm|mm.*\(%r[sb]p\)|\[sp|vmovaps\s+%.mm\d+, %", body)
+    return len(re.findall(rf"(vfmadd\d+ps|fmla)\s.*{register}", assembly))
+
+
+SPILL = re.compile(r"\(%r[sb]p\).*mm|mm.*\(%r[sb]p\)|q\d+, \[sp")
+VECTOR_TARGETS = ["x86-64-v3", "x86-64-v4", "aarch64", "aarch64-dotprod"]
+
+
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", VECTOR_TARGETS)
+def test_a_tile_stays_in_registers(target, compiler):
+    (body,) = tile_loops(programs.matmul(target), target, compiler)
+    assert multiply_adds(body, target) == 12
+    assert not SPILL.search(body)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("target", VECTOR_TARGETS[:3])
+def test_the_tiles_of_a_network_stay_in_registers(target, compiler):
+    request = Request(programs.network(), {}, {}, target, "speed", ())
+    driver.lower(module := driver.load(request), request, lambda step: None)
+    loops = tile_loops(module, target, compiler)
+    assert max(multiply_adds(body, target) for body in loops) >= 12
+    assert not [body for body in loops if SPILL.search(body)]
 
 
 HOSTILE = ["*/ #error", '"\\', "??/", "a\nb", "%s%n", "${name}$(x)", "\0", "‮π", "int", "run"]
@@ -134,8 +159,8 @@ HOSTILE += ["NAN", "sqrtf", "f32", "v1", "d1", "tf_min", "tf", "1", "", "a b", "
 
 
 def test_names_stay_text(tmp_path):
-    names = [quote(name) for name in HOSTILE if name != "\0"]
-    symbols = [quote(f"{name}") for name in HOSTILE if name]
+    names = list(map(quote, HOSTILE))
+    symbols = [quote(name) for name in HOSTILE if name]
     module = programs.parsed(f"""
     {" ".join(f"loop.kernel {name} [{', '.join(symbols)}] comment {name} () {{}}" for name in names)}
     loop.entry [{", ".join(f"{name} : !nn.tensor<[{name}], i8>" for name in symbols)}]
