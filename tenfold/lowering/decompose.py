@@ -12,11 +12,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.moments import GroupMoments
+from tenfold.dialects.nn.movement import invert
+from tenfold.dialects.nn.window import to_channels_last
 from tenfold.transforms.fold_constants import FoldConstants
-from tenfold.transforms.rewriter import Pattern, PatternPass, Patterns, Replacement, Rewriter
+from tenfold.transforms.rewriter import (
+    Pattern,
+    PatternPass,
+    Patterns,
+    Replacement,
+    Rewriter,
+    sole_producer,
+)
 
 pattern = Patterns()
 
@@ -36,9 +47,33 @@ def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
     return op.decompose(b) if op.has("decompose") and not op.has("element") else None
 
 
+def _runs_along_rows(op: nn.Op | None, facts: Facts) -> TypeGuard[nn.Spatial]:
+    """Whether an nhwc op between two transposes would vectorise as well without them."""
+    match op:
+        case nn.Pool(window=window):
+            suits = not window.pads and not window.ceil and window.all_strides[-1] <= 2
+        case nn.Resize():
+            suits = all(op.repeats(axis, facts) is not None for axis in range(len(op.sizes)))
+        case nn.GroupNorm():
+            suits = True
+        case _:
+            return False
+    before, after = sole_producer(op.input), op.result.get_user_of_unique_use()
+    perm = to_channels_last(op.input.type.rank)
+    perms = [step.perm for step in (before, after) if isinstance(step, nn.Transpose)]
+    return suits and op.is_channels_last and perms == [perm, invert(perm)]
+
+
+@pattern
+def keep_channels_first(op: nn.Transpose, b: Rewriter) -> Replacement:
+    inner = nn.producer(op.input)
+    if _runs_along_rows(inner, b.facts) and isinstance(before := inner.input.owner, nn.Transpose):
+        return inner.replace(input=before.input, layout="nchw")
+
+
 @pattern
 def group_norm_in_parts(op: nn.GroupNorm, b: Rewriter) -> Replacement:
-    if not op.is_channels_last:
+    if not op.is_channels_last or _runs_along_rows(op, b.facts):
         return None
     batch, channels, sizes = op.split(op.input.type.shape)
     moments = b(GroupMoments(op.input, op.groups, op.epsilon, op.scale))

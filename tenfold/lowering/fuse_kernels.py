@@ -152,7 +152,8 @@ class _Fuser:
         follows = not others and not route.turns and route.kernel.anchor is None
         if op in self.schedules:
             return follows and self.schedules[op].has_epilogue and not route.kernel.reduces
-        if op in self.epilogues and access.work:
+        # What widens its elements, as dequantizing does, is better done after they are stored.
+        if op in self.epilogues and access.work and not _widens(op):
             return follows and not route.kernel.reduces
         repeats = sum(routes.values()) / self.tuning.nominal(op.result.type.size)
         if access.reduces:
@@ -162,6 +163,12 @@ class _Fuser:
             return True
         work = access.work + 8 * access.strides
         return len(kernels) == 1 and (repeats - 1) * work <= _SPARE_WORK
+
+
+def _widens(op: nn.Op) -> bool:
+    size = op.result.type.size
+    widths = [x.type.dtype.itemsize for x in op.tensors if x.type.size == size]
+    return op.result.type.dtype.itemsize > max(widths, default=8)
 
 
 def _outline(ops: list[nn.Op]) -> None:

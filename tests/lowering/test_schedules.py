@@ -104,7 +104,7 @@ def test_winograd_leaves_out_the_planes_that_an_upsample_makes_zero():
 def test_optimizing_for_size_gives_up_winograd():
     g, y = winograd_block(32, 32)
     names = check(g, [y], {"n": 1, "h": 1, "w": 1}, optimize="size", threads=[1])
-    assert "conv" in names
+    assert "band_conv" in names
     assert "winograd" not in names
 
 

@@ -16,7 +16,7 @@ from tenfold.dialects.dims import Atom, Dim, DimLike
 from tenfold.dialects.dtypes import BOOL, I32, I64, DType
 from tenfold.dialects.facts import Condition, at_least, equal
 from tenfold.dialects.scalar import Scalar
-from tenfold.lowering.codegen import maths
+from tenfold.lowering.codegen import maths, shuffles
 from tenfold.lowering.codegen.code import Code, Memory, Spread, atom_of
 from tenfold.lowering.codegen.graph import Graph, Loop, is_broadcast_stride, own_dims
 
@@ -26,6 +26,9 @@ Values = list[loop.Value]
 """One for each copy, or one that serves all."""
 
 Spreads = dict[Atom, Spread]
+
+_AHEAD = 128
+"""How many bytes ahead a transpose prefetches: it reads more rows than the processor follows."""
 
 
 def lanes_of(spreads: Spreads) -> int:
@@ -145,6 +148,11 @@ class Emitter:
                 return self._store(node, spreads)
             case "size":
                 return self._size(node.data, spreads)
+            case "cast" if node.args[0].kind == "size" and self._fits_lanes(node, spreads):
+                sizes = self._size(node.args[0].data, spreads, I32)
+                if node.dtype == I32:
+                    return sizes
+                return [self.code.arithmetic("cast", size, dtype=node.dtype) for size in sizes]
             case "choose":
                 return self._choose(node, spreads)
             case "check":
@@ -196,74 +204,62 @@ class Emitter:
         lanes, copies = lanes_of(spreads), copies_of(spreads)
         lane, copy = self._strides(memory.offset, spreads)
 
-        def loads(stride: Dim, distance: Dim, lanes: int = lanes) -> Values:
-            shape = spreads if lanes > 1 else {}
-            accesses = (
-                self._access(memory, memory.offset + distance * c, stride, shape)
-                for c in range(copies)
-            )
+        def loads(stride: Dim, distance: Dim, start: int = 0) -> Values:
+            places = (memory.offset + start + distance * c for c in range(copies))
+            accesses = (self._access(memory, place, stride, spreads) for place in places)
             return [self.code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
 
-        if lanes == copies > 1 and copy == 1 and count_of(spreads) is None:
-            return self._transposed(loads(copy, lane))
+        if lanes > 1 and count_of(spreads) is None:
+            if lanes == copies and copy == 1 and lane not in (1, 2):
+                for c in range(copies):
+                    ahead = self.dim(memory.offset + lane * c + _AHEAD // node.dtype.itemsize)
+                    self.code.add(loop.Prefetch(memory.buffer, self.code.dim(ahead)))
+                return shuffles.transpose(self.code, loads(copy, lane))
+            if lane == 2:
+                halves = zip(
+                    loads(dims.ONE, copy), loads(dims.ONE, copy, start=lanes - 1), strict=True
+                )
+                return [shuffles.every_other(self.code, *pair) for pair in halves]
         if lanes == 1 or not is_broadcast_stride(lane):
             return loads(lane, copy)
+        sides = self.code.branches(equal(lane, 1))
         return self.merge(
-            node.dtype,
-            spreads,
-            (
-                loads(dims.ONE if dense else lane, copy)
-                for dense in self.code.branches(equal(lane, 1))
-            ),
+            node.dtype, spreads, (loads(dims.ONE if dense else lane, copy) for dense in sides)
         )
-
-    def _transposed(self, rows: Values) -> Values:
-        """Transposes a square of vectors with the shuffles that processors have.
-
-        Two rounds interleave within groups of four lanes, and the others exchange whole groups.
-        """
-        lanes, dtype = len(rows), rows[0].type.dtype
-
-        def exchange(rows: Values, bit: int, pick: Callable[[int, int], int]) -> Values:
-            def shuffled(row: int) -> loop.Value:
-                picks = tuple(pick(lane, bool(row & bit)) for lane in range(lanes))
-                op = loop.Shuffle(rows[row & ~bit], rows[row | bit], picks)
-                return self.code.value(op, dtype, lanes)
-
-            return [shuffled(row) for row in range(lanes)]
-
-        for bit in 2, 1:
-            rows = exchange(
-                rows, bit, lambda i, high: i // 4 * 4 + i % 4 // 2 + 2 * high + i % 2 * lanes
-            )
-        for bit in (bit for bit in (4, 8) if bit < lanes):
-            rows = exchange(
-                rows, bit, lambda i, high, b=bit: (i & ~b) + b * high + bool(i & b) * lanes
-            )
-        return rows
 
     def _store(self, node: Scalar, spreads: Spreads) -> Values:
         memory: Memory = node.data
         lane, copy = self._strides(memory.offset, spreads)
         values = self.widened(node.args[0], lanes_of(spreads), copies_of(spreads))
-        for c, value in enumerate(values):
-            self.code.add(
-                loop.Store(value, *self._access(memory, memory.offset + copy * c, lane, spreads))
-            )
+        stored, lanes = values, lanes_of(spreads)
+        if (lane, copy, len(values)) == (2, 1, 2) and lanes > 1 and count_of(spreads) is None:
+            stored, lane, copy = shuffles.interleave(self.code, *values), dims.ONE, dims.dim(lanes)
+        for c, value in enumerate(stored):
+            access = self._access(memory, memory.offset + copy * c, lane, spreads)
+            self.code.add(loop.Store(value, *access))
         return values
 
-    def _size(self, value: Dim, spreads: Spreads) -> Values:
+    def _fits_lanes(self, cast: Scalar, spreads: Spreads) -> bool:
+        """Whether a size that is cast can be counted in 32-bit lanes, which are much the faster."""
+        low, high = (size := cast.args[0]).data.bounds()
+        fits = cast.dtype == I32 or (low >= -(2**31) and high < 2**31)
+        return (
+            fits and lanes_of(spreads) > 1 and all(self.graph.is_regular(size, a) for a in spreads)
+        )
+
+    def _size(self, value: Dim, spreads: Spreads, dtype: DType = I64) -> Values:
         code, lanes = self.code, lanes_of(spreads)
         lane, copy = self._strides(value, spreads)
 
         def size(value: Dim) -> loop.Value:
             one = code.value(loop.Size(code.dim(self.dim(value))), I64)
-            return code.value(loop.Splat(one), I64, lanes) if lanes > 1 else one
+            one = one if dtype == I64 else code.arithmetic("cast", one, dtype=dtype)
+            return code.value(loop.Splat(one), dtype, lanes) if lanes > 1 else one
 
         firsts = [size(value + copy * c) for c in range(copies_of(spreads))]
         if lanes == 1:
             return firsts
-        steps = code.arithmetic("mul", self.code.constant(range(lanes), I64, lanes), size(lane))
+        steps = code.arithmetic("mul", code.constant(range(lanes), dtype, lanes), size(lane))
         return [code.arithmetic("add", first, steps) for first in firsts]
 
     def active_lanes(self, count: Dim, lanes: int) -> loop.Value:
@@ -318,6 +314,13 @@ class Emitter:
                 if holds or not mixed:
                     yield side(holds)
                     continue
+                if not any(
+                    spreads[a].lanes > 1
+                    for s in mixed
+                    for a in self.graph.symbols(s) & spreads.keys()
+                ):
+                    yield self._copy_by_copy(node, spreads)
+                    continue
                 for fails in everywhere([-mixed[0] - 1]):
                     yield side(False) if fails else self.lane_by_lane(node, spreads)
 
@@ -332,6 +335,15 @@ class Emitter:
         if parts is None or parts[0] not in (1, -1) or spread.count is not None:
             return False
         return (parts[1] + (parts[0] == -1)).is_multiple_of(spread.lanes * spread.copies)
+
+    def _copy_by_copy(self, node: Scalar, spreads: Spreads) -> Values:
+        values: Values = []
+        for c in range(copies_of(spreads)):
+            with self.code.scope(
+                {a: a.dim + c * s.distance for a, s in spreads.items() if s.copies > 1}
+            ):
+                values += self.emit(node)
+        return values
 
     def lane_by_lane(self, node: Scalar, spreads: Spreads) -> Values:
         """The way out for what no vector instruction does: a scalar loop over the lanes."""
@@ -395,7 +407,11 @@ class Emitter:
         if border != start:
             with self.looping(over, start, border, spread):
                 yield
-        if border != stop:
-            masked = not over.extent.is_multiple_of(lanes)
-            with self.looping(over, border, stop, Spread(lanes), masked=masked):
-                yield
+        # A fixed extent has whole vectors and at most one masked; any other is not worth two loops.
+        whole = stop if over.extent.is_multiple_of(lanes) else border
+        if stop.constant is not None:
+            whole = stop // lanes * lanes
+        for first, last, masked in (border, whole, False), (whole, stop, True):
+            if first != last:
+                with self.looping(over, first, last, Spread(lanes), masked=masked):
+                    yield

@@ -129,14 +129,19 @@ class Graph:
             return all(stride is not None and stride.constant is not None for stride in strides)
         return all(stride is not None for stride in strides)
 
+    def lanes(self, vector: Loop) -> int:
+        """A short loop of fixed length takes the narrower vector that it fills."""
+        lanes, size = self.code.target.lanes, vector.extent.constant
+        return next((n for n in (4, 8) if n < lanes and size is not None and size <= n), lanes)
+
     def cost(self, roots: Sequence[Scalar], loops: Sequence[Loop], vector: Loop | None) -> float:
         """The instructions that a nest takes if `vector` fills the lanes, with ideal hoisting."""
-        lanes, nominal = self.code.target.lanes, self.code.nominal.generous
+        nominal = self.code.nominal.generous
         trips = {loop.counter: nominal(loop.extent) for loop in loops}
         counter = vector.counter if vector else None
         share = 1.0
         if vector:
-            count = trips[vector.counter]
+            count, lanes = trips[vector.counter], self.lanes(vector)
             share = (math.ceil(count / lanes) + 0.5 * bool(count % lanes)) / count
 
         def is_inside(node: Scalar) -> bool:
@@ -160,6 +165,9 @@ class Graph:
             elif node.kind in ("load", "store"):
                 stride = self.stride(node.data.offset, counter)
                 is_dense = stride == 1 or (stride is not None and is_broadcast_stride(stride))
+                if stride == 2:
+                    total += times * share * 4
+                    continue
                 total += times * (share if is_dense else 1.0 if node.kind == "load" else 1.25)
             else:
                 total += times * share * work(node)

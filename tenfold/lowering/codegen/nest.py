@@ -4,8 +4,8 @@
       for each other loop              in memory order; reductions are hoisted between them
         for the vector loop            the one that makes the most accesses contiguous
 
-When the loads are contiguous along one loop and the stores along another, both are stepped a vector
-at a time, and each square is transposed in registers.
+A second loop may take several steps at once: to transpose squares in registers when the loads are
+contiguous along it, to interleave pairs when the stores are, or to share a load in a reduction.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tenfold.dialects.nn.movement import delinearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Memory, Spread
 from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.graph import Loop, own_dims, work
+from tenfold.lowering.codegen.graph import Loop, work
 
 _TASK = 6000
 """The instructions that make a task worth handing to another thread."""
@@ -77,7 +77,8 @@ class _Nest:
         self.reductions = [node for node in self.nodes if node.kind == "reduce"]
         loops = self.graph.merged(roots, counters)
         self.cost, self.vector = self.graph.plan(roots, loops)
-        self.across = self._transposing_loop(loops)
+        self.lanes = self.graph.lanes(self.vector) if self.vector else 1
+        self.across, self.abreast = next(self._second_loops(loops), (None, 1))
         self.copies = self._copies()
         # A reduction is computed once only if the loops that it does not depend on are inside it.
         self.loops = sorted(
@@ -88,38 +89,56 @@ class _Nest:
     def _dependents(self, over: Loop) -> int:
         return sum(over.counter in self.graph.free(node) for node in self.reductions)
 
-    def _transposing_loop(self, loops: Sequence[Loop]) -> Loop | None:
-        """Another loop along which the loads that the vector loop strides over are contiguous."""
-        if self.vector is None or self.reductions:
-            return None
-        lanes, stride = self.code.target.lanes, self.graph.stride
-        offsets = [n.data.offset for n in self.nodes if n.kind == "load" and n.dtype.itemsize == 4]
-        strided = [
-            offset for offset in offsets if stride(offset, self.vector.counter) not in (0, 1, None)
-        ]
-        for over in loops:
-            if (
-                over is not self.vector
-                and self.code.nominal.generous(over.extent) >= lanes
-                and any(stride(offset, over.counter) == 1 for offset in strided)
-                and all(
-                    self._is_plain(node, over) and self._is_plain(node, self.vector)
-                    for node in self.nodes
-                )
-            ):
-                return over
-        return None
+    def _second_loops(self, loops: Sequence[Loop]) -> Iterator[tuple[Loop, int]]:
+        """Other loops of which it pays to take several steps at once, and how many."""
+        if (vector := self.vector) is None:
+            return
 
-    def _is_plain(self, node: Scalar, over: Loop) -> bool:
-        if node.kind == "choose":
-            return all(self.graph.stride(slack, over.counter) == 0 for slack in own_dims(node))
-        return self.graph.is_regular(node, over.counter)
+        def strides(kind: str, over: Loop) -> list[tuple[Dim | None, Dim | None]]:
+            offsets = (
+                n.data.offset for n in self.nodes if n.kind == kind and n.dtype.itemsize == 4
+            )
+            return [
+                (self.graph.stride(o, vector.counter), self.graph.stride(o, over.counter))
+                for o in offsets
+            ]
+
+        for over in reversed(loops):
+            if over is vector or not all(
+                self.graph.is_regular(node, o.counter)
+                for node in self.nodes
+                for o in (over, vector)
+            ):
+                continue
+            loads, count = strides("load", over), self.code.nominal.generous(over.extent)
+            if self.reductions:
+                # The steps share a load inside the reduction, as pixels share a depthwise filter.
+                inner = [
+                    n
+                    for n in self.graph.walk(r.args[0] for r in self.reductions)
+                    if n.kind == "load"
+                ]
+                varying = [n for n in inner if vector.counter in self.graph.free(n)]
+                is_shared = any(over.counter not in self.graph.free(node) for node in varying)
+                if is_shared and count >= 4 and self._dependents(over) == len(self.reductions):
+                    yield over, 4
+            elif any(
+                vector.counter in self.graph.symbols(test.slack)
+                for node in self.nodes
+                if node.kind == "choose"
+                for test in node.data
+            ):
+                return
+            elif count >= self.lanes and any(a not in (0, 1) and b == 1 for a, b in loads):
+                yield over, self.lanes
+            elif over.extent == 2 and (2, 1) in strides("store", over):
+                yield over, 2
 
     def _copies(self) -> int:
         """Several vectors at once hide the latency of a reduction or a long formula."""
         if self.vector is None or self.across:
             return 1
-        size, lanes = self.vector.extent, self.code.target.lanes
+        size, lanes = self.vector.extent, self.lanes
         inside = [node for node in self.nodes if self.vector.counter in self.graph.free(node)]
         vectors, length = self.code.nominal.generous(size) // lanes, sum(map(work, inside))
         if any(node.kind == "reduce" for node in inside) and length <= 24:
@@ -128,8 +147,9 @@ class _Nest:
         return 2 if 12 <= length <= 64 and size.is_multiple_of(2 * lanes) else 1
 
     def _step(self, over: Loop) -> int:
-        lanes = self.code.target.lanes
-        return lanes * self.copies if over is self.vector else lanes if over is self.across else 1
+        if over is self.vector:
+            return self.lanes * self.copies
+        return self.abreast if over is self.across else 1
 
     def emit(self, parallel: bool) -> None:
         # Splitting a loop that a reduction is hoisted out of would repeat the reduction.
@@ -164,11 +184,11 @@ class _Nest:
             for root in self.roots:
                 self.emitter.emit(root)
             return
-        over, lanes = loops[0], self.code.target.lanes
+        over, lanes = loops[0], self.lanes
         if over is self.vector:
             for _ in self.emitter.spreading(over, Spread(lanes, self.copies, lanes), start, stop):
                 self._emit_loops(loops[1:], 0, None)
         else:
-            spread = Spread(1, lanes, 1) if over is self.across else Spread()
+            spread = Spread(1, self.abreast, 1) if over is self.across else Spread()
             for _ in self.emitter.spreading(over, spread, start, stop):
                 self._emit_loops(loops[1:], 0, None)

@@ -52,7 +52,7 @@ class ReducingEmitter(Emitter):
             and (vector := self.graph.plan(node.args, loops, 8)[1])
         ):
             loops = [*(over for over in loops if over is not vector), vector]
-            lanes = self.code.target.lanes
+            lanes = self.graph.lanes(vector)
             copies = self._independent_chains(node, vector)
         totals = self._accumulators(node, lanes, copies)
         for run, start, stop in self._runs(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tenfold.dialects import nn
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.attention import Attention
+from tenfold.lowering.schedules.band import BandConv
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.integer import match_integer
 from tenfold.lowering.schedules.moments import Moments
@@ -16,6 +17,7 @@ from tenfold.lowering.schedules.winograd import Winograd
 
 _CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
     Winograd.match,
+    BandConv.match,
     ConvProduct.match,
     MatrixProduct.match,
     match_integer,

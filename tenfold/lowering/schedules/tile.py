@@ -1,7 +1,7 @@
 """The register tile, and the block product around it that matmul, conv and attention all call.
 
-    for each slice of the depth                a's slice stays in L2
-      for each panel of b                      the panel's slice stays in L1; the next is prefetched
+    for each slice of the depth                a's slice stays in L2 or L3
+      for each panel of b                      the panel's slice stays in L2; the next is prefetched
         for each few rows of a                 their sums stay in registers
           for k: sums += broadcast(a[row, k]) * b[k, :]
 
@@ -103,27 +103,34 @@ class Tile:
         a_stride: DimLike,
         c_stride: DimLike,
         beyond: DimLike = 0,
+        adds: DimLike = 0,
     ) -> None:
-        """c[rows, panels * width] = a[rows, depth] b. The `beyond` elements after b come next."""
+        """c[rows, panels * width] = a[rows, depth] b, which is added to c unless `adds` is 0.
+
+        The `beyond` elements after b are needed next.
+        """
         routine = code.library.routine(_block_product, self)
         size = dims.dim(panels) * depth * self.width + beyond
-        code.call(routine, [a, b, c], [rows, panels, depth, a_stride, c_stride, size])
+        code.call(routine, [a, b, c], [rows, panels, depth, a_stride, c_stride, size, adds])
 
 
 def _block_product(code: Code, tile: Tile) -> str:
     """c = a b, where b is packed in panels."""
     a, b, c = map(code.parameter, "abc", tile.types)
-    names = ["rows", "panels", "depth", "a_stride", "c_stride", "b_size"]
-    rows, panels, depth, a_stride, c_stride, b_size = map(code.size_parameter, names)
+    names = ["rows", "panels", "depth", "a_stride", "c_stride", "b_size", "adds"]
+    rows, panels, depth, a_stride, c_stride, b_size, adds = map(code.size_parameter, names)
     width = tile.width
 
     def side_by_side(height: int, together: int) -> None:
         """A row or two have too few sums to keep the processor busy, so they take several panels."""
-        with code.loop("group", dims.ceildiv(panels, together)) as group:
-            first = code.let("first", dims.minimum(group * together, panels - together))
+        sizes = [1, depth, a_stride, c_stride, adds, 0, 0, 0, 0]
+        with code.loop("group", panels // together) as group:
+            first = group * together
             buffers = [a, b + first * depth * width, c + first * width]
-            routine = code.library.routine(_tiles, tile, height, together)
-            code.call(routine, buffers, [1, depth, a_stride, c_stride, 0, 0, 0, 0, 0])
+            code.call(code.library.routine(_tiles, tile, height, together), buffers, sizes)
+        with code.loop("panel", panels, panels // together * together) as panel:
+            buffers = [a, b + panel * depth * width, c + panel * width]
+            code.call(code.library.routine(_tiles, tile, height, 1), buffers, sizes)
 
     def in_slices() -> None:
         tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
@@ -131,7 +138,7 @@ def _block_product(code: Code, tile: Tile) -> str:
         # Together the tiles prefetch as much as they read, at no more than a cache line a step.
         line = 64 // b.dtype.itemsize // tile.group
         pace = code.let("pace", dims.minimum(dims.ceildiv(width, tiles), line))
-        most = max(code.target.l1 * 3 // 4 // (b.dtype.itemsize * width), 256)
+        most = max(code.target.l2 // 8 // (b.dtype.itemsize * width), 256)
         slices = code.let("slices", dims.maximum(dims.ceildiv(depth, most), 1))
         length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
         with code.loop("slice", slices) as slice_, code.loop("panel", panels) as panel:
@@ -150,7 +157,7 @@ def _block_product(code: Code, tile: Tile) -> str:
                 row = code.let("row", part * longer * (short + 1))
                 buffers = [a + (row * a_stride + start), b, c + (row * c_stride + panel * width)]
                 soon = ahead + part * longer * count * pace
-                sizes = [number, count, a_stride, c_stride, slice_, here, soon, pace, b_size]
+                sizes = [number, count, a_stride, c_stride, slice_ + adds, here, soon, pace, b_size]
                 for _ in code.when(at_least(number, 1)):
                     views = [code.view(buffer) for buffer in buffers]
                     for h in range(1, tile.rows + 1):
