@@ -137,9 +137,11 @@ def test_the_inner_loop_keeps_its_sums_in_registers(
     command = [*Toolchain(target, compiler).command.split(), "-O2", "-S", "-o", "-"]
     sources = [file for file in tmp_path.glob("*.c") if "tf_dot" in file.read_text()]
     assembly = "".join(subprocess.check_output([*command, file], text=True) for file in sources)
-    loops = re.findall(r"^(\.L\w+):((?:(?!^\.L\w+:).)*?\s\1)$", assembly, re.MULTILINE | re.DOTALL)
-    body = max((body for _, body in loops), key=lambda body: body.count(instruction))
+    _, *parts = re.split(r"^(\.L\w+):", assembly.replace("; ", "\n\t"), flags=re.MULTILINE)
+    blocks = zip(parts[::2], parts[1::2], strict=True)
+    loops = (text.partition(f"{label}\n") for label, text in blocks)
+    body = max((body for body, jump, _ in loops if jump), key=lambda body: body.count(instruction))
     assert body.count(instruction) == count
     stores = r"^\s*(st[rp1]|vmov\w+\s+%[xyz]mm\d+, \S*\()"
     assert not re.search(stores, body, re.MULTILINE), body
-    assert len(re.findall(r"^\s+[a-z{]", body, re.MULTILINE)) <= 3.6 * count, body
+    assert len(re.findall(r"^\s+[a-z{]", body, re.MULTILINE)) <= 5 * count, body

@@ -355,7 +355,7 @@ class ConvProduct(Product):
         """A window that lies inside the image is copied without tests, a row of taps at a time."""
         code, window, x = b.code, self.op.window, self.op.input
         if math.prod(window.kernel) == 1 and not window.pads:
-            return super().stage(b, into, stride, batch, row, rows)
+            return self._stage_pixels(b, into, stride, batch, row, rows)
         _, _, sizes = self.op.split(x.type.shape)
         with code.loop("r", rows) as r:
             n, *position = (code.let("p", part) for part in self._position(row + r))
@@ -392,6 +392,26 @@ class ConvProduct(Product):
                         else:
                             cells, zero = patch + flat * self.depth[-1], self.numbers.padding(b)
                             nest(b, self.depth[-1:], lambda c: [cells.write(c[0], zero)])
+
+    def _stage_pixels(
+        self, b: Composer, into: Memory, stride: Dim, batch: Index, row: Dim, rows: Dim
+    ) -> None:
+        """A window of one cell is copied along lines of the image, which takes no division a pixel."""
+        code, window = b.code, self.op.window
+        images, _, (*sizes, width) = self.op.split(self.op.result.type.shape)
+        with code.loop("line", dims.ceildiv(row + rows, width), row // width) as line:
+            n, *place = (code.let("p", part) for part in delinearize(line, (images, *sizes)))
+            first = code.let("first", dims.maximum(row - line * width, 0))
+            count = code.let("count", dims.minimum(row + rows - line * width, width) - first)
+
+            def store(index: Index) -> list[Scalar]:
+                pixel, channel = first + index[0], index[1]
+                cell = window.source([*place, pixel], [dims.ZERO] * window.rank)
+                value = b.load(self.op.input, self._cell(batch, n, cell, channel))
+                offset = (line * width + pixel - row) * stride + channel
+                return [into.write(offset, self.numbers.left(b, value))]
+
+            nest(b, [count, self.depth[-1]], store)
 
     def right(self, b: Composer, batch: Index, k: Index, column: Dim) -> Scalar:
         channel = sum(batch, dims.ZERO) * self.columns + column
