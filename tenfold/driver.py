@@ -30,9 +30,19 @@ from tenfold.transforms.pipeline import flatten
 def load(request: Request) -> ModuleOp:
     load_plugins(request.plugins)
     try:
-        return sources.load_module(request.source, request.dims, request.fixed)
+        module = sources.load_module(request.source, request.dims, request.fixed)
     except sources.NeedsValues as error:
         raise Unfixed(error.message, error.place, error.notes, list(error.inputs)) from None
+    if request.hints and not is_lowered(module):
+        symbols = {
+            name
+            for port in signature_of(module).inputs
+            for size in port.shape
+            for name in size.names
+        }
+        bound = (op.defined_symbols() for op in module.walk() if isinstance(op, nn.Op))
+        sources.expect_dims(request.hints, symbols.union(request.dims, *bound))
+    return module
 
 
 def stages(request: Request) -> list[ModulePass]:

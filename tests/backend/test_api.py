@@ -115,6 +115,11 @@ def test_bad_options(options):
         tenfold.compile(programs.matmul("generic"), **options)
 
 
+def test_a_misspelt_hint():
+    with pytest.raises(tenfold.InputError, match="no dim 'hieght'"):
+        tenfold.compile(programs.network(), hints={"h": 8, "hieght": 8})
+
+
 def test_an_unknown_output(product):
     with pytest.raises(tenfold.InputError, match="there is no output 'z'"):
         product.run(["z"], FEEDS)
@@ -153,6 +158,11 @@ def test_large_sizes_cancel_or_are_refused():
     # This product is 0 modulo 2^64.
     with pytest.raises(tenfold.InputError, match="too large"):
         model.run(None, {"x": np.empty((2**22 + 1, 2**23 + 1, 0), np.int8)})
+
+
+def test_an_input_that_cannot_be_copied(compiled):
+    with pytest.raises(tenfold.InputError, match="too much memory"):
+        compiled.run(None, FEEDS | {"x": np.broadcast_to(np.float32(1), (6 * 2**44, 7))})
 
 
 def test_threads_share_a_model(compiled):

@@ -8,6 +8,8 @@ from safetensors.numpy import save_file
 
 import tenfold
 from tenfold.backend import cache
+from tenfold.request import Request
+from tests.backend import programs
 from tests.backend.folders import call
 
 MODEL = """
@@ -44,7 +46,9 @@ class Builds(list):
         return cache.fetch(key, build, lambda folder: (folder / "data").read_text())
 
 
-def test_a_model_is_reused_until_its_files_change(tmp_path):
+def test_a_model_is_reused_until_its_files_change(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "tenfold.extend", raising=False)
+
     def store(value):
         save_file({"w": np.full(2, value, np.float32)}, tmp_path / "the weights.safetensors")
 
@@ -60,6 +64,17 @@ print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {"xdsl", "onnx", "
     assert tenfold.compile(source).run(None, {}) == [2]
     source.write_text(MODEL.replace('"w" : 2xf32', "2xf32[3.0, 3.0]"))
     assert tenfold.compile(source).run(None, {}) == [3]
+
+
+def test_a_model_in_memory_is_keyed_by_its_contents():
+    def key(model):
+        return Request(model, {}, {}, "native", "speed", ()).key()
+
+    changed = programs.network()
+    changed.graph.initializer[-1].raw_data = bytes(35 * 4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delitem(sys.modules, "tenfold.extend", raising=False)
+        assert key(programs.network()) == key(programs.network()) != key(changed)
 
 
 @pytest.mark.parametrize("file", ["data", "stamps.json"])
