@@ -128,10 +128,19 @@ def attention(g):
         k = g.reshape(flat, [(k, 0)], [(k, 1)], depth, [(k, 2)])
     else:
         k = g.transpose(k, [0, 1, 3, 2])
+    merges = g.chance(0.3)
+
+    def product(a, b):
+        if not merges:
+            return g.node("MatMul", [a, b], [*a.shape[:3], b.shape[3]])
+        flat = [g.reshape(y, [(y, 0), (y, 1)], [(y, 2)], [(y, 3)]) for y in (a, b)]
+        y = g.node("MatMul", flat, [*flat[0].shape[:2], b.shape[3]])
+        return g.reshape(y, [(a, 0)], [(a, 1)], [(a, 2)], [(b, 3)])
+
     root = g.apply("Sqrt", g.cast(g.size_of(q, 3), np.float32))
     if split := g.chance(0.5):
         q, k = (g.apply("Div", y, g.apply("Sqrt", root)) for y in (q, k))
-    scores = g.node("MatMul", [q, k], [*q.shape[:3], k.shape[3]])
+    scores = product(q, k)
     scores = disturbed(g, scores if split else g.apply("Div", scores, root))
     ordinary = len(g.values)
     if g.chance(0.6):
@@ -147,7 +156,7 @@ def attention(g):
         is_nan = g.apply("IsNaN", weights, dtype=bool)
         weights = g.apply("Where", is_nan, g.number(0), weights, dtype=np.float32)
     del g.values[ordinary:]  # Sums of the lowest float overflow, or not, by the order of the terms.
-    y = g.transpose(g.node("MatMul", [weights, v], q.shape), [0, 2, 1, 3])
+    y = g.transpose(product(weights, v), [0, 2, 1, 3])
     return g.reshape(y, [(y, 0)], [(y, 1)], groups * repeats * depth)
 
 

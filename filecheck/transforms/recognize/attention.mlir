@@ -89,6 +89,45 @@ func.func @a_scale_after_the_mask(
 
 // -----
 
+// CHECK-LABEL: @heads_merged_into_the_batch(
+// CHECK-NEXT: %y = nn.attention %q, %k, %v, mask %mask {scale = 1.0}
+// CHECK-NEXT: func.return %y
+func.func @heads_merged_into_the_batch(
+    %q: !nn.tensor<[b, 2, s, 4], f32>, %k: !nn.tensor<[b, 2, t, 4], f32>,
+    %v: !nn.tensor<[b, 2, t, 4], f32>, %mask: !nn.tensor<[b, 1, s, t], f32>
+) -> !nn.tensor<[b, 2, s, 4], f32> {
+  %q3 = nn.reshape %q {shape = [2 * b, s, 4]}
+  %k3 = nn.reshape %k {shape = [2 * b, t, 4]}
+  %v3 = nn.reshape %v {shape = [2 * b, t, 4]}
+  %kt = nn.transpose %k3 {perm = [0, 2, 1]}
+  %scores = nn.matmul %q3, %kt
+  %split = nn.reshape %scores {shape = [b, 2, s, t]}
+  %masked = nn.add %split, %mask
+  %merged = nn.reshape %masked {shape = [2 * b, s, t]}
+  %p = nn.softmax %merged {axis = 2}
+  %y3 = nn.matmul %p, %v3
+  %y = nn.reshape %y3 {shape = [b, 2, s, 4]}
+  func.return %y : !nn.tensor<[b, 2, s, 4], f32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_batch_that_broadcasts_stays_merged(
+// CHECK-NEXT: %q3 = nn.reshape %q {shape = [2 * b, s, 4]}
+// CHECK-NEXT: %y3 = nn.attention %q3, %k, %k {scale = 0.5}
+// CHECK-NEXT: %y = nn.reshape %y3 {shape = [b, 2, s, 4]}
+// CHECK-NEXT: func.return %y
+func.func @a_batch_that_broadcasts_stays_merged(
+    %q: !nn.tensor<[b, 2, s, 4], f32>, %k: !nn.tensor<[1, t, 4], f32>
+) -> !nn.tensor<[b, 2, s, 4], f32> {
+  %q3 = nn.reshape %q {shape = [2 * b, s, 4]}
+  %y3 = nn.attention %q3, %k, %k {scale = 0.5}
+  %y = nn.reshape %y3 {shape = [b, 2, s, 4]}
+  func.return %y : !nn.tensor<[b, 2, s, 4], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @fewer_heads(
 // CHECK-NEXT: %y = nn.attention %q, %k, %k {scale = 0.5}
 // CHECK-NEXT: func.return %y

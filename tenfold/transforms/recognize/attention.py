@@ -17,10 +17,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tenfold.dialects import dims, nn
-from tenfold.transforms.canonicalize import broadcast_to, unexpanded
+from tenfold.transforms.canonicalize import broadcast_to, unexpanded, with_operands
 from tenfold.transforms.matching import scaled, splat
 from tenfold.transforms.permutations import padded
-from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted, users
+from tenfold.transforms.rewriter import (
+    Decline,
+    Patterns,
+    Replacement,
+    Rewriter,
+    commuted,
+    sole_producer,
+    users,
+)
 
 _DEPTH = 4
 """The most scales and masks that may lie between the first matmul and the softmax."""
@@ -134,3 +142,24 @@ def shared_heads(op: nn.Attention, b: Rewriter) -> Replacement:
                 raise Decline(f"heads of the {field} not shared: the query's do not match")
             once = broadcast_to(expand.input, (*batch, groups, dims.ONE, length, depth), b)
             return op.replace(**{field: b.reshape(once, (*batch, groups, length, depth))})
+
+
+@pattern
+def unflatten_heads(op: nn.Reshape, b: Rewriter) -> Replacement:
+    """Batch and heads that a model merges, for a matmul of rank 3, and then splits again."""
+    inner, batch = sole_producer(op.input), op.shape[:-2]
+    if not isinstance(inner, nn.MatMul | nn.Attention | nn.Softmax):
+        return None
+    merged, matrix = op.input.type.shape[:-2], op.input.type.shape[-2:]
+    if matrix != op.shape[-2:] or any(x.type.shape[:-2] != merged for x in inner.tensors):
+        return None
+    views = (nn.producer(x) for x in inner.tensors)
+    if not any(isinstance(v, nn.Reshape) and v.input.type.shape[:-2] == batch for v in views):
+        return None
+    if not merged or not b.facts.same(dims.product(merged), dims.product(batch)):
+        return None
+    if isinstance(inner, nn.Softmax):
+        last = inner.axis == op.input.type.rank - 1
+        return nn.Softmax(b.reshape(inner.input, op.shape), len(op.shape) - 1) if last else None
+    operands = [b.reshape(x, (*batch, *x.type.shape[-2:])) for x in inner.tensors]
+    return with_operands(inner, operands)
