@@ -87,6 +87,8 @@ class Spread:
     distance: int = 0
     count: Dim | None = None
     """The number of lanes in use, if that may be fewer than all."""
+    aligned: bool = True
+    """Whether the counter is a multiple of lanes * copies."""
 
 
 Fence = Literal["none", "hoisting", "values"]

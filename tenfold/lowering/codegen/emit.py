@@ -332,7 +332,12 @@ class Emitter:
         if len(moving) != 1:
             return not moving
         parts, spread = slack.split(moving[0]), spreads[moving[0]]
-        if parts is None or parts[0] not in (1, -1) or spread.count is not None:
+        if (
+            parts is None
+            or parts[0] not in (1, -1)
+            or spread.count is not None
+            or not spread.aligned
+        ):
             return False
         return (parts[1] + (parts[0] == -1)).is_multiple_of(spread.lanes * spread.copies)
 
@@ -408,10 +413,14 @@ class Emitter:
             with self.looping(over, start, border, spread):
                 yield
         # A fixed extent has whole vectors and at most one masked; any other is not worth two loops.
-        whole = stop if over.extent.is_multiple_of(lanes) else border
+        whole, rest = stop if over.extent.is_multiple_of(lanes) else border, Spread(lanes)
         if stop.constant is not None:
             whole = stop // lanes * lanes
-        for first, last, masked in (border, whole, False), (whole, stop, True):
-            if first != last:
-                with self.looping(over, first, last, Spread(lanes), masked=masked):
-                    yield
+            if lanes > 1 and (copies := int(whole - border) // lanes) > 1:
+                rest = replace(spread, copies=copies, aligned=False)
+        if whole != border:
+            with self.looping(over, border, whole, rest):
+                yield
+        if whole != stop:
+            with self.looping(over, whole, stop, Spread(lanes), masked=True):
+                yield

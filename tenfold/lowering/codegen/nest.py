@@ -185,10 +185,10 @@ class _Nest:
                 self.emitter.emit(root)
             return
         over, lanes = loops[0], self.lanes
-        if over is self.vector:
-            for _ in self.emitter.spreading(over, Spread(lanes, self.copies, lanes), start, stop):
-                self._emit_loops(loops[1:], 0, None)
-        else:
-            spread = Spread(1, self.abreast, 1) if over is self.across else Spread()
-            for _ in self.emitter.spreading(over, spread, start, stop):
-                self._emit_loops(loops[1:], 0, None)
+        spread = (
+            Spread(lanes, self.copies, lanes)
+            if over is self.vector
+            else Spread(1, self._step(over), 1)
+        )
+        for _ in self.emitter.spreading(over, spread, start, stop):
+            self._emit_loops(loops[1:], 0, None)

@@ -3,8 +3,7 @@
 parallel over (image, block of positions, group)
   stage the input under the block once: prologue and padding       stays in L1 or L2
   for each line of the block
-    for each run of taps that lie together in the band
-      sums += the band, read in place, times those taps' weights   the weights stay in L2
+    sums = the band, read in place in runs of taps, times weights  the weights stay in L2
     store the epilogue of the sums
 """
 
@@ -17,7 +16,7 @@ from tenfold.dialects import dims, nn
 from tenfold.dialects.dims import Dim, Shape, product
 from tenfold.dialects.facts import at_most
 from tenfold.dialects.nn.constants import Recipe
-from tenfold.dialects.nn.movement import delinearize, linearize
+from tenfold.dialects.nn.movement import delinearize, linearize, replaced
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
@@ -91,14 +90,18 @@ class BandConv(Schedule):
         images, _, sizes = op.split(op.result.type.shape)
         tile = Tile.choose(code.target, self.columns)
         panels = -(-self.columns // tile.width)
+        # Undilated taps of the last axis lie together. The tile steps through one more axis itself.
         together = window.kernel[-1] if window.all_dilations[-1] == 1 else 1
-        runs = dims.shape_of((*window.kernel[:-1], window.kernel[-1] // together))
-        depth, c_stride = together * self.channels, panels * tile.width
+        taps = [*window.kernel[:-1], window.kernel[-1] // together]
+        axis = max((axis for axis, count in enumerate(taps) if count > 1), default=0)
+        runs, length = dims.shape_of(replaced(taps, axis, 1)), together * self.channels
+        depth, c_stride = taps[axis] * length, panels * tile.width
 
         def pack(filter_: Recipe) -> Recipe:
-            taps = math.prod(window.kernel)
             split = computed(
-                nn.Reshape, filter_, shape=(op.groups, self.columns, self.channels, taps)
+                nn.Reshape,
+                filter_,
+                shape=(op.groups, self.columns, self.channels, math.prod(window.kernel)),
             )
             moved = computed(nn.Transpose, split, perm=(0, 3, 2, 1))
             return tile.pack(
@@ -131,6 +134,7 @@ class BandConv(Schedule):
                         weights + (group * product(runs) + run) * depth * c_stride, sums,
                         rows=counts[-1], panels=panels, depth=depth, adds=run,
                         a_stride=window.all_strides[-1] * self.channels, c_stride=c_stride,
+                        runs=(length, window.all_dilations[axis] * product(shape[axis + 1 :])),
                     )  # fmt: skip
 
                 def store(index: Index) -> list[Scalar]:

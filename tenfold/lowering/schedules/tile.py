@@ -104,22 +104,34 @@ class Tile:
         c_stride: DimLike,
         beyond: DimLike = 0,
         adds: DimLike = 0,
+        runs: tuple[DimLike, DimLike] | None = None,
     ) -> None:
         """c[rows, panels * width] = a[rows, depth] b, which is added to c unless `adds` is 0.
 
-        The `beyond` elements after b are needed next.
+        The `beyond` elements after b are needed next. With `runs`, a length and a distance, each
+        row of a lies in pieces.
         """
-        routine = code.library.routine(_block_product, self)
+        routine = code.library.routine(_block_product, self, runs is not None)
         size = dims.dim(panels) * depth * self.width + beyond
-        code.call(routine, [a, b, c], [rows, panels, depth, a_stride, c_stride, size, adds])
+        code.call(
+            routine, [a, b, c], [rows, panels, depth, a_stride, c_stride, size, adds, *(runs or ())]
+        )
 
 
-def _block_product(code: Code, tile: Tile) -> str:
+def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
     """c = a b, where b is packed in panels."""
     a, b, c = map(code.parameter, "abc", tile.types)
     names = ["rows", "panels", "depth", "a_stride", "c_stride", "b_size", "adds"]
     rows, panels, depth, a_stride, c_stride, b_size, adds = map(code.size_parameter, names)
+    runs = [code.size_parameter(name) for name in ("run", "jump") if in_runs]
     width = tile.width
+
+    def call(
+        height: int, together: int, buffers: Sequence[Memory], sizes: Sequence[DimLike]
+    ) -> None:
+        code.call(
+            code.library.routine(_tiles, tile, height, together, in_runs), buffers, [*sizes, *runs]
+        )
 
     def side_by_side(height: int, together: int) -> None:
         """A row or two have too few sums to keep the processor busy, so they take several panels."""
@@ -127,10 +139,10 @@ def _block_product(code: Code, tile: Tile) -> str:
         with code.loop("group", panels // together) as group:
             first = group * together
             buffers = [a, b + first * depth * width, c + first * width]
-            code.call(code.library.routine(_tiles, tile, height, together), buffers, sizes)
+            call(height, together, buffers, sizes)
         with code.loop("panel", panels, panels // together * together) as panel:
             buffers = [a, b + panel * depth * width, c + panel * width]
-            code.call(code.library.routine(_tiles, tile, height, 1), buffers, sizes)
+            call(height, 1, buffers, sizes)
 
     def in_slices() -> None:
         tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
@@ -139,7 +151,7 @@ def _block_product(code: Code, tile: Tile) -> str:
         line = 64 // b.dtype.itemsize // tile.group
         pace = code.let("pace", dims.minimum(dims.ceildiv(width, tiles), line))
         most = max(code.target.l2 // 8 // (b.dtype.itemsize * width), 256)
-        slices = code.let("slices", dims.maximum(dims.ceildiv(depth, most), 1))
+        slices = code.let("slices", 1 if in_runs else dims.maximum(dims.ceildiv(depth, most), 1))
         length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
         with code.loop("slice", slices) as slice_, code.loop("panel", panels) as panel:
             start = code.let("start", dims.minimum(slice_ * length, depth))
@@ -162,11 +174,11 @@ def _block_product(code: Code, tile: Tile) -> str:
                     views = [code.view(buffer) for buffer in buffers]
                     for h in range(1, tile.rows + 1):
                         for _ in code.when(equal(height, h)):
-                            code.call(code.library.routine(_tiles, tile, h, 1), views, sizes)
+                            call(h, 1, views, sizes)
 
     def by_height(height: int) -> None:
         together = 8 // (tile.vectors * height)
-        if together < 2 or height > 2:
+        if together < 2 or height > 2 or in_runs:
             return in_slices()
         for is_low in code.branches(equal(rows, height), at_least(panels, together)):
             if is_low:
@@ -175,22 +187,24 @@ def _block_product(code: Code, tile: Tile) -> str:
                 by_height(height + 1)
 
     by_height(1)
-    return f"product_{tile.rows}x{width}{tile.suffix}"
+    return f"product_{tile.rows}x{width}{tile.suffix}" + "_in_runs" * in_runs
 
 
-def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
+def _tiles(code: Code, tile: Tile, height: int, panels: int, in_runs: bool) -> str:
     """Register tiles, one below the other."""
     a, b, c = map(code.parameter, "abc", tile.types)
     names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here", "ahead", "pace", "end"]
     tiles, depth, a_stride, c_stride, accumulate, here, ahead, pace, end = map(
         code.size_parameter, names
     )
+    length, jump = map(code.size_parameter, ["run", "jump"]) if in_runs else (depth, dims.ZERO)
     lanes, vectors = tile.lanes, tile.vectors * panels
     offsets = [
         p * depth * tile.width + v * lanes * tile.group
         for p in range(panels)
         for v in range(tile.vectors)
     ]
+    pieces = code.let("pieces", depth // length)
     with code.loop("tile", tiles) as t:
         left, out = code.view(a + t * height * a_stride), code.view(c + t * height * c_stride)
         right, span = code.view(b + here), depth * pace
@@ -200,13 +214,16 @@ def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
         zero = code.constant(0, c.dtype, lanes)
         with code.loop("s", height * vectors, unroll=True) as s:
             code.store(zero, sums + s)
-        # Unrolled, this loop is no faster, and gcc spills.
-        k = code.symbol("k", depth)
-        with code.counting(k, 0, depth, tile.group):
-            if panels == 1:
-                code.add(loop.Prefetch(b.buffer, soon + k * pace))
-            columns = [right + (k * tile.width + offset) for offset in offsets]
-            tile.step(code, sums, left + k, a_stride, height, columns)
+        with code.loop("piece", pieces) as piece:
+            # Unrolled, this loop is no faster, and gcc spills.
+            k = code.symbol("k", length)
+            with code.counting(k, 0, length, tile.group):
+                if panels == 1 and not in_runs:
+                    code.add(loop.Prefetch(b.buffer, soon + k * pace))
+                columns = [
+                    right + ((piece * length + k) * tile.width + offset) for offset in offsets
+                ]
+                tile.step(code, sums, left + (piece * jump + k), a_stride, height, columns)
         for adds in code.branches(at_least(accumulate, 1)):
             with (
                 code.loop("r", height, unroll=True) as r,
@@ -216,4 +233,4 @@ def _tiles(code: Code, tile: Tile, height: int, panels: int) -> str:
                 code.store(
                     code.arithmetic("add", total, code.load(place, lanes)) if adds else total, place
                 )
-    return f"tile_{height}x{vectors * lanes}{tile.suffix}"
+    return f"tile_{height}x{vectors * lanes}{tile.suffix}" + "_in_runs" * in_runs
