@@ -462,7 +462,7 @@ def is_nonnegative(value: Dim, ranges: Ranges = _NO_RANGES, effort: int = 4) -> 
     if low >= 0 or high < 0 or not effort:
         return low >= 0
     # Later atoms hold earlier ones, and a loop's extent may hold anything.
-    for atom in sorted(value.atoms[::-1], key=lambda atom: not atom.args):
+    for atom in sorted(value.atoms, key=lambda atom: bool(atom.args))[::-1]:
         if (parts := value.split(atom)) is not None:
             cases = _worst_cases(atom, *parts, ranges)
             if cases is not None:
