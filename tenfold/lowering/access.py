@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
@@ -48,6 +48,21 @@ def access_of(op: nn.Op, facts: Facts, nominal: Nominal) -> Access:
         stack += (fresh := set(node.args) - seen)
         seen |= fresh
     return probe.access
+
+
+def producers_in_step(value: nn.Value, facts: Facts, nominal: Nominal) -> Iterator[nn.Op]:
+    """The ops of a block, last first, whose elements reach `value` only at their own position."""
+    in_step, elsewhere = {value}, set[nn.Value]()
+    op = nn.producer(value)
+    while isinstance(op, nn.Op):
+        if op.results and op.outputs[0] in in_step - elsewhere and op.has("element"):
+            yield op
+            for read in access_of(op, facts, nominal).reads:
+                (in_step if read.in_step else elsewhere).add(op.tensors[read.operand])
+        else:
+            elsewhere.update(op.tensors)
+        # Outside an nn.fused, a kernel is one op.
+        op = op.prev_op if isinstance(op.parent_op(), nn.Fused) else None
 
 
 class _Probe(ElementBuilder):

@@ -12,13 +12,13 @@ from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import permute
 from tenfold.errors import UnsupportedError
-from tenfold.lowering.access import access_of
+from tenfold.lowering.access import producers_in_step
 from tenfold.lowering.codegen.code import Library
 from tenfold.lowering.codegen.compose import row_major
 from tenfold.lowering.codegen.nest import nest
 from tenfold.lowering.kernel import Argument, Kernel, computed, is_constant
 from tenfold.lowering.options import Tuning
-from tenfold.lowering.schedules import Schedule, schedule_for
+from tenfold.lowering.schedules import schedule_for
 from tenfold.lowering.sequential import Loops
 
 
@@ -62,7 +62,8 @@ def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, node
             part.has("element") or isinstance(part, nn.Constant) or (part is op and op.has("loops"))
         ):
             raise UnsupportedError(f"{part.name} cannot become loops here: it defines no 'element'")
-    schedule = _anchor(parts, kernel, tuning)
+    candidates = producers_in_step(kernel.outputs[0], facts, tuning.nominal)
+    schedule = next(filter(None, (schedule_for(part, tuning) for part in candidates)), None)
     sizes = [size for output in kernel.outputs[:1] for size in output.type.shape]
     for _ in kernel.code.when(*(at_least(size, 1) for size in sizes if len(kernel.outputs) == 1)):
         for part in parts:
@@ -85,23 +86,8 @@ def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, node
         else f"{', '.join(names)}: {shapes}"
     )
     function = library.add(name, kernel.code, kernel.code.outer_symbols(), comment)
-    return Built(function, kernel.arguments, schedule.flops() if schedule else dims.ZERO)
-
-
-def _anchor(parts: Sequence[nn.Op], kernel: Kernel, tuning: Tuning) -> Schedule | None:
-    """The schedule of a part whose every element leads to the result's element in the same place."""
-    in_step, elsewhere = set(kernel.outputs), set[nn.Value]()
-    for part in reversed(parts):
-        if part.results and part.outputs[0] in in_step - elsewhere:
-            if (schedule := schedule_for(part, tuning)) is not None:
-                return schedule
-            for read in (
-                access_of(part, kernel.b.facts, tuning.nominal).reads if part.has("element") else ()
-            ):
-                (in_step if read.in_step else elsewhere).add(part.tensors[read.operand])
-        else:
-            elsewhere.update(part.tensors)
-    return None
+    tuned = filter(None, (schedule_for(part, tuning) for part in parts))
+    return Built(function, kernel.arguments, sum((each.flops() for each in tuned), dims.ZERO))
 
 
 def _put_filter_outputs_last(conv: nn.Conv | IntegerConv, kernel: Kernel) -> None:

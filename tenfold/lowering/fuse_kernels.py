@@ -11,6 +11,7 @@ Ops are visited last to first. Each is either stored, as the root of a new kerne
 its users read it. An op that only moves data is copied into every kernel that reads it; any other
 joins one kernel, and only if that computes each element about once. A kernel holds at most one op
 with a tuned schedule, its anchor: what comes before is its prologue, and what follows its epilogue.
+A schedule may absorb a second such op into its prologue.
 """
 
 from __future__ import annotations
@@ -38,6 +39,8 @@ _MOST_ROUTES = 16
 """Bounds how often a kernel's code repeats an op, for different indices."""
 _SPARE_WORK = 2
 """Recomputing this much for an element costs no more than storing and loading it."""
+_ABSORBED_REPEATS = 8
+"""About how often an anchor in a prologue reads its operands: once for each set of channels."""
 
 
 @dataclass(eq=False)
@@ -46,6 +49,7 @@ class _Kernel:
     """Last to first."""
     anchor: nn.Op | None = None
     reduces: bool = False
+    absorbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,16 +72,16 @@ class _Fuser:
     tuning: Tuning
     accesses: dict[Operation, Access] = field(default_factory=dict[Operation, Access])
     schedules: dict[Operation, Schedule] = field(default_factory=dict[Operation, Schedule])
-    epilogues: set[Operation] = field(default_factory=set[Operation])
-    """The anchors, and the ops that can follow one in its kernel, where they cost least."""
+    leaders: dict[object, nn.Op] = field(default_factory=dict[object, nn.Op])
+    """The anchor that each op can follow in one kernel, where it costs least. Anchors follow themselves."""
 
     def run(self) -> None:
         ops = [op for op in self.block.ops if isinstance(op, nn.Op)]
         for op in ops:
             self._inspect(op)
         for op in ops:
-            if self._follows_anchor(op):
-                self.epilogues.add(op)
+            if (leader := self._leader(op)) is not None:
+                self.leaders[op] = leader
         demands: dict[SSAValue, dict[_Route, float]] = defaultdict(lambda: defaultdict(float))
         kernels: list[_Kernel] = []
         for op in reversed(ops):
@@ -92,14 +96,17 @@ class _Fuser:
             access = self.accesses[op]
             for kernel in dict.fromkeys(route.kernel for route in routes):
                 kernel.ops.append(op)
-                kernel.anchor = op if op in self.schedules else kernel.anchor
+                if op in self.schedules:
+                    kernel.absorbed = kernel.anchor is not None
+                    kernel.anchor = kernel.anchor or op
                 kernel.reduces |= access.reduces
             for route, times in routes.items():
                 for number, read in enumerate(access.reads):
                     turns = route.turns if read.in_step else (*route.turns, (op, number))
                     onward = _Route(route.kernel, turns, route.in_reduction or access.reduces)
                     demand = demands[op.operands[read.operand]]
-                    demand[onward] = max(demand[onward], times * read.times)
+                    again = _ABSORBED_REPEATS if op in self.schedules and route.turns else 1
+                    demand[onward] = max(demand[onward], times * read.times * again)
         for kernel in kernels:
             if len(kernel.ops) > 1:
                 _outline(kernel.ops[::-1])
@@ -126,14 +133,20 @@ class _Fuser:
             return False
         return all(read.in_step for read in access.reads if op.operands[read.operand] is value)
 
-    def _follows_anchor(self, op: nn.Op) -> bool:
+    def _leader(self, op: nn.Op) -> nn.Op | None:
         if op in self.schedules:
-            return self.schedules[op].has_epilogue
-        return any(
-            x.owner in self.epilogues
-            and all(self._is_pointwise(use.operation, x) for use in x.uses)
-            for x in op.operands
-        )
+            return op if self.schedules[op].has_epilogue else None
+        for x in op.operands:
+            if x.owner in self.leaders and all(self._is_pointwise(u.operation, x) for u in x.uses):
+                return self.leaders[x.owner]
+        return None
+
+    def _is_absorbed(self, op: nn.Op, route: _Route) -> bool:
+        """Whether the kernel's anchor takes the anchor that `op` follows into its prologue."""
+        anchor = route.kernel.anchor
+        if anchor is None or route.kernel.absorbed or route.turns != ((anchor, 0),):
+            return False
+        return op in self.leaders and self.schedules[anchor].absorbs(self.leaders[op])
 
     def _can_inline(self, op: nn.Op, routes: dict[_Route, float]) -> bool:
         access, kernels = self.accesses[op], {route.kernel for route in routes}
@@ -150,10 +163,12 @@ class _Fuser:
             return False
         route, *others = routes
         follows = not others and not route.turns and route.kernel.anchor is None
+        if not others and self._is_absorbed(op, route):
+            return True
         if op in self.schedules:
             return follows and self.schedules[op].has_epilogue and not route.kernel.reduces
         # What widens its elements, as dequantizing does, is better done after they are stored.
-        if op in self.epilogues and access.work and not _widens(op):
+        if op in self.leaders and access.work and not _widens(op):
             return follows and not route.kernel.reduces
         repeats = sum(routes.values()) / self.tuning.nominal(op.result.type.size)
         if access.reduces:

@@ -119,9 +119,12 @@ class Kernel:
             linearize(index, output.type.shape), self.b.load(output, index)
         )
 
+    def supply(self, op: nn.Op, value: Scalar) -> None:
+        """Gives the element of `op` that is needed next. It must be read in step."""
+        dtype = op.result.type.dtype
+        self.b.provide(op.result, lambda _: value.to(dtype).to(dtypes.computed_in(dtype)))
+
     def finish(self, anchor: nn.Op, index: Index, value: Scalar) -> Scalar:
-        """Like `store`, given the element at `index` of an anchor that is read in step."""
-        type_, (output,) = anchor.result.type, self.outputs
-        rounded = value.to(type_.dtype).to(dtypes.computed_in(type_.dtype))
-        self.b.provide(anchor.result, lambda _: rounded)
-        return self.store(reindex(index, type_.shape, output.type.shape))
+        """Like `store`, given the element at `index` of the anchor's result."""
+        self.supply(anchor, value)
+        return self.store(reindex(index, anchor.result.type.shape, self.outputs[0].type.shape))

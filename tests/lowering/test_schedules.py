@@ -66,6 +66,36 @@ def test_direct_conv(layout, kernel, groups, window):
     )
 
 
+@every_target
+@pytest.mark.parametrize("joined", [False, True])
+def test_depthwise_conv_absorbs_the_conv_that_widens_its_input(target, joined):
+    g = Graph()
+    x = g.input("n", "h", "w", 3)
+    wide = g(nn.Relu(conv(g, g(nn.Concat((x, x), 3)) if joined else x, 44, (1, 1))))
+    y = g(nn.Neg(conv(g, wide, 44, (3, 3), 44, strides=(2, 1), pads=(3, 1, 0, 2))))
+    names = check(
+        g, [y], {"n": 2, "h": 3, "w": 4}, {"n": 1, "h": 1, "w": 1}, target=target, threads=[2]
+    )
+    assert "depthwise" in names
+    assert "conv" not in names
+
+
+def test_convs_over_many_blocks():
+    g = Graph()
+    x, line = g.input("n", "h", "w", 8), g.input("n", "w", 8)
+    outputs = [
+        conv(g, conv(g, x, 40, (1, 1)), 40, (5, 3), 40, dilations=(1, 2), pads=(2, 2, 2, 2)),
+        conv(g, x, 8, (3, 3), 8, strides=(2, 2), pads=(1, 1, 1, 1)),
+        conv(g, x, 6, (3, 3), 2, strides=(1, 2), dilations=(2, 2), pads=(2, 2, 2, 2)),
+        conv(g, x, 200, (3, 3), strides=(2, 2), pads=(1, 1, 1, 1)),
+        conv(g, line, 20, (7,), dilations=(3,), pads=(9, 9)),
+    ]
+    names = check(
+        g, outputs, {"n": 2, "h": 37, "w": 261}, {"n": 1, "h": 1, "w": 1}, engine="c", threads=[2]
+    )
+    assert {"depthwise", "direct_conv"} <= names
+
+
 def test_conv_with_a_filter_that_is_an_input():
     g = Graph()
     y = conv(g, g.input(1, "w", 4), 6, (3,), 2, filter_=g.input(6, 2, 3), pads=(1, 1))
@@ -104,7 +134,7 @@ def test_winograd_leaves_out_the_planes_that_an_upsample_makes_zero():
 def test_optimizing_for_size_gives_up_winograd():
     g, y = winograd_block(32, 32)
     names = check(g, [y], {"n": 1, "h": 1, "w": 1}, optimize="size", threads=[1])
-    assert "band_conv" in names
+    assert "direct_conv" in names
     assert "winograd" not in names
 
 

@@ -52,6 +52,10 @@ class Composer(ElementBuilder):
         self.sources[value] = source
         self._known.clear()
 
+    def withdraw(self, value: SSAValue) -> None:
+        self.sources.pop(value, None)
+        self._known.clear()
+
     def load(self, tensor: SSAValue, index: Index, outside: Operand | None = None) -> Scalar:
         assert isinstance(tensor.type, nn.TensorType)
         shape, key = tensor.type.shape, (tensor, dims.shape_of(index))

@@ -121,7 +121,7 @@ class _Nest:
                 varying = [n for n in inner if vector.counter in self.graph.free(n)]
                 is_shared = any(over.counter not in self.graph.free(node) for node in varying)
                 if is_shared and count >= 4 and self._dependents(over) == len(self.reductions):
-                    yield over, 4
+                    yield over, next((n for n in (4, 7, 6, 5) if over.extent.is_multiple_of(n)), 4)
             elif any(
                 vector.counter in self.graph.symbols(test.slack)
                 for node in self.nodes

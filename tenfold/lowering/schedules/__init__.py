@@ -7,8 +7,9 @@ from collections.abc import Callable
 from tenfold.dialects import nn
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.attention import Attention
-from tenfold.lowering.schedules.band import BandConv
 from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.depthwise import Depthwise
+from tenfold.lowering.schedules.direct import DirectConv
 from tenfold.lowering.schedules.integer import match_integer
 from tenfold.lowering.schedules.moments import Moments
 from tenfold.lowering.schedules.products import ConvProduct, MatrixProduct
@@ -17,7 +18,8 @@ from tenfold.lowering.schedules.winograd import Winograd
 
 _CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
     Winograd.match,
-    BandConv.match,
+    Depthwise.match,
+    DirectConv.match,
     ConvProduct.match,
     MatrixProduct.match,
     match_integer,

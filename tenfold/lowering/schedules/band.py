@@ -1,171 +1,143 @@
-"""Direct convolution with few outputs a group, where copying every patch would cost too much.
+"""What the convolutions that work from a band of padded input share.
 
-parallel over (image, block of positions, group)
-  stage the input under the block once: prologue and padding       stays in L1 or L2
-  for each line of the block
-    sums = the band, read in place in runs of taps, times weights  the weights stay in L2
-    store the epilogue of the sums
+parallel over (image, block of positions, set of channels)
+  stage the input under the block once: prologue and padding        stays in L1 or L2
+  convolve the band, with no tests for borders
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim, Shape, product
-from tenfold.dialects.facts import at_most
-from tenfold.dialects.nn.constants import Recipe
-from tenfold.dialects.nn.movement import delinearize, linearize, replaced
+from tenfold.dialects.dims import Dim, DimLike, Shape, product
+from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import fill, nest, shares
-from tenfold.lowering.kernel import Kernel, computed, is_constant
+from tenfold.lowering.kernel import Kernel, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.tile import Tile
 
-_LINE = 120
-"""The most positions of a line."""
+LINE = 120
+"""A good number of positions for one line of a block."""
+
+
+def has_window(op: nn.Conv) -> bool:
+    """Whether the conv is of the kind that a band serves."""
+    is_plain = op.is_channels_last and computes_in_f32(op) and is_constant(op.filter)
+    return is_plain and math.prod(op.window.kernel) > 1
 
 
 @dataclass(frozen=True)
-class BandConv(Schedule):
-    name = "band_conv"
+class Band:
+    """One unit of work. Apart from `shape`, which ends with the channels, all are per spatial axis."""
+
+    memory: Memory
+    shape: Shape
+    worker: Dim
+    image: Dim
+    part: Dim
+    """Which set of channels."""
+    first: Index
+    counts: Index
+    """The block of output positions."""
+    cell: Index
+    skips: Index
+    present: Index
+    """The input that is there: its first cell, the padding before it, and its sizes."""
+
+    def write(self, index: Index, value: Scalar) -> Scalar:
+        """`index` counts from `cell`, and ends with a channel."""
+        held = [skip + i for skip, i in zip([*self.skips, 0], index, strict=True)]
+        return self.memory.write(linearize(held, self.shape), value)
+
+    def source(self, index: Index, channel: DimLike) -> list[Dim]:
+        """The input's element that belongs at `index`."""
+        return [self.image, *(a + i for a, i in zip([*self.cell, channel], index, strict=True))]
+
+    def target(self, index: Index, channel: DimLike) -> list[Dim]:
+        """The result's element for an index into the block."""
+        return [self.image, *(a + i for a, i in zip([*self.first, channel], index, strict=True))]
+
+
+@dataclass(frozen=True)
+class Banded(Schedule):
     op: nn.Conv
     tuning: Tuning
-    columns: int
     channels: int
-    """Of one group, as are the columns."""
-
-    @staticmethod
-    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
-        if not isinstance(op, nn.Conv) or not op.is_channels_last or not computes_in_f32(op):
-            return None
-        if not is_constant(op.filter) or math.prod(op.window.kernel) == 1:
-            return None
-        outputs, channels = map(int, op.filter.type.shape[:2])
-        columns, line = outputs // op.groups, tuning.nominal(op.result.type.shape[-2])
-        is_resident = 4 * columns * channels * math.prod(op.window.kernel) <= tuning.target.l2 // 2
-        suits = columns <= 16 * tuning.target.lanes and line >= (12 if is_resident else 48)
-        is_depthwise = op.groups > 1 and columns == 1
-        return BandConv(op, tuning, columns, channels) if suits and not is_depthwise else None
+    """How many a band holds."""
 
     def reuse(self, operand: nn.Value) -> float:
         return 1 if operand is not self.op.bias else self.tuning.nominal(self.op.result.type.size)
 
     def flops(self) -> Dim:
-        return 2 * self.op.result.type.size * self.channels * math.prod(self.op.window.kernel)
+        return 2 * self.op.result.type.size * product(self.op.filter.type.shape[1:])
 
-    def _band(self, block: Index) -> Shape:
+    def under(self, block: Index) -> Shape:
         """The shape of the input under a block of positions."""
         window = self.op.window
         axes = zip(block, window.all_strides, window.spans, strict=True)
-        return (
-            *((count - 1) * stride + span for count, stride, span in axes),
-            dims.dim(self.channels),
-        )
+        return (*((n - 1) * stride + span for n, stride, span in axes), dims.dim(self.channels))
 
-    def _block(self, sizes: Shape) -> Shape:
-        """A line, or several as long as their band is small and enough blocks are left for threads."""
-        nominal, line = self.tuning.nominal, dims.minimum(sizes[-1], _LINE)
-        if len(sizes) == 1:
-            return (line,)
-        blocks = [
-            (*[dims.ONE] * (len(sizes) - 2), dims.minimum(sizes[-2], n), line)
-            for n in (16, 8, 4, 2, 1)
-        ]
-        for block in blocks:
-            count = product(map(dims.ceildiv, sizes, block)) * self.op.groups
-            if (
-                4 * nominal(product(self._band(block))) <= self.tuning.target.l2 // 4
-                and nominal(count) >= 8
-            ):
-                return block
-        return blocks[-1]
+    def block(self, line: DimLike, parts: int, room: int) -> Shape:
+        """A line, or several as long as their band fits `room` and threads have enough blocks."""
+        nominal, sizes = self.tuning.nominal, self.op.result.type.shape[1:-1]
+        block = (*[dims.ONE] * (len(sizes) - 1), dims.minimum(sizes[-1], line))
+        for lines in (2, 4, 8, 16, 32) if len(sizes) > 1 else ():
+            larger = (*block[:-2], dims.minimum(sizes[-2], lines), block[-1])
+            count = product(map(dims.ceildiv, sizes, larger)) * parts
+            if 4 * nominal(product(self.under(larger))) <= room and nominal(count) >= 8:
+                block = larger
+        return block
 
-    def emit(self, kernel: Kernel) -> None:
-        code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
-        images, _, sizes = op.split(op.result.type.shape)
-        tile = Tile.choose(code.target, self.columns)
-        panels = -(-self.columns // tile.width)
-        # Undilated taps of the last axis lie together. The tile steps through one more axis itself.
-        together = window.kernel[-1] if window.all_dilations[-1] == 1 else 1
-        taps = [*window.kernel[:-1], window.kernel[-1] // together]
-        axis = max((axis for axis, count in enumerate(taps) if count > 1), default=0)
-        runs, length = dims.shape_of(replaced(taps, axis, 1)), together * self.channels
-        depth, c_stride = taps[axis] * length, panels * tile.width
-
-        def pack(filter_: Recipe) -> Recipe:
-            split = computed(
-                nn.Reshape,
-                filter_,
-                shape=(op.groups, self.columns, self.channels, math.prod(window.kernel)),
+    def bands(self, kernel: Kernel, block: Shape, parts: int, cost: Dim) -> Iterator[Band]:
+        """Yields inside the parallel loops, with the band's padding in place."""
+        code, window = kernel.code, self.op.window
+        images, *sizes, _ = self.op.result.type.shape
+        private = kernel.private("band", product(self.under(block)))
+        blocks = [code.let("blocks", count) for count in map(dims.ceildiv, sizes, block)]
+        shape = tuple(code.let("held", size) for size in self.under(block))
+        units = (images, *blocks, dims.dim(parts))
+        for unit, _, worker in shares(code, product(units), cost):
+            indices = zip(delinearize(unit, units), units, strict=True)
+            image, *place, part = (dims.ZERO if n == 1 else code.let("u", i) for i, n in indices)
+            axes = list(zip(place, sizes, blocks, strict=True))
+            first = [code.let("first", i * size // n) for i, size, n in axes]
+            counts = [code.let("count", (i + 1) * size // n - i * size // n) for i, size, n in axes]
+            origin, needed = window.source(first, [dims.ZERO] * window.rank), self.under(counts)
+            skips = [code.let("skip", dims.maximum(-start, 0)) for start in origin]
+            cell = [start + skip for start, skip in zip(origin, skips, strict=True)]
+            present = [
+                code.let("present", dims.maximum(dims.minimum(size - start, length) - skip, 0))
+                for start, length, skip, size in zip(
+                    origin, needed, skips, self.op.input.type.shape[1:-1], strict=False
+                )
+            ]
+            band = Band(
+                private(worker), shape, worker, image, part, first, counts, cell, skips, present
             )
-            moved = computed(nn.Transpose, split, perm=(0, 3, 2, 1))
-            return tile.pack(
-                computed(nn.Reshape, moved, shape=(op.groups * product(runs), depth, self.columns))
-            )
+            if window.pads:
+                _pad(kernel.b, band, band.memory, needed, 0)
+            yield band
 
-        weights, block = kernel.packed(op.filter, pack), self._block(sizes)
-        bands = kernel.private("band", product(self._band(block)))
-        lines = kernel.private("sums", block[-1] * c_stride)
-        blocks = [
-            code.let("blocks", dims.ceildiv(size, most))
-            for size, most in zip(sizes, block, strict=True)
-        ]
-        shape = tuple(code.let("held", size) for size in self._band(block))
-        units = (images, *blocks, dims.dim(op.groups))
-        for unit, _, worker in shares(code, product(units), self.flops() // tile.lanes):
-            n, *parts, group = (code.let("u", part) for part in delinearize(unit, units))
-            axes = list(zip(parts, sizes, blocks, strict=True))
-            first = [code.let("first", part * size // count) for part, size, count in axes]
-            counts = [code.let("count", (p + 1) * size // c - p * size // c) for p, size, c in axes]
-            band, sums = bands(worker), lines(worker)
-            self._stage(b, band, shape, [n, *first, group * self.channels], counts)
-            with code.loop("line", product(counts[:-1])) as line:
-                place = [code.let("p", part) for part in delinearize(line, tuple(counts[:-1]))]
-                with code.loop("run", product(runs)) as run:
-                    cells = window.source([*place, dims.ZERO], delinearize(run, runs))
-                    start = [cell + pad for cell, pad in zip(cells, window.before, strict=True)]
-                    tile.multiply(
-                        code, band + linearize([*start, dims.ZERO], shape),
-                        weights + (group * product(runs) + run) * depth * c_stride, sums,
-                        rows=counts[-1], panels=panels, depth=depth, adds=run,
-                        a_stride=window.all_strides[-1] * self.channels, c_stride=c_stride,
-                        runs=(length, window.all_dilations[axis] * product(shape[axis + 1 :])),
-                    )  # fmt: skip
-
-                def store(index: Index) -> list[Scalar]:
-                    x, c = index
-                    total, channel = sums[x * c_stride + c], group * self.columns + c
-                    total = total if op.bias is None else total + b.load(op.bias, [channel])
-                    position = [a + i for a, i in zip(first, [*place, x], strict=True)]
-                    return [kernel.finish(op, [n, *position, channel], total)]
-
-                nest(b, [counts[-1], self.columns], store)
-
-    def _stage(self, b: Composer, band: Memory, shape: Shape, first: Index, counts: Index) -> None:
-        """Copies the part of the block's input that lies in the image, over zeros if that is not all."""
-        code, window, x = b.code, self.op.window, self.op.input
-        n, *position, channel = first
-        origin, needed = window.source(position, [dims.ZERO] * window.rank), self._band(counts)[:-1]
-        skips = [code.let("skip", dims.maximum(-start, 0)) for start in origin]
-        present = [
-            code.let("present", dims.maximum(dims.minimum(size - start, length) - skip, 0))
-            for start, length, skip, size in zip(
-                origin, needed, skips, x.type.shape[1:-1], strict=True
-            )
-        ]
-        if window.pads:
-            for _ in code.when(at_most(product(present), product(needed) - 1)):
-                fill(b, band, product(shape))
-
+    def stage(self, b: Composer, band: Band, channel: Dim, channels: DimLike) -> None:
         def store(index: Index) -> list[Scalar]:
-            held = [skip + i for skip, i in zip(skips, index, strict=False)]
-            cell = [start + i for start, i in zip(origin, held, strict=True)]
-            value = b.load(x, [n, *cell, channel + index[-1]])
-            return [band.write(linearize([*held, index[-1]], shape), value)]
+            return [band.write(index, b.load(self.op.input, band.source(index, channel)))]
 
-        nest(b, [*present, self.channels], store)
+        nest(b, [*band.present, channels], store)
+
+
+def _pad(b: Composer, band: Band, memory: Memory, needed: Shape, axis: int) -> None:
+    """Zeroes what lies before and after the input on `axis`, and within it on the later axes."""
+    code, step = b.code, product(band.shape[axis + 1 :])
+    start = code.let("start", dims.minimum(band.skips[axis], needed[axis]))
+    stop = start + band.present[axis]
+    fill(b, memory, start * step)
+    fill(b, memory + stop * step, code.let("rest", needed[axis] - stop) * step)
+    if axis + 1 < len(band.skips):
+        with code.loop("line", stop, start) as line:
+            _pad(b, band, memory + line * step, needed, axis + 1)

@@ -21,6 +21,10 @@ class Schedule(ABC):
         """How often each element of the operand is loaded."""
         return 1
 
+    def absorbs(self, op: nn.Op) -> bool:
+        """Whether the prologue of the first operand may hold `op`, which has a schedule too."""
+        return False
+
     def flops(self) -> Dim:
         """The arithmetic that the kernel does, for profiles."""
         return dims.ZERO
