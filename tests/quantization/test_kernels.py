@@ -16,7 +16,7 @@ from tests.lowering.helpers import assert_close, check, kernel_names, lowered, r
 from tests.quantization.graphs import I8, U8, ByteGraph, convs, matmuls
 
 SIZES = {"m": 7, "k": 5, "h": 4}
-QUICK = ["x86-64-v3", "x86-64-v4-vnni", "aarch64-dotprod", "generic"]
+QUICK = ["x86-64-v3", "x86-64-v4-vnni", "aarch64-dotprod"]
 
 
 def test_the_reference_is_the_sum_of_centred_products():

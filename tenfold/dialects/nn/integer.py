@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from tenfold.dialects import scalar
@@ -77,9 +78,7 @@ class IntegerProduct(Op):
             w -= run[weight_zero].reshape(-1, *[1] * (w.ndim - 1 - self.channel_axis()))
         plain = self._on_placeholders()
         arrays: dict[SSAValue, Array] = dict(zip(plain.operands, (x, w), strict=True))
-        (sums,) = [plain.evaluate(Run(arrays, run.sizes))]
-        assert not isinstance(sums, Sequence)
-        return sums.astype(I64)
+        return np.asarray(plain.evaluate(Run(arrays, run.sizes))).astype(I64)
 
     def _typed_zero(self) -> int:
         quantization = self.factors()[0].type.quantization
@@ -114,6 +113,9 @@ class _Redirected(ElementBuilder):
 
     outer: ElementBuilder
     source: Callable[[SSAValue, Index, bool], Scalar]
+
+    def __post_init__(self) -> None:
+        self.facts = self.outer.facts
 
     def load(self, tensor: SSAValue, index: Index, outside: Operand | None = None) -> Scalar:
         return self.source(tensor, index, outside is not None)
