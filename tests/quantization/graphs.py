@@ -60,3 +60,8 @@ def convs(g):
         ),
     ]  # fmt: skip
     return [g(product) for product in products]
+
+
+def winograd(g, channels, outputs, pads):
+    x, w = g.input("n", "h", 5, channels, dtype=I8), g.bytes(outputs, channels, 3, 3)
+    return g(nn.IntegerConv(x, w, nn.Window((3, 3), pads=pads), g.input(dtype=I8), layout="nhwc"))

@@ -13,10 +13,10 @@ from tenfold.interpreters import reference
 from tenfold.targets import TARGETS
 from tests.backend.folders import MEMORY_SANITIZERS, Toolchain, export
 from tests.lowering.helpers import assert_close, check, kernel_names, lowered, round_trip
-from tests.quantization.graphs import I8, U8, ByteGraph, convs, matmuls
+from tests.quantization.graphs import I8, U8, ByteGraph, convs, matmuls, winograd
 
 SIZES = {"m": 7, "k": 5, "h": 4}
-QUICK = ["x86-64-v3", "x86-64-v4-vnni", "aarch64-dotprod"]
+QUICK = {matmuls: ["x86-64-v4-vnni", "aarch64-dotprod"], convs: ["x86-64-v3-vnni"]}
 
 
 def test_the_reference_is_the_sum_of_centred_products():
@@ -29,9 +29,13 @@ def test_the_reference_is_the_sum_of_centred_products():
     np.testing.assert_array_equal(found, (x - zero) @ (w - weight_zero))
 
 
-@pytest.mark.parametrize("build", [matmuls, convs])
 @pytest.mark.parametrize(
-    "target", [t if t in QUICK else pytest.param(t, marks=pytest.mark.slow) for t in TARGETS]
+    ("build", "target"),
+    [
+        pytest.param(build, target, marks=[pytest.mark.slow] * (target not in quick))
+        for build, quick in QUICK.items()
+        for target in TARGETS
+    ],
 )
 def test_each_form_on_the_interpreter(build, target):
     g = ByteGraph()
@@ -97,6 +101,7 @@ def test_ties_round_to_even_and_the_rest_saturates(engine):
         Toolchain("native", "clang", MEMORY_SANITIZERS),
         Toolchain("generic", "gcc", MEMORY_SANITIZERS),
         Toolchain("aarch64", "gcc"),
+        Toolchain("aarch64", "clang"),
         Toolchain("aarch64-dotprod", "gcc"),
         Toolchain("aarch64-dotprod", "clang"),
         Toolchain("x86-64-v3-vnni", "gcc"),
@@ -107,8 +112,8 @@ def test_ties_round_to_even_and_the_rest_saturates(engine):
 )
 def test_each_form_in_a_built_folder(toolchain, tmp_path):
     g = ByteGraph()
-    module = g.module(*matmuls(g), *convs(g))
-    feeds = g.feeds({"m": 23, "k": 301, "h": 9})
+    module = g.module(*matmuls(g), *convs(g), winograd(g, 33, 35, (1, 1, 1, 1)))
+    feeds = g.feeds({"m": 23, "k": 301, "h": 9, "n": 2})
     toolchain.make(export(lowered(module, target=toolchain.target), tmp_path))
     found = toolchain.run(tmp_path, {f"x{i}": feed for i, feed in enumerate(feeds)}, threads=2)
     assert_close(found, reference.run(module, feeds))
@@ -145,3 +150,38 @@ def test_the_inner_loop_keeps_its_sums_in_registers(
     stores = r"^\s*(st[rp1]|vmov\w+\s+%[xyz]mm\d+, \S*\()"
     assert not re.search(stores, body, re.MULTILINE), body
     assert len(re.findall(r"^\s+[a-z{]", body, re.MULTILINE)) <= 5 * count, body
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "generic"])
+def test_winograd_on_the_interpreter(target):
+    g = ByteGraph()
+    y = winograd(g, 33, 35, (1, 2, 0, 0))
+    assert "winograd" in check(g, [y], {"n": 1, "h": 4}, threads=[2], target=target)
+
+
+def test_winograd_is_exact_on_this_machine():
+    g = ByteGraph()
+    y = winograd(g, 33, 70, (1, 1, 1, 1))
+    check(g, [y], {"n": 3, "h": 15}, {"n": 1, "h": 1}, {"n": 0, "h": 2}, engine="c", threads=[2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("channels", [1827, 1828])
+def test_winograd_gives_way_before_its_sums_overflow(channels):
+    g = ByteGraph()
+    x, w = (
+        g.input(1, 10, 10, channels, dtype=U8),
+        g.constant(np.full((32, channels, 3, 3), -128), I8),
+    )
+    model = tenfold.compile(g.module(g(nn.IntegerConv(x, w, nn.Window((3, 3)), layout="nhwc"))))
+    (y,) = model.run(None, {"x0": np.full((1, 10, 10, channels), 255, U8)})
+    assert np.unique(y).tolist() == [-128 * 255 * 9 * channels]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, I8])
+def test_threads_may_split_panels_of_three_vectors(dtype):
+    g = ByteGraph()
+    x = g.input("m", 400, dtype=dtype)
+    y = nn.IntegerMatMul(x, g.bytes(400, 24)) if dtype is I8 else nn.MatMul(x, g.weight(400, 24))
+    check(g, [g(y)], {"m": 6}, threads=[2], target="aarch64-dotprod")

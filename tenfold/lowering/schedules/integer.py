@@ -24,6 +24,7 @@ from tenfold.lowering.kernel import Kernel, Packer, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.integer_tile import IntegerTile
+from tenfold.lowering.schedules.integer_winograd import IntegerWinograd
 from tenfold.lowering.schedules.numbers import Correction, Numbers
 from tenfold.lowering.schedules.products import ConvProduct, MatrixProduct
 from tenfold.lowering.schedules.tile import Tile
@@ -36,7 +37,10 @@ def match_integer(op: nn.Op, tuning: Tuning) -> Schedule | None:
     if any(0 in value.type.shape for value in (*op.tensors, op.result)):
         return None
     numbers, weights, dot = Words(op), op.factors()[1], tuning.target.dot
-    has_instruction = dot in ("vnni", "sdot") or (dot == "avx2" and op.narrow)
+    has_dot = dot in ("vnni", "sdot")
+    if not has_dot and (winograd := IntegerWinograd.of(op, numbers, tuning)):
+        return winograd
+    has_instruction = has_dot or (dot == "avx2" and op.narrow)
     if has_instruction and numbers.is_packed(weights) and weights.type.dtype == I8:
         numbers = Bytes(op, I8 if dot == "sdot" else U8)
     if isinstance(op, IntegerMatMul):

@@ -80,9 +80,13 @@ def as_matrix(
     return (Memory(node.data.buffer, parts[1]), parts[0]) if dims.is_nonnegative(parts[0]) else None
 
 
-def leading(code: Code, count: Dim, whole: Dim, lanes: int) -> Dim:
-    """Names `count`, the size of a part of `whole`, keeping it visible that vectors divide both."""
-    unit = next(n for n in (2 * lanes, lanes, 1) if whole.is_multiple_of(n))
+def leading(code: Code, count: Dim, whole: Dim, step: int) -> Dim:
+    """Names `count`, the size of a part of `whole`, keeping it visible that vectors divide it.
+
+    Parts begin at multiples of `step`.
+    """
+    lanes = code.target.lanes
+    unit = next(n for n in (2 * lanes, lanes, 1) if step % n == 0 and whole.is_multiple_of(n))
     return unit * code.let("count", count // unit)
 
 
@@ -173,12 +177,8 @@ class Product(Schedule):
                 beyond=(panels - panel - count) * depth * tile.width,
             )  # fmt: skip
             column = panel * tile.width
-            columns = leading(
-                code,
-                dims.minimum(count * tile.width, self.columns - column),
-                self.columns,
-                min(tile.lanes, tile.width // 2 or 1),
-            )
+            stored = dims.minimum(count * tile.width, self.columns - column)
+            columns = leading(code, stored, self.columns, tile.width)
 
             def store(at: Index) -> list[Scalar]:
                 total = corrected(c[at[0] * c_stride + at[1]], matrix, column + at[1])
