@@ -46,7 +46,7 @@ def _copy(code: Code, dtype: DType) -> str:
     """Copies elements."""
     into, source = code.parameter("y", dtype), code.parameter("x", dtype)
     count = code.size_parameter("count", 1 << 16)
-    nest(Composer(code, Facts()), [count], lambda i: [into.write(*i, source[i[0]])])
+    nest(Composer(code, Facts()), [count], lambda i: [into.write(i[0], source[i[0]])])
     return f"copy_{dtypes.NAMES[dtype]}"
 
 

@@ -5,9 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
+import tenfold
 from tenfold.dialects import nn
+from tenfold.dialects.text import new_context, verify_module
 from tenfold.errors import InputError
 from tenfold.interpreters import loop, reference
+from tenfold.lowering.lower import Lower
 from tests.lowering.helpers import Graph, assert_close, check, lowered, round_trip
 
 every_target = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "generic"])
@@ -47,8 +50,6 @@ def test_a_nan_in_any_lane_wins_a_reduction(kind):
 
 
 def test_long_sums_keep_their_accuracy():
-    import tenfold
-
     g = Graph()
     model = tenfold.compile(g.module(g(nn.Reduce(g.input("n"), "mean", (0,)))))
     (mean,) = model.run(None, {"x0": np.full(30_000_001, 0.1, np.float32)})
@@ -111,3 +112,27 @@ def test_a_long_chain_is_cut_into_kernels_that_share_memory():
     for let in (op for op in workspace.parent.ops if op.name == "loop.let"):
         sizes[let.symbol.name] = let.value.evaluate(sizes)
     assert workspace.size.evaluate(sizes) == 2 * 4 * 1600
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+def test_strides_of_two_are_shuffled(target):
+    g = Graph()
+    x = g.input(2, "n")
+    n = x.type.shape[1]
+    odd = g(nn.Neg(g.slice(x, 1, 1, n // 2, 2)))
+    doubled = g.reshape(g(nn.Expand(g.reshape(x, (2, n, 1)), (2, n, 2))), (2, 2 * n))
+    check(g, [odd, doubled], {"n": 64}, {"n": 37}, {"n": 1}, target=target, threads=[1])
+
+
+def test_each_stage_of_lowering_prints_parses_and_runs():
+    g = Graph()
+    x = g.input("n", 5, 8)
+    y = g(nn.Softmax(g(nn.MatMul(g(nn.GroupNorm(x, 2, 1e-5, layout="nhwc")), g.weight(8, 7))), 2))
+    module, feeds = g.module(y), g.feeds({"n": 2})
+    expected = reference.run(module, feeds)
+    for stage in Lower().stages():
+        stage.apply(new_context(), module)
+        module = round_trip(module)
+        verify_module(module)
+        engine = loop if any(op.name == "loop.entry" for op in module.ops) else reference
+        assert_close(engine.run(module, feeds), expected)

@@ -50,8 +50,10 @@ def own_dims(node: Scalar) -> Sequence[Dim]:
 
 
 _WORK = {"exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "div": 4, "sqrt": 4}
-_LANE_BY_LANE = {"pow", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "expm1"}
-_LANE_BY_LANE |= {"log1p", "asinh", "acosh", "atanh", "rem"}
+_LANE_BY_LANE = {
+    *("pow", "rem", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "asinh", "acosh", "atanh"),
+}
 
 
 def work(node: Scalar) -> int:

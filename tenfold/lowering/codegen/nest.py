@@ -144,7 +144,9 @@ class _Nest:
         if any(node.kind == "reduce" for node in inside) and length <= 24:
             fitting = [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]
             return fitting[0] if fitting else 4 if vectors >= 8 else 2 if vectors >= 2 else 1
-        return 2 if 12 <= length <= 64 and size.is_multiple_of(2 * lanes) else 1
+        if size.constant in (3 * lanes, 4 * lanes) and length <= 16:
+            return int(size) // lanes
+        return 2 if length <= 64 and size.is_multiple_of(2 * lanes) else 1
 
     def _step(self, over: Loop) -> int:
         if over is self.vector:

@@ -61,7 +61,7 @@ class Attention(Schedule):
         )
         # One more cache line, so that rows of a power of two do not share cache sets.
         scores_stride, sums_stride = key_panels * by_key.width + 16, value_panels * by_value.width
-        most = 24 if code.nominal(length) * 4 * 48 > code.target.l2 // 4 else 48
+        most = 24 if code.nominal(length) * 4 * 48 > code.target.l2 // 2 else 48
         held = dims.minimum(most, queries)
         sizes = {
             "keys": key_panels * by_key.width * depth,

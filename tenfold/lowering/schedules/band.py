@@ -88,7 +88,7 @@ class Banded(Schedule):
         nominal, sizes = self.tuning.nominal, self.op.result.type.shape[1:-1]
         block = (*[dims.ONE] * (len(sizes) - 1), dims.minimum(sizes[-1], line))
         for lines in (2, 4, 8, 16, 32) if len(sizes) > 1 else ():
-            larger = (*block[:-2], dims.minimum(sizes[-2], lines), block[-1])
+            larger = (*block[:-2], dims.minimum(self.op.result.type.shape[-3], lines), block[-1])
             count = product(map(dims.ceildiv, sizes, larger)) * parts
             if 4 * nominal(product(self.under(larger))) <= room and nominal(count) >= 8:
                 block = larger

@@ -69,9 +69,7 @@ class Depthwise(Banded):
             channel, channels = band.part * self.channels, dims.dim(self.channels)
             if op.groups % self.channels:
                 count = dims.minimum(channels, op.groups - channel)
-                channels = leading(
-                    code, count, dims.dim(op.groups), min(self.tile.lanes, self.channels // 2 or 1)
-                )
+                channels = leading(code, count, dims.dim(op.groups), self.channels)
             if inner is None:
                 self.stage(b, band, channel, channels)
             else:

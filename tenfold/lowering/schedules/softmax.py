@@ -31,7 +31,9 @@ def exponentiate(b: Composer, row: Memory, length: Dim, element: Callable[[Dim],
         return row[i] if element(i) is row[i] else row.write(i, element(i))
 
     peak = b.emitter.pin(b.reduce("larger", [length], lambda i: staged(*i)))
-    total = b.reduce("sum", [length], lambda i: row.write(*i, exp_of_nonpositive(row[i[0]] - peak)))
+    total = b.reduce(
+        "sum", [length], lambda i: row.write(i[0], exp_of_nonpositive(row[i[0]] - peak))
+    )
     return b.emitter.pin(total)
 
 

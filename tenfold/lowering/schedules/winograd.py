@@ -225,10 +225,7 @@ class _Emission:
         channels = dims.dim(_CHUNK)
         if self.depth % _CHUNK:
             channels = leading(
-                code,
-                dims.minimum(_CHUNK, self.depth - channel),
-                dims.dim(self.depth),
-                code.target.lanes,
+                code, dims.minimum(_CHUNK, self.depth - channel), dims.dim(self.depth), _CHUNK
             )
         with code.loop("i", transform.inputs) as i:
             source, line = transform.outputs * y + i - top, code.view(strip + i * cells * _CHUNK)
