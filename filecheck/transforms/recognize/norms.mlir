@@ -105,6 +105,19 @@ func.func @group_norm_with_a_scale_per_group(%x: !nn.tensor<[n, 4, l], f32>)
 
 // -----
 
+// CHECK-LABEL: @as_many_groups_as_channels(
+// CHECK-NEXT: %y = nn.group_norm %x {groups = 2, epsilon = 0.125}
+// CHECK-NEXT: func.return %y
+func.func @as_many_groups_as_channels(%x: !nn.tensor<[n, 2, h, w], f32>)
+    -> !nn.tensor<[n, 2, h, w], f32> {
+  %g = nn.reshape %x {shape = [n, 2, h * w]}
+  %i = nn.group_norm %g {groups = 2, epsilon = 0.125}
+  %y = nn.reshape %i {shape = [n, 2, h, w]}
+  func.return %y : !nn.tensor<[n, 2, h, w], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @groups_that_split_a_channel(
 // CHECK-NEXT: %g = nn.reshape %x {shape = [n, 2, 6]}
 // CHECK-NEXT: %i = nn.group_norm %g {groups = 2, epsilon = 0.125}

@@ -69,23 +69,20 @@ def absorb_shift(op: nn.Add | nn.Sub, b: Rewriter) -> Replacement:
 @pattern
 def absorb_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
     for inner, factor in _candidates(op, b):
-        # A sum of infinities of both signs is NaN, where a sum times infinity is not.
-        numbers = known(factor)
-        if numbers is not None and not (
-            np.isfinite(numbers).all() and (numbers.all() or isinstance(op, nn.Mul))
-        ):
-            raise Decline(f"{op.name} not absorbed: the scale is not finite")
+        # Spread over the terms of a sum, an infinite scale would make it inf - inf.
+        if (numbers := known(factor)) is not None:
+            by_zero = isinstance(op, nn.Div) and not numbers.all()
+            if by_zero or not np.isfinite(numbers).all():
+                raise Decline(f"{op.name} not absorbed: the scale is not finite")
         field = _WEIGHTS.get(type(inner), "scale")
         weights: nn.Value | None = getattr(inner, field)
         if weights is None and factor.type.rank:
-            weights = b.like(1, factor)
-        if weights is None or not is_constant(weights):
+            weights = factor if isinstance(op, nn.Mul) else b(nn.Div(b.like(1, factor), factor))
+        elif weights is not None and is_constant(weights):
+            ones = [1] * (weights.type.rank - 1)
+            along = (factor.type.size, *ones) if isinstance(inner, nn.Conv) else factor.type.shape
+            weights = b(type(op)(weights, b.reshape(factor, along)))
+        else:
             continue
-        spread = factor
-        if isinstance(inner, nn.Conv):
-            spread = b.reshape(factor, (factor.type.size, *[1] * (weights.type.rank - 1)))
-        first = weights.type.rank == 0 and isinstance(op, nn.Mul)
-        changes = {field: factor if first else b(type(op)(weights, spread))}
-        if inner.bias is not None:
-            changes["bias"] = b(type(op)(inner.bias, factor))
-        return inner.replace(**changes)
+        bias = None if inner.bias is None else b(type(op)(inner.bias, factor))
+        return inner.replace(**{field: weights}, bias=bias)

@@ -104,7 +104,7 @@ def group_norm(op: nn.Reshape, b: Rewriter) -> Replacement:
 
     def has_channels(shape: Shape) -> bool:
         channels = shape[1].constant if len(shape) > 2 and shape[0] == batch else None
-        return channels is not None and channels > norm.groups and channels % norm.groups == 0
+        return channels is not None and channels % norm.groups == 0
 
     # Reshapes before and after the norm have been merged with its own, so either end may be its.
     shape = next(filter(has_channels, (op.shape, view.input.type.shape)), None)
