@@ -33,6 +33,7 @@ class Access:
     work: int = 0
     """Arithmetic for each element; 0 for an op that only moves data."""
     reduces: bool = False
+    branches: bool = False
     strides: bool = False
     """Whether walking the result in order jumps through an operand, as a transpose does."""
 
@@ -133,6 +134,7 @@ class _Probe(ElementBuilder):
         then: Callable[[], Scalar],
         otherwise: Callable[[], Operand],
     ) -> Scalar:
+        self.access.branches = True
         first = then()
         return Scalar.get("choice", first.dtype, (first, scalar.lift(otherwise(), first.dtype)))
 

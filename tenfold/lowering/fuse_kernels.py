@@ -37,6 +37,8 @@ _MOST_OPS = 40
 """Bounds the depth of an expression, and the C compiler's time on one function."""
 _MOST_ROUTES = 16
 """Bounds how often a kernel's code repeats an op, for different indices."""
+_MOST_BRANCHES = 2
+"""Bounds how many concats of concats an element is looked up through."""
 _SPARE_WORK = 2
 """Recomputing this much for an element costs no more than storing and loading it."""
 _ABSORBED_REPEATS = 8
@@ -59,6 +61,7 @@ class _Route:
     kernel: _Kernel
     turns: tuple[tuple[nn.Op, int], ...] = ()
     in_reduction: bool = False
+    branches: int = 0
 
     @property
     def is_prologue(self) -> bool:
@@ -103,7 +106,12 @@ class _Fuser:
             for route, times in routes.items():
                 for number, read in enumerate(access.reads):
                     turns = route.turns if read.in_step else (*route.turns, (op, number))
-                    onward = _Route(route.kernel, turns, route.in_reduction or access.reduces)
+                    onward = _Route(
+                        route.kernel,
+                        turns,
+                        route.in_reduction or access.reduces,
+                        route.branches + access.branches,
+                    )
                     demand = demands[op.operands[read.operand]]
                     again = _ABSORBED_REPEATS if op in self.schedules and route.turns else 1
                     demand[onward] = max(demand[onward], times * read.times * again)
@@ -160,6 +168,8 @@ class _Fuser:
         if len(routes) > _MOST_ROUTES * len(kernels) or any(
             len(kernel.ops) >= _MOST_OPS for kernel in kernels
         ):
+            return False
+        if access.branches and any(route.branches >= _MOST_BRANCHES for route in routes):
             return False
         route, *others = routes
         follows = not others and not route.turns and route.kernel.anchor is None
