@@ -91,8 +91,9 @@ class Spread:
     """Whether the counter is a multiple of lanes * copies."""
 
 
-Fence = Literal["none", "hoisting", "values"]
-"""What may not cross a scope's border: nothing, hoisted ops, or also uses of outer values."""
+Fence = Literal["none", "effects", "hoisting", "values"]
+"""What may not cross a scope's border: nothing, hoisted ops that touch memory or can fail, any
+hoisted ops, or also uses of outer values."""
 
 
 @dataclass
@@ -299,7 +300,7 @@ class Code:
             return
         regions: list[Region] = []
         for taken in True, False:
-            with self.enter(Scope(Block(), "hoisting")) as inner:
+            with self.enter(Scope(Block(), "effects")) as inner:
                 yield taken
             regions.append(Region(inner.block))
         self.add(loop.If(tuple(open_), *regions))

@@ -52,7 +52,7 @@ class Emitter:
 
     # Placement
 
-    def _depth(self, symbols: frozenset[Atom]) -> tuple[int, int]:
+    def _depth(self, symbols: frozenset[Atom], pure: bool) -> tuple[int, int]:
         """The outermost scope whose values can be reused, and that in which a new one can go."""
         scopes = self.code.scopes
         place = None
@@ -60,13 +60,15 @@ class Emitter:
             scope = scopes[depth]
             if scope.fence == "values" or not symbols.isdisjoint(scope.defines):
                 return depth, place or depth
-            if scope.fence == "hoisting":
+            if scope.fence == "hoisting" or (scope.fence == "effects" and not pure):
                 place = place or depth
         return 0, place or 0
 
-    def once(self, key: Hashable, symbols: frozenset[Atom], build: Callable[[], T]) -> T:
+    def once(
+        self, key: Hashable, symbols: frozenset[Atom], build: Callable[[], T], pure: bool = False
+    ) -> T:
         scopes = self.code.scopes
-        first, place = self._depth(symbols)
+        first, place = self._depth(symbols, pure)
         for scope in scopes[first:]:
             if key in scope.emitted:
                 return scope.emitted[key]
@@ -118,7 +120,9 @@ class Emitter:
     # Nodes
 
     def emit(self, node: Scalar) -> Values:
-        return self.once(node, self.graph.free(node), lambda: self._build(node))
+        return self.once(
+            node, self.graph.free(node), lambda: self._build(node), self.graph.is_pure(node)
+        )
 
     def widened(self, node: Scalar, lanes: int, copies: int = 1) -> Values:
         """The node's values, in this many lanes and copies."""
@@ -132,7 +136,7 @@ class Emitter:
         if lanes_of(self.spreads(symbols)) == lanes:
             values = self.emit(node)
         else:
-            values = self.once((node, lanes), symbols, splat)
+            values = self.once((node, lanes), symbols, splat, self.graph.is_pure(node))
         return values * (copies // len(values))
 
     def _build(self, node: Scalar) -> Values:
@@ -204,22 +208,31 @@ class Emitter:
         lanes, copies = lanes_of(spreads), copies_of(spreads)
         lane, copy = self._strides(memory.offset, spreads)
 
-        def loads(stride: Dim, distance: Dim, start: int = 0) -> Values:
-            places = (memory.offset + start + distance * c for c in range(copies))
+        def loads(stride: Dim, distance: Dim) -> Values:
+            places = (memory.offset + distance * c for c in range(copies))
             accesses = (self._access(memory, place, stride, spreads) for place in places)
             return [self.code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
 
-        if lanes > 1 and count_of(spreads) is None:
-            if lanes == copies and copy == 1 and lane not in (1, 2):
-                for c in range(copies):
-                    ahead = self.dim(memory.offset + lane * c + _AHEAD // node.dtype.itemsize)
-                    self.code.add(loop.Prefetch(memory.buffer, self.code.dim(ahead)))
-                return shuffles.transpose(self.code, loads(copy, lane))
-            if lane == 2:
-                halves = zip(
-                    loads(dims.ONE, copy), loads(dims.ONE, copy, start=lanes - 1), strict=True
+        count = count_of(spreads)
+        if lanes > 1 and lane == 2:
+
+            def half(start: int) -> Values:
+                cells = None if count is None else 2 * count - 1 - start
+                places = (
+                    self.code.dim(self.dim(memory.offset + start + copy * c)) for c in range(copies)
                 )
-                return [shuffles.every_other(self.code, *pair) for pair in halves]
+                return [
+                    self.code.value(loop.Load(memory.buffer, at, count=cells), node.dtype, lanes)
+                    for at in places
+                ]
+
+            pairs = zip(half(0), half(lanes - 1), strict=True)
+            return [shuffles.every_other(self.code, *pair) for pair in pairs]
+        if lanes == copies > 1 and copy == 1 and lane != 1 and count is None:
+            for c in range(copies):
+                ahead = self.dim(memory.offset + lane * c + _AHEAD // node.dtype.itemsize)
+                self.code.add(loop.Prefetch(memory.buffer, self.code.dim(ahead)))
+            return shuffles.transpose(self.code, loads(copy, lane))
         if lanes == 1 or not is_broadcast_stride(lane):
             return loads(lane, copy)
         sides = self.code.branches(equal(lane, 1))

@@ -72,6 +72,7 @@ class Graph:
 
     def __init__(self, code: Code) -> None:
         self.code = code
+        self._pure: dict[Scalar, bool] = {}
         self._free: dict[Scalar, frozenset[Atom]] = {}
 
     def symbols(self, value: Dim) -> frozenset[Atom]:
@@ -109,6 +110,16 @@ class Graph:
                 fresh = [arg for arg in dict.fromkeys([*node.args, *data]) if arg not in seen]
                 seen.update(fresh)
                 stack += fresh
+
+    def is_pure(self, node: Scalar) -> bool:
+        """Whether it is arithmetic on indices and constants alone, which is safe to do anywhere."""
+        if (known := self._pure.get(node)) is None:
+            known = self._pure[node] = (
+                node.kind not in ("load", "store", "check", "choose", "reduce", "pinned")
+                and all(value.symbols.isdisjoint(self.code.derived) for value in own_dims(node))
+                and all(map(self.is_pure, node.args))
+            )
+        return known
 
     def reads_data(self, node: Scalar) -> bool:
         return any(inner.kind in ("load", "pinned") for inner in self.walk([node]))

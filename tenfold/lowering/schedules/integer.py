@@ -62,7 +62,7 @@ class _Integers(Numbers):
 @dataclass(frozen=True)
 class Words(_Integers):
     def tile(self, target: Target, columns: Dim) -> Tile:
-        shape, weights = Tile.choose(target, columns), self.op.factors()[1]
+        shape, weights = Tile.choose(target, columns, spare=1), self.op.factors()[1]
         right = weights.type.dtype if self.is_packed(weights) else I16
         return IntegerTile(shape.rows, shape.vectors, shape.lanes, I16, right)
 
@@ -80,7 +80,7 @@ class Bytes(_Integers):
     """What the instruction takes for the left operand."""
 
     def tile(self, target: Target, columns: Dim) -> Tile:
-        shape, saturate = Tile.choose(target, columns), target.dot == "avx2"
+        shape, saturate = Tile.choose(target, columns, spare=1), target.dot == "avx2"
         # Besides the sums there are the columns, a row, a product, and a vector of ones.
         rows = min(shape.rows, (target.registers - 3) // shape.vectors - 1)
         rows = rows if saturate else shape.rows

@@ -105,7 +105,7 @@ class IntegerWinograd(Schedule):
     def emit(self, kernel: Kernel) -> None:
         code, b = kernel.code, kernel.b
         columns, channels, _, _ = self.op.filter.type.shape
-        shape = Tile.choose(code.target, columns)
+        shape = Tile.choose(code.target, columns, spare=1)
         tile = IntegerTile(shape.rows, shape.vectors, shape.lanes, I16, I16)
         together = max(min(_COLUMNS, int(columns)) // tile.width, 1)
         width, depth = together * tile.width, dims.round_up(channels, tile.group)

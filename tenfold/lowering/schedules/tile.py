@@ -64,18 +64,24 @@ class Tile:
                 code.store(code.arithmetic("fma", factor, column, code.load(slot)), slot)
 
     @staticmethod
-    def choose(target: Target, columns: DimLike) -> Tile:
-        """The shape that wastes least on a matrix of this many columns."""
+    def choose(target: Target, columns: DimLike, spare: int = 0) -> Tile:
+        """The shape that wastes least on a matrix of this many columns, and leaves `spare` registers."""
         if target.lanes == 1:
             return Tile(3, 4, 1)
-        # Arm multiplies by a lane of a register, so each row of a occupies one.
-        shapes = [(6, 2), (8, 1)] if target.registers < 32 else [(6, 4), (8, 3), (8, 2), (8, 1)]
+        # Rows, vectors and relative time. On Arm each row of a occupies a register.
         if target.family == "arm":
-            shapes = [(5, 4), (6, 3), (8, 2), (8, 1)]
-        tiles = [Tile(rows, vectors, target.lanes) for rows, vectors in shapes]
+            shapes = [(5, 4, 1.0), (6, 3, 1.06), (8, 2, 1.08), (8, 1, 1.35)]
+        elif target.registers < 32:
+            shapes = [(6, 2, 1.0), (4, 3, 1.04), (8, 1, 1.25)]
+        else:
+            shapes = [(6, 4, 1.0), (8, 3, 1.06), (8, 2, 1.08), (8, 1, 1.35)]
+        tiles = {
+            Tile(rows, vectors, target.lanes): time
+            for rows, vectors, time in shapes
+            if (rows + 1) * vectors + 1 + spare <= target.registers
+        }
         count = dims.dim(columns).constant or 192
-        slowdown = {1: 1.35, 2: 1.08, 3: 1.06, 4: 1.0}
-        return min(tiles, key=lambda t: -(-count // t.width) * t.width * slowdown[t.vectors])
+        return min(tiles, key=lambda t: -(-count // t.width) * t.width * tiles[t])
 
     def pack(self, matrices: Recipe, panels_together: int = 1) -> Recipe:
         """[batch, depth, columns] as f32 [batch, panels, depth, width], padded with zeros."""
