@@ -143,7 +143,8 @@ class _Nest:
         vectors, length = self.code.nominal.generous(size) // lanes, sum(map(work, inside))
         if any(node.kind == "reduce" for node in inside) and length <= 24:
             fitting = [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]
-            return fitting[0] if fitting else 4 if vectors >= 8 else 2 if vectors >= 2 else 1
+            is_long = self.code.nominal(size) >= 8 * lanes
+            return fitting[0] if fitting else 4 if is_long else 2 if vectors >= 2 else 1
         if size.constant in (3 * lanes, 4 * lanes) and length <= 16:
             return int(size) // lanes
         return 2 if length <= 64 and size.is_multiple_of(2 * lanes) else 1

@@ -36,7 +36,7 @@ def _combine(kind: Combiner, total: Scalar, term: Scalar) -> Scalar:
         case "max" | "min" if total.dtype == dtypes.F32:
             # A NaN total survives the primitive, and a NaN term sets every bit, which is a NaN.
             extreme = scalar.apply("larger" if kind == "max" else "smaller", term, total)
-            poison = scalar.where(term.equals(term), 0, scalar.constant(-1, dtypes.I32))
+            poison = term.equals(term).to(dtypes.I32) - 1
             return (extreme.bits_as(dtypes.I32) | poison).bits_as(dtypes.F32)
         case "max":
             return scalar.maximum(total, term)
