@@ -34,7 +34,8 @@ from tenfold.transforms import locations
 from tenfold.transforms.rewriter import remove_dead_ops
 
 _MOST_OPS = 40
-"""Bounds the depth of an expression, and the C compiler's time on one function."""
+_MOST_WORK = 100
+"""Together these bound the depth of an expression, and the C compiler's time on one function."""
 _MOST_ROUTES = 16
 """Bounds how often a kernel's code repeats an op, for different indices."""
 _MOST_BRANCHES = 2
@@ -52,6 +53,7 @@ class _Kernel:
     anchor: nn.Op | None = None
     reduces: bool = False
     absorbed: bool = False
+    work: int = 0
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class _Fuser:
                     kernel.absorbed = kernel.anchor is not None
                     kernel.anchor = kernel.anchor or op
                 kernel.reduces |= access.reduces
+                kernel.work += access.work
             for route, times in routes.items():
                 for number, read in enumerate(access.reads):
                     turns = route.turns if read.in_step else (*route.turns, (op, number))
@@ -168,6 +171,8 @@ class _Fuser:
         if len(routes) > _MOST_ROUTES * len(kernels) or any(
             len(kernel.ops) >= _MOST_OPS for kernel in kernels
         ):
+            return False
+        if access.work and any(kernel.work >= _MOST_WORK for kernel in kernels):
             return False
         if access.branches and any(route.branches >= _MOST_BRANCHES for route in routes):
             return False

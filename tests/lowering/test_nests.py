@@ -136,3 +136,12 @@ def test_each_stage_of_lowering_prints_parses_and_runs():
         verify_module(module)
         engine = loop if any(op.name == "loop.entry" for op in module.ops) else reference
         assert_close(engine.run(module, feeds), expected)
+
+
+@pytest.mark.parametrize("op", [nn.Tanh, nn.Gelu, nn.Softplus, nn.Max])
+def test_a_chain_of_long_formulas_does_not_exhaust_the_stack(op):
+    g = Graph()
+    x = y = g.input(8)
+    for _ in range(45):
+        y = g(op(y, x) if op is nn.Max else op(y))
+    check(g, [y], target="x86-64-v3", threads=[1])
