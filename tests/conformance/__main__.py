@@ -54,7 +54,7 @@ def main():
         suite.attempt(next(filter(suite.is_ordinary, cases)), options.engine)  # Imports once.
         for case, outcome, detail in outcomes(cases, options.engine, options.jobs):
             counts[outcome] += suite.is_ordinary(case)
-            if outcome != (expected := suite.expectation(case)[0]):
+            if outcome != (expected := suite.expectation(case, options.engine)[0]):
                 surprises += 1
                 print(f"{case.name}: {outcome}, not {expected}\n{detail}\n", flush=True)
     summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common() if count)

@@ -24,3 +24,6 @@ EXPECTED = {
     ),
     r"bernoulli.*": ("differs", "the stored output is one draw of NumPy's generator"),
 }
+
+# This engine rounds to float16 after every op, which leaves two elements two steps off.
+EXPECTED_OF_REFERENCE = {"attention_4d_causal_fp16_expanded": ("differs", "rounding of halves")}

@@ -14,7 +14,7 @@ from onnx.backend.test.runner import Runner
 import tenfold
 from tenfold import onnx_backend
 from tenfold.frontend.model_file import ELEMENT_TYPES
-from tests.conformance.expected import EXPECTED
+from tests.conformance.expected import EXPECTED, EXPECTED_OF_REFERENCE
 
 
 def collect(modules=()):
@@ -34,11 +34,12 @@ def is_ordinary(case):
     return all(port.type.tensor_type.elem_type in ELEMENT_TYPES for port in ports)
 
 
-def expectation(case):
+def expectation(case, engine):
     """The outcome that the case must have, and why."""
     if not is_ordinary(case):
         return "refused", "a type that is not supported"
-    for pattern, expected in EXPECTED.items():
+    listed = EXPECTED | (EXPECTED_OF_REFERENCE if engine == "reference" else {})
+    for pattern, expected in listed.items():
         if re.fullmatch(pattern, case.name.removeprefix("test_")):
             return expected
     return "passed", ""

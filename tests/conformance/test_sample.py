@@ -27,7 +27,7 @@ def surprises(cases, engine):
     return {
         case.name: f"{outcome}: {detail}"
         for case, outcome, detail in attempts
-        if outcome != suite.expectation(case)[0]
+        if outcome != suite.expectation(case, engine)[0]
     }
 
 
