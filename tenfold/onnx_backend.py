@@ -17,7 +17,7 @@ from onnx import helper
 from onnx.backend import base
 
 import tenfold
-from tenfold.frontend.model_file import initializers
+from tenfold.dialects.weights.onnx_file import initializers
 from tenfold.frontend.schemas import NEWEST_OPSET
 from tenfold.frontend.sources import NeedsValues, load_module
 

@@ -64,7 +64,9 @@ def describe(location: Attribute) -> str:
         case FileLineColLoc():
             return f"{location.filename.data}:{location.line.data}:{location.column.data}"
         case NameLoc():
-            return f"node '{location.desc.data}'"
+            return ", ".join(
+                filter(None, [describe(location.location), f"node '{location.desc.data}'"])
+            )
         case FusedLoc():
             return describe(next(iter(typing.cast(Sequence[Attribute], location.locations))))
         case _:

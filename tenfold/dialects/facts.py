@@ -13,14 +13,17 @@ from tenfold.dialects import dims
 from tenfold.dialects.dims import Atom, Dim, DimLike, Interval, Shape, dim
 from tenfold.errors import ModelError
 
-Relation = Literal["==", ">=", "<=", "broadcasts_to"]
+Relation = Literal["==", ">=", "<=", "broadcasts_to", "broadcasts_with"]
 
 _LONGEST_PERIOD = 256
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A relation between two dims. `a broadcasts_to b` holds when a is 1 or b."""
+    """A relation between two dims.
+
+    `a broadcasts_to b` holds when a is 1 or b, and `a broadcasts_with b` also when b is 1.
+    """
 
     lhs: Dim
     relation: Relation
@@ -38,11 +41,22 @@ class Condition:
         """The difference of the sides, signed so that an inequality holds when it is >= 0."""
         return self.rhs - self.lhs if self.relation == "<=" else self.lhs - self.rhs
 
+    @property
+    def cases(self) -> tuple[Condition, ...]:
+        """Equations or an inequality, of which one must hold."""
+        match self.relation:
+            case "broadcasts_to":
+                return equal(self.lhs, 1), equal(self.lhs, self.rhs)
+            case "broadcasts_with":
+                return equal(self.lhs, 1), equal(self.rhs, 1), equal(self.lhs, self.rhs)
+            case _:
+                return (self,)
+
     def holds(self, sizes: Mapping[str, int]) -> bool:
+        if len(cases := self.cases) > 1:
+            return any(case.holds(sizes) for case in cases)
         slack = self.slack.evaluate(sizes)
-        if self.relation in (">=", "<="):
-            return slack >= 0
-        return slack == 0 or (self.relation == "broadcasts_to" and self.lhs.evaluate(sizes) == 1)
+        return slack == 0 if self.relation == "==" else slack >= 0
 
 
 def equal(a: DimLike, b: DimLike) -> Condition:
@@ -146,6 +160,13 @@ class Facts:
         return len(a) == len(b) and all(map(self.same, a, b))
 
     def proves(self, condition: Condition) -> bool:
+        if len(cases := condition.cases) > 1:
+            # Another choice implies this one if each of its cases is one of these.
+            return any(map(self.proves, cases)) or any(
+                self._forms(known) <= self._forms(condition)
+                for known in self._assumed
+                if known.relation.startswith("broadcasts")
+            )
         slack = self.factored(condition.slack)
         if slack == 0:
             return True
@@ -155,29 +176,22 @@ class Facts:
                 for known in self._assumed
                 if known.relation in (">=", "<=") and known.names & condition.names
             )
-        if condition.relation == "broadcasts_to":
-            return self.same(condition.lhs, 1) or any(
-                self.same(known.lhs, condition.lhs) and self.same(known.rhs, condition.rhs)
-                for known in self._assumed
-                if known.relation == "broadcasts_to"
-            )
         return any(
             self.factored(known.slack) in (slack, -slack)
             for known in self._assumed
             if known.relation == "=="
         )
 
+    def _forms(self, choice: Condition) -> set[Dim]:
+        return {self.factored(case.slack) * sign for case in choice.cases for sign in (1, -1)}
+
     def refutes(self, condition: Condition) -> bool:
+        if len(cases := condition.cases) > 1:
+            return all(map(self.refutes, cases))
         slack = self.factored(condition.slack)
         if dims.is_nonnegative(-slack - 1, self.ranges):
-            differs = True
-        elif condition.relation in (">=", "<="):
-            return False
-        else:
-            differs = dims.is_nonnegative(slack - 1, self.ranges)
-        if differs and condition.relation == "broadcasts_to":
-            return self.refutes(equal(condition.lhs, 1))
-        return differs
+            return True
+        return condition.relation == "==" and dims.is_nonnegative(slack - 1, self.ranges)
 
     def require(self, condition: Condition, message: str) -> None:
         """Proves `condition`, or else guards it. It is an error if it can never hold."""
@@ -239,7 +253,7 @@ class Facts:
                 condition = self._learn_equality(slack) or condition
             case ">=" | "<=":
                 condition = self._learn_bound(slack) or condition
-            case "broadcasts_to":
+            case "broadcasts_to" | "broadcasts_with":
                 pass
         self._assumed.append(condition)
         self._memo, self._simplest = {}, {}

@@ -9,7 +9,16 @@ from difflib import get_close_matches
 from itertools import accumulate
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import (
+    Builtin,
+    FileLineColLoc,
+    IntAttr,
+    ModuleOp,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+    UnknownLoc,
+)
 from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
@@ -98,8 +107,11 @@ class _LocatingParser(Parser):
             before = self.lexer.input.content[start : error.span.start]
             gap = _LINE_END.search(before)
             raise self._error(error.msg, start + (gap.start() if gap else len(before))) from None
+        place = FileLineColLoc(self._file, *map(IntAttr, self.line_and_column(start)))
         if isinstance(op.location, UnknownLoc):
-            op.location = FileLineColLoc(self._file, *map(IntAttr, self.line_and_column(start)))
+            op.location = place
+        elif isinstance(op.location, NameLoc) and isinstance(op.location.location, NoneAttr):
+            op.location = NameLoc(op.location.desc, place)
         return op
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
@@ -166,4 +178,19 @@ def verify_holder(holder: Operation) -> None:
 def print_module(module: Operation, generic: bool = False, locations: bool = False) -> str:
     stream = io.StringIO()
     Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    return stream.getvalue() + "\n"
+
+
+class _NamingPrinter(Printer):
+    def print_op(self, op: Operation) -> None:
+        super().print_op(op)
+        if isinstance(op.location, NameLoc):
+            self.print_string(" ")
+            self.print_attribute(NameLoc(op.location.desc, NoneAttr()))
+
+
+def print_with_names(module: ModuleOp) -> str:
+    """The text to save: of the locations, only the names of nodes still mean something there."""
+    stream = io.StringIO()
+    _NamingPrinter(stream).print_op(module)
     return stream.getvalue() + "\n"

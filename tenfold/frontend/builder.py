@@ -16,8 +16,8 @@ from tenfold.dialects.dtypes import I64, Array, DType
 from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
+from tenfold.dialects.weights.onnx_file import AnyTensor, ModelFile, expect_possible, tensor_type
 from tenfold.errors import ModelError, UnsupportedError
-from tenfold.frontend.model_file import AnyTensor, ModelFile, expect_possible, tensor_type
 from tenfold.frontend.registry import Item
 from tenfold.frontend.sources import NeedsValues
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
+from tenfold.dialects.weights.onnx_file import initializers
 from tenfold.errors import ModelError
-from tenfold.frontend.model_file import initializers
 
 
 def domain_of(name: str) -> str:

@@ -26,16 +26,17 @@ from tenfold.dialects.facts import Facts, equal
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.function import new_module
 from tenfold.dialects.nn.op import arguments
-from tenfold.errors import Error, InputError, ModelError, UnsupportedError
-from tenfold.frontend.builder import NodeBuilder, Translation
-from tenfold.frontend.graphs import all_nodes, domain_of, in_order, label
-from tenfold.frontend.model_file import (
+from tenfold.dialects.weights import WeightStore
+from tenfold.dialects.weights.onnx_file import (
     AnyTensor,
     ModelFile,
     element_type,
     expect_possible,
     initializers,
 )
+from tenfold.errors import Error, InputError, ModelError, UnsupportedError
+from tenfold.frontend.builder import NodeBuilder, Translation
+from tenfold.frontend.graphs import all_nodes, domain_of, in_order, label
 from tenfold.frontend.registry import Item, Tensors, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 from tenfold.frontend.sources import expect_dims
@@ -80,7 +81,7 @@ def _opsets(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
 class _Importer:
     def __init__(self, file: ModelFile) -> None:
         self.model = file.model
-        self.translation = Translation(file, nn.Contents(file.store()))
+        self.translation = Translation(file, nn.Contents(WeightStore(file.path, *file.entries())))
         self.functions = {
             (domain_of(f.domain), f.name, f.overload): f for f in self.model.functions
         }

@@ -25,8 +25,8 @@ from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes, retype
 from tenfold.dialects.syntax import map_dims
+from tenfold.dialects.weights import WeightStore
 from tenfold.errors import BuildError, InputError, ModelError, UnsupportedError
-from tenfold.weights import WeightStore
 
 if TYPE_CHECKING:
     import onnx
@@ -65,8 +65,8 @@ def load_module(
             raise ModelError(f"cannot read the model: {error.strerror}", str(source)) from None
         module = text.parse_module(text.decode(data, str(source)), str(source))
     else:
+        from tenfold.dialects.weights.onnx_file import ModelFile
         from tenfold.frontend.importer import import_model
-        from tenfold.frontend.model_file import ModelFile
 
         return import_model(ModelFile.of(source), dims, fixed)
     text.verify_module(module)
@@ -146,9 +146,10 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
         # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             if arrays:
-                saved.attributes[WeightsAttr.name] = WeightsAttr(WeightStore(Path(weights.name)))
+                saved.attributes[WeightsAttr.name] = WeightsAttr(beside := WeightStore(weights))
+                beside.spell_from(path.parent)
                 save_file(arrays, Path(folder, "weights"), _MARK)
-            Path(folder, "text").write_text(text.print_module(saved), "utf-8")
+            Path(folder, "text").write_text(text.print_with_names(saved), "utf-8")
             if arrays:
                 Path(folder, "weights").replace(weights)
             Path(folder, "text").replace(path)

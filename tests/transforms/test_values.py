@@ -8,13 +8,13 @@ import pytest
 
 from tenfold.dialects import nn, text
 from tenfold.dialects.nn.constants import Stored, WeightsAttr
+from tenfold.dialects.weights import WeightStore
 from tenfold.testing import check_pass
 from tenfold.testing.samples import random_array
 from tenfold.transforms import PASSES
 from tenfold.transforms.optimize import Optimize, Settle
 from tenfold.transforms.record import recording
 from tenfold.transforms.shape_ops import SplitShapeOps
-from tenfold.weights import WeightStore
 
 FILES = sorted((Path(__file__).parents[2] / "filecheck" / "transforms").rglob("*.mlir"))
 FUNCTIONS = {

@@ -1,6 +1,6 @@
 // RUN: tenfold-opt %s --split-input-file --verify-diagnostics --verify-roundtrip | filecheck %s
 
-// CHECK: builtin.module attributes {nn.weights = #nn.weights<"my weights.safetensors">}
+// CHECK: builtin.module attributes {nn.weights = #nn.weights<"{{.*}}/my weights.safetensors">}
 builtin.module attributes {nn.weights = #nn.weights<"my weights.safetensors">} {
   // CHECK-NEXT: @guards(%x: !nn.tensor<["größe", "mod"], quant<ui8, 0.1, 128>> {nn.name = "x:0"})
   func.func @guards(%x: !nn.tensor<["größe", "mod"], quant<ui8, 0.1, 128>> {nn.name = "x:0"}) {

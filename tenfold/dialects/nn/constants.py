@@ -22,8 +22,8 @@ from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.op import OPS, Op, Run, detached, producer
 from tenfold.dialects.nn.types import TensorType, tensor
 from tenfold.dialects.syntax import Reader, codec_for, quote, read_fields
+from tenfold.dialects.weights import WeightStore
 from tenfold.errors import ModelError
-from tenfold.weights import WeightStore
 
 INLINE_LIMIT = 64
 """A constant of more elements than this belongs in the weight store."""
@@ -241,9 +241,7 @@ class WeightsAttr(Data[WeightStore]):
     def parse_parameter(cls, parser: AttrParser) -> WeightStore:
         with parser.in_angle_brackets():
             path = read_with(parser, Reader.string)
-        store = WeightStore(Path(parser.lexer.input.name).parent / path if path else None)
-        store.spelling = path
-        return store
+        return WeightStore(Path(parser.lexer.input.name).parent / path if path else None)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{quote(self.data.spelling)}>")

@@ -21,8 +21,8 @@ from tenfold.dialects.nn.function import Bind
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import Value
 from tenfold.dialects.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
+from tenfold.dialects.weights import WeightStore
 from tenfold.errors import InputError
-from tenfold.weights import WeightStore
 
 Elements = tuple[Dim | None, ...]
 

@@ -15,8 +15,8 @@ from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import Op, Run, arguments
 from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.weights import WeightStore
 from tenfold.errors import InputError, ModelError
-from tenfold.weights import WeightStore
 
 
 class Guard(Op):

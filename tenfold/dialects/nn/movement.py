@@ -66,6 +66,15 @@ def reshape_groups(source: Shape, target: Shape) -> list[tuple[range, range]]:
     return groups
 
 
+def reindex(index: Index, old: Shape, new: Shape) -> list[Dim]:
+    """The same element's index after a reshape from `old` to `new`."""
+    result: list[Dim] = []
+    for before, after in reshape_groups(old, new):
+        offset = linearize([index[axis] for axis in before], tuple(old[axis] for axis in before))
+        result += delinearize(offset, tuple(new[axis] for axis in after))
+    return result
+
+
 class Reshape(Op):
     """The same elements in the same order, in another shape. It also squeezes and unsqueezes."""
 
@@ -96,12 +105,7 @@ class Reshape(Op):
         return run[self.input].reshape(run.shape(self.shape))
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        old, new = self.input.type.shape, self.result.type.shape
-        source: list[Dim] = []
-        for before, after in reshape_groups(old, new):
-            offset = linearize([index[axis] for axis in after], tuple(new[axis] for axis in after))
-            source += delinearize(offset, tuple(old[axis] for axis in before))
-        return b.load(self.input, source)
+        return b.load(self.input, reindex(index, self.result.type.shape, self.input.type.shape))
 
 
 class Transpose(Op):

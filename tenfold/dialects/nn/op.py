@@ -19,8 +19,8 @@ from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.scalar import ElementBuilder, Index, LoopBuilder, Scalar
 from tenfold.dialects.syntax import Reader, read_fields, walk_dims
+from tenfold.dialects.weights import WeightStore
 from tenfold.errors import ModelError
-from tenfold.weights import WeightStore
 
 if TYPE_CHECKING:
     from tenfold.dialects.nn.builder import Builder

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.facts import equal
 from tenfold.dialects.nn import Value
+from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.model_file import element_type
 from tenfold.frontend.registry import converter
 
 

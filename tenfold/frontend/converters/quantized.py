@@ -9,10 +9,10 @@ from tenfold.dialects import dtypes, nn
 from tenfold.dialects.dtypes import F32, F64, I32, U8
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
+from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.linear import matmul
 from tenfold.frontend.converters.windows import window_over
-from tenfold.frontend.model_file import element_type
 from tenfold.frontend.registry import converter
 
 

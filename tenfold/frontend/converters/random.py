@@ -10,8 +10,8 @@ from tenfold.dialects import dims, nn
 from tenfold.dialects.dims import DimLike
 from tenfold.dialects.dtypes import BOOL, F32, I64
 from tenfold.dialects.nn import Value
+from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.model_file import element_type
 from tenfold.frontend.registry import converter
 
 _STRIDE = 0x5851F42D4C957F2D

@@ -9,8 +9,8 @@ import numpy as np
 from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.dtypes import BOOL, F32, F64, I64, U8
 from tenfold.dialects.nn import Value
+from tenfold.dialects.weights.onnx_file import AnyTensor, element_type
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.model_file import AnyTensor, element_type
 from tenfold.frontend.registry import converter
 
 

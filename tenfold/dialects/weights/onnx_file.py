@@ -1,26 +1,22 @@
-"""Reads an ONNX model, leaving its large tensors where they are until they are needed."""
+"""The tensors of an ONNX model, which are read when they are needed."""
 
 from __future__ import annotations
 
 import math
-import mmap
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnx.parser
-from google.protobuf.message import DecodeError
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from tenfold.dialects import dtypes, text
+from tenfold.dialects import dtypes
 from tenfold.dialects.dims import LIMIT, DimLike, dim
 from tenfold.dialects.dtypes import Array, DType
+from tenfold.dialects.weights.onnx_parser import explain, map_file, parse_model
 from tenfold.errors import ModelError, UnsupportedError
-from tenfold.weights import WeightStore
 
 AnyTensor = TensorProto | SparseTensorProto
 
@@ -28,11 +24,8 @@ ELEMENT_TYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.NAMES
 }
 
-_LARGE = 1024
-"""The bytes from which a tensor is mapped instead of parsed."""
-
-_DEEPEST = 100
-"""How deeply protobuf lets messages nest."""
+HIGHEST_RANK = 32
+"""Half of NumPy's limit, since ops split axes."""
 
 
 def element_type(code: int) -> DType:
@@ -45,6 +38,8 @@ def element_type(code: int) -> DType:
 
 
 def expect_possible(shape: Sequence[DimLike]) -> None:
+    if len(shape) > HIGHEST_RANK:
+        raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {HIGHEST_RANK}")
     sizes = [constant for size in shape if (constant := dim(size).constant)]
     if min(sizes, default=0) < 0 or math.prod(sizes) > LIMIT:
         raise ModelError(f"no tensor can have the shape {list(shape)}")
@@ -92,23 +87,19 @@ class ModelFile:
             kinds = "a path, an onnx.ModelProto or an xDSL module"
             raise ModelError(f"a model is {kinds}, not {type(source).__name__}")
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        try:
-            model = _parse_text(path) if path.suffix == ".onnxtxt" else _parse_binary(path)
-        except OSError as error:
-            raise ModelError(f"cannot read the file: {error.strerror}", str(path)) from None
-        return ModelFile(model, path)
+        return ModelFile(parse_model(path), path)
 
     def key(self, tensor: AnyTensor) -> str | None:
         """The tensor's key in the store, if it is part of this model."""
         return self._keys.get(id(tensor))
 
-    def store(self) -> WeightStore:
-        """The store of all tensors. Those in other files are checked now, though not read."""
+    def entries(self) -> tuple[dict[str, Callable[[], Array]], list[Path]]:
+        """A reader for each key, and the other files that hold data, which are checked now."""
         for key, tensor in self._tensors.items():
             if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL:
                 self._external_bytes(tensor, key)
         entries = {key: partial(self.read, tensor) for key, tensor in self._tensors.items()}
-        return WeightStore(self.path, entries, [part for part in self._maps if part != self.path])
+        return entries, [part for part in self._maps if part != self.path]
 
     def read(self, tensor: AnyTensor) -> Array:
         shape, dtype = tensor_type(tensor)
@@ -133,7 +124,7 @@ class ModelFile:
         size = math.prod(shape) * dtype.itemsize
         try:
             if path not in self._maps:
-                self._maps[path] = np.frombuffer(_map(path), np.uint8)
+                self._maps[path] = np.frombuffer(map_file(path), np.uint8)
             offset, length = int(fields.get("offset", 0)), int(fields.get("length", size))
         except OSError as error:
             raise ModelError(f"cannot read '{name}': {error.strerror}", str(path)) from None
@@ -144,7 +135,7 @@ class ModelFile:
             raise ModelError(message, str(self.path))
         if offset + size > len(data := self._maps[path]):
             message = f"the file has {len(data)} bytes, but '{name}' ends at byte {offset + size}"
-            raise ModelError(message, str(path), _explain(data[:64].tobytes()))
+            raise ModelError(message, str(path), explain(data[:64].tobytes()))
         return data[offset : offset + size]
 
     def _external_path(self, location: str, name: str) -> Path:
@@ -172,87 +163,3 @@ def _tensors_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, AnyTenso
             elif attribute.type == attribute.GRAPH:
                 yield from initializers(attribute.g)
                 yield from _tensors_in(attribute.g.node)
-
-
-def _map(path: Path) -> mmap.mmap | bytes:
-    with path.open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            return file.read()
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _explain(start: bytes) -> list[str]:
-    if start.startswith(b"version https://git-lfs"):
-        return ["it is a Git LFS pointer: fetch the real file with 'git lfs pull'"]
-    if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        return ["it is a web page: download the file itself, not the page that shows it"]
-    return [] if start else ["it is empty"]
-
-
-def _parse_text(path: Path) -> onnx.ModelProto:
-    source = text.decode(path.read_bytes(), str(path))
-    try:
-        return onnx.parser.parse_model(source)
-    except (onnx.parser.ParseError, ValueError, IndexError, DecodeError) as error:
-        cause: Any = error.args[0]
-        lines = (cause.decode(errors="replace") if isinstance(cause, bytes) else cause).splitlines()
-        raise ModelError("this is not valid ONNX text", str(path), lines) from None
-
-
-def _parse_binary(path: Path) -> onnx.ModelProto:
-    data = _map(path)
-    try:
-        model = onnx.ModelProto.FromString(_hollow(data, 0, len(data), onnx.ModelProto.DESCRIPTOR))
-    except (DecodeError, IndexError):
-        model = onnx.ModelProto()
-    if not model.HasField("graph"):
-        notes = _explain(data[:64]) or ["it may be cut short, or in another format"]
-        raise ModelError("this is not an ONNX model", str(path), notes)
-    return model
-
-
-def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 0) -> bytes:
-    """A message's bytes, with each large tensor's data replaced by its place in this very file.
-
-    `kind` is the message's descriptor.
-    """
-    parts: list[bytes] = []
-    place = TensorProto()
-    while at < end:
-        start = at
-        tag, at = _varint(data, at)
-        if tag & 7 not in (0, 1, 2, 5):
-            raise DecodeError
-        value, at = _varint(data, at) if tag & 7 in (0, 2) else (0, at + (8 if tag & 7 == 1 else 4))
-        length = value if tag & 7 == 2 else 0
-        field = kind.fields_by_number.get(tag >> 3 & 0x1FFFFFFF) if length >= _LARGE else None
-        if at + length > end or depth > _DEEPEST:
-            raise DecodeError
-        if field and field.full_name == "onnx.TensorProto.raw_data":
-            place.data_location = TensorProto.EXTERNAL
-            for key, entry in ("location", ""), ("offset", at), ("length", length):
-                place.external_data.add(key=key, value=str(entry))
-        elif field and field.message_type:
-            inner = _hollow(data, at, at + length, field.message_type, depth + 1)
-            parts += _encode_varint(tag), _encode_varint(len(inner)), inner
-        else:
-            parts.append(data[start : at + length])
-        at += length
-    return b"".join([*parts, place.SerializeToString()])  # Later fields override earlier ones.
-
-
-def _varint(data: mmap.mmap | bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (data[at + count] & 0x7F) << 7 * count
-        if data[at + count] < 0x80:
-            return value, at + count + 1
-    raise DecodeError
-
-
-def _encode_varint(value: int) -> bytes:
-    return (
-        bytes([value])
-        if value < 0x80
-        else bytes([value & 0x7F | 0x80]) + _encode_varint(value >> 7)
-    )
