@@ -1,12 +1,9 @@
-"""What this machine has: a C compiler, cores and caches."""
+"""What this machine has: a C compiler, cores, memory and caches."""
 
 import os
-import shlex
-import shutil
 import sys
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,7 +12,15 @@ from tenfold.errors import BuildError
 
 def c_compiler() -> tuple[str, ...]:
     """The command: `$CC`, else `cc`, else that of the ziglang package."""
-    if command := shlex.split(os.environ.get("CC", "")):
+    import shlex
+    import shutil
+    from importlib.util import find_spec
+
+    try:
+        command = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise BuildError(f"CC is not a command: {error}") from None
+    if command:
         if not shutil.which(program := command[0]):
             raise BuildError(f"CC names the C compiler '{program}', which was not found")
         return os.path.abspath(program) if os.sep in program else program, *command[1:]
@@ -51,6 +56,12 @@ def processor() -> str:
 def cores() -> int:
     """The number of processors that this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@cache
+def memory() -> int:
+    """In bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def cache_sizes() -> dict[int, int]:

@@ -2,53 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from numpy.typing import ArrayLike
-
-from tenfold.backend import folder as folders
-from tenfold.backend.native import Native, Timing
-from tenfold.dialects.dtypes import Array
+from tenfold.backend.native import Native
+from tenfold.engines import Engine, Variants
 from tenfold.errors import InputError
-from tenfold.signature import Port, Signature
+from tenfold.request import checked_integer
+from tenfold.signature import Port
 
-Feeds = Mapping[str, ArrayLike]
-
-
-class Engine(Protocol):
-    signature: Signature
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
-
-
-class Engines(Protocol):
-    """The engines of a model that is compiled anew for each value of some inputs."""
-
-    def select(self, feeds: Feeds | None) -> Engine:
-        """Without feeds, the one that ran last."""
-        ...
+if TYPE_CHECKING:
+    from tenfold.backend.profiling import Timing
+    from tenfold.dialects.dtypes import Array
+    from tenfold.engines import Feeds
 
 
 class Model:
     """Made by `tenfold.compile` and `tenfold.load`. Threads may share it, and it pickles."""
 
-    def __init__(self, engines: Engines) -> None:
-        self._engines = engines
+    def __init__(self, engine: Engine | Variants) -> None:
+        self._engine = engine
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return self._engines.select(None).signature.inputs
+        return self._select(None).signature.inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return self._engines.select(None).signature.outputs
+        return self._select(None).signature.outputs
 
     def run(self, output_names: Iterable[str] | None, feeds: Feeds) -> list[Array]:
         """The named outputs, or all of them, as new arrays."""
-        engine = self._engines.select(feeds)
+        engine = self._select(feeds)
         chosen = engine.signature.select(output_names) if output_names else None
         outputs = engine.run(engine.signature.arrange(feeds))
         return [outputs[number] for number in chosen] if chosen else outputs
@@ -57,9 +44,11 @@ class Model:
         self, folder: str | PathLike[str], *, name: str = "model", embed_weights: bool = False
     ) -> None:
         """Writes the folder of C that `tenfold compile` would, and that `tenfold.load` reads."""
+        from tenfold.backend.folder import save
+
         engine = self._native(None)
         code = engine.code.configured(name, embed_weights)
-        folders.save(Path(folder), code, [engine.weights.data])
+        save(Path(folder), code, [engine.weights.data])
 
     def workspace_size(self, feeds: Feeds) -> int:
         """The bytes of scratch memory that a run on these inputs takes."""
@@ -68,12 +57,15 @@ class Model:
 
     def profile(self, feeds: Feeds, *, runs: int = 10) -> list[Timing]:
         """The median time of each kernel call, in the order of the code."""
-        if runs < 1:
-            raise InputError(f"runs must be at least 1, not {runs}")
-        engine = self._native(feeds)
-        return engine.profile(engine.signature.arrange(feeds), runs)
+        from tenfold.backend.profiling import profile
+
+        runs, engine = checked_integer("runs", runs, 1, 2**31 - 1), self._native(feeds)
+        return profile(engine, engine.signature.arrange(feeds), runs)
+
+    def _select(self, feeds: Feeds | None) -> Engine:
+        return self._engine.select(feeds) if isinstance(self._engine, Variants) else self._engine
 
     def _native(self, feeds: Feeds | None) -> Native:
-        if not isinstance(engine := self._engines.select(feeds), Native):
+        if not isinstance(engine := self._select(feeds), Native):
             raise InputError("this needs a model that was compiled with the engine 'c'")
         return engine

@@ -7,7 +7,8 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -15,13 +16,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from tenfold import host
 from tenfold.backend.cache import stamp
-from tenfold.dialects.dims import LIMIT
-from tenfold.dialects.dtypes import Array
 from tenfold.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
+
+    from tenfold.dialects.dtypes import Array
 
 Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ModuleOp"
 EngineName = Literal["c", "loop", "reference"]
@@ -44,14 +45,23 @@ class Request:
     target: str
     optimize: Goal
     plugins: tuple[str | os.PathLike[str], ...]
-    fixed: Mapping[str, Array] = field(default_factory=dict[str, Array])
+    fixed: Mapping[str, Array] = field(default_factory=dict[str, Any])
     """The values of the inputs that must be known when compiling."""
 
     def __post_init__(self) -> None:
         check_choice("optimize", self.optimize, Goal)
-        for option, sizes in ("dims", self.dims), ("hints", self.hints):
-            for name, size in sizes.items():
-                check_integer(f"{option}['{name}']", size, 0, LIMIT)
+        check_type("target", self.target, str, "a name")
+        for plugin in self.plugins:
+            check_type("a plugin", plugin, str | os.PathLike, "a path")
+
+    def frozen(self) -> Request:
+        """One that means the same later, whatever happens to the caller's model and folder."""
+        source = self.source
+        source = (
+            Path(source).absolute() if isinstance(source, str | os.PathLike) else deepcopy(source)
+        )
+        plugins = tuple(map(os.path.abspath, self.plugins))
+        return replace(self, source=source, plugins=plugins)
 
     def key(self) -> object | None:
         """What the compiled folder depends on, apart from the files that compiling reads.
@@ -82,9 +92,32 @@ def check_choice(option: str, value: object, choices: Any) -> None:
         raise InputError(f"{option} must be one of {', '.join(get_args(choices))}, not {value!r}")
 
 
-def check_integer(option: str, value: object, low: int, high: int) -> None:
+def check_type(option: str, value: object, kind: Any, words: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{option} must be {words}, not {value!r}")
+
+
+def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int]:
+    if sizes is None or sizes == {}:
+        return {}
+    from tenfold.dialects.dims import LIMIT
+
+    check_type(option, sizes, Mapping, "a dict from names to sizes")
+    for name in sizes:
+        check_type(f"a name in {option}", name, str, "text")
+    return {name: checked_integer(f"{option}['{name}']", sizes[name], 0, LIMIT) for name in sizes}
+
+
+def checked_integer(option: str, value: object, low: int, high: int) -> int:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{option} must be an integer from {low} to {high}, not {value!r}")
+    return int(value)
+
+
+def checked_threads(wanted: int | None) -> int:
+    """More threads than cores could only take turns."""
+    cores = host.cores()
+    return cores if wanted is None else min(checked_integer("threads", wanted, 1, 2**31 - 1), cores)
 
 
 def values_key(arrays: Mapping[str, Array]) -> tuple[object, ...]:

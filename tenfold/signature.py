@@ -1,22 +1,26 @@
-"""A model's inputs and outputs, and the checks on a call that every engine shares."""
+"""A model's inputs and outputs, and the checks on a call that every engine shares.
+
+Shapes are held as text, so that a compiled model runs without importing the algebra of dims.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tenfold.dialects.dims import LIMIT, Shape
-from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.facts import Condition
 from tenfold.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from tenfold.dialects import loop
+    from numpy.typing import ArrayLike
+
+    from tenfold.dialects import loop, nn
+    from tenfold.dialects.dims import Dim, Shape
+    from tenfold.dialects.dtypes import Array, DType
+    from tenfold.dialects.facts import Condition
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,32 @@ class Port:
     """An input or an output of a model."""
 
     name: str
-    shape: Shape
+    shape: tuple[int | str, ...]
+    """A size that is not fixed is spelled as in the IR: "batch", or "2 * height"."""
     dtype: DType
 
     def __str__(self) -> str:
-        return f"'{self.name}': {self.dtype}{list(self.shape)}"
+        return f"'{self.name}': {self.dtype}{shape_text(self)}"
+
+
+def port_of(name: str, type_: nn.TensorType) -> Port:
+    shape = (str(size) if size.constant is None else size.constant for size in type_.shape)
+    return Port(name, tuple(shape), type_.dtype)
+
+
+def shape_text(port: Port) -> str:
+    return f"[{', '.join(map(str, port.shape))}]"
+
+
+def dims_of(port: Port) -> Shape:
+    return tuple(parse_dim(str(size)) for size in port.shape)
+
+
+@lru_cache(maxsize=1024)
+def parse_dim(text: str) -> Dim:
+    from tenfold.dialects.syntax import Reader, read_all
+
+    return read_all(text, Reader.dim)
 
 
 @dataclass(frozen=True)
@@ -39,7 +64,7 @@ class Signature:
     @staticmethod
     def of(entry: loop.Entry) -> Signature:
         inputs, outputs = (
-            tuple(Port(port.name, port.type.shape, port.type.dtype) for port in ports)
+            tuple(port_of(port.name, port.type) for port in ports)
             for ports in (entry.inputs, entry.outputs)
         )
         return Signature(inputs, outputs)
@@ -49,23 +74,24 @@ class Signature:
         """The input and the axis that give each symbol its value."""
         found: dict[str, tuple[int, int]] = {}
         for number, port in enumerate(self.inputs):
-            for axis, size in enumerate(port.shape):
+            for axis, size in enumerate(dims_of(port)):
                 if size.name is not None:
                     found.setdefault(size.name, (number, axis))
         for port in self.inputs:
-            for name in sorted({name for size in port.shape for name in size.names} - set(found)):
-                raise ModelError(f"input {port} uses {name}, which is no input's size on its own")
+            if lost := {name for size in dims_of(port) for name in size.names} - found.keys():
+                message = f"input {port} uses {min(lost)}, which is no input's size on its own"
+                raise ModelError(message)
         return found
 
     def arrange(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         """The feeds in the order of the inputs."""
         if not isinstance(feeds, (dict, Mapping)):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs must be a dict from names to arrays")
-        if set(feeds) != (names := self._input_names):
+        if feeds.keys() != (names := self._input_names):
             faults = [f"there is no input '{name}'" for name in feeds if name not in names]
             faults += [f"input '{p.name}' is missing" for p in self.inputs if p.name not in feeds]
             raise InputError("; ".join(faults), notes=[f"the inputs are {_listed(self.inputs)}"])
-        return [_as_array(port, feeds[port.name]) for port in self.inputs]
+        return [as_array(port, feeds[port.name]) for port in self.inputs]
 
     @cached_property
     def _input_names(self) -> set[str]:
@@ -82,6 +108,8 @@ class Signature:
 
     def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
         """Checks the inputs' types and shapes, and returns the values of their symbols."""
+        from tenfold.dialects.dims import LIMIT
+
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")
         for port, array in zip(self.inputs, arrays, strict=True):
@@ -91,7 +119,7 @@ class Signature:
                 raise InputError(_wrong_shape(port, array))
         sizes = {name: arrays[i].shape[axis] for name, (i, axis) in self.sources.items()}
         for port, array in zip(self.inputs, arrays, strict=True):
-            for size, actual in zip(port.shape, array.shape, strict=True):
+            for size, actual in zip(dims_of(port), array.shape, strict=True):
                 if size.evaluate(sizes) != actual:
                     notes = [self.describe(size.names, sizes)] if size.names else []
                     raise InputError(_wrong_shape(port, array), notes=notes)
@@ -117,10 +145,10 @@ class Signature:
         return InputError(reason or "the inputs' shapes do not suit the model", place, [note])
 
 
-def _as_array(port: Port, value: ArrayLike) -> Array:
+def as_array(port: Port, value: ArrayLike) -> Array:
     """Plain numbers and lists take the port's type if they fit its kind. An array never does."""
     if type(value) is np.ndarray:
-        return cast(Array, value)
+        return value  # pyright: ignore[reportUnknownVariableType]
     try:
         array = np.asarray(value)
         if hasattr(value, "dtype"):
@@ -136,4 +164,4 @@ def _listed(ports: Sequence[Port]) -> str:
 
 
 def _wrong_shape(port: Port, array: Array) -> str:
-    return f"input '{port.name}' must have the shape {list(port.shape)}, not {list(array.shape)}"
+    return f"input '{port.name}' must have the shape {shape_text(port)}, not {list(array.shape)}"

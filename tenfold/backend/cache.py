@@ -7,18 +7,18 @@ identity of its own files and of those that it was made from, and is rebuilt if 
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tenfold.backend.folder import writing
 from tenfold.errors import Error, InputError
+from tenfold.files import writing
 
 T = TypeVar("T")
+Stamps = Mapping[str, list[int]]
+"""The `stamp` of some files, by their absolute paths."""
 
 _STAMPS = "stamps.json"
 _DEFAULT_MEGABYTES = 10_000
@@ -39,11 +39,11 @@ def stamp(file: str | Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def fetch(key: object, build: Callable[[Path], Iterable[Path]], read: Callable[[Path], T]) -> T:
+def fetch(key: object, build: Callable[[Path], Stamps], read: Callable[[Path], T]) -> T:
     """Reads the entry whose key has this `repr`.
 
-    If there is none, `build` fills an empty folder and returns the files that it depended on. The
-    folder may vanish once `read` has returned.
+    If there is none, `build` fills an empty folder and returns the stamps that its sources had
+    when it opened them. The folder may vanish once `read` has returned.
     """
     root = directory()
     entry = root / f"entry-{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}"
@@ -55,7 +55,7 @@ def fetch(key: object, build: Callable[[Path], Iterable[Path]], read: Callable[[
             return value
     limit = _limit()
     with _scratch() as new:
-        stamps = {str(file.absolute()): stamp(file) for file in build(new)}
+        stamps = dict(build(new))
         # The entry's own files keep their size and time when the cache is moved.
         stamps |= {file.name: stamp(file)[:2] for file in new.iterdir()}
         (new / _STAMPS).write_text(json.dumps(stamps))
@@ -67,11 +67,11 @@ def fetch(key: object, build: Callable[[Path], Iterable[Path]], read: Callable[[
             new.rename(entry)
     # Measuring the whole cache is slow, so a small entry does it one time in 256.
     if size * 1000 > limit or entry.name.endswith("00"):
-        _trim(root, limit)
+        _trim(root, limit, entry)
     return value
 
 
-def uncached(build: Callable[[Path], Iterable[Path]], read: Callable[[Path], T]) -> T:
+def uncached(build: Callable[[Path], Stamps], read: Callable[[Path], T]) -> T:
     """Like `fetch`, for what has no key."""
     with _scratch() as new:
         build(new)
@@ -80,6 +80,8 @@ def uncached(build: Callable[[Path], Iterable[Path]], read: Callable[[Path], T])
 
 @contextmanager
 def _scratch() -> Generator[Path]:
+    import tempfile
+
     with writing(root := directory(), ["this is the cache; TENFOLD_CACHE_DIR chooses another"]):
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="unfinished-", dir=root) as scratch:
@@ -106,17 +108,22 @@ def _size(entry: Path) -> int:
     return sum(file.stat().st_size for file in os.scandir(entry))
 
 
-def _trim(root: Path, limit: int) -> None:
-    """Removes the least recently used entries, and what killed processes left behind."""
+def _trim(root: Path, limit: int, newest: Path) -> None:
+    """Removes the least recently used entries, and what killed processes left behind.
+
+    The newest stays even if it alone is over the limit, or it would be rebuilt on every use.
+    """
+    import shutil
+
     entries: list[tuple[float, int, Path]] = []
     for entry in root.glob("entry-" + "[0-9a-f]" * 32):
         with suppress(OSError):
             entries.append((entry.stat().st_mtime, _size(entry), entry))
     for _, size, entry in sorted(entries, reverse=True):
-        if size > limit:
-            shutil.rmtree(entry, ignore_errors=True)
-        else:
+        if size <= limit:
             limit -= size
+        elif entry != newest:
+            shutil.rmtree(entry, ignore_errors=True)
     for new in root.glob("unfinished-????????/new"):
         with suppress(OSError):
             if time.time() - new.stat().st_mtime > _ABANDONED_AFTER:

@@ -1,32 +1,35 @@
-"""The text files of a compiled folder."""
+"""What a compiled folder holds, and how it is read."""
 
 from __future__ import annotations
 
 import json
+import mmap
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.syntax import Reader, read_all
 from tenfold.errors import InputError, ModelError
 from tenfold.signature import Port, Signature
+
+if TYPE_CHECKING:
+    from tenfold.dialects.dtypes import Array
 
 MANIFEST = "model.json"
 WEIGHTS = "model.weights"
 EMBEDDED = "weights.c"
+HEADERS = "tenfold.h", "runtime.h", "arithmetic.h"
+"""Those that generated code includes."""
 
 _FORMAT = "tenfold-folder"
 _VERSION = 1
-_SUPPORT = (
-    *("model.h", "tenfold.h", "runtime.h", "arithmetic.h", "runtime.c", "pool.c", "model_run.c"),
-    *("Makefile", "CMakeLists.txt"),
-)
+_SUPPORT = "model.h", *HEADERS, "runtime.c", "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
 
 
 class Call(NamedTuple):
@@ -72,7 +75,7 @@ class Code:
         try:
             names = [name for name in manifest["files"] if name not in (WEIGHTS, EMBEDDED)]
             code = Code(manifest, {name: (folder / name).read_text("utf-8") for name in names})
-            _ = code.signature, code.name, code.target, code.sources
+            _ = code.signature, code.name, code.target, code.sources, code.headers, code.runtime
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"this compiled folder is damaged: {error}", str(folder)) from None
         return code
@@ -89,6 +92,14 @@ class Code:
     def sources(self) -> dict[str, str]:
         """The C files that were generated for this model."""
         return {name: self.files[name] for name in self.manifest["sources"]}
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {name: self.files[name] for name in HEADERS}
+
+    @property
+    def runtime(self) -> str:
+        return self.files["runtime.c"]
 
     @property
     def calls(self) -> list[Call]:
@@ -144,11 +155,19 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def map_weights(folder: Path) -> Array:
+    with (folder / WEIGHTS).open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            raise ModelError("the weights are truncated: the file is empty", file.name)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
 def _port_record(port: Port) -> dict[str, object]:
     return {"name": port.name, "type": port.dtype.name, "shape": list(map(str, port.shape))}
 
 
 def _port(record: Mapping[str, Any]) -> Port:
-    shape = tuple(read_all(size, Reader.dim) for size in record["shape"])
-    dtype = dtypes.BF16 if record["type"] == "bfloat16" else np.dtype(record["type"])
-    return Port(record["name"], shape, dtype)
+    if record["type"] == "bfloat16":
+        import_module("ml_dtypes")  # It tells NumPy of that type.
+    shape = tuple(int(size) if str.isdecimal(size) else size for size in record["shape"])
+    return Port(record["name"], shape, np.dtype(record["type"]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.backend.code import Code, support_file
+from tenfold.backend.code import HEADERS, Code, support_file
 from tenfold.backend.entry import Entry
 from tenfold.backend.kernels import Function, Kernels
 from tenfold.backend.packing import Layout
@@ -49,7 +49,7 @@ class _Printed:
 def emit_c(module: ModuleOp) -> str:
     """All the kernels and the entry as one translation unit, which includes only libc's headers."""
     printed = _Printed.of(module)
-    headers = "\n".join(map(support_file, ("tenfold.h", "runtime.h", "arithmetic.h")))
+    headers = "\n".join(map(support_file, HEADERS))
     return re.sub(r'#include ".*\n', "", headers) + "\n" + printed.unit(printed.kernels, True)
 
 

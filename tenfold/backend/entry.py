@@ -22,13 +22,13 @@ from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Condition, equal
 from tenfold.dialects.loop_verifier import call_place, parameters_of
 from tenfold.errors import ModelError, UnsupportedError
-from tenfold.signature import Port, Signature
+from tenfold.signature import Port, Signature, shape_text
 
 
 class Entry(Body):
     def __init__(self, kernels: Kernels, op: loop.Entry) -> None:
         super().__init__(kernels, CheckedWriter(), "tf_entry")
-        self.signature = Signature.of(op)
+        self.signature, self._outputs = Signature.of(op), op.outputs
         self.layout = Layout()
         self.calls: list[Call] = []
         self._definitions: dict[str, Dim] = {}
@@ -42,7 +42,7 @@ class Entry(Body):
         self.text = self.writer.function("static TF_UNOPTIMIZED void tf_entry(tf_run *run)")
 
     def _inputs(self, op: loop.Entry) -> None:
-        line, declare, ports = self.writer.line, self.writer.declare, self.signature.inputs
+        line, declare, ports = self.writer.line, self.writer.declare, op.inputs
         line(f"const int64_t {declare(str(loop.THREADS))} = run->options.threads;")
         for name, (number, axis) in self.signature.sources.items():
             line(f"const int64_t {declare(name)} = run->inputs[{number}].shape[{axis}];")
@@ -50,10 +50,10 @@ class Entry(Body):
         for number, (port, buffer) in enumerate(zip(ports, parameters_of(op), strict=True)):
             root = self.root(buffer, buffer.type.data, port.name, "char")
             line(f"char *const {root.name} = tf_input(run, {number});")
-            for axis, size in enumerate(port.shape):
+            for axis, size in enumerate(port.type.shape):
                 if (number, axis) not in sources:
                     actual = f"run->inputs[{number}].shape[{axis}]"
-                    text = f"input '{port.name}' must have the shape {list(port.shape)}"
+                    text = f"input '{port.name}' must have the shape {list(port.type.shape)}"
                     pieces = [(f"{text}, but axis {axis} has the size ", actual)]
                     pieces += self._origins(size.names, "\nnote: ")
                     self._require(f"{actual} == {self.index(size)}", "BAD_SHAPE", pieces)
@@ -72,8 +72,8 @@ class Entry(Body):
                 root = self.root(op.results[0], op.element, "workspace", "char")
                 line(f"char *const {root.name} = tf_workspace(run, {size});")
             case loop.Output():
-                port = self.signature.outputs[op.number]
-                shape = f"(const int64_t[]){{{', '.join(map(self.index, port.shape)) or 0}}}"
+                port = self._outputs[op.number]
+                shape = f"(const int64_t[]){{{', '.join(map(self.index, port.type.shape)) or 0}}}"
                 root = self.root(op.results[0], op.element, port.name, "char")
                 line(f"char *const {root.name} = tf_output(run, {op.number}, {shape});")
             case loop.Guard():
@@ -190,5 +190,5 @@ def _place(place: str) -> str:
 def _row(port: Port) -> str:
     if len(port.shape) > MAX_RANK:
         raise UnsupportedError(f"'{port.name}' has more than {MAX_RANK} axes")
-    texts = map(spelling.string, (port.name, port.dtype.name, str(list(port.shape))))
+    texts = map(spelling.string, (port.name, port.dtype.name, shape_text(port)))
     return f"    {{{', '.join(texts)}, {port.dtype.itemsize}, {len(port.shape)}}},"

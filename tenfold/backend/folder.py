@@ -1,31 +1,26 @@
-"""Writes and reads compiled folders."""
+"""Writes compiled folders."""
 
 from __future__ import annotations
 
-import mmap
 import os
 import tempfile
-from collections.abc import Generator, Iterable
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from tenfold.backend.code import EMBEDDED, MANIFEST, WEIGHTS, Code, read_manifest, support_file
-from tenfold.dialects.dtypes import Array
+from tenfold.backend.code import (
+    EMBEDDED,
+    MANIFEST,
+    WEIGHTS,
+    Code,
+    map_weights,
+    read_manifest,
+    support_file,
+)
 from tenfold.errors import BuildError, ModelError
+from tenfold.files import writing
 
 Chunks = Iterable[bytes | memoryview]
-
-
-@contextmanager
-def writing(place: Path, notes: Iterable[str] = ()) -> Generator[None]:
-    """Reports a failure of the file system."""
-    try:
-        yield
-    except OSError as error:
-        cause = error.strerror or error
-        raise BuildError(f"cannot write here: {cause}", str(place), list(notes)) from None
 
 
 def fill(folder: Path, code: Code, weights: Chunks) -> None:
@@ -52,8 +47,8 @@ def _embed(folder: Path, is_iso: bool) -> None:
 
 def save(folder: Path, code: Code, weights: Chunks) -> None:
     """Replaces an earlier model only once the new one is whole, and leaves other files alone."""
-    is_new = not folder.exists()
     with writing(folder):
+        is_new = not folder.exists()
         old, new = _written_earlier(folder), set(code.manifest["files"])
         if foreign := sorted(name for name in new - old if os.path.lexists(folder / name)):
             message = f"Tenfold did not write {', '.join(foreign)}, and will not overwrite it"
@@ -86,10 +81,3 @@ def _move(staging: Path, folder: Path, stale: set[str]) -> None:
         file.replace(folder / file.name)
     for name in stale:
         (folder / name).unlink(missing_ok=True)
-
-
-def map_weights(folder: Path) -> Array:
-    with (folder / WEIGHTS).open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            raise ModelError("the weights are truncated: the file is empty", file.name)
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)

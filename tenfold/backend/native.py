@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tenfold.backend import abi
 from tenfold.backend.code import Code
 from tenfold.backend.session import Library, Session, allocate, shared_pool
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.syntax import Reader, read_all
 from tenfold.errors import UnsupportedError
 from tenfold.targets import get_target
 
-
-@dataclass(frozen=True)
-class Timing:
-    """One of the model's kernel calls. A cost that depends on data is given as 0."""
-
-    kernel: str
-    nodes: tuple[str, ...]
-    seconds: float
-    flops: int
-    traffic: int
-    """The bytes that it must read and write."""
+if TYPE_CHECKING:
+    from tenfold.dialects.dtypes import Array
 
 
 class Native:
@@ -60,55 +44,25 @@ class Native:
             shared_pool(self.threads)
         return self._library
 
-    def _new_session(self) -> Session:
+    def new_session(self) -> Session:
         return Session(self.signature, self._open(), self.threads)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         try:
             session = self._idle.pop()
         except IndexError:
-            session = self._new_session()
+            session = self.new_session()
         try:
             return session.run(inputs)
         finally:
             self._idle.append(session)
 
     def workspace_size(self, inputs: Sequence[Array]) -> int:
-        session = self._new_session()
+        session = self.new_session()
         session.query(inputs)
         if not session.report.exact:
             session.run(inputs)
         return session.report.workspace_size
-
-    def profile(self, inputs: Sequence[Array], runs: int) -> list[Timing]:
-        calls, session = self.code.calls, self._new_session()
-        session.run(inputs)
-        events: list[tuple[int, float]] = []
-        observer = abi.Observer(lambda _, call: events.append((call, time.perf_counter())))  # pyright: ignore[reportUnknownLambdaType, reportUnknownArgumentType]
-        session.options.observe = observer
-        seconds, counts = np.zeros((runs, len(calls))), np.zeros(len(calls), int)
-        for row in seconds:
-            events.clear()
-            counts[:] = 0
-            session.run(inputs)
-            for (call, start), (_, end) in zip(events, events[1:], strict=False):  # noqa: RUF007
-                row[call] += end - start
-                counts[call] += 1
-        sizes = self.signature.bind(inputs) | {"tf_threads": self.threads}
-        return [
-            Timing(
-                call.kernel,
-                tuple(call.nodes),
-                float(median),
-                *(int(count) * _cost(text, sizes) for text in (call.flops, call.traffic)),
-            )
-            for call, median, count in zip(calls, np.median(seconds, 0), counts, strict=True)
-        ]
-
-
-def _cost(text: str, sizes: Mapping[str, int]) -> int:
-    cost = read_all(text, Reader.dim)
-    return cost.evaluate(sizes) if cost.names <= sizes.keys() else 0
 
 
 def _unpickle(

@@ -11,7 +11,8 @@ _DELAY = 1.0
 @contextmanager
 def progress() -> Generator[Callable[[str], None]]:
     """Yields a function that takes the current step. A quick compile shows nothing."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and sys.stderr and sys.stderr.isatty()):
         yield lambda step: None
         return
     from rich.console import Console

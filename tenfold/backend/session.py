@@ -9,16 +9,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_char, c_size_t, c_void_p
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfold import host
 from tenfold.backend import abi, toolchain
 from tenfold.backend.abi import Status
 from tenfold.backend.code import Code
-from tenfold.dialects.dtypes import Array, DType
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.signature import Signature
+
+if TYPE_CHECKING:
+    from tenfold.dialects.dtypes import Array, DType
 
 _LINE = 64
 _HUGE_PAGE = 2**21
@@ -63,11 +66,15 @@ def allocate(size: int) -> Array:
     try:
         memory = mmap.mmap(-1, size + -size % page + page, mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
-        raise InputError(f"cannot get {size} bytes of memory for these inputs") from None
+        raise _no_memory(size) from None
     with suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
     return whole[-whole.ctypes.data % page :][:size]
+
+
+def _no_memory(size: int) -> InputError:
+    return InputError(f"cannot get {size} bytes of memory for these inputs")
 
 
 class Session:
@@ -90,13 +97,17 @@ class Session:
         """Each output with its capacity, shape and type."""
 
     def query(self, inputs: Sequence[Array]) -> None:
-        self._signature.bind(inputs)
-        for tensor, array in zip(self._inputs, inputs, strict=True):
+        """The code checks the sizes. `bind` is slower, but words a fault as every engine does."""
+        for tensor, array, port in zip(self._inputs, inputs, self._signature.inputs, strict=True):
+            if array.dtype != port.dtype or array.ndim != len(port.shape):
+                self._signature.bind(inputs)
             tensor.rank, tensor.capacity = array.ndim, array.nbytes
             tensor.shape[: array.ndim] = array.shape
         self.options.threads = self._threads
         self.options.parallel, self.options.pool = shared_pool(self._threads)
-        _check(self._library.query(*self._arguments), self.report)
+        if status := self._library.query(*self._arguments):
+            self._signature.bind(inputs)
+            _check(status, self.report)
         self._exact = bool(self.report.exact)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -120,6 +131,11 @@ class Session:
 
     def _plan(self, slack: int = 1) -> None:
         """Follows the sizes that the last call reported."""
+        # The system grants more than it has, and kills the process that then uses it.
+        needed = self.report.workspace_size + sum(tensor.size for tensor in self._outputs)
+        if needed > host.memory():
+            raise _no_memory(needed)
+        slack = min(slack, host.memory() // (needed or 1))
         if (size := self.report.workspace_size) > self.options.workspace_size:
             self._workspace, self.options.workspace_size = None, 0
             self._workspace = allocate(size * slack)

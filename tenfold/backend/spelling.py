@@ -32,11 +32,13 @@ class Names:
         self._counts: dict[str, int] = {}
 
     def fresh(self, hint: str) -> str:
-        name = stem = identifier(hint).removeprefix("tf_")
-        if not stem[:1].isalpha() or stem.startswith(("tf_", "tenfold_", "typeof", "math_")):
-            name = stem = f"n{stem}"
+        stem = identifier(hint).removeprefix("tf_")
+        # No number could make some stems free.
+        if not stem[:1].isalpha() or _RESERVED.fullmatch(f"{stem}_1"):
+            stem = f"n{stem}"
+        name = stem
         while name in self._taken or _RESERVED.fullmatch(name):
-            name = self._next(f"{stem}_" if stem not in ("tf", "tenfold", "math") else stem)
+            name = self._next(f"{stem}_")
         self._taken.add(name)
         return name
 

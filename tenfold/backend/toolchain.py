@@ -3,13 +3,13 @@
 import ctypes
 import os
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tenfold import host
 from tenfold.backend import cache
-from tenfold.backend.code import Code, support_file
+from tenfold.backend.code import HEADERS, Code, support_file
 from tenfold.errors import BuildError
 
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-DTF_EMBEDDED=0")
@@ -18,53 +18,72 @@ _LIBRARY = "library.so"
 
 def model_library(code: Code) -> ctypes.CDLL:
     """Models that differ only in their weights share one."""
-    headers = {name: code.files[name] for name in ("tenfold.h", "runtime.h", "arithmetic.h")}
-    return _library(code.sources, headers, {"runtime.c": code.files["runtime.c"]})
+    return _library(code.sources, code.headers, code.runtime)
 
 
 def pool_library() -> ctypes.CDLL:
-    headers = {name: support_file(name) for name in ("tenfold.h", "runtime.h")}
-    return _library({"pool.c": support_file("pool.c")}, headers, {})
+    return _library({"pool.c": support_file("pool.c")}, _headers())
+
+
+@contextmanager
+def preparing(threads: int) -> Generator[None]:
+    """Builds what all models share on a spare core, unless the cache has it already.
+
+    A failure is left for whoever needs the result to meet again.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(_runtime_object, support_file("runtime.c"), _headers())
+        if threads > 1:
+            executor.submit(pool_library)
+        yield
+
+
+def _headers() -> dict[str, str]:
+    return {name: support_file(name) for name in HEADERS}
 
 
 def _library(
-    units: Mapping[str, str], headers: Mapping[str, str], common: Mapping[str, str]
+    units: Mapping[str, str], headers: Mapping[str, str], runtime: str | None = None
 ) -> ctypes.CDLL:
-    """The `common` units are the same for many libraries, so their objects are cached too."""
+    def build(folder: Path) -> cache.Stamps:
+        import tempfile
 
-    def build(folder: Path) -> Sequence[Path]:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             objects = _compile(Path(scratch), units, headers)
-            for name, text in common.items():
-                objects.append(Path(scratch, name).with_suffix(".o"))
-                objects[-1].write_bytes(_common_object(name, text, headers))
-            link = ["-shared", *(file.name for file in objects), "-lm", "-pthread"]
-            _run(Path(scratch), [[*link, "-o", f"../{_LIBRARY}"]])
-        return ()
+            if runtime is not None:
+                Path(scratch, "runtime.o").write_bytes(_runtime_object(runtime, headers))
+                objects.append("runtime.o")
+            _run(Path(scratch), [["-shared", *objects, "-lm", "-pthread", "-o", f"../{_LIBRARY}"]])
+        return {}
 
-    return cache.fetch((_toolchain(), units, headers, common), build, _load)
+    return cache.fetch((_toolchain(), units, headers, runtime), build, _load)
 
 
 def _toolchain() -> object:
     return os.environ.get("CC"), _FLAGS, sys.platform, os.uname().machine
 
 
-def _common_object(name: str, text: str, headers: Mapping[str, str]) -> bytes:
-    def build(folder: Path) -> Sequence[Path]:
-        _compile(folder, {name: text}, headers)
-        return ()
+def _runtime_object(text: str, headers: Mapping[str, str]) -> bytes:
+    """It is the same for most libraries, so it has an entry of its own."""
 
-    key = _toolchain(), host.c_compiler(), name, text, headers
-    return cache.fetch(key, build, lambda folder: (folder / name).with_suffix(".o").read_bytes())
+    def build(folder: Path) -> cache.Stamps:
+        _compile(folder, {"runtime.c": text}, headers)
+        return {}
+
+    key = _toolchain(), host.c_compiler(), text, headers
+    return cache.fetch(key, build, lambda folder: (folder / "runtime.o").read_bytes())
 
 
-def _compile(folder: Path, units: Mapping[str, str], headers: Mapping[str, str]) -> list[Path]:
+def _compile(folder: Path, units: Mapping[str, str], headers: Mapping[str, str]) -> list[str]:
+    """Returns the names of the objects."""
     for name, text in {**headers, **units}.items():
         (folder / name).write_text(text, "utf-8")
     longest_first = sorted(units, key=lambda name: -len(units[name]))
-    objects = [Path(name).with_suffix(".o") for name in longest_first]
-    _run(folder, [[*_FLAGS, "-c", f"{file.stem}.c", "-o", str(file)] for file in objects])
-    return objects
+    objects = {name: f"{Path(name).stem}.o" for name in longest_first}
+    _run(folder, [[*_FLAGS, "-pipe", "-c", name, "-o", made] for name, made in objects.items()])
+    return list(objects.values())
 
 
 def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
@@ -81,7 +100,7 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
             lines = [line for line in done.stderr.splitlines() if line.strip()]
-            notes = [line for line in lines if "error" in line][:5] or lines[-5:]
+            notes = [line for line in lines if "error" in line.lower()][:5] or lines[-5:]
             raise BuildError(f"the C compiler '{' '.join(compiler)}' failed", notes=notes)
 
     executor = ThreadPoolExecutor(host.cores())

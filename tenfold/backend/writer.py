@@ -96,10 +96,9 @@ class Writer:
         return self._polynomial(size)
 
     def condition(self, condition: Condition) -> str:
-        lhs, rhs = self.index(condition.lhs), self.index(condition.rhs)
-        if condition.relation == "broadcasts_to":
-            return f"({lhs} == 1 || {lhs} == {rhs})"
-        return f"{lhs} {condition.relation} {rhs}"
+        if len(condition.cases) > 1:
+            return f"({' || '.join(map(self.condition, condition.cases))})"
+        return f"{self.index(condition.lhs)} {condition.relation} {self.index(condition.rhs)}"
 
     def _polynomial(self, size: Dim, cast: str = "") -> str:
         """Whatever changes least often comes first, since C may not reorder signed arithmetic."""

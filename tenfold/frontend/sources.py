@@ -113,7 +113,7 @@ def source_files(module: ModuleOp) -> list[Path]:
     return list(dict.fromkeys([*filter(Path.is_file, map(Path, names)), *files]))
 
 
-def _stored_weights(module: ModuleOp) -> Iterator[Stored]:
+def stored_weights(module: ModuleOp) -> Iterator[Stored]:
     for op in module.walk():
         for _, param in op.params() if isinstance(op, DeclarativeOp) else ():
             if isinstance(param.data, Recipe):
@@ -134,7 +134,7 @@ def _is_ours(path: Path) -> bool:
 def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Writes the IR to `path`, and the weights that it names to a .safetensors file beside it."""
     path, store, saved = Path(path), weight_store(module), module.clone()
-    arrays = {w.key: np.require(w.evaluate(store), None, "C") for w in _stored_weights(module)}
+    arrays = {w.key: np.require(w.evaluate(store), None, "C") for w in stored_weights(module)}
     saved.attributes.pop(WeightsAttr.name, None)
     if path.suffix != ".mlir":
         raise InputError("the name of a file of IR must end with .mlir", str(path))

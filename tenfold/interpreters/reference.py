@@ -17,7 +17,7 @@ from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.function import input_names, main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.errors import InputError, ModelError, UnsupportedError
-from tenfold.signature import Port, Signature
+from tenfold.signature import Signature, port_of
 
 Observer = Callable[[nn.Op, Sequence[Array]], None]
 
@@ -27,7 +27,7 @@ def run(module: ModuleOp, inputs: Sequence[Array], observe: Observer | None = No
     function = main_function(module)
     block = function.body.block
     named = zip(input_names(function), arguments(block), strict=True)
-    signature = Signature(tuple(Port(name, x.type.shape, x.type.dtype) for name, x in named), ())
+    signature = Signature(tuple(port_of(name, x.type) for name, x in named), ())
     engine = _Engine(signature, nn.Run({}, signature.bind(inputs), weight_store(module)), observe)
     try:
         with np.errstate(all="ignore"):

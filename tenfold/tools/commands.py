@@ -7,9 +7,9 @@ from argparse import Namespace
 
 import numpy as np
 
-from tenfold.api import export
+from tenfold.tools.arrays import write_arrays
 from tenfold.tools.display import milliseconds, print_json, print_table
-from tenfold.tools.subject import Subject, write_arrays
+from tenfold.tools.subject import Subject
 
 _BENCH_SECONDS = 2
 _SHOWN_VALUES = 8
@@ -24,6 +24,8 @@ def import_model(args: Namespace) -> int:
 
 
 def compile_model(args: Namespace) -> int:
+    from tenfold.driver import export
+
     export(Subject(args).request, args.output, name=args.name, embed_weights=args.embed_weights)
     return 0
 

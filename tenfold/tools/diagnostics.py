@@ -1,4 +1,4 @@
-"""How the commands show errors and remarks, and how tests state the ones that they expect."""
+"""How the commands show errors and remarks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from difflib import get_close_matches
 from tenfold.errors import Error
 
 _POSITION = re.compile(r"(.*):(\d+):(\d+)")
-_EXPECTATION = re.compile(r"//\s*expected-(error|remark)\s*(?:@([-+]\d+|below|above))?\s*{{(.*)}}")
 
 
 @dataclass(frozen=True)
@@ -57,42 +56,6 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"; did you mean '{close[0]}'?" if close else ""
 
 
-def expects_diagnostics(text: str) -> bool:
-    return _EXPECTATION.search(text) is not None
-
-
-def compare(text: str, name: str, first_line: int, seen: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """How `seen` departs from the `// expected-error @below {{...}}` comments of `text`."""
-    lines = text.split("\n")
-    code = [
-        i for i, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("//")
-    ]
-    unexpected, unmet = list(seen), list[Diagnostic]()
-    for index, line in enumerate(lines):
-        if not (expected := _EXPECTATION.search(line)):
-            continue
-        severity, offset, part = expected.groups()
-        if offset == "below":
-            target = min((i for i in code if i > index), default=index)
-        elif offset == "above":
-            target = max((i for i in code if i < index), default=index)
-        else:
-            target = index + int(offset or 0)
-        for found in unexpected:
-            here = found.line in (None, first_line + target)
-            if here and found.severity == severity and part in found.message:
-                unexpected.remove(found)
-                break
-        else:
-            place = f"{name}:{first_line + index}:{expected.start() + 1}"
-            unmet.append(Diagnostic("error", f"the expected {severity} did not occur", place))
-    return unmet + [
-        Diagnostic("error", f"unexpected error: {found.message}", found.place)
-        for found in unexpected
-        if found.severity == "error"
-    ]
-
-
 def exit_status(command: Callable[[], int]) -> int:
     """Runs a command, and reports the failures that a user can cause without a traceback."""
     try:
@@ -100,6 +63,7 @@ def exit_status(command: Callable[[], int]) -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
+        print(Diagnostic("error", "interrupted"), file=sys.stderr)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -33,12 +33,18 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _share(text: str) -> float:
+    if not 0 <= float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"expected a number that is 0 or more, not '{text}'")
+    return float(text)
+
+
 _SIZES: dict[str, Any] = {"type": _size, "action": "append", "metavar": "NAME=N"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--dim": _SIZES | {"help": "fix a symbolic size"},
     "--hint": _SIZES | {"help": "a size to be fastest at, which made-up inputs also get"},
     "--target": {
-        "help": "native (default), x86-64-v4, x86-64-v3, aarch64, aarch64-dotprod or generic"
+        "help": "native (default), x86-64-v3[-vnni], x86-64-v4[-vnni], aarch64[-dotprod], generic"
     },
     "--optimize": {
         "choices": ["speed", "size"],
@@ -50,7 +56,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--engine": {"choices": ["c", "loop", "reference"], "help": "default: c"},
     "--runs": {"type": _count, "metavar": "N", "help": "how many runs to time"},
     "--passes": {"help": "the pipeline to check (default: optimize,lower)"},
-    "--tolerance": {"type": float, "help": "as a share of the largest output (default: 2e-4)"},
+    "--tolerance": {"type": _share, "help": "as a share of the largest output (default: 2e-4)"},
     "--name": {"help": "the prefix of every C symbol (default: model)"},
     "--embed-weights": {"action": "store_true", "help": "put the weights in the library"},
     "--each-call": {"action": "store_true", "help": "list the calls in order, not the kernels"},
@@ -87,7 +93,7 @@ def argument_parser() -> argparse.ArgumentParser:
         for option in options.split():
             sub.add_argument(*["-p"] * (option == "--passes"), option, **_OPTIONS[option])
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
-        sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4)
+        sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4, threads=None)
 
     command(
         "import",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import re
 import sys
 import textwrap
@@ -27,8 +26,9 @@ from tenfold.dialects.declarative import describe
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
 from tenfold.errors import Error, InputError, ModelError
+from tenfold.files import replacing
 from tenfold.plugins import load_plugins
-from tenfold.tools import diagnostics, passes
+from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.transforms.pipeline import flatten
 from tenfold.transforms.record import recording
@@ -52,6 +52,8 @@ class Driver:
         self.verifies = not (args.disable_verify or args.allow_unregistered_dialect)
         self.records: dict[str, Record] = {}
         self.seen: list[Diagnostic] = []
+        if Path(args.output_file or "").suffix in (".onnx", ".onnxtxt", ".safetensors"):
+            raise InputError("the output is IR or C, and cannot have this name", args.output_file)
         load_plugins(args.plugin)
         self.stages = list(flatten(passes.parse_passes(args.passes)))
         names = [stage.name for stage in self.stages]
@@ -76,7 +78,7 @@ class Driver:
     def _process_input(self) -> int:
         format_ = self.args.frontend or Path(self.name).suffix.removeprefix(".")
         text = self._read_text() if format_ not in ("onnx", "onnxtxt") else None
-        annotated = diagnostics.expects_diagnostics(text or "")
+        annotated = expectations.expects_diagnostics(text or "")
         outputs: list[str] = []
         errors = failures = 0
         for part, line in self._parts(text):
@@ -91,7 +93,7 @@ class Driver:
             shown = self.seen
             errors += sum(each.severity == "error" for each in self.seen)
             if self.args.verify_diagnostics and annotated:
-                shown = diagnostics.compare(part or "", self.name, line, self.seen)
+                shown = expectations.compare(part or "", self.name, line, self.seen)
             elif self.args.verify_diagnostics:
                 output, shown = "".join(f"{each}\n" for each in self.seen) + output, []
             for each in shown:
@@ -102,7 +104,8 @@ class Driver:
         if not self.args.output_file:
             sys.stdout.write(result)
         elif not failures:
-            Path(self.args.output_file).write_text(result, "utf-8")
+            with replacing(Path(self.args.output_file)) as new:
+                new.write_text(result, "utf-8")
         if self.args.verify_diagnostics and not annotated and not errors:
             raise InputError("an error was expected, and there was none", self.name)
         return int(failures > 0)
@@ -151,10 +154,8 @@ class Driver:
                 error.place = error.place.replace(str(copy), self.name)
                 raise
         if store := weight_store(module):
-            store.path, store.spelling = (
-                None,
-                "",
-            )  # The weights stay mapped, but their file is gone.
+            # The weights stay mapped, but their file is gone.
+            store.path, store.spelling = None, ""
         return module
 
     def _process(self, module: ModuleOp) -> str:
@@ -166,13 +167,8 @@ class Driver:
             from tenfold.backend.emitter import emit_c
 
             return emit_c(module)
-        store, output = weight_store(module), self.args.output_file
-        if store and store.path and not Path(store.spelling).is_absolute():
-            # A relative path starts at the IR's own folder, which only -o tells.
-            if output:
-                store.spelling = os.path.relpath(store.path, Path(output).parent)
-            elif store.path == Path(self.name):
-                store.spelling = str(store.path.absolute())
+        if (store := weight_store(module)) and self.args.output_file:
+            store.spell_from(Path(self.args.output_file).parent)
         return self._print(module)
 
     def _apply(self, stage: ModulePass, module: ModuleOp) -> None:

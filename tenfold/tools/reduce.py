@@ -28,9 +28,10 @@ from tenfold.dialects.text import print_module, verify_module
 from tenfold.driver import signature_of
 from tenfold.errors import Error, InputError
 from tenfold.frontend.sources import load_module, save_module
+from tenfold.tools.arrays import write_arrays
 from tenfold.tools.check import Checker, Verdict, values_of
 from tenfold.tools.display import print_json
-from tenfold.tools.subject import Subject, write_arrays
+from tenfold.tools.subject import Subject
 
 
 @dataclass(frozen=True)

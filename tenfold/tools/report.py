@@ -21,6 +21,7 @@ from tenfold.dialects.loop_verifier import entry_of, is_lowered, kernels_of
 from tenfold.dialects.text import print_module
 from tenfold.driver import signature_of
 from tenfold.errors import InputError
+from tenfold.files import replacing
 from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.targets import get_target
@@ -117,7 +118,8 @@ def command(args: Namespace) -> int:
         memory=drawing.memory(calls, workspace),
     )
     output = args.output or Path(args.model.with_suffix(".html").name)
-    output.write_text(page, "utf-8")
+    with replacing(output) as new:
+        new.write_text(page, "utf-8")
     if args.json:
         memory = {"workspace": workspace, "live": live}
         print_json({"page": str(output), "kernels": list(map(asdict, rows)), "memory": memory})

@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import zipfile
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import tenfold
-from tenfold import host
 from tenfold.dialects import dtypes
 from tenfold.dialects.dtypes import Array
 from tenfold.errors import InputError
-from tenfold.request import Request, Unfixed
-from tenfold.signature import Port
+from tenfold.request import Request, Unfixed, checked_sizes, checked_threads
+from tenfold.signature import Port, Signature, dims_of
+from tenfold.tools.arrays import read_arrays
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
     from xdsl.passes import ModulePass
 
+_DEFAULTS = "c", "native", "speed"
+
 
 class Subject:
     def __init__(self, args: Namespace) -> None:
-        self.args = args
-        self.request = Request(
-            args.model, dict(args.dim), dict(args.hint), args.target, args.optimize, args.plugin
-        )
-
-    @property
-    def threads(self) -> int:
-        return min(self.args.threads or host.cores(), host.cores())
+        self.args, self.threads = args, checked_threads(args.threads)
+        sizes = checked_sizes("--dim", dict(args.dim)), checked_sizes("--hint", dict(args.hint))
+        self.request = Request(args.model, *sizes, args.target, args.optimize, args.plugin)
 
     def compiled(self) -> tuple[tenfold.Model, Mapping[str, Array]]:
         """The model, ready to run, and its feeds."""
@@ -53,12 +46,21 @@ class Subject:
                 optimize=request.optimize,
                 plugins=request.plugins,
             )
-        elif (args.dim, args.engine, args.target, args.optimize) != ([], "c", "native", "speed"):
-            message = "--dim, --engine, --target and --optimize do not apply to a compiled folder"
-            raise InputError(message, str(args.model))
         else:
-            model = tenfold.load(args.model, threads=self.threads)
+            model = self._loaded()
         return model, self._made_up(model.inputs) if given is None else given
+
+    def _loaded(self) -> tenfold.Model:
+        args = self.args
+        if args.dim or args.plugin or (args.engine, args.target, args.optimize) != _DEFAULTS:
+            options = "--dim, --engine, --optimize, --plugin and --target"
+            raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
+        model = tenfold.load(args.model, threads=self.threads)
+        if args.hint:
+            from tenfold.frontend.sources import expect_dims
+
+            expect_dims(self.request.hints, set(Signature(model.inputs, ()).sources))
+        return model
 
     def imported(self) -> tuple[ModuleOp, Mapping[str, Array]]:
         """The IR before any pass, and its feeds."""
@@ -94,12 +96,12 @@ class Subject:
         from tenfold.dialects.nn import tensor
         from tenfold.lowering.nominal import Nominal
 
-        sizes = Nominal(tensor(port.shape) for port in ports)
+        sizes = Nominal(tensor(dims_of(port)) for port in ports)
         sizes.update(self.request.hints)
         random = np.random.default_rng(0)
         feeds: dict[str, Array] = {}
         for port in ports:
-            shape = [size.evaluate(sizes) for size in port.shape]
+            shape = [size.evaluate(sizes) for size in dims_of(port)]
             try:
                 noise = np.asarray(random.standard_normal(shape))
             except ValueError:
@@ -111,30 +113,3 @@ class Subject:
             shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
             print(f"note: made-up inputs (see --inputs and --hint): {shapes}", file=sys.stderr)
         return feeds
-
-
-def read_arrays(path: Path) -> dict[str, Array]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            arrays = {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
-            }
-    except (zipfile.BadZipFile, ValueError, EOFError):
-        note = "numpy.savez(file, name=array, ...) writes one"
-        raise InputError("this is not an .npz file of numbers", str(path), [note]) from None
-    # NumPy's format knows bfloat16 only as two bytes.
-    return {k: a.view(dtypes.BF16) if a.dtype == "V2" else a for k, a in arrays.items()}
-
-
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Unlike numpy.savez, it takes any names, and an earlier file survives a failure."""
-    try:
-        with TemporaryDirectory(dir=path.parent) as folder:
-            with zipfile.ZipFile(new := Path(folder, "arrays"), "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                        np.lib.format.write_array(file, array)
-            os.replace(new, path)
-    except OSError as error:
-        raise tenfold.BuildError(f"cannot write this: {error.strerror}", str(path)) from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from tenfold import api, host
+from tenfold import driver, host
 from tenfold.backend.code import Code
 from tenfold.request import Request
 from tenfold.targets import get_target
@@ -29,7 +29,7 @@ def call(*command, **options):
 
 
 def export(source, folder, target="native", **options):
-    api.export(Request(source, {}, {}, target, "speed", ()), folder, **options)
+    driver.export(Request(source, {}, {}, target, "speed", ()), folder, **options)
     return folder
 
 

@@ -14,7 +14,7 @@ static tenfold_report report;
 
 static void backwards(void *tasks, tenfold_task *task, void *context, int64_t count) {
     *static_cast<int64_t *>(tasks) += count;
-    while (count--) task(context, count, static_cast<int>(count % 3));
+    while (count--) task(context, count, static_cast<int>(2 - count % 3));
 }
 
 static void use_product(const char *path) {
@@ -49,6 +49,9 @@ static void use_product(const char *path) {
     output.capacity++;
     CHECK(product_run(&model, &options, inputs, &output, nullptr) == TENFOLD_OK);
     CHECK(y == std::vector<float>(6 * 64, 12) && tasks > 1);
+    options.threads = 2;
+    CHECK(product_run(&model, &options, inputs, &output, &report) == TENFOLD_BAD_ARGUMENT);
+    CHECK(std::strstr(report.message, "more workers"));
 
     inputs[0].shape[0] = int64_t{6} << 40, inputs[0].shape[1] = inputs[1].shape[0] = 1 << 30;
     CHECK(product_query(&model, &options, inputs, &output, &report) == TENFOLD_BAD_SHAPE);

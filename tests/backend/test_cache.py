@@ -41,7 +41,7 @@ class Builds(list):
             (folder / "data").write_text(key * size)
             if fault:
                 raise fault
-            return []
+            return {}
 
         return cache.fetch(key, build, lambda folder: (folder / "data").read_text())
 

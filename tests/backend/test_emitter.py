@@ -156,6 +156,7 @@ def test_the_tiles_of_a_network_stay_in_registers(target, compiler):
 
 HOSTILE = ["*/ #error", '"\\', "??/", "a\nb", "%s%n", "${name}$(x)", "\0", "‮π", "int", "run"]
 HOSTILE += ["NAN", "sqrtf", "f32", "v1", "d1", "tf_min", "tf", "1", "", "a b", "a-b", "size_t"]
+HOSTILE += ["f32x8", "tenfold", "x" * 5000]
 
 
 def test_names_stay_text(tmp_path):
@@ -176,7 +177,9 @@ def test_names_stay_text(tmp_path):
     assert "'%s%n' has %s%n = 2" in done.stderr
 
 
-@given(st.lists(st.text("tfi32_x1- ") | st.sampled_from(["tf", "size", "t", "typeof", "math"])))
+@given(
+    st.lists(st.text("tfi32_x1- ") | st.sampled_from(["tf", "t", "typeof", "math", "i8x", "f32x8"]))
+)
 def test_identifiers_are_distinct(hints):
     names = spelling.Names()
     given = [names.fresh(hint) for hint in hints * 2]

@@ -12,6 +12,7 @@ import pytest
 import tenfold
 from tenfold.backend import folder as folders
 from tenfold.backend.code import Code
+from tenfold.signature import dims_of
 from tests.backend import programs
 from tests.backend.folders import (
     MEMORY_SANITIZERS,
@@ -154,7 +155,7 @@ def test_a_network_matches_the_reference(toolchain, tmp_path):
         rng = np.random.default_rng(0)
         feeds = {
             port.name: rng.standard_normal(
-                [size.evaluate(sizes) for size in port.shape], port.dtype
+                [size.evaluate(sizes) for size in dims_of(port)], port.dtype
             )
             for port in reference.inputs
         }

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tenfold.tools.subject import read_arrays, write_arrays
+from tenfold.tools.arrays import read_arrays, write_arrays
 
 COMMANDS = "import", "compile", "run", "bench", "profile", "check", "reduce", "report", "ops"
 

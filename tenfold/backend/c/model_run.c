@@ -40,6 +40,7 @@ static FILE *open_file(const char *path, const char *mode) {
 }
 
 static void read_rest(FILE *file, const char *path, memory *m) {
+    if (ungetc(getc(file), file) == EOF && ferror(file)) fail("%s: %s", path, strerror(errno));
     const long start = ftell(file);
     const long end = start < 0 || fseek(file, 0, SEEK_END) ? -1 : ftell(file);
     if (end < start || end < 0 || fseek(file, start, SEEK_SET))

@@ -113,11 +113,32 @@ int tf_faulted(tf_run *run, const char *place) {
     return reason != NULL;
 }
 
-void tf_parallel(tf_run *run, tenfold_task *task, void *context, int64_t count) {
-    if (count > 1 && run->options.threads > 1)
-        run->options.parallel(run->options.pool, task, context, count);
+typedef struct {
+    tenfold_task *task;
+    void *context;
+    int threads;
+    TF_ATOMIC int strayed;
+} job;
+
+/* The workspace has scratch memory for options.threads workers, and for no more. */
+static void checked_task(void *context, int64_t index, int worker) {
+    job *j = context;
+    if (worker < 0 || worker >= j->threads)
+        j->strayed = 1;
     else
+        j->task(j->context, index, worker);
+}
+
+void tf_parallel(tf_run *run, tenfold_task *task, void *context, int64_t count) {
+    if (run->dry) return;
+    if (count < 2 || run->options.threads < 2) {
         for (int64_t index = 0; index < count; index++) task(context, index, 0);
+        return;
+    }
+    job j = {task, context, run->options.threads, 0};
+    run->options.parallel(run->options.pool, checked_task, &j, count);
+    if (j.strayed)
+        tf_fail(run, TENFOLD_BAD_ARGUMENT, "the pool has more workers than options.threads");
 }
 
 /* The interface */
