@@ -136,9 +136,11 @@ class Field:
         start, stop = op.spans[self.name]
         if self.role == "region":
             return op.regions[start]
+        # xDSL's `operands` makes a view at each use, and its items are slow to reach.
+        operands = tuple(op._operands)  # pyright: ignore[reportPrivateUsage]
         if self.role == "variadic":
-            return tuple(op.operands[start:stop])
-        return op.operands[start] if stop > start else None
+            return operands[start:stop]
+        return operands[start] if stop > start else None
 
 
 def _role(annotation: Any) -> Role:

@@ -44,7 +44,7 @@ class Atom:
         self.args = args
         self.name = name
         """A symbol's name, or a scale's factor."""
-        self.key = (kind != "symbol", str(self), str(args))
+        self.key = (kind != "symbol", self._spelled(), str(args))
 
     @staticmethod
     def get(kind: Kind, args: tuple[Dim, ...], name: str = "") -> Atom:
@@ -64,6 +64,9 @@ class Atom:
         return frozenset[Atom]().union(*(arg.symbols for arg in self.args))
 
     def __str__(self) -> str:
+        return self.key[1]
+
+    def _spelled(self) -> str:
         match self.kind:
             case "symbol":
                 bare = re.fullmatch(r"[A-Za-z_]\w*", self.name, re.ASCII)
@@ -156,8 +159,13 @@ class Dim:
         return self.constant
 
     def __add__(self, other: DimLike) -> Dim:
+        other = dim(other)
+        if not (self.terms and other.terms):
+            return self if self.terms else other
+        if self.constant is not None and other.constant is not None:
+            return _constant(self.constant + other.constant)
         terms = dict(self.terms)
-        for monomial, coefficient in dim(other).terms.items():
+        for monomial, coefficient in other.terms.items():
             if total := terms.get(monomial, 0) + coefficient:
                 terms[monomial] = total
             else:
@@ -166,10 +174,14 @@ class Dim:
 
     def __mul__(self, other: DimLike) -> Dim:
         other = dim(other)
+        if other.constant is None and self.constant is not None:
+            return other * self
         if (factor := other.constant) is not None:
             if factor == 1:
                 return self
-            return Dim({m: c * factor for m, c in self.terms.items()} if factor else {})
+            if self.constant is not None or not factor:
+                return _constant((self.constant or 0) * factor)
+            return Dim({m: c * factor for m, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -208,7 +220,7 @@ class Dim:
     def names(self) -> frozenset[str]:
         return frozenset(atom.name for atom in self.symbols)
 
-    @property
+    @cached_property
     def atom(self) -> Atom | None:
         """The atom that this dim is, if it is just one."""
         return self.atoms[0] if len(self.atoms) == 1 and self == self.atoms[0].dim else None
@@ -231,6 +243,8 @@ class Dim:
         return Dim(slope), Dim(rest)
 
     def map_atoms(self, replace: Callable[[Atom], Dim]) -> Dim:
+        if self.constant is not None:
+            return self
         images = {atom: replace(atom) for atom in self.atoms}
         if all(image == atom.dim for atom, image in images.items()):
             return self
@@ -245,7 +259,7 @@ class Dim:
                 return dim(values.get(atom.name, atom.dim))
             return atom.with_args(arg.substitute(values) for arg in atom.args)
 
-        return self.map_atoms(replace) if any(name in values for name in self.names) else self
+        return self if values.keys().isdisjoint(self.names) else self.map_atoms(replace)
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
         if self.constant is not None:
@@ -258,7 +272,8 @@ class Dim:
         for monomial, coefficient in self.terms.items():
             ends = (coefficient, coefficient)
             for atom in monomial:
-                corners = [a * b for a in ends for b in atom.bounds(ranges)]
+                a, b = atom.bounds(ranges)
+                corners = ends[0] * a, ends[0] * b, ends[1] * a, ends[1] * b
                 ends = min(corners), max(corners)
             low, high = low + ends[0], high + ends[1]
         return low, high
@@ -323,7 +338,7 @@ def symbol(name: str, below: DimLike | None = None) -> Dim:
 
 
 def product(factors: Iterable[DimLike]) -> Dim:
-    return math.prod(factors, start=ONE) * ONE
+    return math.prod(factors, start=ONE)
 
 
 def ceildiv(a: DimLike, b: DimLike) -> Dim:
@@ -362,6 +377,8 @@ def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 def floordiv(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
     a, b = dim(a), dim(b)
     if b.constant is not None:
+        if a.constant is not None and b.constant:
+            return _constant(a.constant // b.constant)
         if b.constant > 0:
             return _floordiv_by_constant(a, b.constant, ranges)
         return floordiv(-a, -b, ranges) if b.constant else ZERO
@@ -458,6 +475,15 @@ _BUILDERS: dict[Kind, Callable[[Dim, Dim, Ranges], Dim]] = {
 
 def is_nonnegative(value: Dim, ranges: Ranges = _NO_RANGES, effort: int = 4) -> bool:
     """Whether `value >= 0` can be proved. `effort` limits how many atoms are reasoned away."""
+    return _proof(value, ranges, effort) if ranges else _proof_without_ranges(value, effort)
+
+
+@lru_cache(maxsize=4096)
+def _proof_without_ranges(value: Dim, effort: int) -> bool:
+    return _proof(value, _NO_RANGES, effort)
+
+
+def _proof(value: Dim, ranges: Ranges, effort: int) -> bool:
     low, high = value.bounds(ranges)
     if low >= 0 or high < 0 or not effort:
         return low >= 0
