@@ -123,6 +123,11 @@ class Window:
         """How many cells the window covers on each axis, gaps included."""
         return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.all_dilations, strict=True))
 
+    @property
+    def leaves_image(self) -> bool:
+        """Whether it may cover cells outside the image."""
+        return bool(self.pads) or self.ceil
+
     def check(self) -> None:
         lengths = len(self.all_strides), len(self.all_dilations), len(self.before), len(self.after)
         if not self.rank or set(lengths) != {self.rank} or len(self.pads) == self.rank:
