@@ -183,7 +183,8 @@ class Facts:
         )
 
     def _forms(self, choice: Condition) -> set[Dim]:
-        return {self.factored(case.slack) * sign for case in choice.cases for sign in (1, -1)}
+        possible = (case for case in choice.cases if not self.refutes(case))
+        return {self.factored(case.slack) * sign for case in possible for sign in (1, -1)}
 
     def refutes(self, condition: Condition) -> bool:
         if len(cases := condition.cases) > 1:
@@ -232,7 +233,7 @@ class Facts:
             condition = Condition(b if result == a else a, "broadcasts_to", result)
         else:
             first, second = result.atoms[0].args
-            condition = equal((first - 1) * (second - 1) * (first - second), 0)
+            condition = Condition(first, "broadcasts_with", second)
         self.require(condition, f"{message}: {a} and {b}")
         return result
 

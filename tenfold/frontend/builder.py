@@ -18,7 +18,7 @@ from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
 from tenfold.dialects.weights.onnx_file import AnyTensor, ModelFile, expect_possible, tensor_type
 from tenfold.errors import ModelError, UnsupportedError
-from tenfold.frontend.registry import Item
+from tenfold.frontend.registry import Item, Tensors
 from tenfold.frontend.sources import NeedsValues
 
 Operand = Value | float
@@ -27,7 +27,7 @@ Operand = Value | float
 Integers = Value | Sequence[int]
 """What is an attribute in old opsets and an input in new ones."""
 
-Subgraph = Callable[["NodeBuilder", Sequence[Value]], list[Value]]
+Subgraph = Callable[["NodeBuilder", Sequence[Item]], list[Item]]
 """A graph attribute: builds the graph on the given inputs, and returns its outputs."""
 
 _LOOKBACK = 8
@@ -50,6 +50,11 @@ class Translation:
     """The counters of the loops that are being built."""
     streams: int = 0
     """How many streams of random numbers there are so far."""
+    unrolled: int = 0
+    """How many iterations of loops were unrolled so far."""
+
+    def input_symbols(self) -> set[str]:
+        return {name for x in self.inputs for size in x.type.shape for name in size.names}
 
     def fresh_symbol(self, hint: str) -> Dim:
         name, count = hint, len(self.symbols)
@@ -107,7 +112,9 @@ class NodeBuilder(nn.Builder):
 
     def inside(self, block: Block) -> NodeBuilder:
         """A builder for a region, whose guards stay its own."""
-        return NodeBuilder(self.translation, block, self.facts.fork(), self.location)
+        inner = NodeBuilder(self.translation, block, self.facts.fork(), self.location)
+        inner.op_type = self.op_type
+        return inner
 
     def wants(self, output: int) -> bool:
         return any(self.wanted[output : output + 1])
@@ -118,6 +125,12 @@ class NodeBuilder(nn.Builder):
 
     def refuse(self, what: str) -> NoReturn:
         raise UnsupportedError(f"{self.op_type} is not supported {what}")
+
+    def tensors(self, items: Sequence[Item]) -> list[Value]:
+        values = [item for item in items if item is not None and not isinstance(item, Tensors)]
+        if len(values) < len(items):
+            self.refuse("with a sequence in this place")
+        return values
 
     def axis(self, axis: int, rank: int) -> int:
         self.expect(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
@@ -148,7 +161,9 @@ class NodeBuilder(nn.Builder):
             return recipe.evaluate(self.contents.weights)
         return None
 
-    def array(self, value: Value) -> Array:
+    def array(
+        self, value: Value, case: str = "with parameters that are only known at run time"
+    ) -> Array:
         """The contents, which must be known when compiling. Small inputs can be fixed for that."""
         if (array := self.known(value)) is not None:
             return array
@@ -157,13 +172,20 @@ class NodeBuilder(nn.Builder):
             x = pending.pop()
             op, count = nn.producer(x), x.type.size.constant
             if op is not None:
-                pending += (fresh := set(op.tensors) - seen)
+                pending += (fresh := self._origins(op) - seen)
                 seen |= fresh
             elif x in self.translation.inputs and count is not None and count <= INLINE_LIMIT:
                 inputs.add(self.translation.inputs[x])
         if not (inputs := inputs.difference(self.translation.fixed)):
-            self.refuse("with parameters that are only known at run time")
+            self.refuse(case)
         raise NeedsValues([*self.translation.fixed, *sorted(inputs)])
+
+    def _origins(self, op: nn.Op) -> set[Value]:
+        """The tensors whose contents decide those of the op's results."""
+        if not isinstance(op, nn.ShapeOf):
+            return set(op.tensors)
+        names = {name for size in op.input.type.shape for name in size.names}
+        return {bind.input for bind in self.translation.binds.values() if bind.symbol.name in names}
 
     def ints(self, given: Integers) -> list[int]:
         return list(given) if isinstance(given, Sequence) else self.array(given).ravel().tolist()
@@ -276,6 +298,9 @@ class NodeBuilder(nn.Builder):
     def concat(self, values: Iterable[Value], axis: int) -> Value:
         values = tuple(values)
         return values[0] if len(values) == 1 else self(nn.Concat(values, axis))
+
+    def stack(self, values: Iterable[Value], axis: int) -> Value:
+        return self.concat([self.unsqueeze(value, axis) for value in values], axis)
 
     def unsqueeze(self, x: Value, axis: int) -> Value:
         return self.reshape(x, (*x.type.shape[:axis], 1, *x.type.shape[axis:]))

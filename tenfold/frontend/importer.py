@@ -10,7 +10,7 @@ import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx
@@ -106,7 +106,10 @@ class _Importer:
         for value, name in self.translation.inputs.items():
             value.name_hint = _hint(name)
             values[name] = _fix(b, value, name, fixed[name]) if name in fixed else value
-        outputs = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}))
+        items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}))
+        if any(isinstance(item, Tensors) for item in items):
+            raise UnsupportedError("a sequence cannot be an output of the model")
+        outputs = b.tensors(items)
         store = self.translation.contents.weights
         names = [output.name for output in graph.output]
         module = new_module(block, outputs, list(inputs), names, store)
@@ -181,16 +184,14 @@ class _Importer:
         expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
         return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
 
-    def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[Value]:
+    def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[Item]:
         scope.values.update(initializers(graph))
         for node in in_order(graph.node):
             self._node(b, node, scope)
         values = [self._value(b, output.name, scope) for output in graph.output]
         if None in values:
             raise ModelError("an output of the graph has no value")
-        if any(isinstance(value, Tensors) for value in values):
-            raise UnsupportedError("a sequence cannot be an output of a graph")
-        return cast(list[Value], values)
+        return values
 
     def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> Item:
         if not name:
@@ -243,9 +244,9 @@ class _Importer:
         if schema := find_schema(domain, node.op_type, b.opset):
             schema.check(node, attributes)
         for position, value in enumerate(inputs):
-            wants_sequence = schema is not None and schema.takes_sequence and position == 0
-            if isinstance(value, Tensors) != wants_sequence and node.op_type != "Identity":
-                b.refuse(f"on a {'tensor' if wants_sequence else 'sequence'}")
+            kind = "sequence" if isinstance(value, Tensors) else "tensor"
+            if value is not None and kind not in (schema.kinds(position) if schema else ["tensor"]):
+                b.refuse(f"on a {kind}")
 
         def standard_body() -> Sequence[Item]:
             if not schema or not schema.has_body:
@@ -289,7 +290,7 @@ class _Importer:
         if attribute.type != attribute.GRAPH:
             return value
 
-        def build(b: NodeBuilder, inputs: Sequence[Value]) -> list[Value]:
+        def build(b: NodeBuilder, inputs: Sequence[Item]) -> list[Item]:
             given = zip((x.name for x in value.input), inputs, strict=True)
             return self._graph(b, value, scope.deeper(values=scope.values.new_child(dict(given))))
 
@@ -300,12 +301,14 @@ def is_supported(domain: str, op: str, opset: int) -> bool:
     if find_converter(domain, op, opset):
         return True
     schema = find_schema(domain, op, opset)
-    return schema is not None and schema.has_body and not schema.takes_sequence
+    return schema is not None and schema.has_body and "tensor" in schema.kinds(0)
 
 
 def _fix(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
     """A constant in the place of an input, which is checked to equal it."""
     message = f"input '{name}' must have the value that the model was compiled for"
+    if np.can_cast(array.dtype, given.type.dtype, "same_kind"):  # It may have been a list.
+        array = array.astype(given.type.dtype)
     if array.dtype != given.type.dtype or array.ndim != given.type.rank:
         raise InputError(f"input '{name}' must be {given.type.dtype}{list(given.type.shape)}")
     for size, actual in zip(given.type.shape, array.shape, strict=True):

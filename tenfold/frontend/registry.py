@@ -19,6 +19,14 @@ class Tensors:
     items: tuple[Value, ...]
 
 
+class Appended(Tensors):
+    """A sequence inside a loop, of which only the items of this iteration are known."""
+
+
+class Stacked(Tensors):
+    """A sequence whose length is a dim: its tensors lie along the first axis of the one item."""
+
+
 Item = Value | Tensors | None
 """An input or an output of a node; None for one that is left out."""
 

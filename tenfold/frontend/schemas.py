@@ -22,8 +22,11 @@ class Schema:
     source: Any
     attributes: Mapping[str, Any]
     optional_inputs: frozenset[int]
-    takes_sequence: bool
-    """Whether the first input must be a sequence."""
+    input_kinds: Sequence[set[str]]
+
+    def kinds(self, position: int) -> set[str]:
+        """What an input may be: a "tensor", a "sequence" or both. The last one may repeat."""
+        return self.input_kinds[min(position, len(self.input_kinds) - 1)]
 
     @property
     def has_body(self) -> bool:
@@ -88,9 +91,11 @@ def find_schema(domain: str, op: str, opset: int) -> Schema | None:
         return None
     optional = defs.OpSchema.FormalParameterOption.Optional
     positions = (i for i, formal in enumerate(source.inputs) if formal.option == optional)
-    types = source.inputs[0].types if source.inputs else ["tensor"]
-    takes_sequence = all(type_.startswith("seq") for type_ in types)
-    return Schema(source, source.attributes, frozenset(positions), takes_sequence)
+    kinds = [
+        {"sequence" if "seq" in type_ else "tensor" for type_ in formal.types}
+        for formal in source.inputs
+    ]
+    return Schema(source, source.attributes, frozenset(positions), kinds or [{"tensor"}])
 
 
 def _type_proto(value: Item) -> onnx.TypeProto:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -151,6 +152,7 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
                 save_file(arrays, Path(folder, "weights"), _MARK)
             Path(folder, "text").write_text(text.print_with_names(saved), "utf-8")
             if arrays:
+                shutil.copymode(Path(folder, "text"), Path(folder, "weights"))  # It is private.
                 Path(folder, "weights").replace(weights)
             Path(folder, "text").replace(path)
     except (OSError, SafetensorError) as error:

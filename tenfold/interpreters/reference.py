@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,8 +10,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from tenfold import host
 from tenfold.dialects import nn
 from tenfold.dialects.declarative import describe
+from tenfold.dialects.dims import LIMIT
 from tenfold.dialects.dtypes import Array
 from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.constants import weight_store
@@ -90,11 +93,18 @@ def _decompose(op: nn.Op, facts: Facts) -> _Plan:
     return _plan(block, facts.fork())
 
 
+def _expect_room(shape: Sequence[int], itemsize: int, memory: int) -> None:
+    """NumPy also refuses an empty array whose other sizes overflow."""
+    if math.prod(shape) * itemsize > memory or math.prod(filter(None, shape)) > LIMIT:
+        raise InputError(f"there is not enough memory for a tensor of the shape {list(shape)}")
+
+
 @dataclass
 class _Engine:
     signature: Signature
     state: nn.Run
     observe: Observer | None
+    memory: int = field(default_factory=host.memory)
 
     def call(self, plan: _Plan, inputs: Sequence[Array], observed: bool = True) -> list[Array]:
         arrays = self.state.arrays
@@ -120,13 +130,16 @@ class _Engine:
         def call(region: Region, inputs: Sequence[Array]) -> list[Array]:
             return self.call(step.regions[region], inputs, observed)
 
+        shapes = [state.shape(result.type.shape) for result in op.outputs]
         try:
+            for shape, result in zip(shapes, op.outputs, strict=True):
+                _expect_room(shape, result.type.dtype.itemsize, self.memory)
             results = op.evaluate_all(nn.Run(state.arrays, state.sizes, state.weights, call))
         except InputError as error:
             error.place = error.place or describe(op.location)
             raise
-        for array, result in zip(results, op.outputs, strict=True):
-            if array.shape != (shape := state.shape(result.type.shape)):
+        for array, shape in zip(results, shapes, strict=True):
+            if array.shape != shape:
                 message = f"{op.name} evaluates to the shape {list(array.shape)}, not {list(shape)}"
                 raise ModelError(message, describe(op.location))
         return results

@@ -1,5 +1,7 @@
 """The node tests of ordinary types that do not pass, and why. One that passes fails the suite."""
 
+import numpy as np
+
 EXPECTED = {
     r"(adagrad|adam|momentum|nesterov_momentum).*": ("refused", "an optimizer for training"),
     r"training_dropout(_default)?(_mask)?": ("refused", "dropout in training mode"),
@@ -7,23 +9,31 @@ EXPECTED = {
     r"image_decoder_.*": ("refused", "ImageDecoder"),
     r"tfidfvectorizer_.*": ("refused", "TfIdfVectorizer"),
     r"dequantize_?packed.*": ("refused", "DequantizePacked"),
-    r"melweightmatrix": ("refused", "MelWeightMatrix"),
-    r"scan_sum": ("refused", "Scan of opset 8"),
-    r"affine_grid_3d_align_corners_expanded": ("refused", "an If whose branches differ in rank"),
-    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
-        "differs",
-        "the stored output is more exact than the graph's own formula, whose sum rounds to 1",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "refused",
+        "ONNX's reference counts the cells beyond the padding, and onnxruntime does not",
     ),
     r"dft_inverse(_opset19)?": (
-        "differs",
-        "the stored output has 2e-7 where the exact result is 0",
+        "exact",
+        "the stored output has 2e-7 for an exact 0, so it is compared with a float64 FFT",
     ),
-    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "differs",
-        "the stored output counts cells beyond the padding; onnxruntime's, like ours, does not",
+    r"bernoulli.*": (
+        "random",
+        "the stored output is one draw of NumPy's generator, so any zeros and ones will do",
     ),
-    r"bernoulli.*": ("differs", "the stored output is one draw of NumPy's generator"),
 }
 
-# This engine rounds to float16 after every op, which leaves two elements two steps off.
-EXPECTED_OF_REFERENCE = {"attention_4d_causal_fp16_expanded": ("differs", "rounding of halves")}
+# This engine runs each op of the graph as it stands, and rounds after each.
+EXPECTED_OF_REFERENCE = {
+    r"attention_4d_causal_fp16_expanded": ("differs", "two halves are two steps off"),
+    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": ("differs", "a sum rounds to 1"),
+}
+
+
+def _inverse_transform(given, actual):
+    y = np.fft.ifft(given[0].astype(float) @ [1, 1j], axis=1)
+    return [np.stack([y.real, y.imag], -1)]
+
+
+ORACLES = {"exact": _inverse_transform, "random": lambda given, actual: [actual[0] != 0]}
+"""By outcome, what takes the place of the stored outputs."""

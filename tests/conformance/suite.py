@@ -14,7 +14,7 @@ from onnx.backend.test.runner import Runner
 import tenfold
 from tenfold import onnx_backend
 from tenfold.dialects.weights.onnx_file import ELEMENT_TYPES
-from tests.conformance.expected import EXPECTED, EXPECTED_OF_REFERENCE
+from tests.conformance.expected import EXPECTED, EXPECTED_OF_REFERENCE, ORACLES
 
 
 def collect(modules=()):
@@ -49,19 +49,27 @@ def _arrays(items):
     return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in items]
 
 
-def attempt(case, engine):
-    """The outcome (passed, refused, differs or crashed) and a detail. Tolerances are the case's."""
+def _difference(case, wanted, actual):
     try:
-        prepared = onnx_backend.prepare(case.model, engine=engine, threads=1)
-        runs = [(_arrays(wanted), prepared.run(_arrays(given))) for given, wanted in case.data_sets]
+        Runner.assert_similar_outputs(list(map(np.asarray, wanted)), actual, case.rtol, case.atol)
+    except AssertionError as error:
+        return str(error)
+
+
+def attempt(case, engine):
+    """The outcome and a detail: passed, refused, differs, crashed, or a key of `ORACLES`."""
+    ((given, stored),) = (map(_arrays, data) for data in case.data_sets)
+    try:
+        actual = onnx_backend.prepare(case.model, engine=engine, threads=1).run(given)
     except tenfold.UnsupportedError as error:
         return "refused", str(error)
     except Exception:
         return "crashed", traceback.format_exc(limit=-3)
-    try:
-        for wanted, actual in runs:
-            wanted = [np.asarray(array) for array in wanted]
-            Runner.assert_similar_outputs(wanted, actual, case.rtol, case.atol)
-    except AssertionError as error:
-        return "differs", str(error)
-    return "passed", ""
+    if (difference := _difference(case, stored, actual)) is None:
+        return "passed", ""
+    if oracle := ORACLES.get(outcome := expectation(case, engine)[0]):
+        pairs = zip(oracle(given, actual), stored, strict=True)
+        wanted = [x.astype(like.dtype).reshape(like.shape) for x, like in pairs]
+        if (difference := _difference(case, wanted, actual)) is None:
+            return outcome, ""
+    return "differs", difference

@@ -10,10 +10,10 @@ from tests.conformance import coverage, suite
 from tests.frontend.models import model
 
 MODULES = """
-    affinegrid batch_normalization bitshift cast col2im compress convtranspose cumsum deformconv det
-    dft einsum gathernd gridsample groupnormalization gru layernormalization logsoftmax loop lstm mod
-    nonmaxsuppression onehot pad resize reversesequence scan scatterelements scatternd split stft
-    topk trilu unique
+    affinegrid batch_normalization bernoulli bitshift cast col2im compress convtranspose cumsum deformconv det
+    dft einsum gathernd gridsample groupnormalization gru layernormalization logsoftmax loop
+    lstm melweightmatrix mod nonmaxsuppression onehot pad resize reversesequence scan scatterelements
+    scatternd split stft topk trilu unique
 """
 
 

@@ -11,7 +11,7 @@ from tests.dialects.expressions import POINTS, build, expressions, table, value
 
 h, n, w = map(dims.symbol, "hnw")
 small = expressions(max_leaves=3)
-relations = st.sampled_from(["==", "==", ">=", "<=", "broadcasts_to"])
+relations = st.sampled_from(["==", "==", ">=", "<=", "broadcasts_to", "broadcasts_with"])
 congruences = st.tuples(
     st.tuples(st.just("%"), st.sampled_from("hw"), st.integers(2, 4)),
     st.just("=="),
@@ -25,7 +25,8 @@ def truth(condition, point):
     lhs, relation, rhs = condition
     if None in ((a := value(lhs, point)), (b := value(rhs, point))):
         return None
-    return {"==": a == b, ">=": a >= b, "<=": a <= b, "broadcasts_to": a in (1, b)}[relation]
+    plain = {"==": a == b, ">=": a >= b, "<=": a <= b, "broadcasts_to": a in (1, b)}
+    return plain.get(relation, a == b or 1 in (a, b))
 
 
 def built(condition):

@@ -6,6 +6,8 @@ func.func @reductions(%x: !nn.tensor<[n, 6, w], f32>, %channels: !nn.tensor<[6],
   %0 = nn.reduce %x {kind = mean, axes = [0, 2]}
   // CHECK-NEXT: nn.softmax %x {axis = 1} : !nn.tensor<[n, 6, w], f32>
   %1 = nn.softmax %x {axis = 1}
+  // CHECK-NEXT: nn.log_softmax %x {axis = 2} : !nn.tensor<[n, 6, w], f32>
+  %log = nn.log_softmax %x {axis = 2}
   // CHECK-NEXT: nn.layer_norm %x, bias %row {axis = 2, epsilon = 1e-05} : !nn.tensor<[n, 6, w], f32>
   %2 = nn.layer_norm %x, bias %row {axis = 2, epsilon = 1e-05}
   // CHECK-NEXT: nn.rms_norm %x, scale %row {axis = 2, epsilon = 1e-12} : !nn.tensor<[n, 6, w], f32>

@@ -70,7 +70,14 @@ from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import Concat, Expand, Iota, Pad, Reshape, Slice, Tile, Transpose
 from tenfold.dialects.nn.op import Op, Run, producer
 from tenfold.dialects.nn.quantize import Dequantize, QuantCast, Quantize, StorageCast
-from tenfold.dialects.nn.reductions import GroupNorm, LayerNorm, Reduce, RMSNorm, Softmax
+from tenfold.dialects.nn.reductions import (
+    GroupNorm,
+    LayerNorm,
+    LogSoftmax,
+    Reduce,
+    RMSNorm,
+    Softmax,
+)
 from tenfold.dialects.nn.resblock import ResBlock
 from tenfold.dialects.nn.resize import Resize
 from tenfold.dialects.nn.sequential import Cumulate, NonZero, Suppress, TopK
@@ -86,11 +93,11 @@ __all__ = [
     "Expm1", "Floor", "Fold", "Fused", "Gather", "GatherElements", "GatherND", "Gelu",
     "GenerateShape", "GroupMoments", "GroupNorm", "Guard", "If", "IntegerConv", "IntegerMatMul",
     "IntegerProduct", "Iota", "IsNaN", "LayerNorm", "Layout", "Less", "LessEqual", "Log", "Log1p",
-    "MatMul", "Max", "Min", "Mul", "Neg", "NonZero", "Not", "Op", "Or", "Pad", "Pool", "Pow",
-    "QuantCast", "Quantize", "RMSNorm", "Random", "Reduce", "Relu", "Rem", "ResBlock", "Reshape",
-    "Resize", "Round", "Run", "Scan", "ScatterElements", "ScatterND", "ShapeOf", "ShiftLeft",
-    "ShiftRight", "Sigmoid", "Silu", "Sin", "Sinh", "Slice", "Softmax", "Softplus", "Spatial",
-    "Sqrt", "StorageCast", "Sub", "Suppress", "Tan", "Tanh", "TensorType", "Tile", "TopK",
-    "Transpose", "Unary", "Unfold", "Value", "Weight", "Where", "Window", "Xor", "Yield",
+    "LogSoftmax", "MatMul", "Max", "Min", "Mul", "Neg", "NonZero", "Not", "Op", "Or", "Pad", "Pool",
+    "Pow", "QuantCast", "Quantize", "RMSNorm", "Random", "Reduce", "Relu", "Rem", "ResBlock",
+    "Reshape", "Resize", "Round", "Run", "Scan", "ScatterElements", "ScatterND", "ShapeOf",
+    "ShiftLeft", "ShiftRight", "Sigmoid", "Silu", "Sin", "Sinh", "Slice", "Softmax", "Softplus",
+    "Spatial", "Sqrt", "StorageCast", "Sub", "Suppress", "Tan", "Tanh", "TensorType", "Tile",
+    "TopK", "Transpose", "Unary", "Unfold", "Value", "Weight", "Where", "Window", "Xor", "Yield",
     "constant_array", "producer", "recipe_of", "tensor",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ import numpy as np
 
 from tenfold.dialects import dims, scalar
 from tenfold.dialects.dims import Shape
-from tenfold.dialects.dtypes import Array
+from tenfold.dialects.dtypes import BOOL, Array
 from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.elementwise import broadcast_index, widen
 from tenfold.dialects.nn.movement import replaced
@@ -56,8 +56,9 @@ class Attention(Op):
 
     The query is [..., H, S, D], the key [..., G, T, D] and the value [..., G, T, E]. Leading axes
     broadcast, but G may also be any static divisor of H: H / G neighbouring heads then share a key
-    and a value. The mask broadcasts to [..., H, S, T]. With `zero_nan`, weights that come out as
-    NaN, as those of a row that is masked with -inf do, become 0.
+    and a value. `mask` and `keep` broadcast to [..., H, S, T]. Where `keep` is false a score is the
+    mask alone, even if the product is NaN. With `zero_nan`, weights that come out as NaN, as those
+    of a row that is masked with -inf do, become 0.
     """
 
     name = "nn.attention"
@@ -66,6 +67,7 @@ class Attention(Op):
     value: Value
     scale: float
     mask: Value | None = None
+    keep: Value | None = None
     zero_nan: bool = False
 
     def sharing(self, operand: Value) -> int:
@@ -95,12 +97,14 @@ class Attention(Op):
         self.expect(min(len(q), len(k), len(v)) >= 2, "operands must have rank 2 or more")
         facts.unify(q[-1], k[-1], "query and key differ in depth")
         facts.unify(k[-2], v[-2], "key and value differ in length")
-        mask = self.mask.type.shape if self.mask else ()
-        for size, full in zip(reversed(mask), (k[-2], q[-2]), strict=False):
-            facts.require(
-                Condition(size, "broadcasts_to", full), f"the mask has {size}, not {full}"
-            )
-        batch = facts.broadcast([*map(self._batch, operands), mask[:-2]])
+        is_bool = self.keep is None or self.keep.type.dtype == BOOL
+        self.expect(is_bool, "keep must have elements of type i1")
+        masks = [mask.type.shape for mask in (self.mask, self.keep) if mask]
+        for mask in masks:
+            for size, full in zip(reversed(mask), (k[-2], q[-2]), strict=False):
+                fits = Condition(size, "broadcasts_to", full)
+                facts.require(fits, f"the mask has {size}, not {full}")
+        batch = facts.broadcast([*map(self._batch, operands), *(mask[:-2] for mask in masks)])
         return self.query.type.with_shape((*batch, q[-2], v[-1]))
 
     def evaluate(self, run: Run) -> Array:
@@ -109,8 +113,18 @@ class Attention(Op):
             for x in (self.query, self.key, self.value)
         )
         scores = q @ k.swapaxes(-1, -2) * self.scale
+        scores = scores if self.keep is None else np.where(run[self.keep], scores, 0)
         weights = softmax(scores if self.mask is None else scores + widen(run[self.mask]), -1)
         return (np.where(np.isnan(weights), 0, weights) if self.zero_nan else weights) @ v
+
+    def masked(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
+        """What the softmax sees of the scaled product at an index into the scores."""
+
+        def load(mask: Value) -> Scalar:
+            return b.load(mask, broadcast_index(index, self.scores_shape, mask.type.shape))
+
+        score = score if self.keep is None else scalar.where(load(self.keep), score, 0)
+        return score if self.mask is None else score + load(self.mask)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *batch, row, column = index
@@ -123,10 +137,7 @@ class Attention(Op):
             dot = b.reduce(
                 "sum", [depth], lambda d: load(self.query, row, *d) * load(self.key, *t, *d)
             )
-            if self.mask is None:
-                return dot * self.scale
-            at = broadcast_index([*batch, row, *t], self.scores_shape, self.mask.type.shape)
-            return dot * self.scale + b.load(self.mask, at)
+            return self.masked(b, dot * self.scale, [*batch, row, *t])
 
         peak = b.reduce("max", [length], score)
         total = b.reduce("sum", [length], lambda t: scalar.exp(score(t) - peak))

@@ -88,10 +88,7 @@ def softmax(x: Array, axis: int) -> Array:
     return weights / weights.sum(axis, keepdims=True)
 
 
-class Softmax(Op):
-    """exp(x) over its sum along an axis."""
-
-    name = "nn.softmax"
+class _AlongAxis(Op):
     input: Value
     axis: int
 
@@ -99,6 +96,15 @@ class Softmax(Op):
         self.expect_alike(self.input, kinds="f")
         self.expect_axis(self.axis, self.input.type.rank)
         return self.input.type
+
+    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
+        return self.replace(input=move(self.input), axis=perm.index(self.axis))
+
+
+class Softmax(_AlongAxis):
+    """exp(x) over its sum along an axis."""
+
+    name = "nn.softmax"
 
     def evaluate(self, run: Run) -> Array:
         return softmax(widen(run[self.input]), self.axis)
@@ -110,8 +116,30 @@ class Softmax(Op):
         )
         return scalar.exp(b.load(self.input, index) - peak) * (1 / total)
 
-    def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
-        return Softmax(move(self.input), perm.index(self.axis))
+
+class LogSoftmax(_AlongAxis):
+    """The logarithm of nn.softmax.
+
+    The peak's own 1 stays out of the sum, so that a probability near 1 keeps its digits.
+    """
+
+    name = "nn.log_softmax"
+
+    def evaluate(self, run: Run) -> Array:
+        x = widen(run[self.input])
+        x = x - x.max(self.axis, keepdims=True, initial=-np.inf)
+        ties = (x == 0).sum(self.axis, keepdims=True) - 1
+        return x - np.log1p(np.where(x == 0, 0, np.exp(x)).sum(self.axis, keepdims=True) + ties)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        peak = reduce_axes(b, "max", self.input, [self.axis], index)
+
+        def total(term: Callable[[Scalar], Scalar]) -> Scalar:
+            return reduce_axes(b, "sum", self.input, [self.axis], index, lambda x: term(x - peak))
+
+        ties = total(lambda x: x.equals(0).to(x.dtype)) - 1
+        rest = total(lambda x: scalar.where(x.equals(0), 0, scalar.exp(x)))
+        return b.load(self.input, index) - peak - scalar.apply("log1p", rest + ties)
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float, centre: bool = True) -> Array:

@@ -150,6 +150,14 @@ def parametric_relu(b: NodeBuilder, x: Value, slope: Value) -> Value:
     return b.where(b.less(x, 0), b.mul(x, slope), x)
 
 
+@converter("Shrink")
+def shrink(b: NodeBuilder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """The standard's function body rounds the attributes if the input holds integers."""
+    wide = b.widen(x) if dtypes.is_float(x.type.dtype) else b.cast(x, F64)
+    upper = b.where(b.less(lambd, wide), b.sub(wide, bias), 0)
+    return b.cast(b.where(b.less(wide, -lambd), b.add(wide, bias), upper), x.type.dtype)
+
+
 @converter("HardSigmoid")
 def hard_sigmoid(b: NodeBuilder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return b.min(b.max(b.add(b.mul(x, alpha), beta), 0), 1)

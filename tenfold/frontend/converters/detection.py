@@ -49,8 +49,7 @@ def non_max_suppression(
     )
     positions = true_positions(b, b(stays))
     image, class_, _ = coordinates(b, positions, order.type.shape)
-    columns = image, class_, b.take(b.flatten(order), positions)
-    return b.concat([b.unsqueeze(column, 1) for column in columns], 1)
+    return b.stack([image, class_, b.take(b.flatten(order), positions)], 1)
 
 
 @converter("RoiAlign")

@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 
 from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dtypes import BOOL
+from tenfold.dialects.dtypes import BOOL, I64
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.indexing import Combiner
 from tenfold.frontend.builder import NodeBuilder
@@ -29,7 +29,12 @@ def gather_elements(b: NodeBuilder, x: Value, indices: Value, *, axis: int = 0) 
 
 @converter("GatherND")
 def gather_nd(b: NodeBuilder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    b.expect(_depth(b, indices), "the indices hold no coordinates")
     return b(nn.GatherND(x, indices, batch_dims))
+
+
+def _depth(b: NodeBuilder, indices: Value) -> int:
+    return b.static(indices.type.shape[-1], "the last size of the indices")
 
 
 def _scatter(
@@ -75,7 +80,11 @@ def scatter_elements(
 def scatter_nd(
     b: NodeBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
-    return _scatter(b, nn.ScatterND, x, indices, updates, reduction)
+    if _depth(b, indices):
+        return _scatter(b, nn.ScatterND, x, indices, updates, reduction)
+    # Without coordinates each update is for the whole tensor.
+    zeros = b.full((*indices.type.shape[:-1], 1), 0, I64)
+    return b.pick(_scatter(b, nn.ScatterND, b.unsqueeze(x, 0), zeros, updates, reduction), 0, 0)
 
 
 @converter("TensorScatter")

@@ -12,8 +12,8 @@ from tenfold.dialects.facts import Condition, equal
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.movement import replaced
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.control import repeat
 from tenfold.frontend.converters.reductions import position_of
+from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
 
 
@@ -164,5 +164,5 @@ def determinant(b: NodeBuilder, x: Value) -> Value:
         return [b.sub(matrix, b.mul(factors, pivot_row)), b.mul(result, signed)]
 
     matrix = b.reshape(b.widen(x), (count, size, size))
-    _, result = repeat(b, [matrix, b.full((count, 1, 1), 1, matrix.type.dtype)], size, eliminate)
+    _, result = scan(b, [matrix, b.full((count, 1, 1), 1, matrix.type.dtype)], size, eliminate)
     return b.cast(b.reshape(result, batch), x.type.dtype)

@@ -9,7 +9,7 @@ from tenfold.dialects.dims import Shape
 from tenfold.dialects.dtypes import BOOL, I64
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.control import repeat
+from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
 
 
@@ -45,7 +45,7 @@ def non_zero(b: NodeBuilder, x: Value) -> Value:
     positions = true_positions(b, b.cast(x, BOOL))
     if not x.type.rank:
         return b.full((0, *positions.type.shape), 0, I64)
-    return b.concat([b.unsqueeze(row, 0) for row in coordinates(b, positions, x.type.shape)], 0)
+    return b.stack(coordinates(b, positions, x.type.shape), 0)
 
 
 @converter("Compress")
@@ -76,7 +76,8 @@ def unique(b: NodeBuilder, x: Value, *, axis: int | None = None, sorted: int = 1
         return [b.take(now[0], _sorting(b, keys))]
 
     ranks = b.iota(size)
-    (order,) = repeat(b, [ranks], width, by_column) if rest else [_sorting(b, x)]
+    order = ranks if rest else _sorting(b, x)
+    (order,) = scan(b, [order], width, by_column) if rest and width != 0 else [order]
     ordered = b.take(rows, order)
     same = b.reduce("min", b.equal(ordered, b.take(ordered, b.sub(ranks, 1))), [1], keep=False)
     is_first = b.either(b(nn.Not(same)), b.equal(ranks, 0))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from tenfold.dialects import dtypes, nn
@@ -12,7 +11,7 @@ from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.linear import matmul
-from tenfold.frontend.converters.windows import window_over
+from tenfold.frontend.converters.windows import filter_window
 from tenfold.frontend.registry import converter
 
 
@@ -115,11 +114,9 @@ def conv_integer(
     w_zero: Value | None = None,
     *,
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
     **geometry: Any,
 ) -> Value:
-    kernel = kernel_shape or [b.static(size, "the kernel's size") for size in w.type.shape[2:]]
-    window = window_over(b, x, kernel, **geometry)
+    window = filter_window(b, x, w, **geometry)
     zeros = x_zero and b.reshape(x_zero, ()), w_zero and _flat(b, w_zero)
     return b(IntegerConv(x, w, window, *zeros, groups=group))
 

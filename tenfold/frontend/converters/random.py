@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Iterable, Sequence
 
-from tenfold.dialects import dims, nn
+from tenfold.dialects import dims, dtypes, nn
 from tenfold.dialects.dims import DimLike
 from tenfold.dialects.dtypes import BOOL, F32, I64
 from tenfold.dialects.nn import Value
@@ -28,9 +28,7 @@ def _uniform(b: NodeBuilder, shape: Iterable[DimLike], seed: float | None, draw:
     return b(nn.Random(counters, zlib.crc32(key.encode())))
 
 
-def _result_type(
-    b: NodeBuilder, like: Value | None, shape: Sequence[int], dtype: int | None
-) -> nn.TensorType:
+def _result_type(like: Value | None, shape: Sequence[int], dtype: int | None) -> nn.TensorType:
     if like is None:
         return nn.tensor(shape, element_type(dtype or 1))
     return nn.tensor(like.type.shape, element_type(dtype) if dtype else like.type.dtype)
@@ -47,7 +45,7 @@ def random_uniform(
     low: float = 0.0,
     high: float = 1.0,
 ) -> Value:
-    result = _result_type(b, like, shape, dtype)
+    result = _result_type(like, shape, dtype)
     return b.cast(b.add(b.mul(_uniform(b, result.shape, seed), high - low), low), result.dtype)
 
 
@@ -63,11 +61,20 @@ def random_normal(
     scale: float = 1.0,
 ) -> Value:
     """The Box-Muller transform."""
-    result = _result_type(b, like, shape, dtype)
+    result = _result_type(like, shape, dtype)
     first, second = (_uniform(b, result.shape, seed, draw) for draw in range(2))
     radius = b(nn.Sqrt(b.mul(b(nn.Log(first)), -2)))
     normal = b.mul(radius, b(nn.Cos(b.mul(second, 2 * math.pi))))
     return b.cast(b.add(b.mul(normal, scale), mean), result.dtype)
+
+
+@converter("Bernoulli")
+def bernoulli(
+    b: NodeBuilder, x: Value, *, dtype: int | None = None, seed: float | None = None
+) -> Value:
+    """The standard's function body has the comparison the wrong way round."""
+    draws = b.cast(_uniform(b, x.type.shape, seed), dtypes.computed_in(x.type.dtype))
+    return b.cast(b.less(draws, b.widen(x)), _result_type(x, (), dtype).dtype)
 
 
 @converter("Multinomial")

@@ -13,7 +13,7 @@ from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.arithmetic import hard_sigmoid, leaky_relu
-from tenfold.frontend.converters.control import repeat
+from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
 
 Activation = Callable[[NodeBuilder, Value], Value]
@@ -34,7 +34,7 @@ def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> A
             return partial(hard_sigmoid, alpha=next(alphas, 0.2), beta=next(betas, 0.5))
         case "thresholdedrelu":
             alpha = next(alphas, 1)
-            return lambda b, x: b.where(b.less(alpha, x), x, 0)
+            return lambda b, x: b.where(b.less_equal(alpha, x), x, 0)
         case "elu":
             alpha = next(alphas, 1)
             return lambda b, x: b.where(b.less(x, 0), b.mul(b(nn.Expm1(x)), alpha), x)
@@ -166,10 +166,7 @@ def recurrent(
         for state in states:
             b.require(equal(state.type.shape[0], shape[0]), "a state and the input differ in batch")
         results.append(_run(b, partial(step, cell), projected, states, lengths, backwards))
-    *last, steps = (
-        b.cast(b.concat([b.unsqueeze(value, 0) for value in values], 0), dtype)
-        for values in zip(*results, strict=True)
-    )
+    *last, steps = (b.cast(b.stack(values, 0), dtype) for values in zip(*results, strict=True))
     steps = b.transpose(steps, (2, 1, 0, 3) if layout else (1, 0, 2, 3))
     return [steps, *(b.move_axis(state, 0, layout) for state in last)]
 
@@ -197,7 +194,7 @@ def _run(
             b.where(live, new[0], 0),
         ]
 
-    *last, outputs = repeat(b, states, count, body)
+    *last, outputs = scan(b, states, count, body)
     if lengths is not None:
         last = [b.where(b.less(0, lengths), state, 0) for state in last]
     return [*last, b.flip(outputs, 0) if backwards else outputs]

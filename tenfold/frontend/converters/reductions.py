@@ -79,19 +79,11 @@ def arg_extreme(
 
 @converter("Softmax", "LogSoftmax", "Hardmax", since=13)
 def softmax(b: NodeBuilder, x: Value, *, axis: int = -1) -> Value:
-    axis, dtype = b.axis(axis, x.type.rank), x.type.dtype
-    if b.op_type == "Softmax":
-        return b(nn.Softmax(x, axis))
-    if b.op_type == "Hardmax":
-        positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis)
-        return b.cast(b.equal(positions, position_of(b, "max", x, axis, last=False)), dtype)
-    x = b.widen(x)
-    x = b.sub(x, b.reduce("max", x, [axis]))
-    # The peak's own 1 stays out of the sum, so that a probability near 1 keeps its digits.
-    is_peak = b.equal(x, 0)
-    ties = b.sub(b.reduce("sum", b.cast(is_peak, x.type.dtype), [axis]), 1)
-    rest = b.add(b.reduce("sum", b.where(is_peak, 0, b(nn.Exp(x))), [axis]), ties)
-    return b.cast(b.sub(x, b(nn.Log1p(rest))), dtype)
+    axis = b.axis(axis, x.type.rank)
+    if b.op_type != "Hardmax":
+        return b((nn.Softmax if b.op_type == "Softmax" else nn.LogSoftmax)(x, axis))
+    positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis)
+    return b.cast(b.equal(positions, position_of(b, "max", x, axis, last=False)), x.type.dtype)
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")

@@ -13,7 +13,7 @@ from tenfold.dialects.dtypes import F32, F64, I64
 from tenfold.dialects.facts import equal
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.windows import window_over
+from tenfold.frontend.converters.windows import filter_window
 from tenfold.frontend.registry import converter
 
 Tap = tuple[Value, Value | None]
@@ -133,12 +133,11 @@ def deformable_conv(
     *,
     group: int = 1,
     offset_group: int = 1,
-    kernel_shape: Sequence[int] = (),
     **geometry: Any,
 ) -> Value:
     """Samples the cells under each tap, and convolves those pointwise."""
-    kernel = kernel_shape or [b.static(size, "the kernel's size") for size in w.type.shape[2:]]
-    window = window_over(b, x, kernel, **geometry)
+    window = filter_window(b, x, w, **geometry)
+    kernel = window.kernel
     (n, c, *sizes), rank, count = x.type.shape, window.rank, math.prod(kernel)
     output, images = window.output(tuple(sizes), b.facts), n * offset_group
     flat = images, 1, dims.product(output) * count

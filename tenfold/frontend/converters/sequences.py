@@ -1,19 +1,26 @@
-"""Sequences of tensors. They exist only while importing, so their lengths must be constants."""
+"""Sequences of tensors, which exist only while importing."""
 
 from __future__ import annotations
 
+from tenfold.dialects import dims
 from tenfold.dialects.dtypes import I64
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.movement import split
-from tenfold.frontend.registry import Tensors, converter
+from tenfold.frontend.registry import Appended, Stacked, Tensors, converter
 
 _LONGEST = 4096
 
 
+def _items(b: NodeBuilder, sequence: Tensors) -> tuple[Value, ...]:
+    if type(sequence) is not Tensors:
+        b.refuse("on a sequence whose length is not a constant")
+    return sequence.items
+
+
 def _position(b: NodeBuilder, position: Value | None, sequence: Tensors, spare: int = 0) -> int:
     """By default the last one. An insertion has one spare."""
-    count = len(sequence.items)
+    count = len(_items(b, sequence))
     (at,) = [count + spare - 1] if position is None else b.ints(position)
     b.expect(-count <= at < count + spare, f"a sequence of {count} has no position {at}")
     return at + count if at < 0 else at
@@ -32,27 +39,39 @@ def split_to_sequence(
     if sizes is not None and sizes.type.rank:
         b.wanted = [True] * len(b.elements(sizes))
         return Tensors(tuple(split(b, x, sizes, axis=axis)))
-    total, (step,) = b.static(x.type.shape[axis], "the size to split"), b.ints(sizes or [1])
+    (step,), drops = b.ints(sizes or [1]), sizes is None and not keepdims
     b.expect(step > 0, "the size of a part must be positive")
+    if step == 1 and x.type.shape[axis].constant is None:
+        rows = b.move_axis(x, axis, 0)
+        return Stacked((rows if drops else b.unsqueeze(rows, axis + 1),))
+    total = b.static(x.type.shape[axis], "the size to split")
     if len(starts := range(0, total, step)) > _LONGEST:
         b.refuse(f"into more than {_LONGEST} parts")
-    if sizes is None and not keepdims:
+    if drops:
         return Tensors(tuple(b.pick(x, axis, start) for start in starts))
     return Tensors(tuple(b.slice(x, axis, start, min(step, total - start)) for start in starts))
 
 
 @converter("SequenceLength")
 def length(b: NodeBuilder, sequence: Tensors) -> Value:
-    return b.constant(len(sequence.items), I64)
+    if isinstance(sequence, Stacked):
+        return b.scalar(sequence.items[0].type.shape[0])
+    return b.constant(len(_items(b, sequence)), I64)
 
 
 @converter("SequenceAt")
 def item(b: NodeBuilder, sequence: Tensors, position: Value) -> Value:
+    if isinstance(sequence, Stacked):
+        return b.take(sequence.items[0], b.reshape(position, ()))
+    if b.known(position) is None and len({x.type for x in _items(b, sequence)}) == 1:
+        return b.take(b.stack(sequence.items, 0), b.reshape(position, ()))
     return sequence.items[_position(b, position, sequence)]
 
 
 @converter("SequenceInsert")
 def insert(b: NodeBuilder, sequence: Tensors, x: Value, position: Value | None = None) -> Tensors:
+    if isinstance(sequence, Appended) and position is None:
+        return Appended((*sequence.items, x))
     at = _position(b, position, sequence, spare=1)
     return Tensors((*sequence.items[:at], x, *sequence.items[at:]))
 
@@ -65,6 +84,12 @@ def erase(b: NodeBuilder, sequence: Tensors, position: Value | None = None) -> T
 
 @converter("ConcatFromSequence")
 def concat(b: NodeBuilder, sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
-    b.expect(sequence.items, "the sequence is empty")
-    axis = b.axis(axis, sequence.items[0].type.rank + bool(new_axis))
-    return b.concat([b.unsqueeze(x, axis) if new_axis else x for x in sequence.items], axis)
+    if isinstance(sequence, Stacked):
+        (rows,) = sequence.items
+        axis = b.axis(axis, rows.type.rank - (not new_axis))
+        shape = (y := b.move_axis(rows, 0, axis)).type.shape
+        joined = (*shape[:axis], dims.product(shape[axis : axis + 2]), *shape[axis + 2 :])
+        return y if new_axis else b.reshape(y, joined)
+    b.expect(items := _items(b, sequence), "the sequence is empty")
+    axis = b.axis(axis, items[0].type.rank + bool(new_axis))
+    return b.stack(items, axis) if new_axis else b.concat(items, axis)

@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with the matrix of the transform."""
+"""Spectra. A Fourier transform is a product with its matrix."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from tenfold.dialects.dims import Dim
 from tenfold.dialects.dtypes import F64
 from tenfold.dialects.facts import at_least
 from tenfold.dialects.nn import Value
+from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
 
@@ -76,3 +77,29 @@ def stft(
     frames = b.take(x, b.add(starts, b.iota(width)), 1)
     frames = frames if window is None else b.mul(frames, b.reshape(window, (width, 1)))
     return _transform(b, frames, width, inverse=False, one_sided=bool(onesided))
+
+
+@converter("MelWeightMatrix")
+def mel_weights(
+    b: NodeBuilder,
+    bands: Value,
+    length: Value,
+    rate: Value,
+    lowest: Value,
+    highest: Value,
+    *,
+    output_datatype: int = 1,
+) -> Value:
+    """Triangles between whole bins, placed as ONNX's reference and onnxruntime do."""
+    (count,), (size,) = b.sizes(bands), b.sizes(length)
+    rate, *edges = (b.cast(b.reshape(x, ()), F64) for x in (rate, lowest, highest))
+    low, high = (b(nn.Log1p(b.div(edge, 700))) for edge in edges)
+    step = b.div(b.sub(high, low), b.scalar(count + 2, F64))
+    hertz = b.mul(b(nn.Expm1(b.add(b.mul(b.iota(count + 2, 0, F64), step), low))), 700)
+    corners = b(nn.Floor(b.div(b.mul(hertz, b.scalar(size + 1, F64)), rate)))
+    left, peak, right = (b.slice(corners, 0, start, count) for start in range(3))
+    bins = b.iota(size // 2 + 1, 1, F64)
+    foot = b.where(b.less(bins, peak), left, right)
+    slope = b.max(b.div(b.sub(bins, foot), b.sub(peak, foot)), 0)
+    weights = b.where(b.equal(bins, peak), 1, b.where(b.equal(peak, foot), 0, slope))
+    return b.cast(weights, element_type(output_datatype))

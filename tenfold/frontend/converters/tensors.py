@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import BOOL, F32, F64, I64, U8
+from tenfold.dialects.dtypes import BOOL, F32, F64, I64, U8, U64
 from tenfold.dialects.nn import Value
 from tenfold.dialects.weights.onnx_file import AnyTensor, element_type
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.registry import converter
+from tenfold.frontend.registry import Item, Tensors, converter
 
 
 @converter("Constant")
@@ -32,7 +32,7 @@ def constant_of_shape(b: NodeBuilder, shape: Value, *, value: AnyTensor | None =
 
 
 @converter("Identity", "OptionalGetElement")
-def identity(b: NodeBuilder, x: Value) -> Value:
+def identity(b: NodeBuilder, x: Value | Tensors) -> Value | Tensors:
     return x
 
 
@@ -85,12 +85,18 @@ def range_(
         span = (b.sizes(limit)[0] - b.sizes(start)[0]) * int(np.sign(step))
         count = dims.maximum(dims.ceildiv(span, abs(int(step))), 0, b.facts.ranges)
     else:
-        span, stride = b.sub(b.cast(limit, I64), b.cast(start, I64)), b.cast(delta, I64)
-        beyond = b.add(b.add(span, stride), b.where(b.less(stride, 0), b.like(1, span), -1))
-        (count,) = b.sizes(b.max(b.div(beyond, stride), 0))
+        (count,) = b.sizes(_steps(b, *(b.cast(x, I64) for x in (start, limit, delta))))
     y = b.cast(b(nn.Iota(count, b.sources(start, limit, delta))), start.type.dtype)
     y = y if step == 1 else b.mul(y, delta)
     return b.cast(y if first == 0 else b.add(y, start), dtype)
+
+
+def _steps(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Value:
+    """The length of a range. Only an unsigned integer holds every distance."""
+    falls = b.less(delta, 0)
+    low, high = b.where(falls, limit, start), b.where(falls, start, limit)
+    distance, stride = b.cast(b.sub(high, low), U64), b.cast(b(nn.Abs(delta)), U64)
+    return b.where(b.less(low, high), b.add(b.div(b.sub(distance, 1), stride), 1), 0)
 
 
 def _diagonals(b: NodeBuilder, x: Value) -> Value:
@@ -125,5 +131,5 @@ def one_hot(
 
 
 @converter("OptionalHasElement")
-def has_element(b: NodeBuilder, x: Value | None = None) -> Value:
+def has_element(b: NodeBuilder, x: Item = None) -> Value:
     return b.constant(x is not None)
