@@ -13,6 +13,7 @@ F32 = np.dtype(np.float32)
 
 _COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Equal", "And", "Or"}
 _MOST_ELEMENTS = 150_000
+_SIZES = 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 20, 35, 67
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,12 @@ class Graph:
         self.prefix = prefix
         self.slip = self.choice(0, 0.01, 0.05)
         """The chance of each of the many ways in which a motif may just miss its pattern."""
-        self.symbols = [dims.symbol(prefix + name) for name in "nhws"]
+        static = self.choice(0, 0, 0, 0.5, 1)
+        self.symbols = [
+            dims.dim(self.choice(*sizes)) if self.chance(static) else dims.symbol(prefix + name)
+            for name, sizes in {"n": (1, 2), "h": _SIZES, "w": _SIZES, "s": _SIZES}.items()
+        ]
+        """A batch, a height, a width and a length. In some graphs they are numbers."""
         self.nodes, self.initializers, self.inputs, self.outputs = [], [], [], []
         self.values = []
         self.positive = []
@@ -73,7 +79,9 @@ class Graph:
         self.positive += sizes
 
     def size(self):
-        return self.choice(*self.symbols, 1, 2, 3, 4, 6, 17)
+        if self.chance(0.01):
+            return 0
+        return self.choice(*self.symbols, *self.symbols[1:], 1, 2, 3, 4, 6, 8, 17, 32, 45)
 
     def input(self, shape):
         """An input can only declare numbers and symbols, so `shape` must be `plain`."""
@@ -170,7 +178,7 @@ class Graph:
             if suits(x)
             and x.rank <= 5
             and not self.stretched.keys() & x.shape
-            and dims.product(x.shape).evaluate(nominal) < _MOST_ELEMENTS // 20
+            and dims.product(x.shape).evaluate(nominal) < _MOST_ELEMENTS // 8
         ]
         if not candidates:
             shape = otherwise or [self.size() for _ in range(self.random.randint(2, 4))]
@@ -180,12 +188,13 @@ class Graph:
     def draw_sizes(self, zeros):
         """Values of the symbols at which the graph is valid and small."""
         for _ in range(50):
-            options = (0, 0, 1, 2, 3) if zeros else (1, 2, 3, 4, 5, 7, 8, 9, 13, 20)
-            sizes = {symbol.name: self.choice(*options) for symbol in self.symbols}
+            options = (0, 0, 1, 2, 3) if zeros else _SIZES
+            sizes = {symbol.name: self.choice(*options) for symbol in self.symbols if symbol.name}
             for symbol, full in self.stretched.items():
                 sizes[symbol.name] = self.choice(1, full.evaluate(sizes))
             counts = (dims.product(x.shape).evaluate(sizes) for x in self.values)
-            if all(n.evaluate(sizes) >= 1 for n in self.positive) and max(counts) < _MOST_ELEMENTS:
+            is_small = max(counts, default=0) < _MOST_ELEMENTS
+            if is_small and all(size.evaluate(sizes) >= 1 for size in self.positive):
                 return sizes
         if zeros:
             return self.draw_sizes(zeros=False)

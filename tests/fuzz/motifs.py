@@ -6,7 +6,8 @@ import numpy as np
 
 from tenfold.dialects import dims
 from tests.fuzz.graph import Graph
-from tests.fuzz.steps import STEPS, conv, image, linear, matrices, per_channel, reduce, step
+from tests.fuzz.images import conv, image, per_channel, window
+from tests.fuzz.steps import STEPS, linear, matrices, reduce, step
 
 
 def disturbed(g, x):
@@ -38,6 +39,7 @@ def gelu(g):
 
 
 @step
+@step
 def layer_norm(g):
     x = matrices(g)
 
@@ -48,6 +50,15 @@ def layer_norm(g):
         return g.node(
             "LayerNormalization", [x, g.weights(x.shape[-1:])], x.shape, epsilon=epsilon(g)
         )
+    if g.chance(0.3):  # As TensorFlow rearranges it.
+        centred = g.apply("Sub", x, centre := mean(x))
+        variance = mean(g.apply("Mul", centred, centred))
+        root = g.apply("Sqrt", g.apply("Add", variance, g.constant(epsilon(g))))
+        factor = g.apply("Reciprocal", root)
+        factor = g.apply("Mul", factor, g.weights(x.shape[-1:])) if g.chance(0.8) else factor
+        shift = g.apply("Mul", disturbed(g, centre), factor)
+        shift = g.apply("Sub", g.weights(x.shape[-1:]), shift)
+        return g.apply("Add", g.apply("Mul", disturbed(g, x), factor), shift)
     x = g.apply("Sub", x, mean(x)) if g.chance(0.7) else x
     squares = g.apply("Mul", x, x) if g.chance(0.5) else g.apply("Pow", x, g.constant(2))
     root = g.apply("Sqrt", g.apply("Add", mean(squares), g.constant(epsilon(g))))
@@ -143,14 +154,17 @@ def attention(g):
     scores = product(q, k)
     scores = disturbed(g, scores if split else g.apply("Div", scores, root))
     ordinary = len(g.values)
-    if g.chance(0.6):
+    for _ in range(g.choice(0, 1, 1, 1, 2)):
         sizes = scores.shape[0], 1, g.choice(1, scores.shape[2]), scores.shape[3]
         shape = [size if size in g.symbols or dims.dim(size).constant else 1 for size in sizes]
         keep = g.apply("Less", g.input(shape), g.constant(1), dtype=bool)
         off = g.constant(g.choice(-np.inf, np.finfo(np.float32).min))
-        scores = g.apply(
-            "Add", scores, g.apply("Where", keep, g.constant(0), off, dtype=np.float32)
-        )
+        if g.chance(0.5):
+            mask = g.apply("Where", keep, g.constant(0), off, dtype=np.float32)
+            scores = g.apply("Add", scores, mask)
+        else:
+            sides = g.random.sample([scores, g.choice(off, g.constant(-4))], 2)
+            scores = g.apply("Where", keep, *sides, dtype=np.float32)
     weights = g.node("Softmax", [scores], scores.shape, axis=2 if g.slips() else -1)
     if g.chance(0.5):
         is_nan = g.apply("IsNaN", weights, dtype=bool)
@@ -186,10 +200,52 @@ def unfold(g):
     return linear(g, g.transpose(y, [0, 2, 1])) if g.chance(0.4) else y
 
 
-def random_graph(random, prefix=""):
+def dequantized(g, q, scale, zero_point, **attributes):
+    operands = [q, g.constant(scale), g.constant(zero_point, q.dtype)]
+    return g.node("DequantizeLinear", operands, q.shape, np.float32, exact=True, **attributes)
+
+
+def requantized(g, x, scale):
+    dtype = g.choice(np.int8, np.uint8)
+    zero_point = g.choice(0, 5) + 128 * (dtype == np.uint8)
+    operands = [x, g.constant(scale), g.constant(zero_point, dtype)]
+    return dequantized(g, g.node("QuantizeLinear", operands, x.shape, dtype), scale, zero_point)
+
+
+def byte_weights(g, shape, axis):
+    """Scales are powers of two, so that sums of floats are as exact as those of integers."""
+    limit, count = g.choice(64, 128), shape[axis]
+    q = g.constant(g.numbers.integers(-limit, limit, shape), np.int8)
+    if g.chance(0.5):
+        return dequantized(g, q, 2**-9, g.choice(0, 0, 3))
+    if g.slips():
+        axis, count = 1 - axis, shape[1 - axis]
+    return dequantized(g, q, 2.0 ** -g.numbers.integers(8, 11, count), [0] * count, axis=axis)
+
+
+@step
+def quantized_product(g):
+    if g.chance(0.4):
+        x = g.input([g.size(), g.size(), depth := g.choice(1, 3, 8, 33)][g.choice(0, 1) :])
+        w = byte_weights(g, [depth, outputs := g.choice(1, 5, 16, 40)], 1)
+        y = g.node("MatMul", [requantized(g, x, 2**-5), w], [*x.shape[:-1], outputs], exact=True)
+    else:
+        n, h, w, _ = g.symbols
+        x = requantized(g, g.input([n, channels := g.choice(1, 3, 8, 32), h, w]), 2**-5)
+        attributes, sizes = window(g, x, (1, 3, 3), same=g.chance(0.4))
+        groups = g.choice(1, 1, channels)
+        outputs = channels if groups > 1 else g.choice(2, 16, 35)
+        w = byte_weights(g, [outputs, channels // groups, *attributes["kernel_shape"]], 0)
+        y = g.node("Conv", [x, w], [n, outputs, *sizes], exact=True, group=groups, **attributes)
+    y = g.apply("Relu", y, exact=True) if g.chance(0.3) else y
+    return requantized(g, y, 2**-4) if g.chance(0.7) else y
+
+
+def random_graph(random, prefix, first):
     """A graph of a few steps. It returns each step's result that no later one uses, and more."""
     g = Graph(random, prefix)
-    results = [g.choice(*STEPS)(g) for _ in range(random.randint(1, 7))]
+    steps = [first, *random.choices(STEPS, k=g.choice(0, 1, 1, 1, 2, 2, 2, 3, 6))]
+    results = [each(g) for each in steps]
     used = {name for node in g.nodes for name in node.input}
     g.outputs += [x for x in results if x.name not in used or g.chance(0.1)]
     g.outputs = list(dict.fromkeys(g.outputs))

@@ -11,6 +11,7 @@ STEPS = []
 
 
 def step(function):
+    """A step that is decorated twice is drawn twice as often."""
     STEPS.append(function)
     return function
 
@@ -22,17 +23,6 @@ def replaced(shape, axis, *sizes):
 def with_axis(g):
     x = g.pick(lambda x: x.rank)
     return x, g.random.randrange(x.rank)
-
-
-def has_channels(x):
-    return x.rank in (3, 4) and x.shape[1].constant and all(size != 0 for size in x.shape)
-
-
-def image(g, rank=None):
-    n, h, w, _ = g.symbols
-    channels = g.choice(1, 2, 3, 4, 8, 16, 20, 32, 64)
-    shape = [g.choice(n, 1, 2), channels, g.choice(h, h, 1, 6), g.choice(w, w, channels % 7 + 1)]
-    return g.pick(lambda x: has_channels(x) and rank in (None, x.rank), shape)
 
 
 def matrices(g):
@@ -62,6 +52,7 @@ def partner(g, x):
 
 
 @step
+@step
 def unary(g):
     x = g.pick()
     kind = g.choice("Relu", "Neg", "Abs", "Identity", "Tanh", "Sigmoid", "Erf", "Softplus", "Exp")
@@ -78,6 +69,7 @@ def activation(g):
     return g.apply(g.choice("LeakyRelu", "HardSwish", "HardSigmoid", "Gelu", "Elu"), x)
 
 
+@step
 @step
 @step
 def binary(g):
@@ -140,6 +132,7 @@ def reshape(g):
 
 
 @step
+@step
 def slice_(g):
     x, axis = with_axis(g)
     size, far = x.shape[axis], 2**63 - 1
@@ -156,6 +149,7 @@ def slice_(g):
 
 
 @step
+@step
 def concat(g):
     x, axis = with_axis(g)
     parts = [y for y in g.values if replaced(y.shape, axis, 0) == replaced(x.shape, axis, 0)]
@@ -170,8 +164,9 @@ def concat(g):
 def pad(g, x=None):
     x = x or g.pick(lambda x: x.rank)
     pads = [g.choice(0, 1, 2) if axis >= 2 or g.slips() else 0 for axis in 2 * [*range(x.rank)]]
-    mode = "edge" if g.chance(0.2) else "constant"
-    g.need_positive(*x.shape if mode == "edge" else ())
+    mode = g.choice("edge", "reflect") if g.chance(0.3) else "constant"
+    for axis, size in enumerate(x.shape if mode != "constant" else ()):
+        g.need_positive(size - (mode == "reflect") * max(pads[axis], pads[x.rank + axis]))
     shape = [size + pads[axis] + pads[x.rank + axis] for axis, size in enumerate(x.shape)]
     border = [g.constant(g.choice(0, 1))] if g.chance(0.3) else []
     return g.move("Pad", [x, g.ints(pads), *border], shape, mode=mode)
@@ -206,19 +201,73 @@ def gather(g):
 
 
 @step
+def gather_by_data(g):
+    x, axis = with_axis(g)
+    g.need_positive(x.shape[axis] - 1)
+    count = g.size()
+    indices = g.cast(g.apply("Less", g.input([count]), g.constant(0), dtype=bool), np.int64)
+    indices = g.apply("Sub", indices, g.ints(g.choice(0, 2)))
+    return g.move("Gather", [x, indices], replaced(x.shape, axis, count), axis=axis)
+
+
+def tamed(g, total):
+    """Scales a sum down, since what follows expects numbers near 1."""
+    g.values.remove(total)
+    return g.apply("Mul", total, g.constant(2**-5))
+
+
+@step
+@step
+@step
 def reduce(g, x=None, kind=None, axes=None):
     x = x or g.pick(lambda x: x.rank)
     keep = axes is not None or g.chance(0.5)
-    axes = axes or sorted(g.random.sample(range(x.rank), g.random.randint(1, min(x.rank, 2))))
+    axes = axes or sorted(g.random.sample(range(x.rank), g.random.randint(1, min(x.rank, 3))))
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keep or a not in axes]
-    kind = kind or g.choice("Sum", "Mean", "Mean", "Max", "Min")
+    kind = kind or g.choice("Sum", "Sum", "Mean", "Mean", "Max", "Max", "Min", "L2", "LogSumExp")
     y = g.node(f"Reduce{kind}", [x, g.ints(axes)], shape, keepdims=int(keep))
-    if kind == "Sum":
-        g.values.pop()  # What follows expects numbers near 1.
-        return g.apply("Mul", y, g.constant(0.125))
-    return y
+    return tamed(g, y) if kind in ("Sum", "L2") else y
 
 
+@step
+@step
+def arg_extreme(g):
+    """Exact numbers have many ties."""
+    x = g.pick(lambda x: x.exact and x.rank)
+    axis, keep = g.random.randrange(x.rank), g.choice(0, 1)
+    g.need_positive(x.shape[axis])
+    attributes = {"axis": axis, "keepdims": keep, "select_last_index": g.choice(0, 1)}
+    shape = replaced(x.shape, axis, *[1] * keep)
+    y = g.node(g.choice("ArgMax", "ArgMin"), [x], shape, np.int64, **attributes)
+    return y if g.chance(0.6) else tamed(g, g.cast(y, np.float32))
+
+
+@step
+def integers(g):
+    x = g.pick(lambda x: x.exact and x.rank)
+    x = g.node("Clip", [x, g.constant(-2), g.constant(2)], x.shape, exact=True)
+    x = g.cast(g.apply("Mul", x, g.constant(16), exact=True), g.choice(np.int32, np.int64))
+    kind = g.choice("Add", "Mul", "Div", "Mod", "Max")
+    x = g.apply(kind, x, g.constant(g.choice(3, -5, 8), x.dtype))
+    axis = g.random.randrange(x.rank)
+    kind = g.choice("ReduceSum", "ReduceMax", "ReduceMin")
+    return g.node(kind, [x, g.ints([axis])], replaced(x.shape, axis, 1))
+
+
+@step
+def cumulative_sum(g):
+    x, axis = with_axis(g)
+    attributes = {"exclusive": g.choice(0, 1), "reverse": g.choice(0, 1)}
+    return tamed(g, g.node("CumSum", [x, g.ints(axis)], x.shape, **attributes))
+
+
+@step
+def triangle(g):
+    x = g.pick(lambda x: x.rank >= 2)
+    return g.move("Trilu", [x, g.ints(g.choice(0, 1, -2))], x.shape, upper=g.choice(0, 1))
+
+
+@step
 @step
 def softmax(g):
     x, axis = with_axis(g)
@@ -241,76 +290,6 @@ def arithmetic_on_sizes(g):
     return g.apply("Add", x, g.apply("Sin", real))
 
 
-def window(g, x, kernels, same=False):
-    """The attributes of a window on `x`, and the sizes of the result."""
-    rank = x.rank - 2
-    kernel = [g.choice(*kernels)] * rank if g.chance(0.8) else g.random.choices(kernels, k=rank)
-    stride = 1 if same else g.choice(1, 1, 2)
-    pads = [k // 2 if same or g.chance(0.8) else 0 for k in 2 * kernel]
-    sizes = [
-        (size + pads[axis] + pads[rank + axis] - kernel[axis]) // stride + 1
-        for axis, size in enumerate(x.shape[2:])
-    ]
-    g.need_positive(*sizes, *x.shape[2:])
-    return {"kernel_shape": kernel, "strides": [stride] * rank, "pads": pads}, sizes
-
-
-def per_channel(g, x, least=None):
-    shape = replaced([1] * x.rank, 1, int(x.shape[1]))[g.choice(0, 1) :]
-    if x.shape[-1].constant and g.slips():
-        shape = [int(x.shape[-1])]
-    numbers = g.numbers.normal(size=shape)
-    return g.constant(numbers if least is None else abs(numbers) + least)
-
-
-@step
-@step
-def conv(g, x=None, outputs=None, kernels=(1, 3, 3, 2, 5)):
-    same = outputs is not None
-    x = x or (pad(g, image(g)) if g.chance(0.2) else image(g))
-    channels = int(x.shape[1])
-    groups = g.choice(1, 1, 1, channels, math.gcd(channels, 2))
-    if same:
-        groups = math.gcd(channels, outputs) if g.slips() else 1
-    outputs = outputs or groups * g.choice(1, 2, *([3, 8, 16, 24, 70] if groups < 3 else []))
-    attributes, sizes = window(g, x, kernels, same)
-    taps = [channels // groups, *attributes["kernel_shape"]]
-    operands = [x, g.weights([outputs, *taps], math.prod(taps))]
-    operands += [g.weights([outputs])] if g.chance(0.5) else []
-    y = g.node("Conv", operands, [x.shape[0], outputs, *sizes], group=groups, **attributes)
-    return g.apply("Add", y, per_channel(g, y)) if len(operands) == 2 and g.chance(0.5) else y
-
-
-@step
-def batch_norm(g):
-    x = conv(g) if g.chance(0.7) else image(g)
-    scale, shift, mean, spread = g.numbers.normal(size=(4, int(x.shape[1])))
-    parameters = map(g.constant, (scale, shift, mean, spread**2 + 0.5))
-    return g.node("BatchNormalization", [x, *parameters], x.shape)
-
-
-@step
-def pool(g):
-    x = pad(g, image(g)) if g.chance(0.3) else image(g)
-    attributes, sizes = window(g, x, (2, 3))
-    if g.chance(0.5):
-        return g.move("MaxPool", [x], [*x.shape[:2], *sizes], **attributes)
-    counts = g.choice(0, 1)
-    return g.node(
-        "AveragePool", [x], [*x.shape[:2], *sizes], count_include_pad=counts, **attributes
-    )
-
-
-@step
-def resize(g):
-    x = image(g, 4)
-    g.need_positive(*x.shape[2:])
-    shape = [*x.shape[:2], *(2 * size for size in x.shape[2:])]
-    return g.node(
-        "Resize", [x, None, g.constant([1, 1, 2, 2])], shape, mode=g.choice("nearest", "linear")
-    )
-
-
 @step
 @step
 def linear(g, x=None, outputs=None):
@@ -325,3 +304,15 @@ def linear(g, x=None, outputs=None):
         return g.reshape(y, [(x, 0)], [(x, 1)], outputs)
     y = g.node("MatMul", [x, weights], [*x.shape[:-1], outputs])
     return g.apply("Add", y, g.weights([outputs])) if g.chance(0.6) else y
+
+
+@step
+def product(g):
+    """Of two computed operands, whose leading axes broadcast."""
+    x = g.pick(lambda x: x.rank >= 2)
+    if g.chance(0.5) or not plain(x.shape[-1]):
+        y = g.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    else:
+        batch = [size if plain(size) and g.chance(0.6) else 1 for size in x.shape[:-2]]
+        y = g.input([*batch[g.choice(0, 1) :], x.shape[-1], g.size()])
+    return tamed(g, g.node("MatMul", [x, y], [*x.shape[:-1], y.shape[-1]]))

@@ -1,7 +1,5 @@
 """A quick slice of what `python -m tests.fuzz` does at length."""
 
-import random
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,13 +9,15 @@ from tenfold.frontend.sources import load_module
 from tenfold.testing import check_engines
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.record import recording
+from tests.fuzz import batches
 from tests.fuzz.graph import model_of
-from tests.fuzz.trial import Trial, check_compiled, check_sanitized
+from tests.fuzz.steps import STEPS
+from tests.fuzz.trial import Trial, check_compiled
 
 
 @pytest.fixture(scope="module")
 def trials():
-    return [Trial.of_seed(seed) for seed in range(40)]
+    return [Trial.of_seed(STEPS.index(step)) for step in dict.fromkeys(STEPS)]
 
 
 def test_optimize_keeps_the_values(trials):
@@ -30,8 +30,7 @@ def test_optimize_keeps_the_values(trials):
 
 
 def test_the_reference_agrees_with_onnxruntime(trials):
-    for trial in trials:
-        trial.check_against_onnxruntime()
+    assert sum(trial.check_against_onnxruntime() for trial in trials) > len(trials)
 
 
 def test_c_agrees_with_the_reference(trials):
@@ -39,23 +38,28 @@ def test_c_agrees_with_the_reference(trials):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(10, 40, 10))
-def test_more_graphs_in_c(trials, first):
-    check_compiled(trials[first : first + 10])
+@pytest.mark.parametrize("mode", ["optimized", "sanitized", "size", "generic", "hints"])
+def test_each_mode(mode):
+    first = 10 * batches.MODES.index(mode)
+    outcome = batches.check(range(first, first + 10), mode)
+    assert (outcome.failures, outcome.counts["graphs", mode]) == ({}, 10)
 
 
 @pytest.mark.slow
-def test_c_is_clean_under_sanitizers(trials):
-    check_sanitized(trials[3:10])
+def test_the_graphs_reach_every_schedule():
+    outcome = batches.check(range(200, 300), "plain")
+    assert outcome.failures == {}
+    reached = {name for kind, name in outcome.counts if kind == "kernels"}
+    assert reached >= {"attention", "softmax", "moments", "matmul", "pool", "reduce"}
+    assert reached >= {"conv", "direct_conv", "depthwise", "winograd"}
 
 
 @pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(0, 2**32))
 def test_engines_agree_before_and_after_each_pass(seed):
-    source = random.Random(seed)
-    while (trial := Trial.draw(source)).elements > 2000:  # The loop engine is slow.
-        pass
+    while (trial := Trial.of_seed(seed)).elements > 2000:  # The loop engine is slow.
+        seed += 1
     module, before = load_module(model_of([trial.graph])), None
     for stage in [None, *Optimize().stages()]:
         if stage:
