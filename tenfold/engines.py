@@ -16,7 +16,8 @@ from tenfold.backend.code import Code, map_weights
 from tenfold.backend.native import Native
 from tenfold.collector import without_collector
 from tenfold.errors import InputError
-from tenfold.request import EngineName, Request, Unfixed, values_key
+from tenfold.keys import key_of, values_key
+from tenfold.request import EngineName, Request, Unfixed
 from tenfold.signature import Signature
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
             return json.loads((folder / _UNFIXED).read_bytes())
         return Code.read(folder), map_weights(folder)
 
-    key = request.key()
+    key = key_of(request)
     found = cache.uncached(build, read) if key is None else cache.fetch(key, build, read)
     if isinstance(found, list):
         raise Unfixed("some inputs must be fixed", "", [], found)

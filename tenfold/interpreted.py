@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from os import PathLike
-from os.path import abspath
+from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,18 +13,16 @@ from tenfold.collector import without_collector
 from tenfold.dialects.dtypes import Array
 from tenfold.dialects.loop_verifier import is_lowered
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
-from tenfold.dialects.text import parse_module, print_module
+from tenfold.dialects.text import parse_module, print_with_names
 from tenfold.dialects.weights import WeightStore
 from tenfold.frontend.sources import stored_weights
 from tenfold.interpreters import loop, reference
 from tenfold.plugins import load_plugins
 from tenfold.request import Request
 
-_Plugins = Sequence[str | PathLike[str]]
-
 
 class Interpreted:
-    def __init__(self, module: ModuleOp, threads: int, plugins: _Plugins) -> None:
+    def __init__(self, module: ModuleOp, threads: int, plugins: list[Path]) -> None:
         self._module, self._threads, self._plugins = module, threads, plugins
         self.signature = driver.signature_of(module)
 
@@ -35,10 +32,10 @@ class Interpreted:
             module = driver.load(request)
             if lowered:
                 driver.lower(module, request, show)
-        return Interpreted(module, threads, [abspath(plugin) for plugin in request.plugins])
+        return Interpreted(module, threads, [Path(plugin).absolute() for plugin in request.plugins])
 
     def __reduce__(self) -> tuple[Callable[..., Interpreted], tuple[object, ...]]:
-        text, store = print_module(self._module, locations=True), weight_store(self._module)
+        text, store = print_with_names(self._module), weight_store(self._module)
         arrays = {each.key: each.evaluate(store) for each in stored_weights(self._module)}
         return _unpickle, (text, arrays, self._threads, self._plugins)
 
@@ -48,7 +45,9 @@ class Interpreted:
         return reference.run(self._module, inputs)
 
 
-def _unpickle(text: str, arrays: dict[str, Array], threads: int, plugins: _Plugins) -> Interpreted:
+def _unpickle(
+    text: str, arrays: dict[str, Array], threads: int, plugins: list[Path]
+) -> Interpreted:
     load_plugins(plugins)
     module = parse_module(text)
     store = WeightStore(None, {key: array.view for key, array in arrays.items()})

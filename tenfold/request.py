@@ -1,21 +1,16 @@
-"""What to compile, and how: the options, checked, and the key that names their result."""
+"""What to compile, and how: the options, and the checks on them."""
 
 from __future__ import annotations
 
-import hashlib
 import os
-import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from tenfold import host
-from tenfold.backend.cache import stamp
 from tenfold.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -60,31 +55,8 @@ class Request:
         source = (
             Path(source).absolute() if isinstance(source, str | os.PathLike) else deepcopy(source)
         )
-        plugins = tuple(map(os.path.abspath, self.plugins))
+        plugins = tuple(Path(plugin).absolute() for plugin in self.plugins)
         return replace(self, source=source, plugins=plugins)
-
-    def key(self) -> object | None:
-        """What the compiled folder depends on, apart from the files that compiling reads.
-
-        None if that cannot be told: the source is a module, or ops or patterns have been added
-        to this process.
-        """
-        if "tenfold.extend" in sys.modules or (source := _identity(self.source)) is None:
-            return None
-        target = (
-            (host.processor(), os.environ.get("CC")) if self.target == "native" else self.target
-        )
-        sizes = [sorted(sizes.items()) for sizes in (self.dims, self.hints)]
-        plugins = [os.path.realpath(plugin) for plugin in self.plugins]
-        return (
-            _installation(),
-            source,
-            target,
-            self.optimize,
-            sizes,
-            plugins,
-            values_key(self.fixed),
-        )
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:
@@ -118,52 +90,3 @@ def checked_threads(wanted: int | None) -> int:
     """More threads than cores could only take turns."""
     cores = host.cores()
     return cores if wanted is None else min(checked_integer("threads", wanted, 1, 2**31 - 1), cores)
-
-
-def values_key(arrays: Mapping[str, Array]) -> tuple[object, ...]:
-    return tuple((name, a.dtype.name, a.shape, a.tobytes()) for name, a in sorted(arrays.items()))
-
-
-def _identity(source: object) -> object | None:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        return (str(path.absolute()), stamp(path)) if os.path.isfile(path) else None
-    if "onnx" in sys.modules:
-        import onnx
-
-        # Protobuf cannot serialise 2 GB, so the weights are hashed one by one.
-        if isinstance(source, onnx.ModelProto):
-            return os.getcwd(), _digest(source)
-    return None
-
-
-def _digest(message: Any) -> str:
-    digest = hashlib.sha256()
-    for descriptor, value in message.ListFields():
-        if descriptor.name == "graph":
-            parts = [_digest(value).encode()]
-        elif descriptor.message_type is None:
-            parts = [ascii(value).encode()]
-        else:
-            items = [value] if hasattr(value, "ListFields") else value
-            parts = (item.SerializeToString() for item in items)
-        for part in parts:
-            digest.update(b"%d %d " % (descriptor.number, len(part)))
-            digest.update(part)
-    return digest.hexdigest()
-
-
-@cache
-def _installation() -> object:
-    """Changes with any file of Tenfold, and with the set of packages, which may bring plugins."""
-    files = [
-        os.path.join(folder, name)
-        for folder, _, names in os.walk(os.path.dirname(__file__))
-        if not folder.endswith("__pycache__")
-        for name in names
-    ]
-    for folder in sys.path:
-        with suppress(OSError):
-            entries = os.scandir(folder or ".")
-            files += [e.path for e in entries if e.name.endswith((".dist-info", ".egg-info"))]
-    return sorted({(os.path.basename(file), os.lstat(file).st_mtime_ns) for file in files})

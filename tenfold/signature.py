@@ -91,7 +91,7 @@ class Signature:
             faults = [f"there is no input '{name}'" for name in feeds if name not in names]
             faults += [f"input '{p.name}' is missing" for p in self.inputs if p.name not in feeds]
             raise InputError("; ".join(faults), notes=[f"the inputs are {_listed(self.inputs)}"])
-        return [as_array(port, feeds[port.name]) for port in self.inputs]
+        return [_as_array(port, feeds[port.name]) for port in self.inputs]
 
     @cached_property
     def _input_names(self) -> set[str]:
@@ -145,7 +145,7 @@ class Signature:
         return InputError(reason or "the inputs' shapes do not suit the model", place, [note])
 
 
-def as_array(port: Port, value: ArrayLike) -> Array:
+def _as_array(port: Port, value: ArrayLike) -> Array:
     """Plain numbers and lists take the port's type if they fit its kind. An array never does."""
     if type(value) is np.ndarray:
         return value  # pyright: ignore[reportUnknownVariableType]

@@ -33,11 +33,13 @@ _ROUNDINGS = {"rint": 8, "floor": 9, "ceil": 10}
 _AVX2 = {
     **_X86,
     **{f"{name} f32 f32": f"vroundps ${mode}, %1, %0" for name, mode in _ROUNDINGS.items()},
+    **{f"join {t} {t} {t}": "vinsertf128 $1, %2, %t1, %0" for t in ("f32", "i32")},
     "select i1 f32 f32 f32": "vblendvps %1, %2, %3, %0",
     "select i1 i32 i32 i32": "vblendvps %1, %2, %3, %0",
 }
 _AVX512 = {
     **_X86,
+    **{f"join {t} {t} {t}": "vinsertf64x4 $1, %2, %g1, %0" for t in ("f32", "i32")},
     **{f"{name} f32 f32": f"vrndscaleps ${mode}, %1, %0" for name, mode in _ROUNDINGS.items()},
 }
 _NEON_BYTES = {"cast i8 i16": "sxtl %0.8h, %1.8b", "cast ui8 i16": "uxtl %0.8h, %1.8b"}
@@ -49,6 +51,8 @@ _NEON = {
     "cast ui16 i32": "uxtl %0.4s, %1.4h",
     "larger i32 i32 i32": "smax %0.4s, %1.4s, %2.4s",
     "smaller i32 i32 i32": "smin %0.4s, %1.4s, %2.4s",
+    "maximum f32 f32 f32": "fmax %0.4s, %1.4s, %2.4s",
+    "minimum f32 f32 f32": "fmin %0.4s, %1.4s, %2.4s",
     "sqrt f32 f32": "fsqrt %0.4s, %1.4s",
     "rint f32 f32": "frintn %0.4s, %1.4s",
     "floor f32 f32": "frintm %0.4s, %1.4s",

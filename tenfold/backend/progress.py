@@ -10,7 +10,10 @@ _DELAY = 1.0
 
 @contextmanager
 def progress() -> Generator[Callable[[str], None]]:
-    """Yields a function that takes the current step. A quick compile shows nothing."""
+    """Yields a function that takes the current step. A quick compile shows nothing.
+
+    Nor does another thread than the main one, since a terminal has room for one such line.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and sys.stderr and sys.stderr.isatty()):
         yield lambda step: None

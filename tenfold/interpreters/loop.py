@@ -113,7 +113,9 @@ class _Machine:
                 then, otherwise = (self._region(region, in_entry) for region in op.regions)
                 return lambda f: (then if all(c.holds(f) for c in conditions) else otherwise)(f)
             case loop.Let(value=size):
-                return _definition(op, op.symbol, size.evaluate, _invalid)
+                return _definition(
+                    op, op.symbol, size.evaluate, _too_large if in_entry else _invalid
+                )
             case loop.Bind():
                 value, fail = id(op.value), _out_of_range if in_entry else _invalid
                 return _definition(op, op.symbol, lambda frame: int(frame[value][0]), fail)
@@ -238,7 +240,10 @@ class _Machine:
         shape = [size.evaluate(frame) for size in port.shape]
         if number not in self._outputs:
             memory = _Memory.undefined(port.size.evaluate(frame) * port.dtype.itemsize)
-            self._outputs[number] = memory[port.dtype].reshape(shape)
+            try:
+                self._outputs[number] = memory[port.dtype].reshape(shape)
+            except ValueError as error:
+                raise InputError(f"these inputs need too much memory: {error}") from None
         return _Pointer(_Memory(self._outputs[number]))
 
 
@@ -252,6 +257,10 @@ def _invalid(op: Operation, message: str) -> ModelError:
 
 def _out_of_range(op: Operation, message: str) -> InputError:
     return InputError(f"a size that depends on data is {message}")
+
+
+def _too_large(op: Operation, message: str) -> InputError:
+    return InputError("these inputs lead to a size that is too large to address")
 
 
 def _definition(

@@ -151,7 +151,7 @@ def _movement(table, name, lanes):
     add("stride", "%r = loop.load %x[i] stride 2 count n : $R")
     add("scatter", f"loop.store %a, %y[i + {lanes - 1}] stride -1")
     add("scatter", "loop.store %a, %y[i] loop.store %b, %y[i] stride n - 2 count n - 1")
-    for kind in "add", "mul", "larger", "smaller":
+    for kind in "add", "mul", "larger", "smaller", "maximum", "minimum":
         if PRIMITIVES[kind].accepts(dtype):
             add("fold", f"%s = loop.fold {kind} %a : {name} %r = loop.splat %s : $R")
 

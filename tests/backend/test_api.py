@@ -1,6 +1,5 @@
 """The Python interface."""
 
-import inspect
 import multiprocessing
 import os
 import pickle
@@ -14,6 +13,7 @@ import pytest
 
 import tenfold
 from tenfold.backend import progress
+from tenfold.frontend.sources import load_module
 from tests.backend import programs
 
 FEEDS = programs.matmul_feeds()
@@ -35,28 +35,10 @@ def repeat(request):
     return tenfold.compile(programs.repeat("native"), engine=request.param)
 
 
-def test_the_public_interface():
-    def spelled(function):
-        parameters = inspect.signature(function).parameters.values()
-        return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
-
-    errors = ["BuildError", "Error", "InputError", "ModelError", "UnsupportedError"]
-    assert set(tenfold.__all__) == {*errors, "Model", "compile", "load"}
-    assert all(issubclass(getattr(tenfold, name), tenfold.Error) for name in errors)
-    assert spelled(tenfold.compile) == (
-        "(source, *, dims=None, threads=None, engine='c', hints=None, target='native', "
-        "optimize='speed', plugins=())"
-    )
-    assert spelled(tenfold.load) == "(folder, *, threads=None)"
-    members = {name: x for name, x in vars(tenfold.Model).items() if not name.startswith("_")}
-    assert {name: spelled(x) if callable(x) else None for name, x in members.items()} == {
-        "inputs": None,
-        "outputs": None,
-        "run": "(self, output_names, feeds)",
-        "save": "(self, folder, *, name='model', embed_weights=False)",
-        "workspace_size": "(self, feeds)",
-        "profile": "(self, feeds, *, runs=10)",
-    }
+def test_ports_are_plain(product):
+    ports = [(port.name, port.shape, port.dtype) for port in product.inputs + product.outputs]
+    shapes = {"x": ("m", "k"), "w": ("k", 64), "y": ("m", 64)}
+    assert ports == [(name, shape, np.float32) for name, shape in shapes.items()]
 
 
 def test_outputs_are_new_arrays(product):
@@ -107,7 +89,16 @@ def test_bad_feeds(product, feeds, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"engine": "gpu"}, {"threads": 0}, {"threads": 1.5}, {"optimize": 3}, {"hints": {"n": -1}}],
+    [
+        {"engine": "gpu"},
+        {"threads": 0},
+        {"threads": 1.5},
+        {"optimize": 3},
+        {"hints": {"n": -1}},
+        {"dims": [1]},
+        {"dims": {0: 1}},
+        {"target": ["generic"]},
+    ],
     ids=str,
 )
 def test_bad_options(options):
@@ -118,6 +109,8 @@ def test_bad_options(options):
 def test_a_misspelt_hint():
     with pytest.raises(tenfold.InputError, match="no dim 'hieght'"):
         tenfold.compile(programs.network(), hints={"h": 8, "hieght": 8})
+    with pytest.raises(tenfold.InputError, match="no dim 'n'"):
+        tenfold.compile(programs.matmul("generic"), hints={"m": 6, "n": 8})
 
 
 def test_an_unknown_output(product):
@@ -185,6 +178,18 @@ def test_a_model_survives_fork_and_pickling(compiled):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.parametrize("engine", ["loop", "reference"])
+def test_an_interpreted_module_pickles_with_its_weights(engine):
+    weights = np.arange(500, dtype=np.float32)
+    source = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 18]>
+        table (int64[n] i) => (float[n] y) { y = Gather(w, i) }""")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    model = pickle.loads(pickle.dumps(tenfold.compile(load_module(source), engine=engine)))
+    assert model.run(None, {"i": [3, -1]})[0].tolist() == [3, 499]
+    with pytest.raises(tenfold.InputError, match="node 'y': an index is out of range"):
+        model.run(None, {"i": [500]})
+
+
 def test_profile_and_workspace(compiled):
     (timing,) = compiled.profile(FEEDS, runs=2)
     assert (timing.kernel, timing.nodes, timing.flops) == ("matmul", ("product",), 2 * 24 * 7 * 64)
@@ -198,6 +203,7 @@ def test_inputs_that_decide_a_rank_are_fixed_by_each_run(engine):
     source = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 18]>
         sum (float[2, 3] x, int64[1] axes) => (float[n] y) { y = ReduceSum<keepdims = 0>(x, axes) }""")
     model, x = tenfold.compile(source, engine=engine), np.arange(6, dtype=np.float32).reshape(2, 3)
+    source.Clear()
     for axis in 0, 1, 0:
         np.testing.assert_array_equal(model.run(None, {"x": x, "axes": [axis]})[0], x.sum(axis))
         model = pickle.loads(pickle.dumps(model))
@@ -231,11 +237,12 @@ def test_a_damaged_folder(compiled, tmp_path, file, change, message):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "message"), [("no-such-cc", "not found"), ("false", "failed")]
+    ("compiler", "message"),
+    [("no-such-cc", "'no-such-cc'.* not found"), ("false", "'false' failed"), ("'", "quotation")],
 )
 def test_a_missing_or_failing_compiler(monkeypatch, compiler, message):
     monkeypatch.setenv("CC", compiler)
-    with pytest.raises(tenfold.BuildError, match=f"C compiler '{compiler}'.* {message}"):
+    with pytest.raises(tenfold.BuildError, match=message):
         tenfold.compile(programs.matmul("generic"))
 
 

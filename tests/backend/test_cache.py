@@ -8,6 +8,7 @@ from safetensors.numpy import save_file
 
 import tenfold
 from tenfold.backend import cache
+from tenfold.keys import key_of
 from tenfold.request import Request
 from tests.backend import programs
 from tests.backend.folders import call
@@ -57,18 +58,34 @@ def test_a_model_is_reused_until_its_files_change(tmp_path, monkeypatch):
     assert tenfold.compile(source, threads=2).run(None, {}) == [1]
     script = """
 import sys, tenfold
-print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {"xdsl", "onnx", "rich"} & {*sys.modules})
+print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {*sys.argv[2:]} & {*sys.modules})
 """
-    assert call(sys.executable, "-c", script, source) == "1.0 set()\n"
+    slow = "xdsl", "onnx", "rich", "ml_dtypes", "tenfold.dialects", "subprocess", "tempfile"
+    assert call(sys.executable, "-c", script, source, *slow) == "1.0 set()\n"
     store(2)
     assert tenfold.compile(source).run(None, {}) == [2]
     source.write_text(MODEL.replace('"w" : 2xf32', "2xf32[3.0, 3.0]"))
     assert tenfold.compile(source).run(None, {}) == [3]
 
 
+def test_weights_that_change_during_a_compile_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "tenfold.extend", raising=False)
+
+    def store(value):
+        save_file({"w": np.full(2, value, np.float32)}, tmp_path / "new")
+        (tmp_path / "new").replace(tmp_path / "the weights.safetensors")
+
+    store(1)
+    (source := tmp_path / "model.mlir").write_text(MODEL)
+    with monkeypatch.context() as patch:
+        patch.setattr("tenfold.driver.lower", lambda *_: store(2))
+        assert tenfold.compile(source).run(None, {}) == [1]
+    assert tenfold.compile(source).run(None, {}) == [2]
+
+
 def test_a_model_in_memory_is_keyed_by_its_contents():
     def key(model):
-        return Request(model, {}, {}, "native", "speed", ()).key()
+        return key_of(Request(model, {}, {}, "native", "speed", ()))
 
     changed = programs.network()
     changed.graph.initializer[-1].raw_data = bytes(35 * 4)
@@ -97,7 +114,14 @@ def test_the_least_recently_used_entries_go(root, monkeypatch):
             os.utime(entry, (0, entry.stat().st_mtime - 10))
     assert builds == list("abcb")
     assert len(list(root.iterdir())) == 3
-    assert builds.fetch("d", 2_000_000) == "d" * 2_000_000
+
+
+def test_an_entry_beyond_the_limit_stays_and_displaces_no_other(root, monkeypatch):
+    monkeypatch.setenv("TENFOLD_CACHE_MB", "1")
+    builds = Builds()
+    for key, size in [("a", 400_000), ("b", 2_000_000)] * 2:
+        assert builds.fetch(key, size) == key * size
+    assert builds == ["a", "b"]
 
 
 def test_many_may_build_one_entry_at_once(root):

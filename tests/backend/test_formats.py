@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import tenfold
 from tenfold.backend.code import support_file
 from tests.backend import programs
@@ -12,6 +14,7 @@ STORED = Path(__file__).parent / "version_1"
 
 
 def test_a_stored_folder_runs(tmp_path):
+    """With today's support files, which is what `save` gives to a folder that was loaded."""
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     for name in "arithmetic.h", "runtime.c", "runtime.h", "tenfold.h":
         (tmp_path / name).write_text(support_file(name))
@@ -27,6 +30,7 @@ def test_weights_are_written_as_they_were(tmp_path):
     assert new[:24] + new[56:] == old[:24] + old[56:]
 
 
-def test_stored_ir_runs():
-    model = tenfold.compile(STORED / "model.mlir", engine="loop")
+@pytest.mark.parametrize("file", ["model.mlir", "loops.mlir"])
+def test_stored_ir_runs(file):
+    model = tenfold.compile(STORED / file, engine="loop")
     assert model.run(None, {"x": [[1, 2, 3]]})[0].tolist() == [[11, 22, 33]]

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -33,6 +34,8 @@ def test_import_compile_run_bench_and_profile(cli, small):
     figures = json.loads(cli("tenfold bench out --hint n=5 --runs 4 --threads 1 --json").out)
     assert (figures["runs"], figures["threads"]) == (4, 1)
     assert 0 < figures["seconds"]["fastest"] <= figures["seconds"]["median"]
+
+    assert "the model has no dim 'm'" in cli("tenfold bench out --hint m=5").err
 
     kernels = json.loads(cli("tenfold profile out --inputs in.npz --json").out)["kernels"]
     assert sum(kernel["share"] for kernel in kernels) == pytest.approx(1)
@@ -111,6 +114,21 @@ def test_an_output_cannot_replace_the_model(cli, command):
     outcome = cli(f"tenfold {command} small.onnx -o small.onnx")
     assert outcome.status == 2
     assert "error: argument -o/--output: the name must end in" in outcome.err
+
+
+def test_opt_cannot_replace_the_model(cli, small):
+    before = Path("small.onnx").read_bytes()
+    assert "cannot have this name" in cli("tenfold-opt small.onnx -o small.onnx").err
+    assert Path("small.onnx").read_bytes() == before
+
+
+def test_an_output_may_be_a_link_or_a_pipe(cli, small):
+    Path("link.mlir").symlink_to("real.mlir")
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for output in "link.mlir", "pipe":
+            assert cli(f"tenfold-opt small.onnx -o {output}").status == 0
+        assert pipe.read() == Path("real.mlir").read_text() != ""
 
 
 def test_without_a_c_compiler(cli, small, monkeypatch):

@@ -1,4 +1,4 @@
-/* Written by hand, to stand for the code of a stored folder: y = x + the weights. */
+/* This stands for the code of a stored folder: y = x + the weights. */
 #include "runtime.h"
 
 static void entry(tf_run *run) {

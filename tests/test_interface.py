@@ -1,0 +1,67 @@
+"""What a release promises. A line may be added to interface.txt, but none changed or removed."""
+
+import argparse
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import tenfold
+from tenfold.backend.code import support_file
+from tenfold.backend.profiling import Timing
+from tenfold.signature import Port
+from tenfold.tools import main, opt
+
+
+def parameters(function):
+    listed = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in listed]))
+
+
+def python():
+    for name in sorted(tenfold.__all__):
+        if inspect.isfunction(x := getattr(tenfold, name)):
+            yield f"tenfold.{name}{parameters(x)}"
+        else:
+            yield f"class tenfold.{name}({x.__base__.__name__})"
+    for name, x in vars(tenfold.Model).items():
+        if not name.startswith("_"):
+            yield f"Model.{name}{parameters(x) if callable(x) else ''}"
+    for kind in Port, Timing:
+        yield f"{kind.__name__}: {' '.join(field.name for field in dataclasses.fields(kind))}"
+    for module in "tenfold.extend", "tenfold.testing", "tenfold.onnx_backend":
+        yield from (f"{module}.{name}" for name in import_module(module).__all__)
+
+
+def commands(parser):
+    flags = [flag for action in parser._actions for flag in action.option_strings]
+    yield from (f"{parser.prog} {flag}" for flag in flags if flag not in ("-h", "--help"))
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from commands(command)
+
+
+def c_declarations(header):
+    text = re.sub(r"(?s)/\*.*?\*/|#ifdef __cplusplus.*?#endif", "", support_file(header, **BLANK))
+    yield from re.findall(r"(?m)^#define \w+ \S+", text)
+    text = " ".join(re.sub(r"(?m)^#.*", "", text).split())
+    yield from map(str.strip, re.findall(r"(?:[^;{]|\{.*?\})+;", text))
+
+
+BLANK = {"target": "", "ports": ""}
+
+
+def interface():
+    return [
+        *python(),
+        *commands(main.argument_parser()),
+        *commands(opt.argument_parser()),
+        *c_declarations("tenfold.h"),
+        *c_declarations("model.h"),
+    ]
+
+
+def test_the_public_interface():
+    assert interface() == Path(__file__).with_name("interface.txt").read_text().splitlines()
