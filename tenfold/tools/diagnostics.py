@@ -72,6 +72,11 @@ def exit_status(command: Callable[[], int]) -> int:
         failure = Diagnostic.of(error)
     except OSError as error:
         failure = Diagnostic("error", error.strerror or str(error), str(error.filename or ""))
+    except UnicodeEncodeError as error:
+        text = ascii(error.object[error.start : error.end])
+        failure = Diagnostic(
+            "error", f"a name or a path holds {text}, which {error.encoding} lacks"
+        )
     except MemoryError:
         failure = Diagnostic("error", "out of memory")
     print(failure, file=sys.stderr)

@@ -211,6 +211,13 @@ def test_inputs_that_decide_a_rank_are_fixed_by_each_run(engine):
         model.run(None, {"x": x})
 
 
+def test_a_list_of_scales_is_converted():
+    source = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 18]>
+        grow (float[2] x, float[1] scales) => (float[n] y) { y = Resize(x, , scales) }""")
+    model = tenfold.compile(source, engine="reference")
+    assert model.run(None, {"x": [1, 2], "scales": [2]})[0].tolist() == [1, 1, 2, 2]
+
+
 def test_code_for_another_machine_is_saved_but_not_run(tmp_path):
     target = "x86-64-v3" if os.uname().machine != "x86_64" else "aarch64"
     tenfold.compile(programs.matmul(target)).save(tmp_path)

@@ -122,6 +122,12 @@ def test_opt_cannot_replace_the_model(cli, small):
     assert Path("small.onnx").read_bytes() == before
 
 
+def test_a_path_that_ir_cannot_spell(cli, small):
+    path = Path("small.onnx").rename(os.fsdecode(b"caf\xe9.onnx"))
+    assert cli(f"tenfold-opt {path} -o out.mlir").err.startswith("error: a name or a path holds")
+    assert not Path("out.mlir").exists()
+
+
 def test_an_output_may_be_a_link_or_a_pipe(cli, small):
     Path("link.mlir").symlink_to("real.mlir")
     os.mkfifo("pipe")
