@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
+from functools import partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
 
-def _lazy(module: str, name: str) -> Callable[[], type[ModulePass]]:
-    return lambda: getattr(import_module(f"{__name__}.{module}"), name)
+def lazy_passes(package: str, places: dict[str, str]) -> dict[str, Callable[[], type[ModulePass]]]:
+    """For each pass, a function that imports its class from a place such as `module:Class`."""
+    return {name: partial(resolve_name, f"{package}.{place}") for name, place in places.items()}
 
 
-PASSES: dict[str, Callable[[], type[ModulePass]]] = {
-    "canonicalize": _lazy("canonicalize", "Canonicalize"),
-    "convert-layout": _lazy("convert_layout", "ConvertLayout"),
-    "cse": _lazy("cse", "CSE"),
-    "fold-constants": _lazy("fold_constants", "FoldConstants"),
-    "fuse-resblock": _lazy("fuse_resblock", "FuseResBlock"),
-    "fuse-shape-ops": _lazy("shape_ops", "FuseShapeOps"),
-    "optimize": _lazy("optimize", "Optimize"),
-    "quant-fuse": _lazy("quant_fuse", "QuantFuse"),
-    "quant-propagate": _lazy("quant_propagate", "QuantPropagate"),
-    "quant-to-asymmetric": _lazy("quant_to_asymmetric", "QuantToAsymmetric"),
-    "recognize": _lazy("recognize", "Recognize"),
-    "settle": _lazy("optimize", "Settle"),
-    "split-shape-ops": _lazy("shape_ops", "SplitShapeOps"),
-}
+PASSES = lazy_passes(
+    __name__,
+    {
+        "canonicalize": "canonicalize:Canonicalize",
+        "convert-layout": "convert_layout:ConvertLayout",
+        "cse": "cse:CSE",
+        "fold-constants": "fold_constants:FoldConstants",
+        "fuse-resblock": "fuse_resblock:FuseResBlock",
+        "fuse-shape-ops": "fuse_shape_ops:FuseShapeOps",
+        "optimize": "optimize:Optimize",
+        "quant-fuse": "quant_fuse:QuantFuse",
+        "quant-propagate": "quant_propagate:QuantPropagate",
+        "quant-to-asymmetric": "quant_to_asymmetric:QuantToAsymmetric",
+        "recognize": "recognize:Recognize",
+        "settle": "optimize:Settle",
+        "split-shape-ops": "split_shape_ops:SplitShapeOps",
+    },
+)

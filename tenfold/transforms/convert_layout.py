@@ -32,6 +32,7 @@ from tenfold.dialects.nn.window import to_channels_last
 from tenfold.transforms import canonicalize
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.fold_constants import drop_sources
+from tenfold.transforms.fuse_shape_ops import generate_shape
 from tenfold.transforms.matching import is_constant
 from tenfold.transforms.permutations import (
     as_transpose,
@@ -42,7 +43,6 @@ from tenfold.transforms.permutations import (
     transposed,
 )
 from tenfold.transforms.rewriter import Patterns, Replacement, Rewriter, rewrite, users
-from tenfold.transforms.shape_ops import generate_shape
 
 _NOMINAL_SIZE = 32
 """What a symbol is taken to be when tensors are compared in size."""

@@ -19,6 +19,7 @@ from tenfold.dialects.declarative import describe
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.nn.resblock import ResBlock
 from tenfold.transforms.matching import scaled, splat
+from tenfold.transforms.permutations import padded
 from tenfold.transforms.recognize import Recognize
 from tenfold.transforms.rewriter import (
     Decline,
@@ -66,7 +67,7 @@ def _unreshaped(value: nn.Value) -> nn.Value:
 
 def _rows(value: nn.Value, image: nn.Spatial) -> tuple[Dim, Dim]:
     """The batch and the channels of a value that is the same all over an image."""
-    shape = (dims.ONE,) * (image.input.type.rank - value.type.rank) + value.type.shape
+    shape = padded(value.type.shape, image.input.type.rank)
     batch, channels, sizes = image.split(shape)
     if len(shape) != image.input.type.rank or any(size != 1 for size in sizes):
         raise _decline("the time vector does not lie along the channels")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, cast
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import ml_dtypes
 from tenfold.dialects import nn
 from tenfold.dialects.dtypes import Array, DType
 from tenfold.dialects.nn.constants import Stored, weight_store
+from tenfold.transforms.permutations import padded
 from tenfold.transforms.rewriter import commuted
 
 _READ_LIMIT = 4096
@@ -54,6 +56,12 @@ def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
             if isinstance(number, float) and 1 / _EXTREME < abs(number) < _EXTREME:
                 return x, number if isinstance(op, nn.Mul) else 1 / number
     return None
+
+
+def lies_along(parameter: nn.Value, x: nn.Value, axes: Container[int]) -> bool:
+    """Whether `parameter` has one element for each index into these axes of `x`."""
+    wanted = tuple(size if axis in axes else 1 for axis, size in enumerate(x.type.shape))
+    return padded(parameter.type.shape, x.type.rank) == wanted
 
 
 def precision(dtype: DType) -> tuple[int, int]:

@@ -9,16 +9,16 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tenfold.transforms import PASSES, convert_layout
+from tenfold.transforms import PASSES, convert_layout, quant_fuse, quant_propagate
 from tenfold.transforms.canonicalize import Canonicalize
 from tenfold.transforms.convert_layout import ConvertLayout
 from tenfold.transforms.cse import CSE, merge_equal_ops
 from tenfold.transforms.fuse_resblock import FuseResBlock
+from tenfold.transforms.fuse_shape_ops import FuseShapeOps, fuse_sizes
 from tenfold.transforms.pipeline import Pipeline
 from tenfold.transforms.quant_fuse import QuantFuse
 from tenfold.transforms.recognize import Recognize
 from tenfold.transforms.rewriter import Pattern, PatternPass
-from tenfold.transforms.shape_ops import FuseShapeOps, fuse_sizes
 
 Extension = TypeVar("Extension", bound=Pattern | type[ModulePass])
 
@@ -58,7 +58,8 @@ class Settle(FuseResBlock):
     name = "settle"
 
     def patterns(self) -> list[Pattern]:
-        return [*_patterns.values(), *super().patterns(), fuse_sizes, *convert_layout.pattern]
+        others = fuse_sizes, *quant_propagate.pattern, *quant_fuse.pattern, *convert_layout.pattern
+        return [*_patterns.values(), *super().patterns(), *others]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         super().apply(ctx, op)

@@ -19,7 +19,7 @@ from tenfold.dialects import dims, nn
 from tenfold.dialects.dtypes import F32, I8, I32, U8
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.dialects.nn.quantize import StorageCast
-from tenfold.transforms.matching import splat
+from tenfold.transforms.matching import lies_along, splat
 from tenfold.transforms.quant_propagate import QuantPropagate, quantized_form
 from tenfold.transforms.rewriter import Decline, Pattern, Patterns, Replacement, Rewriter
 
@@ -47,12 +47,11 @@ def _weights(x: nn.Value, axis: int, b: Rewriter) -> _Weights | None:
         return None
 
     def per_channel(parameter: nn.Value) -> nn.Value:
-        sizes = (dims.ONE,) * (x.type.rank - parameter.type.rank) + parameter.type.shape
         if parameter.type.size == 1:
             return b.reshape(parameter, ())
-        if sizes != tuple(n if i == axis else 1 for i, n in enumerate(x.type.shape)):
+        if not lies_along(parameter, x, [axis]):
             raise Decline("not done in integers: the weights are not scaled by output channel")
-        return b.reshape(parameter, [sizes[axis]])
+        return b.reshape(parameter, [x.type.shape[axis]])
 
     zero_point = None if splat(op.zero_point) == 0 else per_channel(op.zero_point)
     return _Weights(op.input, per_channel(op.scale), zero_point)

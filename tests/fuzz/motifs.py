@@ -7,7 +7,7 @@ import numpy as np
 from tenfold.dialects import dims
 from tests.fuzz.graph import Graph
 from tests.fuzz.images import conv, image, per_channel, window
-from tests.fuzz.steps import STEPS, linear, matrices, reduce, step
+from tests.fuzz.steps import STEPS, linear, matrices, reduce, replaced, step, with_axis
 
 
 def disturbed(g, x):
@@ -36,6 +36,19 @@ def gelu(g):
         curve = g.apply("Tanh", g.apply("Mul", inner, g.number(math.sqrt(2 / math.pi))))
     a, b, c = g.random.sample([x, g.number(0.5), g.apply("Add", curve, g.number(1))], 3)
     return g.apply("Mul", g.apply("Mul", a, b), c)
+
+
+@step
+def spelled_softmax(g):
+    x, axis = with_axis(g)
+    g.need_positive(*x.shape)
+    shifted = g.apply("Sub", x, reduce(g, x, "Max", [axis]))
+    weights = g.apply("Exp", disturbed(g, shifted))
+    axis = 0 if g.slips() else axis
+    total = g.node("ReduceSum", [weights, g.ints([axis])], replaced(x.shape, axis, 1))
+    if g.chance(0.5):
+        return g.apply("Div", weights, total)
+    return g.apply("Sub", shifted, g.apply("Log", total))
 
 
 @step

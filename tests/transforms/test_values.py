@@ -14,7 +14,8 @@ from tenfold.testing.samples import random_array
 from tenfold.transforms import PASSES
 from tenfold.transforms.optimize import Optimize, Settle
 from tenfold.transforms.record import recording
-from tenfold.transforms.shape_ops import SplitShapeOps
+from tenfold.transforms.rewriter import PatternPass
+from tenfold.transforms.split_shape_ops import SplitShapeOps
 
 FILES = sorted((Path(__file__).parents[2] / "filecheck" / "transforms").rglob("*.mlir"))
 FUNCTIONS = {
@@ -47,3 +48,9 @@ def test_every_pattern_fires_in_some_function():
             step.apply(text.new_context(), text.parse_module(source))
     patterns = {pattern.__name__ for pattern in Settle().patterns() + SplitShapeOps().patterns()}
     assert patterns - {name for _, name in record.statistics} == set()
+
+
+def test_settle_has_the_patterns_of_every_stage():
+    for stage in Optimize().stages():
+        if isinstance(stage, PatternPass):
+            assert set(stage.patterns()) <= set(Settle().patterns())

@@ -13,8 +13,9 @@ from tenfold.dialects.nn.contents import is_small
 from tenfold.dialects.nn.function import input_names, main_function
 from tenfold.frontend.sources import load_module
 from tenfold.interpreters import reference
+from tenfold.transforms.fuse_shape_ops import FuseShapeOps
 from tenfold.transforms.optimize import Optimize
-from tenfold.transforms.shape_ops import FuseShapeOps, SplitShapeOps
+from tenfold.transforms.split_shape_ops import SplitShapeOps
 
 pytestmark = pytest.mark.zoo
 

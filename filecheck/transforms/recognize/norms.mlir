@@ -130,3 +130,51 @@ func.func @groups_that_split_a_channel(%x: !nn.tensor<[n, 3, 4], f32>)
   %y = nn.reshape %i {shape = [n, 3, 4]}
   func.return %y : !nn.tensor<[n, 3, 4], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @as_tensorflow_rearranges_it(
+// CHECK: %y = nn.layer_norm %x, scale %gamma, bias %beta {axis = 1, epsilon = 0.125}
+// CHECK-NEXT: func.return %y
+func.func @as_tensorflow_rearranges_it(%x: !nn.tensor<[n, 3], f32>) -> !nn.tensor<[n, 3], f32> {
+  %one = nn.constant f32[1.0]
+  %epsilon = nn.constant f32[0.125]
+  %gamma = nn.constant 3xf32[1.0, 2.0, 3.0]
+  %beta = nn.constant 3xf32[4.0, 5.0, 6.0]
+  %mean = nn.reduce %x {kind = mean, axes = [1]}
+  %d = nn.sub %x, %mean
+  %squares = nn.mul %d, %d
+  %variance = nn.reduce %squares {kind = mean, axes = [1]}
+  %v = nn.add %variance, %epsilon
+  %deviation = nn.sqrt %v
+  %inverse = nn.div %one, %deviation
+  %factor = nn.mul %inverse, %gamma
+  %moved = nn.mul %mean, %factor
+  %shift = nn.sub %beta, %moved
+  %scaled = nn.mul %x, %factor
+  %y = nn.add %scaled, %shift
+  func.return %y : !nn.tensor<[n, 3], f32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_rearranged_norm_that_shifts_by_another_mean(
+// CHECK-NOT: _norm %
+func.func @a_rearranged_norm_that_shifts_by_another_mean(
+    %x: !nn.tensor<[n, 3], f32>, %beta: !nn.tensor<[3], f32>
+) -> !nn.tensor<[n, 3], f32> {
+  %exponent = nn.constant f32[-0.5]
+  %epsilon = nn.constant f32[0.125]
+  %mean = nn.reduce %x {kind = mean, axes = [1]}
+  %other = nn.reduce %x {kind = mean, axes = [0]}
+  %d = nn.sub %x, %mean
+  %squares = nn.mul %d, %d
+  %variance = nn.reduce %squares {kind = mean, axes = [1]}
+  %v = nn.add %variance, %epsilon
+  %factor = nn.pow %v, %exponent
+  %moved = nn.mul %other, %factor
+  %shift = nn.sub %beta, %moved
+  %scaled = nn.mul %x, %factor
+  %y = nn.add %scaled, %shift
+  func.return %y : !nn.tensor<[n, 3], f32>
+}

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tenfold.transforms.canonicalize import Canonicalize
-from tenfold.transforms.recognize import activations, affine, attention, norms, windows
+from tenfold.transforms.recognize import activations, affine, attention, norms, softmax, windows
 from tenfold.transforms.rewriter import Pattern
 
 
 @dataclass(frozen=True)
 class Recognize(Canonicalize):
-    """Recognizes activations, norms, attention and unfold, and absorbs scales, biases and pads."""
+    """Finds activations, norms, softmax, attention and unfold; absorbs scales, biases and pads."""
 
     name = "recognize"
 
     def patterns(self) -> list[Pattern]:
-        families = activations, norms, affine, attention, windows
+        families = activations, norms, affine, softmax, attention, windows
         return [*super().patterns(), *(p for family in families for p in family.pattern)]

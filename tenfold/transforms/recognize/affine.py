@@ -16,7 +16,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tenfold.dialects import dtypes, nn
-from tenfold.transforms.matching import is_constant, known
+from tenfold.transforms.matching import is_constant, known, lies_along
 from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted
 
 Affine = nn.Conv | nn.MatMul | nn.GroupNorm | nn.LayerNorm | nn.RMSNorm
@@ -47,14 +47,13 @@ def _candidates(op: nn.Binary, b: Rewriter) -> Iterator[tuple[Affine, nn.Value]]
             continue
         axes = _channel_axes(inner)
         channels = tuple(x.type.shape[axis] for axis in axes)
-        sizes = (1,) * (x.type.rank - constant.type.rank) + constant.type.shape
-        per_channel = tuple(n if axis in axes else 1 for axis, n in enumerate(x.type.shape))
-        if sizes != per_channel and constant.type.size != 1:
+        per_channel = lies_along(constant, x, axes)
+        if not per_channel and constant.type.size != 1:
             continue
         if not x.has_one_use():
             raise Decline(f"{op.name} not absorbed: the result of {inner.name} has another user")
         if inner.bias is None or is_constant(inner.bias):
-            yield inner, b.reshape(constant, channels if sizes == per_channel else ())
+            yield inner, b.reshape(constant, channels if per_channel else ())
 
 
 @pattern

@@ -11,6 +11,9 @@ A layer norm is found in two steps: as an RMS norm, and then as one whose input 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from tenfold.dialects import nn
 from tenfold.dialects.dims import Shape
 from tenfold.transforms.matching import splat
@@ -31,16 +34,58 @@ def rms_norm(op: nn.Div | nn.Mul, b: Rewriter) -> Replacement:
     """x / sqrt(mean(x * x) + epsilon)"""
     for x, other in commuted(op):
         radicand = _under_root(other) if isinstance(op, nn.Div) else _under_inverse_root(other)
-        if x.type != op.result.type or not isinstance(add := nn.producer(radicand), nn.Add):
+        found = _mean_square(radicand)
+        if found and found.of is x and x.type == op.result.type:
+            return found.norm()
+
+
+@pattern
+def distributed_norm(op: nn.Add, b: Rewriter) -> Replacement:
+    """TensorFlow's x * f + (bias - mean * f), where f is scale / sqrt(variance + epsilon)."""
+    for scaled, shift in commuted(op):
+        product, offset = sole_producer(scaled), nn.producer(shift)
+        moved = nn.producer(offset.rhs) if isinstance(offset, nn.Sub) else None
+        if not (offset and isinstance(product, nn.Mul) and isinstance(moved, nn.Mul)):
             continue
-        for variance, term in commuted(add):
-            match nn.producer(variance), splat(term):
-                case nn.Reduce(squares, "mean", axes), float(epsilon) if _squared(squares) is x:
-                    if not axes or axes != tuple(range(axes[0], x.type.rank)):
-                        raise Decline("norm not recognized: its axes are not the last ones")
-                    return nn.RMSNorm(x, axes[0], epsilon)
-                case _:
-                    pass
+        for x, factor in commuted(product):
+            for root, scale in _factorings(factor):
+                found = _mean_square(_under_inverse_root(root))
+                if not found or not isinstance(centred := nn.producer(found.of), nn.Sub):
+                    continue
+                is_whole = centred.lhs is x and x.type == op.result.type
+                if is_whole and (centred.rhs, factor) in commuted(moved):
+                    y = b(found.norm())
+                    return nn.Add(b(nn.Mul(y, scale)) if scale else y, offset.tensors[0])
+
+
+def _factorings(value: nn.Value) -> Sequence[tuple[nn.Value, nn.Value | None]]:
+    op = nn.producer(value)
+    return commuted(op) if isinstance(op, nn.Mul) else [(value, None)]
+
+
+@dataclass(frozen=True)
+class _MeanSquare:
+    """mean(of * of) + epsilon"""
+
+    of: nn.Value
+    axes: tuple[int, ...]
+    epsilon: float
+
+    def norm(self) -> nn.RMSNorm:
+        if not self.axes or self.axes != tuple(range(self.axes[0], self.of.type.rank)):
+            raise Decline("norm not recognized: its axes are not the last ones")
+        return nn.RMSNorm(self.of, self.axes[0], self.epsilon)
+
+
+def _mean_square(value: nn.Value | None) -> _MeanSquare | None:
+    add = nn.producer(value)
+    for mean, term in commuted(add) if isinstance(add, nn.Add) else ():
+        match nn.producer(mean), splat(term):
+            case nn.Reduce(squares, "mean", axes), float(epsilon) if x := _squared(squares):
+                return _MeanSquare(x, axes, epsilon)
+            case _:
+                pass
+    return None
 
 
 def _under_root(value: nn.Value) -> nn.Value | None:
