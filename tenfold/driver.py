@@ -1,6 +1,6 @@
 """Takes a request through the compiler. Only a miss in the cache imports this, and with it xDSL."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,14 +32,17 @@ def load(request: Request) -> ModuleOp:
         module = sources.load_module(request.source, request.dims, request.fixed)
     except sources.NeedsValues as error:
         raise Unfixed(error.message, error.place, error.notes, list(error.inputs)) from None
-    if request.hints:
-        # A size that depends on data may have a hint too.
+    expect_hints(module, request.hints.keys() - request.dims.keys())
+    return module
+
+
+def expect_hints(module: ModuleOp, names: Collection[str]) -> None:
+    """Each must name a size of an input, or one that depends on data."""
+    if names:
         bound = [op.defined_symbols() for op in module.walk() if isinstance(op, nn.Op)]
         bound += [op.symbol.names for op in module.walk() if isinstance(op, loop.Bind)]
-        sources.expect_dims(
-            request.hints, {*signature_of(module).sources}.union(request.dims, *bound)
-        )
-    return module
+        symbols = set(signature_of(module).sources).union(*bound)
+        sources.expect_dims(dict.fromkeys(names, 0), symbols)
 
 
 def stages(request: Request) -> list[ModulePass]:

@@ -159,6 +159,10 @@ class Driver:
         return module
 
     def _process(self, module: ModuleOp) -> str:
+        if hints := [hint for stage in self.stages for hint in getattr(stage, "hints", ())]:
+            from tenfold.driver import expect_hints
+
+            expect_hints(module, {hint.rpartition("=")[0] for hint in hints} - {""})
         for stage in self.stages:
             self._apply(stage, module)
         if self.args.verify_roundtrip:

@@ -116,6 +116,10 @@ def test_an_output_cannot_replace_the_model(cli, command):
     assert "error: argument -o/--output: the name must end in" in outcome.err
 
 
+def test_a_misspelt_hint_in_a_pipeline(cli, small):
+    assert "the model has no dim 'm'" in cli('tenfold-opt small.onnx -p lower{hints="m=2"}').err
+
+
 def test_opt_cannot_replace_the_model(cli, small):
     before = Path("small.onnx").read_bytes()
     assert "cannot have this name" in cli("tenfold-opt small.onnx -o small.onnx").err
