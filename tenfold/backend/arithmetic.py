@@ -84,6 +84,13 @@ class Arithmetic:
         return replace(self.define(element, f"{name}({lane})"), integer=scalar.integer)
 
     def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+        if len(picks) != first.lanes:
+            lanes = ", ".join(
+                f"{(first, second)[i // first.lanes]}[{i % first.lanes}]" for i in picks
+            )
+            result, joins = Element(first.dtype, len(picks)), [*picks] == [*range(2 * first.lanes)]
+            joined = joins and self._instruction("join", [first, second], result)
+            return self.define(result, joined or f"{{{lanes}}}")
         numbers = ", ".join(map(str, picks))
         picks_type = self._type(_integers("i", first.element))
         return self.define(first.element, f"TF_SHUFFLE({picks_type}, {first}, {second}, {numbers})")
@@ -92,7 +99,11 @@ class Arithmetic:
         if (half := value.lanes) == 1:
             return value
         while half := half // 2:
-            other = self.shuffle(value, value, [lane ^ half for lane in range(value.lanes)])
+            other = self.shuffle(
+                value, value, [lane ^ half for lane in range(max(half, min(value.lanes, 4)))]
+            )
+            if other.lanes != value.lanes:
+                value = self.shuffle(value, value, range(half))
             value = self.apply(kind, [value, other], value.element)
         return self.define(Element(value.dtype), _lane(value, "0").text)
 
@@ -131,6 +142,8 @@ class Arithmetic:
                 return f"{bits} != 0" if result == BOOL else bits
             case "larger" | "smaller":
                 return f"{a} {'>' if kind == 'larger' else '<'} {b} ? {a} : {b}"
+            case "maximum" | "minimum":
+                return f"{a} {'>' if kind == 'maximum' else '<'} {b} || {a} != {a} ? {a} : {b}"
             case "not":
                 return f"!{a}" if dtype == BOOL else f"({ctype})~{a}"
             case _ if operator := _COMPARISONS.get(kind) or _BITWISE.get(kind):
@@ -159,6 +172,11 @@ class Arithmetic:
                 ordered = [b, a] if kind == "larger" else [a, b]
                 first = self.apply("lt", ordered, Element(BOOL, a.lanes))
                 return self.apply("select", [first, a, b], result).text
+            case "maximum" | "minimum":
+                # A NaN in b comes through, and one in a sets every bit, which is a NaN.
+                plain = self.apply("larger" if kind == "maximum" else "smaller", args, result)
+                bits = self._type(_integers("i", result))
+                return f"({ctype})(({bits}){plain} | ({bits})({a} != {a}))"
             case "not":
                 return f"~{a}"
             case _ if kind in _BITWISE:

@@ -176,7 +176,7 @@ class Op(DeclarativeOp):
                 return read_with(parser, field.codec.read)
             case "region" if issubclass(cls, Function):
                 args = parser.parse_comma_separated_list(
-                    parser.Delimiter.PAREN, parser.parse_argument
+                    parser.Delimiter.PAREN, lambda: _parse_argument(parser)
                 )
                 return parser.parse_region(args)
             case "region":
@@ -189,6 +189,12 @@ class Op(DeclarativeOp):
                 )
             case _:
                 return parse_operand(parser)
+
+
+def _parse_argument(parser: Parser) -> Parser.Argument:
+    argument = parser.parse_argument()
+    parser.parse_optional_location()
+    return argument
 
 
 def _parts(syntax: str) -> list[list[str]]:
@@ -479,7 +485,7 @@ class Splat(Op):
 
 
 class Shuffle(Op):
-    """Picks lanes from two vectors laid end to end. All three have one type."""
+    """Picks lanes from two vectors of one type, laid end to end."""
 
     name, returns = "loop.shuffle", ValueType
     first: Value
@@ -494,7 +500,7 @@ class Fold(Op):
     until one is left."""
 
     name, returns = "loop.fold", ValueType
-    kind: Literal["add", "mul", "larger", "smaller"]
+    kind: Literal["add", "mul", "larger", "smaller", "maximum", "minimum"]
     value: Value
 
     syntax = " $kind $value : $type"

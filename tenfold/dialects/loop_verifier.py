@@ -273,11 +273,12 @@ def _check_types(op: loop.Op) -> None:
                 op, op.value.type.data == Element(op.element.dtype), "takes a scalar of its type"
             )
         case loop.Shuffle():
-            lanes = op.element.lanes
-            alike = op.first.type.data == op.second.type.data == op.element and lanes > 1
-            _expect(op, alike, "the operands and the result must be vectors of one type")
-            valid = len(op.picks) == lanes and all(0 <= pick < 2 * lanes for pick in op.picks)
-            _expect(op, valid, f"needs {lanes} picks from 0 to {2 * lanes - 1}")
+            lanes, source = op.element.lanes, op.first.type
+            alike = source == op.second.type and source.dtype == op.element.dtype
+            vectors = min(lanes, source.lanes) > 1
+            _expect(op, alike and vectors, "operands and result must be vectors of one type")
+            valid = len(op.picks) == lanes and all(0 <= i < 2 * source.lanes for i in op.picks)
+            _expect(op, valid, f"needs {lanes} picks from 0 to {2 * source.lanes - 1}")
         case IntegerOp():
             _expect(op, not (fault := op.fault()), fault or "")
         case loop.Fold():

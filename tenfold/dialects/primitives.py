@@ -89,6 +89,9 @@ PRIMITIVES: dict[str, Primitive] = {
     # As x86 has them: the second operand wins when either is NaN.
     "larger": Primitive(2, "fiub", _larger),
     "smaller": Primitive(2, "fiub", _smaller),
+    # NaN wins.
+    "maximum": Primitive(2, "f", lambda a, b: np.where(a != a, a, _larger(a, b))),
+    "minimum": Primitive(2, "f", lambda a, b: np.where(a != a, a, _smaller(a, b))),
     "and": Primitive(2, "iub", np.bitwise_and),
     "or": Primitive(2, "iub", np.bitwise_or),
     "xor": Primitive(2, "iub", np.bitwise_xor),

@@ -193,24 +193,22 @@ def is_nan(x: Scalar) -> Scalar:
     return ~x.equals(x)
 
 
-def _extreme(primitive: str, a: Operand, b: Operand) -> Scalar:
-    a, b = _unify(primitive, (a, b))
+def _extreme(exact: str, cheap: str, a: Operand, b: Operand) -> Scalar:
+    a, b = _unify(exact, (a, b))
     if b.kind == "constant":
         a, b = b, a
-    result = apply(primitive, a, b)
-    if not dtypes.is_float(a.dtype) or (a.kind == "constant" and not np.isnan(a.value)):
-        return result
-    return where(is_nan(a), a, result)
+    is_number = not dtypes.is_float(a.dtype) or (a.kind == "constant" and not np.isnan(a.value))
+    return apply(cheap if is_number else exact, a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Scalar:
     """The larger operand, or NaN if either is."""
-    return _extreme("larger", a, b)
+    return _extreme("maximum", "larger", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Scalar:
     """The smaller operand, or NaN if either is."""
-    return _extreme("smaller", a, b)
+    return _extreme("minimum", "smaller", a, b)
 
 
 def clamp(x: Scalar, low: Operand, high: Operand) -> Scalar:

@@ -15,7 +15,6 @@ from tenfold.errors import UnsupportedError
 from tenfold.lowering.access import producers_in_step
 from tenfold.lowering.codegen.code import Library
 from tenfold.lowering.codegen.compose import row_major
-from tenfold.lowering.codegen.nest import nest
 from tenfold.lowering.kernel import Argument, Kernel, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules import schedule_for
@@ -62,32 +61,29 @@ def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, node
             part.has("element") or isinstance(part, nn.Constant) or (part is op and op.has("loops"))
         ):
             raise UnsupportedError(f"{part.name} cannot become loops here: it defines no 'element'")
+    tuned = {part: found for part in parts if (found := schedule_for(part, tuning))}
     candidates = producers_in_step(kernel.outputs[0], facts, tuning.nominal)
-    schedule = next(filter(None, (schedule_for(part, tuning) for part in candidates)), None)
-    sizes = [size for output in kernel.outputs[:1] for size in output.type.shape]
-    for _ in kernel.code.when(*(at_least(size, 1) for size in sizes if len(kernel.outputs) == 1)):
+    schedule = next(filter(None, map(tuned.get, candidates)), None)
+    sizes = kernel.outputs[0].type.shape if len(kernel.outputs) == 1 else ()
+    for _ in kernel.code.when(*(at_least(size, 1) for size in sizes)):
         for part in parts:
-            if isinstance(part, nn.Conv | IntegerConv) and schedule_for(part, tuning) is None:
+            if isinstance(part, nn.Conv | IntegerConv) and part not in tuned:
                 _put_filter_outputs_last(part, kernel)
         if schedule is not None:
             schedule.emit(kernel)
         elif op.has("loops") and not op.has("element"):
             op.loops(Loops(kernel))
         else:
-            nest(kernel.b, sizes, lambda index: [kernel.store(index)], parallel=True)
+            kernel.emit_nest()
     names = [part.name.partition(".")[2] for part in parts if part.operands or len(parts) == 1]
     name = schedule.name if schedule else "_".join(list(dict.fromkeys(names))[-3:]) or "fill"
     shapes = " -> ".join(
         ", ".join(str(list(x.type.shape)) for x in side) for side in (op.tensors, op.outputs)
     )
-    comment = (
-        f"{', '.join(names)}: {shapes}; first for {nodes}"
-        if nodes
-        else f"{', '.join(names)}: {shapes}"
-    )
+    comment = f"{', '.join(names)}: {shapes}" + f"; first for {nodes}" * bool(nodes)
     function = library.add(name, kernel.code, kernel.code.outer_symbols(), comment)
-    tuned = filter(None, (schedule_for(part, tuning) for part in parts))
-    return Built(function, kernel.arguments, sum((each.flops() for each in tuned), dims.ZERO))
+    flops = sum((each.flops() for each in tuned.values()), dims.ZERO)
+    return Built(function, kernel.arguments, flops)
 
 
 def _put_filter_outputs_last(conv: nn.Conv | IntegerConv, kernel: Kernel) -> None:

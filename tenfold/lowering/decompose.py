@@ -51,7 +51,7 @@ def _runs_along_rows(op: nn.Op | None, facts: Facts) -> TypeGuard[nn.Spatial]:
     """Whether an nhwc op between two transposes would vectorise as well without them."""
     match op:
         case nn.Pool(window=window):
-            suits = not window.pads and not window.ceil and window.all_strides[-1] <= 2
+            suits = window.rank > 1 or (not window.leaves_image and window.all_strides[-1] <= 2)
         case nn.Resize():
             suits = all(op.repeats(axis, facts) is not None for axis in range(len(op.sizes)))
         case nn.GroupNorm():

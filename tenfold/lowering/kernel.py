@@ -15,11 +15,12 @@ from tenfold.dialects.dtypes import DType
 from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.constants import Computed, Recipe
 from tenfold.dialects.nn.function import yielded
-from tenfold.dialects.nn.movement import delinearize, linearize, reshape_groups
+from tenfold.dialects.nn.movement import linearize, reindex
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Library, Memory
 from tenfold.lowering.codegen.compose import Composer, Source, row_major
+from tenfold.lowering.codegen.nest import nest
 
 Packer = Callable[[Recipe], Recipe]
 
@@ -50,18 +51,6 @@ def computed(kind: type[nn.Op], /, *operands: Recipe, **params: Any) -> Recipe:
     """The recipe that applies an op to others."""
     placeholders: Sequence[Any] = Block(arg_types=[operand.type for operand in operands]).args
     return Computed.of(kind(*placeholders, **params), operands)
-
-
-def reindex(index: Index, old: dims.Shape, new: dims.Shape) -> list[Dim]:
-    """The same element's index after a reshape."""
-    return [
-        i
-        for before, after in reshape_groups(old, new)
-        for i in delinearize(
-            linearize([index[axis] for axis in before], tuple(old[axis] for axis in before)),
-            tuple(new[axis] for axis in after),
-        )
-    ]
 
 
 def is_constant(value: nn.Value) -> bool:
@@ -107,10 +96,10 @@ class Kernel:
     def private(
         self, hint: str, size: DimLike, dtype: DType = dtypes.F32
     ) -> Callable[[Dim], Memory]:
-        """Scratch memory for each worker, on cache lines of its own."""
+        """Scratch memory for each worker, on cache lines of its own. Unused, it takes no room."""
         share = dims.round_up(size, 64 // dtype.itemsize)
-        memory = self.scratch(hint, share * loop.THREADS, dtype)
-        return lambda worker: self.code.view(memory + worker * share)
+        memory = cache(lambda: self.scratch(hint, share * loop.THREADS, dtype))
+        return lambda worker: self.code.view(memory() + worker * share)
 
     def store(self, index: Index) -> Scalar:
         """The node that computes and stores one element of the result."""
@@ -118,6 +107,10 @@ class Kernel:
         return self.results[0].write(
             linearize(index, output.type.shape), self.b.load(output, index)
         )
+
+    def emit_nest(self) -> None:
+        """Takes the generic path."""
+        nest(self.b, self.outputs[0].type.shape, lambda index: [self.store(index)], parallel=True)
 
     def supply(self, op: nn.Op, value: Scalar) -> None:
         """Gives the element of `op` that is needed next. It must be read in step."""

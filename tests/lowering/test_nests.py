@@ -145,3 +145,13 @@ def test_a_chain_of_long_formulas_does_not_exhaust_the_stack(op):
     for _ in range(45):
         y = g(op(y, x) if op is nn.Max else op(y))
     check(g, [y], target="x86-64-v3", threads=[1])
+
+
+@pytest.mark.parametrize("size", [7, 9, 31, 33, 95])
+def test_a_last_step_that_overlaps_stays_inside_its_row(size):
+    g = Graph()
+    outputs = []
+    for x in g.input(3, 9, size), g.input(3, 9, "n"):
+        outputs += [g(nn.Reduce(x, kind, (axis,))) for kind in ("max", "sum") for axis in (1, 2)]
+        outputs += [g.transpose(x, (0, 2, 1)), g(nn.Add(x, g.weight(9, 1)))]
+    check(g, outputs, {"n": size}, target="x86-64-v3", threads=[2])

@@ -153,7 +153,7 @@ def test_attention_with_rows_that_are_all_masked(zero_nan):
     mask = np.zeros((3, 10))
     mask[1], mask[2, 3:] = -np.inf, -np.inf
     q, k = g.input(3, 4), g.input(10, 4)
-    y = g(nn.Attention(q, k, k, 0.5, g.constant(mask, np.float32), zero_nan))
+    y = g(nn.Attention(q, k, k, 0.5, g.constant(mask, np.float32), zero_nan=zero_nan))
     check(g, [y], target="x86-64-v3")
 
 
@@ -164,3 +164,28 @@ def test_softmax_and_group_norm(target):
     norm = g(nn.GroupNorm(g.input(2, "h", 3, 36), 4, 1e-5, g.weight(36), g.weight(36), "nhwc"))
     names = check(g, [soft, norm], {"t": 70, "h": 2}, {"t": 1, "h": 1}, target=target)
     assert {"softmax", "moments"} <= names
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        nn.Window((3, 3), pads=(1, 2, 0, 1)),
+        nn.Window((2, 5), (2, 2), ceil=True),
+        nn.Window((3, 3), (2, 1), (2, 3)),
+    ],
+)
+def test_pools_in_two_passes(layout, window):
+    g = Graph()
+    x = g.input(*((2, "h", "w", 3) if layout == "nhwc" else (1, 2, "h", "w")))
+    kinds = ("max", False), ("mean", False), ("mean", True)
+    pools = [g(nn.Pool(x, kind, window, counts, layout)) for kind, counts in kinds]
+    check(g, pools, {"h": 6, "w": 22}, {"h": 5, "w": 7}, target="x86-64-v3", threads=[2])
+
+
+@every_target
+def test_softmax_down_columns(target):
+    g = Graph()
+    x = g.input(2, "a", "b", 5)
+    outputs = [g(nn.Softmax(x, 1)), g(nn.Softmax(g.transpose(x, (0, 3, 1, 2)), 1))]
+    check(g, outputs, {"a": 3, "b": 14}, {"a": 1, "b": 1}, target=target, threads=[2])

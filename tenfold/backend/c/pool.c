@@ -13,7 +13,7 @@ static void run_alone(tenfold_task *task, void *context, int64_t count) {
     for (int64_t index = 0; index < count; index++) task(context, index, 0);
 }
 
-#ifdef TENFOLD_NO_THREADS
+#if defined(TENFOLD_NO_THREADS) || defined(__STDC_NO_ATOMICS__)
 
 void *TF_NAME(pool_create)(int threads) { return (void)threads, NULL; }
 void TF_NAME(pool_destroy)(void *pool) { (void)pool; }

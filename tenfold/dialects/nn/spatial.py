@@ -106,23 +106,29 @@ class Pool(Spatial):
         window = self.window
 
         def cell(tap: Index, outside: float) -> Scalar:
-            return b.load(self.input, self.join(n, c, window.source(position, tap)), outside)
+            at = self.join(n, c, window.source(position, tap))
+            return b.load(self.input, at, outside if window.leaves_image else None)
 
         if self.kind == "max":
             lowest, _ = dtypes.limits(self.input.type.dtype)
             return b.reduce("max", window.kernel, lambda tap: cell(tap, lowest))
         total = b.reduce("sum", window.kernel, lambda tap: cell(tap, 0))
-        _, _, sizes = self.split(self.input.type.shape)
-        count = dims.ONE
-        for axis, start in enumerate(window.source(position, [dims.ZERO] * window.rank)):
-            low, high = dims.ZERO, sizes[axis]
-            if self.count_pads:
-                low, high = -window.before[axis], high + window.after[axis]
-            gap = window.all_dilations[axis]
-            first = dims.maximum(dims.ceildiv(low - start, gap), 0)
-            stop = dims.minimum(dims.ceildiv(high - start, gap), window.kernel[axis])
-            count *= dims.maximum(stop - first, 0)
+        count = product(self.covered(axis, i) for axis, i in enumerate(position))
         return total / scalar.size(count, total.dtype)
+
+    def covered(self, axis: int, position: Dim) -> Dim:
+        """How many cells a mean counts along a spatial axis, with the window at `position`."""
+        window = self.window
+        if not window.leaves_image or (self.count_pads and not window.ceil):
+            return dims.dim(window.kernel[axis])
+        low, high = dims.ZERO, self.split(self.input.type.shape)[2][axis]
+        if self.count_pads:
+            low, high = -window.before[axis], high + window.after[axis]
+        start = position * window.all_strides[axis] - window.before[axis]
+        gap = window.all_dilations[axis]
+        first = dims.maximum(dims.ceildiv(low - start, gap), 0)
+        stop = dims.minimum(dims.ceildiv(high - start, gap), window.kernel[axis])
+        return dims.maximum(stop - first, 0)
 
 
 class Unfold(Spatial):

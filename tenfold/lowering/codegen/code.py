@@ -65,6 +65,14 @@ class Memory:
     def dtype(self) -> DType:
         return self.buffer.type.dtype
 
+    @property
+    def origin(self) -> loop.Buffer:
+        """The buffer behind all views."""
+        buffer = self.buffer
+        while isinstance(buffer.owner, loop.View):
+            buffer = buffer.owner.buffer
+        return buffer
+
     def __add__(self, offset: DimLike) -> Memory:
         return Memory(self.buffer, self.offset + offset)
 
@@ -88,7 +96,11 @@ class Spread:
     count: Dim | None = None
     """The number of lanes in use, if that may be fewer than all."""
     aligned: bool = True
-    """Whether the counter is a multiple of lanes * copies."""
+    """Whether the counter is a multiple of the step."""
+
+    @property
+    def step(self) -> int:
+        return self.lanes * self.copies
 
 
 Fence = Literal["none", "effects", "hoisting", "values"]

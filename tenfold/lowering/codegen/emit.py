@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from functools import reduce
+from typing import Literal, TypeVar, cast
 
 from tenfold.dialects import dims, dtypes, loop, scalar
 from tenfold.dialects.dims import Atom, Dim, DimLike
@@ -27,7 +28,7 @@ Values = list[loop.Value]
 
 Spreads = dict[Atom, Spread]
 
-_AHEAD = 128
+_AHEAD = 256
 """How many bytes ahead a transpose prefetches: it reads more rows than the processor follows."""
 
 
@@ -163,6 +164,8 @@ class Emitter:
                 return self._check(node, spreads)
             case "reduce":
                 return self.reduce(node, spreads)
+            case "sin" | "cos" if node.dtype == dtypes.F32 and lanes_of(spreads) > 1:
+                return self._sine(node, spreads)
             case _ if (expanded := self._rewritten(node)) is not None:
                 return self.emit(expanded)
             case _:
@@ -184,6 +187,25 @@ class Emitter:
                     return scalar.apply("fma", *term.args, other)
         return maths.expand(node)
 
+    def _sine(self, node: Scalar, spreads: Spreads) -> Values:
+        """Only a vector that holds a huge angle pays for libm."""
+        code, (x,) = self.code, node.args
+        is_far = abs(x) > maths.SINE_RANGE
+        near = self.emit(maths.sine(x, node.kind == "cos"))
+        flags = reduce(lambda a, b: code.arithmetic("or", a, b), self.emit(is_far.to(I32)))
+        found = code.arithmetic("cast", code.value(loop.Fold("add", flags), I32), dtype=BOOL)
+
+        def mended() -> Values:
+            rows = zip(self.emit(is_far), self.emit(x), near, strict=True)
+            return [
+                code.arithmetic("select", far, code.arithmetic(node.kind, a), y)
+                for far, a, y in rows
+            ]
+
+        return self.merge(
+            node.dtype, spreads, (mended() if rare else near for rare in code.when_true(found))
+        )
+
     def reduce(self, node: Scalar, spreads: Spreads) -> Values:
         raise NotImplementedError
 
@@ -204,35 +226,37 @@ class Emitter:
         return memory.buffer, self.code.dim(self.dim(index)), stride, count_of(spreads)
 
     def _load(self, node: Scalar, spreads: Spreads) -> Values:
-        memory: Memory = node.data
-        lanes, copies = lanes_of(spreads), copies_of(spreads)
+        code, memory = self.code, cast(Memory, node.data)
+        lanes, copies, count = lanes_of(spreads), copies_of(spreads), count_of(spreads)
         lane, copy = self._strides(memory.offset, spreads)
 
         def loads(stride: Dim, distance: Dim) -> Values:
             places = (memory.offset + distance * c for c in range(copies))
             accesses = (self._access(memory, place, stride, spreads) for place in places)
-            return [self.code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
+            return [code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
 
-        count = count_of(spreads)
+        def at(offset: DimLike) -> Dim:
+            return code.dim(self.dim(memory.offset + offset))
+
+        def run(offset: Dim, length: int, used: Dim | None = None) -> loop.Value:
+            return code.value(loop.Load(memory.buffer, at(offset), count=used), node.dtype, length)
+
         if lanes > 1 and lane == 2:
 
-            def half(start: int) -> Values:
-                cells = None if count is None else 2 * count - 1 - start
-                places = (
-                    self.code.dim(self.dim(memory.offset + start + copy * c)) for c in range(copies)
+            def half(c: int, start: int) -> loop.Value:
+                return run(
+                    copy * c + start, lanes, None if count is None else 2 * count - 1 - start
                 )
-                return [
-                    self.code.value(loop.Load(memory.buffer, at, count=cells), node.dtype, lanes)
-                    for at in places
-                ]
 
-            pairs = zip(half(0), half(lanes - 1), strict=True)
-            return [shuffles.every_other(self.code, *pair) for pair in pairs]
+            return [
+                shuffles.every_other(code, half(c, 0), half(c, lanes - 1)) for c in range(copies)
+            ]
         if lanes == copies > 1 and copy == 1 and lane != 1 and count is None:
             for c in range(copies):
-                ahead = self.dim(memory.offset + lane * c + _AHEAD // node.dtype.itemsize)
-                self.code.add(loop.Prefetch(memory.buffer, self.code.dim(ahead)))
-            return shuffles.transpose(self.code, loads(copy, lane))
+                code.add(loop.Prefetch(memory.buffer, at(lane * c + _AHEAD // node.dtype.itemsize)))
+            return shuffles.transposed(
+                code, lanes, lambda row, first, n: run(lane * row + first, n)
+            )
         if lanes == 1 or not is_broadcast_stride(lane):
             return loads(lane, copy)
         sides = self.code.branches(equal(lane, 1))
@@ -252,10 +276,10 @@ class Emitter:
             self.code.add(loop.Store(value, *access))
         return values
 
-    def _fits_lanes(self, cast: Scalar, spreads: Spreads) -> bool:
+    def _fits_lanes(self, node: Scalar, spreads: Spreads) -> bool:
         """Whether a size that is cast can be counted in 32-bit lanes, which are much the faster."""
-        low, high = (size := cast.args[0]).data.bounds()
-        fits = cast.dtype == I32 or (low >= -(2**31) and high < 2**31)
+        low, high = (size := node.args[0]).data.bounds()
+        fits = node.dtype == I32 or (low >= -(2**31) and high < 2**31)
         return (
             fits and lanes_of(spreads) > 1 and all(self.graph.is_regular(size, a) for a in spreads)
         )
@@ -352,7 +376,7 @@ class Emitter:
             or not spread.aligned
         ):
             return False
-        return (parts[1] + (parts[0] == -1)).is_multiple_of(spread.lanes * spread.copies)
+        return (parts[1] + (parts[0] == -1)).is_multiple_of(spread.step)
 
     def _copy_by_copy(self, node: Scalar, spreads: Spreads) -> Values:
         values: Values = []
@@ -387,53 +411,69 @@ class Emitter:
         stop: DimLike | None = None,
         spread: Spread | None = None,
         unroll: bool = False,
-        masked: bool = False,
-    ) -> Generator[None]:
-        spread, stop = spread or Spread(), over.extent if stop is None else stop
-        counter = over.counter.dim
-        if len(over.counters) > 1:
-            counter = self.code.symbol("i", over.extent)
-        step = spread.lanes * spread.copies
-        with self.code.counting(
-            counter, self.dim(dims.dim(start)), self.dim(dims.dim(stop)), step, unroll
-        ) as scope:
-            if masked:
-                first = (
-                    self.code.dim(start)
-                    if dims.is_nonnegative(start + step - dims.dim(stop))
-                    else counter
+        end: Literal["even", "masked", "overlapped"] = "even",
+    ) -> Generator[Spread]:
+        """A last step that would pass `stop` is masked, or moves back over the one before it."""
+        code, spread = self.code, spread or Spread()
+        first, last = (
+            self.dim(dims.dim(bound)) for bound in (start, over.extent if stop is None else stop)
+        )
+        is_renamed = len(over.counters) > 1 or end == "overlapped"
+        counter = code.symbol("i", over.extent) if is_renamed else over.counter.dim
+        with code.counting(counter, first, last, spread.step, unroll) as scope:
+            if end == "masked":
+                here = (
+                    code.dim(first) if dims.is_nonnegative(first + spread.step - last) else counter
                 )
-                left = self.code.dim(stop) - first
-                spread = replace(spread, count=dims.minimum(left, spread.lanes))
+                spread = replace(spread, count=dims.minimum(code.dim(last) - here, spread.lanes))
+            elif end == "overlapped":
+                moved = dims.minimum(counter, code.dim(last) - spread.step)
+                counter, spread = code.symbol("i", over.extent), replace(spread, aligned=False)
+                code.add(loop.Let(counter, moved))
             scope.defines.update(dict.fromkeys(over.counters, Spread()))
             scope.defines[over.counter] = spread
-            if len(over.counters) > 1:
+            if is_renamed:
                 scope.renames = {atom.name: dims.ZERO for atom in over.counters}
                 scope.renames[over.counter.name] = counter
-            yield
+            yield spread
 
     def spreading(
-        self, over: Loop, spread: Spread, start: DimLike = 0, stop: DimLike | None = None
-    ) -> Iterator[None]:
-        """Yields inside the main loop, and then inside that of the remainder if there may be one.
+        self,
+        over: Loop,
+        spread: Spread,
+        start: DimLike = 0,
+        stop: DimLike | None = None,
+        overlap: bool = False,
+    ) -> Iterator[Spread]:
+        """Yields inside the main loop, and then inside those of the remainder if there may be one.
 
-        `start` is a multiple of the step, and so is `stop` unless it is the loop's extent.
+        `start` is a multiple of the step, and so is `stop` unless it is the loop's extent. With
+        `overlap` an index may come twice, and the range holds a step if the extent does.
         """
         start, stop = dims.dim(start), over.extent if stop is None else dims.dim(stop)
-        lanes, step = spread.lanes, spread.lanes * spread.copies
-        border = stop if over.extent.is_multiple_of(step) else stop // step * step
+        lanes, step = spread.lanes, spread.step
+        is_even = over.extent.is_multiple_of(step)
+        border, end = stop if is_even else stop // step * step, "even"
+        # Whole vectors that are left over take no longer than an overlapping step.
+        is_ragged = lanes == 1 or not over.extent.is_multiple_of(lanes)
+        if overlap and not is_even and is_ragged and over.extent.bounds()[1] > step:
+            is_long = dims.is_nonnegative(over.extent - step)
+            border = stop if is_long else dims.minimum(stop, over.extent // step * 2 * step)
+            end = "overlapped"
         if border != start:
-            with self.looping(over, start, border, spread):
-                yield
+            with self.looping(over, start, border, spread, end=end) as own:
+                yield own
+        if border == stop:
+            return
         # A fixed extent has whole vectors and at most one masked; any other is not worth two loops.
         whole, rest = stop if over.extent.is_multiple_of(lanes) else border, Spread(lanes)
-        if stop.constant is not None:
+        if stop.constant is not None and end == "even":
             whole = stop // lanes * lanes
             if lanes > 1 and (copies := int(whole - border) // lanes) > 1:
                 rest = replace(spread, copies=copies, aligned=False)
         if whole != border:
-            with self.looping(over, border, whole, rest):
-                yield
+            with self.looping(over, border, whole, rest) as own:
+                yield own
         if whole != stop:
-            with self.looping(over, whole, stop, Spread(lanes), masked=True):
-                yield
+            with self.looping(over, whole, stop, Spread(lanes), end="masked") as own:
+                yield own

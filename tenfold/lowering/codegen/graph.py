@@ -49,22 +49,17 @@ def own_dims(node: Scalar) -> Sequence[Dim]:
             return []
 
 
-_WORK = {"exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "div": 4, "sqrt": 4}
+_WORK = {"constant": 0, "maximum": 3, "minimum": 3, "div": 4, "sqrt": 4}
+_WORK |= {"exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "sin": 24, "cos": 24}
 _LANE_BY_LANE = {
-    *("pow", "rem", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
+    *("pow", "rem", "expm1", "log1p", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "asinh", "acosh", "atanh"),
 }
 
 
 def work(node: Scalar) -> int:
     """Roughly how many instructions a node takes, without its arguments."""
-    return (
-        0
-        if node.kind == "constant"
-        else 100
-        if node.kind in _LANE_BY_LANE
-        else _WORK.get(node.kind, 1)
-    )
+    return 100 if node.kind in _LANE_BY_LANE else _WORK.get(node.kind, 1)
 
 
 class Graph:
@@ -120,6 +115,14 @@ class Graph:
                 and all(map(self.is_pure, node.args))
             )
         return known
+
+    def is_repeatable(self, roots: Iterable[Scalar]) -> bool:
+        """Whether computing them twice does no harm: they read no buffer that they write."""
+        nodes = list(self.walk(roots))
+        read, written = (
+            {node.data.origin for node in nodes if node.kind == kind} for kind in ("load", "store")
+        )
+        return read.isdisjoint(written)
 
     def reads_data(self, node: Scalar) -> bool:
         return any(inner.kind in ("load", "pinned") for inner in self.walk([node]))

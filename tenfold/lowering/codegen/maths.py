@@ -1,4 +1,4 @@
-"""exp, log, sigmoid, tanh and erf of f32, in arithmetic that vectorises.
+"""Functions of f32, in arithmetic that vectorises.
 
 The coefficients are minimax fits of the relative error. `ERROR_BOUNDS` holds with and without fused
 multiply-adds. NaN and infinity give what libm gives.
@@ -7,6 +7,8 @@ multiply-adds. NaN and infinity give what libm gives.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -14,9 +16,14 @@ from tenfold.dialects import scalar
 from tenfold.dialects.dtypes import F32, I32
 from tenfold.dialects.scalar import Scalar
 
-ERROR_BOUNDS = {"exp": 3, "log": 2, "sigmoid": 4, "tanh": 7, "erf": 8}
+ERROR_BOUNDS = {"exp": 3, "log": 2, "sigmoid": 4, "tanh": 7, "erf": 8, "sin": 3, "cos": 3}
 """In units of the last place, where the exact result is a normal number."""
 
+SINE_RANGE = 8192
+"""How far from 0 `sine` holds."""
+
+_HALF_PI = (1.5703125, 0.0004837512969970703, 7.549533620476723e-08, 2.563344151594519e-12)
+"""pi / 2 in parts. All but the last have exact products with any count in `SINE_RANGE`."""
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 """ln 2 in two parts. The first has so few bits that its product with an exponent is exact."""
@@ -25,6 +32,7 @@ _ROUNDER = 1.5 * 2**23
 
 _EXP = (1.0, 0.999999707, 0.499991483, 0.166676376, 0.0418980975, 0.00829028328)
 _LOG = (-0.499999916, 0.333339514, -0.25001763, 0.199620245, -0.165702642, 0.149182652, -0.143096163, 0.0873670898)  # fmt: skip
+_SIN = (-0.166666594, 0.00833306185, -0.000198092596, 2.60497953e-06)
 _TANH = (
     (1.0, 0.133810296, 0.00349559271, 2.0609153e-05, 1.33547505e-08),
     (1.0, 0.467143452, 0.0258769999, 0.000328564211, 7.77659664e-07),
@@ -90,6 +98,25 @@ def _saturating(x: Scalar, limit: float, fit: tuple[Sequence[float], Sequence[fl
     return scalar.clamp(x * _polynomial(square, fit[0]) / _polynomial(square, fit[1]), -1, 1)
 
 
+def sine(x: Scalar, is_cosine: bool) -> Scalar:
+    """Takes off the nearest zero: x is an even count of quarter turns from it, or an odd one."""
+    turns = x * (1 / np.pi)
+    shifted = (turns + 0.5 if is_cosine else turns) + _ROUNDER
+    count = (shifted - _ROUNDER) * -2
+    for part in _HALF_PI:
+        x = scalar.apply("fma", count + 1 if is_cosine else count, part, x)
+    y = x * scalar.apply("fma", x * x, _polynomial(x * x, _SIN), 1)
+    return (y.bits_as(I32) ^ (shifted.bits_as(I32) << 31)).bits_as(F32)
+
+
+def _power(x: Scalar, quarters: int) -> Scalar:
+    """x to a power that is no integer, from square roots."""
+    root = abs(scalar.sqrt(scalar.where(x.equals(-np.inf), abs(x), x)))
+    factors = [scalar.sqrt(root), root, abs(x)]
+    y = reduce(mul, (factor for bit, factor in enumerate(factors) if abs(quarters) >> bit & 1))
+    return y if quarters > 0 else 1 / y
+
+
 _FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
     "exp": _exp,
     "log": _log,
@@ -101,5 +128,10 @@ _FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
 
 def expand(node: Scalar) -> Scalar | None:
     """The node in plain arithmetic, if it is one of these functions."""
-    function = _FUNCTIONS.get(node.kind) if node.dtype == F32 else None
+    if node.dtype != F32:
+        return None
+    if node.kind == "pow" and (exponent := node.args[1].value) is not None:
+        is_simple = abs(exponent) in (0.25, 0.5, 0.75, 1.25, 1.5, 1.75)
+        return _power(node.args[0], int(4 * exponent)) if is_simple else None
+    function = _FUNCTIONS.get(node.kind)
     return function(*node.args) if function else None

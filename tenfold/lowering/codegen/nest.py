@@ -52,6 +52,16 @@ def shares(
             yield unit, first, worker
 
 
+def leading(code: Code, count: Dim, whole: Dim, step: int) -> Dim:
+    """Names `count`, the size of a part of `whole`, keeping it visible that vectors divide it.
+
+    Parts begin at multiples of `step`.
+    """
+    lanes = code.target.lanes
+    unit = next(n for n in (2 * lanes, lanes, 1) if step % n == 0 and whole.is_multiple_of(n))
+    return unit * code.let("count", count // unit)
+
+
 def fill(b: Composer, memory: Memory, count: DimLike) -> None:
     """Stores zeros."""
     nest(b, [count], lambda index: [memory.write(index[0], scalar.constant(0, memory.dtype))])
@@ -66,7 +76,9 @@ def nest(
     """Emits the stores at every index below `extents`, in any order."""
     if 0 not in extents:
         with b.code.scope():
-            _Nest(b, *b.over("i", extents, stores)).emit(parallel)
+            counters, roots = b.over("i", extents, stores)
+            if roots:
+                _Nest(b, counters, roots).emit(parallel)
 
 
 class _Nest:
@@ -79,6 +91,7 @@ class _Nest:
         self.cost, self.vector = self.graph.plan(roots, loops)
         self.lanes = self.graph.lanes(self.vector) if self.vector else 1
         self.across, self.abreast = next(self._second_loops(loops), (None, 1))
+        self.is_repeatable = self.graph.is_repeatable(roots)
         self.copies = self._copies()
         # A reduction is computed once only if the loops that it does not depend on are inside it.
         self.loops = sorted(
@@ -143,7 +156,12 @@ class _Nest:
         vectors, length = self.code.nominal.generous(size) // lanes, sum(map(work, inside))
         if any(node.kind == "reduce" for node in inside) and length <= 24:
             fitting = [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]
+            if not fitting and self.is_repeatable and size.constant is not None:
+                options = range(max(min(int(size) // lanes, 8), 1), 0, -1)
+                return min(options, key=lambda n: -(-int(size) // (n * lanes)) * (n + 1))
             is_long = self.code.nominal(size) >= 8 * lanes
+            if not fitting and self.is_repeatable and self.code.nominal(size) >= 16 * lanes:
+                return 8
             return fitting[0] if fitting else 4 if is_long else 2 if vectors >= 2 else 1
         if size.constant in (3 * lanes, 4 * lanes) and length <= 16:
             return int(size) // lanes
@@ -153,6 +171,11 @@ class _Nest:
         if over is self.vector:
             return self.lanes * self.copies
         return self.abreast if over is self.across else 1
+
+    def _overlaps(self, over: Loop) -> bool:
+        """Whether a remainder is covered by one more whole step. A long plain loop gains nothing."""
+        is_short = self.code.nominal(over.extent) <= 64 * self._step(over) and len(self.loops) > 1
+        return self.is_repeatable and (is_short or bool(self.reductions or self.across))
 
     def emit(self, parallel: bool) -> None:
         # Splitting a loop that a reduction is hoisted out of would repeat the reduction.
@@ -169,13 +192,17 @@ class _Nest:
         depth = self.loops.index(over)
         block = max(int(_UNIT / max(cost, 0.01)) // self._step(over), 1) * self._step(over)
         outer = self.loops[:depth]
-        shape = (*(o.extent for o in outer), dims.ceildiv(over.extent, block))
+        # What is left of a step joins the last block, so that no two threads write one element.
+        spare = self._step(over) - 1 if self._overlaps(over) else 0
+        blocks = dims.maximum(dims.ceildiv(over.extent - spare, block), 1)
+        shape = (*(o.extent for o in outer), blocks)
         total = dims.product(o.extent for o in self.loops[: depth + 1]) * math.ceil(8 * cost) // 8
         for unit, _, _ in shares(code, dims.product(shape), total):
             *index, part = (code.let("u", i) for i in delinearize(unit, shape))
             renames = {atom: dims.ZERO for o in outer for atom in o.counters}
             renames.update({o.counter: i for o, i in zip(outer, index, strict=True)})
-            stop = code.let("stop", dims.minimum(part * block + block, over.extent))
+            reach = part * block + block + spare * dims.maximum(part + 2 - blocks, 0)
+            stop = code.let("stop", dims.minimum(reach, over.extent))
             with code.scope(renames):
                 self._emit_loops(self.loops[depth:], part * block, stop)
 
@@ -193,5 +220,5 @@ class _Nest:
             if over is self.vector
             else Spread(1, self._step(over), 1)
         )
-        for _ in self.emitter.spreading(over, spread, start, stop):
+        for _ in self.emitter.spreading(over, spread, start, stop, self._overlaps(over)):
             self._emit_loops(loops[1:], 0, None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from tenfold.dialects import dims, dtypes, loop, scalar
 from tenfold.dialects.dims import Dim
@@ -33,15 +34,10 @@ def _combine(kind: Combiner, total: Scalar, term: Scalar) -> Scalar:
             return total + term
         case "prod":
             return total * term
-        case "max" | "min" if total.dtype == dtypes.F32:
-            # A NaN total survives the primitive, and a NaN term sets every bit, which is a NaN.
-            extreme = scalar.apply("larger" if kind == "max" else "smaller", term, total)
-            poison = term.equals(term).to(dtypes.I32) - 1
-            return (extreme.bits_as(dtypes.I32) | poison).bits_as(dtypes.F32)
         case "max":
-            return scalar.maximum(total, term)
+            return scalar.maximum(term, total)
         case "min":
-            return scalar.minimum(total, term)
+            return scalar.minimum(term, total)
         case "larger":
             return scalar.apply("larger", total, term)
 
@@ -60,25 +56,20 @@ class ReducingEmitter(Emitter):
             lanes = self.graph.lanes(vector)
             copies = self._independent_chains(node, vector)
         totals = self._accumulators(node, lanes, copies)
-        for run, start, stop in self._runs(
-            node, loops[0], math.prod(over.extent for over in loops), totals, copies
-        ):
+        terms = math.prod(over.extent for over in loops)
+        overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
+        for run, start, stop in self._runs(node, loops[0], terms, totals, copies):
             for unroll in self._versions(node, spreads, vector):
                 with ExitStack() as stack:
                     bounds = start, stop
                     for over in loops[: -1 if vector else None]:
                         stack.enter_context(self.looping(over, *bounds, unroll=unroll))
                         bounds = dims.ZERO, None
-                    for _ in (
-                        self.spreading(vector, Spread(lanes, copies, lanes), *bounds)
-                        if vector
-                        else [None]
-                    ):
-                        own = (
-                            self.code.scopes[-1].defines[vector.counter]
-                            if vector
-                            else Spread(lanes, copies)
-                        )
+                    if vector is None:
+                        self._accumulate(node, run, Spread(lanes, copies))
+                        continue
+                    spread = Spread(lanes, copies, lanes)
+                    for own in self.spreading(vector, spread, *bounds, overlap):
                         self._accumulate(node, run, own)
         values = [self.code.load(totals + c) for c in range(copies)]
         return [self._across_lanes(kind, values)] if vector else values
@@ -167,14 +158,6 @@ class ReducingEmitter(Emitter):
         nodes = [self.wrap([value]) for value in values]
         while len(nodes) > 1:
             nodes = [*nodes[2:], _combine(kind, nodes[0], nodes[1])]
-        (total,) = nodes
-
-        def fold(primitive: str, vector: Scalar) -> Scalar:
-            op = loop.Fold(primitive, self.emit(vector)[0])  # pyright: ignore[reportArgumentType]
-            return self.wrap([self.code.value(op, vector.dtype)])
-
-        result = fold({"sum": "add", "prod": "mul", "min": "smaller"}.get(kind, "larger"), total)
-        if kind in ("max", "min") and dtypes.is_float(total.dtype):
-            nans = fold("add", scalar.where(scalar.is_nan(total), total, 0))
-            result = scalar.where(scalar.is_nan(nans), nans, result)
-        return self.emit(result)[0]
+        (total,) = self.emit(nodes[0])
+        primitive: Any = _combine(kind, nodes[0], nodes[0]).kind
+        return self.code.value(loop.Fold(primitive, total), total.type.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from tenfold.dialects import loop
 from tenfold.lowering.codegen.code import Code
@@ -10,19 +10,32 @@ from tenfold.lowering.codegen.code import Code
 
 def _shuffle(code: Code, first: loop.Value, second: loop.Value, picks: Iterable[int]) -> loop.Value:
     op = loop.Shuffle(first, second, tuple(picks))
-    return code.value(op, first.type.dtype, first.type.lanes)
+    return code.value(op, first.type.dtype, len(op.picks))
 
 
-def transpose(code: Code, rows: Sequence[loop.Value]) -> list[loop.Value]:
-    """Two rounds interleave within groups of four lanes, and the others exchange whole groups."""
-    lanes = len(rows)
+def transposed(
+    code: Code, lanes: int, load: Callable[[int, int, int], loop.Value]
+) -> list[loop.Value]:
+    """The columns of a square. `load(row, column, count)` reads part of a row.
+
+    Two rounds interleave within groups of four lanes, and the others exchange whole groups. Loading
+    half rows does the widest of those for nothing.
+    """
+    half, bits = lanes // 2, [bit for bit in (2, 1, 4) if bit < max(lanes // 2, 4)]
+
+    def row(r: int) -> loop.Value:
+        if lanes == 4:
+            return load(r, 0, lanes)
+        low, high = (load(part, r & half, half) for part in (r & ~half, r | half))
+        return _shuffle(code, low, high, range(lanes))
 
     def pick(bit: int, high: bool, i: int) -> int:
         if bit < 4:
             return i // 4 * 4 + i % 4 // 2 + 2 * high + i % 2 * lanes
         return (i & ~bit) + bit * high + bool(i & bit) * lanes
 
-    for bit in (bit for bit in (2, 1, 4, 8) if bit < lanes):
+    rows = [row(r) for r in range(lanes)]
+    for bit in bits:
         rows = [
             _shuffle(
                 code,
@@ -32,13 +45,19 @@ def transpose(code: Code, rows: Sequence[loop.Value]) -> list[loop.Value]:
             )
             for r in range(lanes)
         ]
-    return list(rows)
+    return rows
 
 
 def every_other(code: Code, first: loop.Value, second: loop.Value) -> loop.Value:
     """The even elements of a run. `second` starts at the last of `first`, so as not to read beyond."""
     lanes = first.type.lanes
-    return _shuffle(code, first, second, (2 * i + (2 * i >= lanes) for i in range(lanes)))
+    picks = [2 * i + (2 * i >= lanes) for i in range(lanes)]
+    if lanes != 8:
+        return _shuffle(code, first, second, picks)
+    # AVX2 takes from two vectors only within halves, but can then exchange the middle quarters.
+    order = 0, 1, 4, 5, 2, 3, 6, 7
+    mixed = _shuffle(code, first, second, (picks[i] for i in order))
+    return _shuffle(code, mixed, mixed, order)
 
 
 def interleave(code: Code, even: loop.Value, odd: loop.Value) -> list[loop.Value]:

@@ -8,12 +8,14 @@ from tenfold.dialects import nn
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.attention import Attention
 from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.conv import ConvProduct
 from tenfold.lowering.schedules.depthwise import Depthwise
 from tenfold.lowering.schedules.direct import DirectConv
 from tenfold.lowering.schedules.integer import match_integer
+from tenfold.lowering.schedules.matmul import MatrixProduct
 from tenfold.lowering.schedules.moments import Moments
-from tenfold.lowering.schedules.products import ConvProduct, MatrixProduct
-from tenfold.lowering.schedules.softmax import RowSoftmax
+from tenfold.lowering.schedules.pool import SeparablePool
+from tenfold.lowering.schedules.softmax import Softmax
 from tenfold.lowering.schedules.winograd import Winograd
 
 _CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
@@ -24,7 +26,8 @@ _CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
     MatrixProduct.match,
     match_integer,
     Attention.match,
-    RowSoftmax.match,
+    Softmax.match,
+    SeparablePool.match,
     Moments.match,
 ]
 

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from tenfold.dialects import dims, nn, scalar
 from tenfold.dialects.dims import Dim, product
 from tenfold.dialects.facts import equal
-from tenfold.dialects.nn.elementwise import broadcast_index
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
@@ -23,7 +22,7 @@ from tenfold.lowering.codegen.nest import fill, nest, shares, wanted_tasks
 from tenfold.lowering.kernel import Kernel
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.products import pack_panel
+from tenfold.lowering.schedules.matrices import pack_panels
 from tenfold.lowering.schedules.softmax import exponentiate
 from tenfold.lowering.schedules.tile import Tile
 
@@ -42,7 +41,7 @@ class Attention(Schedule):
 
     def reuse(self, operand: nn.Value) -> float:
         nominal = self.tuning.nominal
-        if operand is self.op.mask:
+        if operand in (self.op.mask, self.op.keep):
             return nominal(product(self.op.scores_shape)) / nominal(operand.type.size)
         return self.op.sharing(operand)
 
@@ -87,16 +86,10 @@ class Attention(Schedule):
                 return b.load(operand, [*op.batch_index(operand, head), *position])
 
             for _ in code.when(equal(block * (unit - first_unit), 0)):
-                with code.loop("panel", key_panels) as p:
-                    into = keys + p * by_key.width * depth
-                    pack_panel(
-                        b, by_key, into, (depth,), length, p, lambda d, t: load(op.key, t, *d)
-                    )
-                with code.loop("panel", value_panels) as p:
-                    into = values + p * by_value.width * length
-                    pack_panel(
-                        b, by_value, into, (length,), width, p, lambda t, e: load(op.value, *t, e)
-                    )
+                pack_panels(b, by_key, keys, (depth,), length, lambda d, t: load(op.key, t, *d))
+                pack_panels(
+                    b, by_value, values, (length,), width, lambda t, e: load(op.value, *t, e)
+                )
             row = code.let("row", block * tiles // blocks * 6)
             rows = code.let("rows", dims.minimum((block + 1) * tiles // blocks * 6, queries) - row)
             nest(
@@ -144,14 +137,7 @@ class Attention(Schedule):
     def _weigh(self, kernel: Kernel, scores: Memory, query: Index, factor: Memory) -> None:
         """Turns one query's scores into weights, which still have to be multiplied by `factor`."""
         b, op, length = kernel.b, self.op, self.op.key.type.shape[-2]
-
-        def masked(t: Dim) -> Scalar:
-            if op.mask is None:
-                return scores[t]
-            index = broadcast_index([*query, t], op.scores_shape, op.mask.type.shape)
-            return scores[t] + b.load(op.mask, index)
-
-        total = exponentiate(b, scores, length, masked)
+        total = exponentiate(b, scores, length, lambda t: op.masked(b, scores[t], [*query, t]))
         is_void = total.equals(0) | scalar.is_nan(total) if op.zero_nan else total.equals(0)
         b.emitter.run(factor.write(0, scalar.where(is_void, 1, 1 / total)))
         if op.zero_nan:

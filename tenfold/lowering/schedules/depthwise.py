@@ -16,12 +16,12 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.access import producers_in_step
-from tenfold.lowering.codegen.nest import nest
+from tenfold.lowering.codegen.nest import leading, nest
 from tenfold.lowering.kernel import Kernel, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.band import LINE, Band, Banded, has_window
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.products import as_matrix, leading
+from tenfold.lowering.schedules.matrices import as_matrix
 from tenfold.lowering.schedules.tile import Tile
 
 
@@ -125,7 +125,7 @@ class Depthwise(Banded):
                     lambda i: [left.write(i[0] * depth + i[1], element(row + i[0], i[1:]))],
                 )
             else:
-                left, stride = matrix[0] + row * matrix[1], matrix[1]
+                left, stride = matrix.at(row).start, matrix.stride
             tile.multiply(
                 code, left, weights, sums, rows=lines * width, panels=panels, depth=depth,
                 a_stride=stride, c_stride=self.channels,

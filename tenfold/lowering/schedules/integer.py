@@ -1,4 +1,4 @@
-"""Integer matmul and conv, on the blocked product of products.py. There are two forms, both exact.
+"""Integer matmul and conv, on the blocked product of product.py. There are two forms, both exact.
 
 Bytes     sum(a * w) - zero_point * sum(w), the second sum being computed when compiling.
           a is read in place if it has the sign that the instruction wants. It takes constant
@@ -23,10 +23,11 @@ from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.kernel import Kernel, Packer, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.conv import ConvProduct
 from tenfold.lowering.schedules.integer_tile import IntegerTile
 from tenfold.lowering.schedules.integer_winograd import IntegerWinograd
+from tenfold.lowering.schedules.matmul import MatrixProduct
 from tenfold.lowering.schedules.numbers import Correction, Numbers
-from tenfold.lowering.schedules.products import ConvProduct, MatrixProduct
 from tenfold.lowering.schedules.tile import Tile
 from tenfold.targets import Target
 

@@ -25,13 +25,12 @@ from tenfold.dialects.nn.movement import delinearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import nest, shares
+from tenfold.lowering.codegen.nest import leading, nest, shares
 from tenfold.lowering.kernel import Kernel, computed
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.integer_tile import IntegerTile
 from tenfold.lowering.schedules.numbers import Numbers
-from tenfold.lowering.schedules.products import leading
 from tenfold.lowering.schedules.tile import Tile
 
 _FILTER = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])

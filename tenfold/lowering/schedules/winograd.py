@@ -26,12 +26,11 @@ from tenfold.dialects.nn.movement import delinearize
 from tenfold.dialects.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Memory
 from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import fill, nest, shares, wanted_tasks
+from tenfold.lowering.codegen.nest import fill, leading, nest, shares, wanted_tasks
 from tenfold.lowering.kernel import Kernel, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.cook_toom import Transform
-from tenfold.lowering.schedules.products import leading
 from tenfold.lowering.schedules.tile import Tile
 
 _CHUNK = 32

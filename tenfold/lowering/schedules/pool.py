@@ -1,0 +1,101 @@
+"""Pooling in two passes, so that a k x k window takes 2k steps and no lane meets a border.
+
+parallel over (image, block of lines)                  channels first, each channel is an image
+  combine the input's lines under each window          these stay in L1, between their padding
+  combine the cells along each line; store the epilogue
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfold.dialects import dims, dtypes, nn, scalar
+from tenfold.dialects.dims import Dim, product
+from tenfold.dialects.facts import at_least, equal
+from tenfold.dialects.nn.movement import delinearize
+from tenfold.dialects.scalar import Index, Reduction, Scalar
+from tenfold.lowering.codegen.nest import nest, shares
+from tenfold.lowering.codegen.reductions import identity
+from tenfold.lowering.kernel import Kernel
+from tenfold.lowering.options import Tuning
+from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+
+
+@dataclass(frozen=True)
+class SeparablePool(Schedule):
+    name = "pool"
+    op: nn.Pool
+
+    @staticmethod
+    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
+        if not isinstance(op, nn.Pool) or not computes_in_f32(op) or op.window.rank < 2:
+            return None
+        # With channels in the lanes, only windows that overlap much repay a second pass.
+        overlaps = op.window.kernel[-1] > 2 * op.window.all_strides[-1]
+        is_global = op.split(op.result.type.shape)[2][-1] == 1
+        return (
+            SeparablePool(op) if (overlaps or not op.is_channels_last) and not is_global else None
+        )
+
+    def reuse(self, operand: nn.Value) -> float:
+        window = self.op.window
+        return max(int(product(window.kernel[:-1])) / int(product(window.all_strides[:-1])), 1)
+
+    def emit(self, kernel: Kernel) -> None:
+        code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
+        kind: Reduction = "max" if op.kind == "max" else "sum"
+        neutral = identity(kind, dtypes.F32)
+        images, channels, (*planes, height, width) = op.split(op.result.type.shape)
+        *sizes, cells = op.split(op.input.type.shape)[2]
+        outer, inner = (dims.ONE, channels) if op.is_channels_last else (channels, dims.ONE)
+        stride, gap, before = window.all_strides[-1], window.all_dilations[-1], window.before[-1]
+        reach = dims.maximum((width - 1) * stride + window.spans[-1], before + cells)
+        padded = reach if window.leaves_image else cells
+        most = dims.minimum(
+            dims.maximum(dims.floordiv(code.target.l1 // 8, padded * inner), 1), height
+        )
+        private = kernel.private("lines", most * padded * inner)
+        padded, blocks = code.let("padded", padded), code.let("blocks", dims.ceildiv(height, most))
+        if counted := op.kind == "mean" and window.leaves_image and kernel.scratch("cells", width):
+            nest(b, [width], lambda x: [counted.write(x[0], scalar.size(op.covered(-1, x[0])))])
+        units = (images, outer, *planes, blocks)
+        for unit, first_unit, worker in shares(code, product(units), op.input.type.size // 2):
+            n, c, *place, block = (code.let("u", part) for part in delinearize(unit, units))
+            first = code.let("first", block * height // blocks)
+            count = code.let("count", (block + 1) * height // blocks - first)
+            lines = private(worker)
+            for _ in code.when(equal(unit, first_unit)) if window.leaves_image else ():
+                nest(b, [most * padded * inner], lambda i: [lines.write(i[0], neutral)])
+
+            def down(index: Index) -> list[Scalar]:
+                y, x, channel = index
+
+                def cell(tap: Index) -> Scalar:
+                    at = window.source([*place, first + y, dims.ZERO], [*tap, dims.ZERO])[:-1]
+                    ends = (end for i, n in zip(at, sizes, strict=True) for end in (i, n - 1 - i))
+                    return b.choose(
+                        [at_least(end, 0) for end in ends if window.leaves_image],
+                        lambda: b.load(op.input, op.join(n, c + channel, [*at, x])),
+                        lambda: neutral,
+                    )
+
+                total = b.reduce(kind, window.kernel[:-1], cell)
+                return [lines.write((y * padded + before + x) * inner + channel, total)]
+
+            def across(index: Index) -> list[Scalar]:
+                y, x, channel = index
+                start, position = y * padded + x * stride, [*place, first + y]
+                total = b.reduce(
+                    kind,
+                    window.kernel[-1:],
+                    lambda t: lines[(start + t[0] * gap) * inner + channel],
+                )
+                if op.kind == "mean":
+                    rows: Dim = product(op.covered(*pair) for pair in enumerate(position))
+                    total /= scalar.size(rows, dtypes.F32) * (
+                        counted[x] if counted else window.kernel[-1]
+                    )
+                return [kernel.finish(op, op.join(n, c + channel, [*position, x]), total)]
+
+            nest(b, [count, cells, inner], down)
+            nest(b, [count, width, inner], across)
