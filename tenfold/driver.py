@@ -14,7 +14,7 @@ from tenfold.backend.folder import Chunks, save
 from tenfold.backend.progress import progress
 from tenfold.collector import without_collector
 from tenfold.dialects import loop, nn
-from tenfold.dialects.loop_verifier import entry_of, is_lowered
+from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.function import input_names, main_function, output_names, returned
 from tenfold.dialects.nn.op import arguments

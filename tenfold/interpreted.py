@@ -11,7 +11,7 @@ from tenfold import driver
 from tenfold.backend.progress import progress
 from tenfold.collector import without_collector
 from tenfold.dialects.dtypes import Array
-from tenfold.dialects.loop_verifier import is_lowered
+from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
 from tenfold.dialects.text import parse_module, print_with_names
 from tenfold.dialects.weights import WeightStore

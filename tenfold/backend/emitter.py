@@ -12,7 +12,7 @@ from tenfold.backend.code import HEADERS, Code, support_file
 from tenfold.backend.entry import Entry
 from tenfold.backend.kernels import Function, Kernels
 from tenfold.backend.packing import Layout
-from tenfold.dialects.loop_verifier import entry_of, kernels_of
+from tenfold.dialects.loop.verifier import entry_of, kernels_of
 from tenfold.targets import Target, get_target
 
 _LINES_PER_FILE = 1500

@@ -20,7 +20,7 @@ from tenfold.dialects import dims, loop
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Condition, equal
-from tenfold.dialects.loop_verifier import call_place, parameters_of
+from tenfold.dialects.loop.verifier import call_place, parameters_of
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.signature import Port, Signature, shape_text
 

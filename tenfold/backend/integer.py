@@ -8,8 +8,7 @@ from tenfold.backend.arithmetic import Value
 from tenfold.backend.instructions import size_of
 from tenfold.backend.writer import Writer
 from tenfold.dialects.dtypes import I8, I16, I32, U8
-from tenfold.dialects.loop import Element
-from tenfold.dialects.loop_integer import Dot, IntegerOp
+from tenfold.dialects.loop import Dot, Element, IntegerOp
 from tenfold.targets import Target
 
 

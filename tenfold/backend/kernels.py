@@ -17,8 +17,8 @@ from tenfold.backend.writer import Writer
 from tenfold.dialects import dims, loop
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Condition
-from tenfold.dialects.loop_integer import IntegerOp
-from tenfold.dialects.loop_verifier import parameters_of
+from tenfold.dialects.loop import IntegerOp
+from tenfold.dialects.loop.verifier import parameters_of
 from tenfold.errors import ModelError
 from tenfold.targets import Target
 

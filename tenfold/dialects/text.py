@@ -29,7 +29,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from tenfold.dialects import loop
 from tenfold.dialects.declarative import DeclarativeOp, Param, describe
-from tenfold.dialects.loop_verifier import verify_loops
+from tenfold.dialects.loop.verifier import verify_loops
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.shapes import verify_function

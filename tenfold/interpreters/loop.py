@@ -18,8 +18,8 @@ from xdsl.ir import Operation, Region
 from tenfold.dialects import dims, dtypes, loop
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.loop_integer import IntegerOp
-from tenfold.dialects.loop_verifier import call_place, entry_of, kernels_of, parameters_of
+from tenfold.dialects.loop import IntegerOp
+from tenfold.dialects.loop.verifier import call_place, entry_of, kernels_of, parameters_of
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.errors import InputError, ModelError

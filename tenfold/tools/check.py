@@ -23,7 +23,7 @@ import tenfold
 from tenfold.dialects import dtypes, loop
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dtypes import Array
-from tenfold.dialects.loop_verifier import entry_of, is_lowered
+from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.text import verify_module
 from tenfold.driver import signature_of

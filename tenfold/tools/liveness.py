@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialects import loop
 from tenfold.dialects.dims import Dim
-from tenfold.dialects.loop_verifier import entry_of
+from tenfold.dialects.loop.verifier import entry_of
 
 
 def live_bytes(module: ModuleOp, sizes: Mapping[str, int], threads: int) -> list[int]:

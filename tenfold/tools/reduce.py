@@ -19,7 +19,7 @@ from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn
 from tenfold.dialects.dtypes import Array
-from tenfold.dialects.loop_verifier import is_lowered
+from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.function import main_function, new_module
 from tenfold.dialects.nn.op import arguments

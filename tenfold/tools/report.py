@@ -17,7 +17,7 @@ from xdsl.ir import SSAValue
 
 import tenfold
 from tenfold.backend.kernels import Kernels
-from tenfold.dialects.loop_verifier import entry_of, is_lowered, kernels_of
+from tenfold.dialects.loop.verifier import entry_of, is_lowered, kernels_of
 from tenfold.dialects.text import print_module
 from tenfold.driver import signature_of
 from tenfold.errors import InputError

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from tenfold.dialects import dtypes
-from tenfold.dialects.loop_verifier import verify_loops
+from tenfold.dialects.loop.verifier import verify_loops
 from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.dialects.text import parse_module
 from tenfold.targets import get_target

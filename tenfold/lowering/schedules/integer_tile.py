@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from tenfold.dialects import dims, dtypes, loop, nn
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.dtypes import I32, DType
-from tenfold.dialects.loop_integer import Dot, Repeat
+from tenfold.dialects.loop import Dot, Repeat
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.lowering.codegen.code import Code, Memory
 from tenfold.lowering.kernel import computed

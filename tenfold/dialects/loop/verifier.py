@@ -13,8 +13,7 @@ from tenfold.dialects import dtypes, loop
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.dtypes import BOOL, I64
-from tenfold.dialects.loop import BufferType, Element, ValueType
-from tenfold.dialects.loop_integer import IntegerOp
+from tenfold.dialects.loop import BufferType, Element, IntegerOp, ValueType
 from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.dialects.syntax import walk_dims
 from tenfold.errors import ModelError

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialects import dtypes, loop
+from tenfold.dialects import dtypes
 from tenfold.dialects.dtypes import I8, I16, I32, I64, U8, Array
+from tenfold.dialects.loop.op import Op, Value, ValueType
 
 
-class IntegerOp(loop.Op):
+class IntegerOp(Op):
     """An op that holds its own type rule and meaning."""
 
-    returns = loop.ValueType
+    returns = ValueType
 
     def fault(self) -> str | None:
         """What is wrong with its types, if anything."""
@@ -30,7 +31,7 @@ class Repeat(IntegerOp):
     """A vector of four bytes, over and over."""
 
     name = "loop.repeat"
-    value: loop.Value
+    value: Value
 
     syntax = " $value : $type"
 
@@ -54,9 +55,9 @@ class Dot(IntegerOp):
     """
 
     name = "loop.dot"
-    sums: loop.Value
-    lhs: loop.Value
-    rhs: loop.Value
+    sums: Value
+    lhs: Value
+    rhs: Value
     saturate: bool = False
 
     syntax = " $sums, $lhs, $rhs{? saturate $saturate?} : $type"

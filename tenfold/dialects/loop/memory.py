@@ -1,0 +1,108 @@
+"""The ops that make, read and write buffers."""
+
+from __future__ import annotations
+
+from tenfold.dialects import dims
+from tenfold.dialects.dims import Dim
+from tenfold.dialects.loop.op import Buffer, BufferType, Op, Value, ValueType
+from tenfold.dialects.nn.constants import Recipe
+
+
+class Local(Op):
+    """Undefined memory on the stack. Indexed by constants, it is registers."""
+
+    name, returns = "loop.local", BufferType
+    size: int
+
+    syntax = " $size : $type"
+
+
+class View(Op):
+    """A buffer from `offset` of its own elements on, seen with any scalar element type."""
+
+    name, returns = "loop.view", BufferType
+    buffer: Buffer
+    offset: Dim
+
+    syntax = " $buffer[$offset] : $type"
+
+
+class Alloc(Op):
+    """In the entry function: undefined memory. Planning turns it into a view of the workspace."""
+
+    name, returns = "loop.alloc", BufferType
+    size: Dim
+
+    syntax = " $size : $type"
+
+
+class Workspace(Op):
+    """In the entry function: the caller's workspace, aligned to 64 bytes.
+
+    The run ends here, reporting the need, if it has fewer than `size` bytes. There is one of these
+    for each stage of sizes, and all give the same memory.
+    """
+
+    name, returns = "loop.workspace", BufferType
+    size: Dim
+
+    syntax = " $size : $type"
+
+
+class Output(Op):
+    """In the entry function: the memory of an output, once its shape is known.
+
+    The run ends at the next call, reporting the need, if the caller gave too little.
+    """
+
+    name, returns = "loop.output", BufferType
+    number: int
+
+    syntax = " $number : $type"
+
+
+class Weight(Op):
+    """In the entry function: a constant in row-major order, aligned to 64 bytes."""
+
+    name, returns = "loop.weight", BufferType
+    recipe: Recipe
+
+    syntax = " $recipe : $type"
+
+
+class Load(Op):
+    """Reads lanes that are `stride` elements apart. Those from `count` on are 0 and touch nothing.
+
+    From a buffer of vectors it reads one whole element.
+    """
+
+    name, returns = "loop.load", ValueType
+    buffer: Buffer
+    index: Dim
+    stride: Dim = dims.ONE
+    count: Dim | None = None
+
+    syntax = " $buffer[$index]{? stride $stride?}{? count $count?} : $type"
+
+
+class Store(Op):
+    """Writes what `loop.load` would read."""
+
+    name = "loop.store"
+    value: Value
+    buffer: Buffer
+    index: Dim
+    stride: Dim = dims.ONE
+    count: Dim | None = None
+
+    syntax = " $value, $buffer[$index]{? stride $stride?}{? count $count?}"
+
+
+class Prefetch(Op):
+    """Asks for a line to be brought into the second-level cache. The index may be anywhere."""
+
+    name = "loop.prefetch"
+    buffer: Buffer
+    index: Dim
+
+    syntax = " $buffer[$index]"
