@@ -18,8 +18,21 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tenfold.errors import ModelError, UnsupportedError
+
 LIMIT = 2**48
 """No symbol exceeds this."""
+
+HIGHEST_RANK = 32
+"""Half of NumPy's limit, since ops split axes."""
+
+MOST_TERMS = 1000
+"""Of a tensor's size."""
+
+_DEEPEST, _LONGEST = 100, 100_000
+"""How deeply atoms may nest, and the characters of one."""
+
+_TOO_INTRICATE = "a size is too intricate a function of the dims; give them fixed values"
 
 Kind = Literal["symbol", "floordiv", "min", "max", "broadcast", "scale"]
 Interval = tuple[int, int]
@@ -45,6 +58,9 @@ class Atom:
         self.name = name
         """A symbol's name, or a scale's factor."""
         self.key = (kind != "symbol", self._spelled(), str(args))
+        self.depth: int = max((atom.depth + 1 for arg in args for atom in arg.atoms), default=0)
+        if kind != "symbol" and (self.depth > _DEEPEST or len(self.key[1]) > _LONGEST):
+            raise UnsupportedError(_TOO_INTRICATE)
 
     @staticmethod
     def get(kind: Kind, args: tuple[Dim, ...], name: str = "") -> Atom:
@@ -332,6 +348,18 @@ def shape_of(sizes: Iterable[DimLike]) -> Shape:
     return tuple(map(dim, sizes))
 
 
+def expect_possible(sizes: Iterable[DimLike]) -> None:
+    """Raises unless a tensor can have this shape."""
+    shape = shape_of(sizes)
+    if len(shape) > HIGHEST_RANK:
+        raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {HIGHEST_RANK}")
+    if any(len(size.terms) > MOST_TERMS for size in shape):
+        raise UnsupportedError(_TOO_INTRICATE)
+    constants = [size.constant for size in shape if size.constant]
+    if min(constants, default=0) < 0 or math.prod(constants) > LIMIT:
+        raise ModelError(f"no tensor can have the shape {list(shape)}")
+
+
 def symbol(name: str, below: DimLike | None = None) -> Dim:
     """A size or, given a bound, an index that counts from 0 to below it."""
     return Atom.get("symbol", () if below is None else (dim(below),), name).dim
@@ -425,7 +453,7 @@ def minimum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
     a, b = dim(a), dim(b)
     if is_nonnegative(b - a, ranges):
         return a
-    return b if is_nonnegative(a - b, ranges) else _commutative("min", a, b)
+    return b if is_nonnegative(a - b, ranges) else _flat_minimum(a, b, ranges)
 
 
 def maximum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
@@ -433,6 +461,19 @@ def maximum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
     if is_nonnegative(a - b, ranges):
         return a
     return b if is_nonnegative(b - a, ranges) else _commutative("max", a, b)
+
+
+def _flat_minimum(a: Dim, b: Dim, ranges: Ranges) -> Dim:
+    """Does not nest minima with constants, which a chain of slices would do at every step."""
+    for size, bound in (a, b), (b, a):
+        for atom in size.atoms if bound.constant is not None else ():
+            if atom.kind == "min" and atom.args[1].constant is not None:
+                whole, cut = atom.args
+                if size == atom.dim:
+                    return minimum(whole, minimum(cut, bound), ranges)
+                if size == whole - atom.dim and int(bound) >= 0:
+                    return minimum(whole, cut + bound, ranges) - atom.dim
+    return _commutative("min", a, b)
 
 
 def broadcast(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:

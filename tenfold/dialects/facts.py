@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from tenfold.dialects import dims
@@ -32,11 +33,11 @@ class Condition:
     def __str__(self) -> str:
         return f"{self.lhs} {self.relation} {self.rhs}"
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         return self.lhs.names | self.rhs.names
 
-    @property
+    @cached_property
     def slack(self) -> Dim:
         """The difference of the sides, signed so that an inequality holds when it is >= 0."""
         return self.rhs - self.lhs if self.relation == "<=" else self.lhs - self.rhs
@@ -82,8 +83,12 @@ class Facts:
         self.pending: list[tuple[Condition, str]] = []
         self.ranges: dict[Atom, Interval] = {}
         self._stages: dict[str, int] = {}
-        self._assumed: list[Condition] = []
-        self._orderings: list[Dim] = []
+        self._knows_anything = False
+        self._inequalities: dict[str, tuple[Condition, ...]] = {}
+        """By each of their symbols."""
+        self._equations: list[Condition] = []
+        self._choices: list[Condition] = []
+        self._orderings: set[Dim] = set()
         """Dims known not to be negative, where no range of a symbol says as much."""
         self._residues: dict[Atom, tuple[int, int]] = {}
         self._rewrites: dict[Atom, Dim] = {}
@@ -104,7 +109,7 @@ class Facts:
     def simplify(self, size: DimLike) -> Dim:
         """The one form of all the dims that the facts show to equal `size`."""
         size = dim(size)
-        if size.constant is not None or not self._assumed:
+        if size.constant is not None or not self._knows_anything:
             return size
         if (known := self._simplest.get(size)) is None:
             known = self._simplest[size] = self._contract(self.factored(size))
@@ -161,11 +166,8 @@ class Facts:
 
     def proves(self, condition: Condition) -> bool:
         if len(cases := condition.cases) > 1:
-            # Another choice implies this one if each of its cases is one of these.
             return any(map(self.proves, cases)) or any(
-                self._forms(known) <= self._forms(condition)
-                for known in self._assumed
-                if known.relation.startswith("broadcasts")
+                self._implies(known, condition) for known in self._choices
             )
         slack = self.factored(condition.slack)
         if slack == 0:
@@ -173,18 +175,18 @@ class Facts:
         if condition.relation in (">=", "<="):
             return dims.is_nonnegative(slack, self.ranges) or any(
                 dims.is_nonnegative(slack - self.factored(known.slack), self.ranges, 1)
-                for known in self._assumed
-                if known.relation in (">=", "<=") and known.names & condition.names
+                for known in {
+                    c for name in condition.names for c in self._inequalities.get(name, ())
+                }
             )
-        return any(
-            self.factored(known.slack) in (slack, -slack)
-            for known in self._assumed
-            if known.relation == "=="
-        )
+        either = slack, -slack
+        return any(self.factored(known.slack) in either for known in self._equations)
 
-    def _forms(self, choice: Condition) -> set[Dim]:
-        possible = (case for case in choice.cases if not self.refutes(case))
-        return {self.factored(case.slack) * sign for case in possible for sign in (1, -1)}
+    def _implies(self, known: Condition, choice: Condition) -> bool:
+        given, sides = ([self.factored(c.lhs), self.factored(c.rhs)] for c in (known, choice))
+        if choice.relation == "broadcasts_to":
+            return known.relation == "broadcasts_to" and given == sides
+        return given in (sides, sides[::-1])
 
     def refutes(self, condition: Condition) -> bool:
         if len(cases := condition.cases) > 1:
@@ -252,17 +254,29 @@ class Facts:
         match condition.relation:
             case "==":
                 condition = self._learn_equality(slack) or condition
+                if condition.relation == "==":
+                    self._equations.append(condition)
             case ">=" | "<=":
-                condition = self._learn_bound(slack) or condition
+                bound = self._learn_bound(slack)
+                self._remember(condition := bound or condition, is_tightest=bool(bound))
             case "broadcasts_to" | "broadcasts_with":
-                pass
-        self._assumed.append(condition)
-        self._memo, self._simplest = {}, {}
+                self._choices.append(condition)
+        self._knows_anything, self._memo, self._simplest = True, {}, {}
         return condition
+
+    def _remember(self, inequality: Condition, is_tightest: bool) -> None:
+        side = inequality.lhs, inequality.relation
+        for name in inequality.names:
+            kept = (
+                known
+                for known in self._inequalities.get(name, ())
+                if not (is_tightest and (known.lhs, known.relation) == side and not known.rhs.names)
+            )
+            self._inequalities[name] = *kept, inequality
 
     def _learn_bound(self, slack: Dim) -> Condition | None:
         if len(slack.symbols) != 1:
-            self._orderings.append(slack)
+            self._orderings.add(slack)
             positive = [term for term, coefficient in slack.terms.items() if coefficient > 0]
             if len(positive) == 1 and len(slack.terms) == 2 and slack.terms.get((), 0) < 0:
                 for atom in positive[0]:  # No factor of a positive product is 0.

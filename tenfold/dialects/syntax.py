@@ -129,8 +129,8 @@ class Reader:
         while True:
             if self.accept("*"):
                 value *= self.nested(self._factor)
-                if len(value.terms) > 1000:
-                    self.fail("this dim has more than 1000 terms")
+                if sum(map(len, value.terms)) > dims.MOST_TERMS * 4:
+                    self.fail("this dim has too many factors")
             elif (is_mod := self.accept("mod")) or self.accept("floordiv"):
                 if (divisor := self.nested(self._factor)) == 0:
                     self.fail("division by zero")

@@ -34,7 +34,7 @@ from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.shapes import verify_function
 from tenfold.dialects.nn.types import TensorType
-from tenfold.errors import ModelError
+from tenfold.errors import Error, ModelError
 
 
 def nn_dialect() -> Dialect:
@@ -100,7 +100,7 @@ class _LocatingParser(Parser):
                 _ = op.spans  # The generic form may give any number of operands and regions.
         except _Located:
             raise
-        except (ModelError, DiagnosticException, ValueError) as error:
+        except (Error, DiagnosticException, ValueError) as error:
             raise self._error(str(error), start) from None
         except ParseError as error:
             # What is missing at the end of a line is only noticed at the next one.

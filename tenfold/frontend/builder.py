@@ -16,7 +16,7 @@ from tenfold.dialects.dtypes import I64, Array, DType
 from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
-from tenfold.dialects.weights.onnx_file import AnyTensor, ModelFile, expect_possible, tensor_type
+from tenfold.dialects.weights.onnx_file import AnyTensor, ModelFile, tensor_type
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.frontend.registry import Item, Tensors
 from tenfold.frontend.sources import NeedsValues
@@ -105,7 +105,7 @@ class NodeBuilder(nn.Builder):
 
     def insert(self, op: nn.Op) -> nn.Op:
         for result in super().insert(op).outputs:
-            expect_possible(result.type.shape)
+            dims.expect_possible(result.type.shape)
         self.contents.visit(op, self.facts, guard=True)
         self.guard_pending()
         return op

@@ -31,7 +31,6 @@ from tenfold.dialects.weights.onnx_file import (
     AnyTensor,
     ModelFile,
     element_type,
-    expect_possible,
     initializers,
 )
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
@@ -180,7 +179,7 @@ class _Importer:
                 else:
                     shape.append(dims.symbol(str(size.dim_param)))
             types.append(nn.tensor(shape, element_type(x.type.tensor_type.elem_type)))
-            expect_possible(types[-1].shape)
+            dims.expect_possible(types[-1].shape)
         expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
         return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
 

@@ -15,6 +15,10 @@ def model(text, opset=20, functions=""):
     return onnx.parser.parse_model(f"{header} graph {text} {functions}")
 
 
+def function(text):
+    return f'<domain: "local", opset_import: ["" : 20, "local" : 1]> {text}'
+
+
 def ir(text, opset=20):
     return print_module(load_module(model(text, opset)))
 

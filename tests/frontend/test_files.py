@@ -1,5 +1,6 @@
 import contextlib
 import random
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -73,6 +74,26 @@ def test_a_saved_module_stands_alone_and_can_be_saved_over_itself(tmp_path):
     assert is_right(tmp_path / "model.mlir")
     with pytest.raises(tenfold.BuildError, match="cannot write the model"):
         save_module(load_module(weighted()), tmp_path / "missing" / "model.mlir")
+
+
+def test_printed_ir_can_move_and_so_can_a_saved_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("saved").mkdir()
+    save_module(load_module(weighted()), "saved/model.mlir")
+    Path("saved").rename("moved")
+    Path("piped.mlir").write_text(print_module(load_module("moved/model.mlir")))
+    assert is_right("moved/model.mlir") and is_right("piped.mlir")
+    assert len({file.stat().st_mode for file in Path("moved").iterdir()}) == 1
+
+
+def test_saved_ir_keeps_the_names_of_nodes(tmp_path):
+    source = model("(float[2] x, int64 i) => (y) { y = Gather (x, i) }")
+    source.graph.node[0].name = '/tête/"Gather"'
+    save_module(load_module(source), path := tmp_path / "model.mlir")
+    save_module(load_module(path), path)
+    with pytest.raises(tenfold.InputError) as caught:
+        run(path, x=[1, 2], i=2)
+    assert caught.value.place == f"""{path}:3:5, node '/tête/"Gather"'"""
 
 
 def test_saving_replaces_no_file_of_another_kind(tmp_path):
@@ -156,6 +177,16 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, way):
     (path.parent / "link.bin").symlink_to(outside)
     with pytest.raises(tenfold.ModelError, match="outside the model's folder"):
         load_module(path)
+
+
+def test_external_data_beyond_4_gigabytes(tmp_path):
+    source = onnx.load(path := save_apart(tmp_path), load_external_data=False)
+    source.graph.initializer[0].external_data.add(key="offset", value=str(offset := 2**32 + 1))
+    path.write_bytes(source.SerializeToString())
+    with (tmp_path / "weights.bin").open("wb") as sparse:
+        sparse.seek(offset)
+        sparse.write(W.tobytes())
+    assert is_right(path)
 
 
 def test_a_cache_of_links_to_blobs(tmp_path):

@@ -6,15 +6,12 @@ from onnx import helper
 import tenfold
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import main_function
+from tenfold.dialects.text import print_module
 from tenfold.frontend import registry
 from tenfold.frontend.sources import NeedsValues, load_module
-from tests.frontend.models import ir, model, run
+from tests.frontend.models import function, ir, model, run
 
 NEGATE = "(float[n] x) => (y) { y = Neg (x) }"
-
-
-def function(text):
-    return f'<domain: "local", opset_import: ["" : 20, "local" : 1]> {text}'
 
 
 def refusal(source, kind=tenfold.ModelError):
@@ -174,23 +171,6 @@ def test_invalid_graphs(body, message):
             ),
             "functions recurse",
         ),
-        (
-            model(
-                "(float[1] x) => (y) { y = local.F0 (x) }",
-                functions=function("F40 (a) => (b) { b = Neg (a) }")
-                + "".join(
-                    function(f"F{i} (a) => (c) {{ b = local.F{i + 1} (a) c = local.F{i + 1} (b) }}")
-                    for i in range(40)
-                ),
-            ),
-            "more than 1,000,000 nodes",
-        ),
-        (
-            model("""(float[1] x, int64 m) => (y) {
-                y = Loop (m, "", x) <body = b (i, c, v) => (c, w) { w = Concat <axis = 0> (v, x) }>
-            }"""),
-            "a state whose shape changes",
-        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -204,12 +184,6 @@ def test_an_opset_that_no_node_uses_is_ignored():
     assert run(source, x=[1]) == [[-1]]
 
 
-def test_a_constant_beyond_memory_is_an_error_of_the_run():
-    source = model("() => (y) <int64[1] s = {140737488355328}> { y = ConstantOfShape (s) }")
-    with pytest.raises(tenfold.InputError, match="not enough memory"):
-        run(source)
-
-
 def test_an_input_that_decides_a_rank_is_fixed_and_then_checked():
     source = model("(float[2, 3] x, int64[1] axes) => (y) { y = ReduceSum (x, axes) }")
     with pytest.raises(NeedsValues) as caught:
@@ -219,6 +193,19 @@ def test_an_input_that_decides_a_rank_is_fixed_and_then_checked():
     assert run(module, x=x, axes=[1])[0].tolist() == [[3], [3]]
     with pytest.raises(tenfold.InputError, match="the value that the model was compiled for"):
         run(module, x=x, axes=[0])
+
+
+def test_a_list_serves_as_an_input_that_is_fixed():
+    source = model('(float[2] x, float[1] scales) => (y) { y = Resize (x, "", scales) }')
+    assert run(source, x=[1, 2], scales=[2])[0].tolist() == [1, 1, 2, 2]
+
+
+def test_two_sizes_that_may_each_be_1_have_a_guard_that_says_so():
+    source = model("(float[a] x, float[b] y) => (z) { w = Add (x, y) z = Mul (y, x) }")
+    assert print_module(load_module(source)).count("nn.guard a broadcasts_with b") == 1
+    assert run(source, x=[2], y=[3, 4])[0].tolist() == run(source, x=[3, 4], y=[2])[0].tolist()
+    with pytest.raises(tenfold.InputError, match="needs a broadcasts_with b"):
+        run(source, x=[1, 2], y=[1, 2, 3])
 
 
 def test_converters_are_chosen_by_domain_and_version(monkeypatch):

@@ -33,14 +33,15 @@ def resizes(*variants):
 
 RESIZE_TARGETS = "float[4] twice = {1, 1, 2, 2}, int64[4] sizes = {1, 2, 7, 4}"
 BOUNDS = {"a": -END, "b": -3, "c": -1, "d": 0, "e": 2, "f": 2**31 - 2}
+STEPS = {"one": 1, "two": 2, "back": -2}
 
 CASES = {
     "slices": (
         13,
         each(
             "float[n] x",
-            ", ".join(f"int64[1] {k} = {{{v}}}" for k, v in (BOUNDS | {"back": -2}).items()),
-            [f"Slice (x, {i}, {j}, d, {k})" for i, j, k in product(BOUNDS, BOUNDS, ["e", "back"])],
+            ", ".join(f"int64[1] {k} = {{{v}}}" for k, v in (BOUNDS | STEPS).items()),
+            [f"Slice (x, {i}, {j}, d, {k})" for i, j, k in product(BOUNDS, BOUNDS, STEPS)],
         ),
         LENGTHS,
     ),
@@ -154,6 +155,28 @@ CASES = {
         }""",
         [{"h": 4, "w": 6}, {"h": 8, "w": 2}],
     ),
+    "positions_of_peaks": (
+        20,
+        """(float[2, 2, h, w] x) => (y, rows, z, columns) {
+            ties = Round (x)
+            y, rows = MaxPool <kernel_shape = [3, 2], strides = [2, 1], dilations = [1, 2],
+                pads = [1, 0, 2, 1], ceil_mode = 1> (ties)
+            z, columns = MaxPool <kernel_shape = [2, 3], storage_order = 1> (ties)
+        }""",
+        IMAGES,
+    ),
+    "shrunk_integers": (
+        20,
+        "(int32[n] x) => (y) { y = Shrink <lambd = 1.5, bias = 0.5> (x) }",
+        [{"x": range(-4, 5)}],
+    ),
+    "mel_weights": (
+        17,
+        """(int64 bands, int64 size, float low) => (y) <int64 rate = {16000}, float high = {7600}> {
+            y = MelWeightMatrix (bands, size, rate, low, high)
+        }""",
+        [{"bands": 40, "size": 400, "low": 20}, {"bands": 9, "size": 16, "low": 0}],
+    ),
     "einsum": (
         20,
         each(
@@ -191,40 +214,6 @@ CASES = {
                 activation_beta = [0.4]> (x, gw, gw, gb, lengths)
         }""",
         [{"t": 4, "lengths": [4, 1, 2]}, {"t": 2, "lengths": [0, 2, 1]}],
-    ),
-    "branches": (
-        20,
-        """(float[n] x, bool flag) => (z) {
-            y = If (flag) <
-                then_branch = long () => (float[?] twice) { twice = Concat <axis = 0> (x, x) },
-                else_branch = short () => (float[?] total) { total = ReduceSum (x) }>
-            z = Neg (y)
-        }""",
-        [{"n": n, "flag": flag} for n in (1, 3) for flag in (True, False)],
-    ),
-    "branches_on_a_size": (
-        20,
-        """(float[n] x) => (z) <int64 two = {2}, int64[1] one = {1}, int64[1] end = {-1}> {
-            size = Size (x)
-            long = Greater (size, two)
-            y = If (long) <
-                then_branch = trim () => (float[?] inner) { inner = Slice (x, one, end) },
-                else_branch = grow () => (float[?] twice) { twice = Concat <axis = 0> (x, x) }>
-            z = Neg (y)
-        }""",
-        LENGTHS,
-    ),
-    "loop_that_ends_early": (
-        20,
-        """(float[n] x, int64 trips, bool go) => (last, all) <float limit = {20}> {
-            last, all = Loop (trips, go, x) <body = step (int64 i, bool c, float[n] v)
-                => (bool again, float[n] next, float size) {
-                next = Add (v, v)
-                size = ReduceL1 <keepdims = 0> (next)
-                again = Less (size, limit)
-            }>
-        }""",
-        [{"n": 2, "trips": 50, "go": True}, {"n": 3, "trips": 2, "go": True}],
     ),
     "attention": (
         23,
@@ -271,12 +260,6 @@ def test_matches_onnxruntime(name, engine):
     check_against_onnxruntime(model(text, opset), samples, engine)
 
 
-@pytest.mark.parametrize("name", ["branches", "branches_on_a_size", "loop_that_ends_early"])
-def test_control_flow_lowers(name):
-    opset, text, samples = CASES[name]
-    check_against_onnxruntime(model(text, opset), samples, "loop")
-
-
 @pytest.mark.parametrize("engine", ["reference", "loop"])
 @pytest.mark.parametrize(
     "node",
@@ -294,6 +277,34 @@ def test_an_index_out_of_range_is_an_error(node, engine):
     for index in 3, -4:
         with pytest.raises(tenfold.InputError, match="out of range"):
             compiled.run(None, {"x": [1, 2, 3], "i": [index], "u": [0]})
+
+
+@pytest.mark.parametrize("engine", ["reference", "loop"])
+def test_a_range_whose_span_overflows(engine):
+    source = model("(int64 a, int64 b, int64 step) => (y) { y = Range (a, b, step) }")
+    compiled, far = tenfold.compile(source, engine=engine), 2**62 + 5
+    (y,) = compiled.run(None, {"a": far, "b": -far, "step": -(2**62)})
+    assert y.tolist() == [far, 5, 5 - 2**62]
+    with pytest.raises(tenfold.InputError, match="out of range"):
+        compiled.run(None, {"a": -far, "b": far, "step": 1})
+
+
+def test_a_scatter_without_coordinates_updates_the_whole_tensor():
+    source = model(
+        """(float[2] x, int64[3, 0] i, float[3, 2] u) => (y) {
+            y = ScatterND <reduction = "add"> (x, i, u)
+        }""",
+        29,
+    )
+    (y,) = run(source, x=[1, 2], i=np.zeros((3, 0), np.int64), u=[[1, 0], [2, 0], [3, 4]])
+    assert y.tolist() == [7, 6]
+
+
+def test_unique_slices_that_are_empty():
+    source = model(
+        "(float[3, 0] x) => (y, i, j, counts) { y, i, j, counts = Unique <axis = 0> (x) }"
+    )
+    assert run(source, x=np.zeros((3, 0), np.float32))[3].tolist() == [3]
 
 
 def test_integer_powers_are_exact():
@@ -338,6 +349,14 @@ def test_each_iteration_draws_new_random_numbers():
         }>
     }"""
     assert len(np.unique(run(model(source)))) == 12
+
+
+def test_bernoulli_draws_ones_by_probability():
+    chances = np.array([0, 0.1, 0.7, 1], np.float32)
+    (y,) = run(
+        model("(float[n, 4] x) => (y) { y = Bernoulli (x) }"), x=np.tile(chances, (20000, 1))
+    )
+    np.testing.assert_allclose(y.mean(0), chances, rtol=0.06)
 
 
 def test_multinomial_draws_by_probability():

@@ -48,7 +48,7 @@ def applied(step, module):
     return module
 
 
-@pytest.mark.parametrize("name", HOLDS)
+@pytest.mark.parametrize("name", [*HOLDS, "piper"])
 def test_one_binary_matches_onnxruntime_at_both_shapes(name):
     model = tenfold.compile(ZOO / f"{name}.onnx")
     session = onnxruntime.InferenceSession(ZOO / f"{name}.onnx")

@@ -17,6 +17,7 @@ from xdsl.printer import Printer
 
 from tenfold.dialects import dtypes
 from tenfold.dialects.declarative import Param, read_with
+from tenfold.dialects.dims import expect_possible
 from tenfold.dialects.dtypes import Array, DType
 from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.op import OPS, Op, Run, detached, producer
@@ -38,7 +39,8 @@ def _show_type(shape: tuple[int, ...], dtype: DType) -> str:
 
 def _read_type(reader: Reader) -> tuple[tuple[int, ...], DType]:
     sizes = reader.match(_SHAPE, "a shape").split("x")[:-1]
-    return tuple(map(int, sizes)), reader.dtype()
+    expect_possible(shape := tuple(map(int, sizes)))
+    return shape, reader.dtype()
 
 
 class Dense:

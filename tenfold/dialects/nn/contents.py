@@ -273,7 +273,8 @@ class _Tracer(ElementBuilder):
             return dims.ZERO
         if self.facts.refutes(equal(a, b)):
             return dims.ONE
-        return is_negative(a - b, self.facts) + is_negative(b - a, self.facts)
+        either = is_negative(a - b, self.facts) + is_negative(b - a, self.facts)
+        return dims.minimum(either, 1, self.facts.ranges)  # Shows that it fits a boolean.
 
     def _truncated(self, a: Dim, b: Dim) -> Dim:
         """a / b rounded towards 0: the floor of the positive part, less that of the negative."""

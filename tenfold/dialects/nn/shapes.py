@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import Dim
+from tenfold.dialects.dims import Dim, expect_possible
 from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.builder import Builder, simplify_params
 from tenfold.dialects.nn.function import Fused, Guard, Yield, returned
 from tenfold.dialects.nn.movement import Reshape
 from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.errors import ModelError
+from tenfold.errors import Error, ModelError
 
 
 def _is_congruence(guard: Guard) -> bool:
@@ -131,6 +131,7 @@ def verify_function(function: func.FuncOp) -> None:
     sizes = [size for arg in arguments(block) for size in arg.type.shape]
     symbols = {size.name for size in sizes if size.name}
     _expect_bound(sizes, symbols, function)
+    _expect_possible(arguments(block), place)
     _verify_block(block, facts_of(block), set(), symbols)
     declared, actual = function.function_type.outputs.data, [v.type for v in returned(function)]
     if list(declared) != actual or function.function_type.inputs.data != block.arg_types:
@@ -143,6 +144,14 @@ def _expect_bound(sizes: Iterable[Dim], symbols: set[str], op: Operation) -> Non
         if unbound := size.names - symbols:
             message = f"{op.name}: the symbol {min(unbound)} is no input's size, nor bound earlier"
             raise ModelError(message, describe(op.location))
+
+
+def _expect_possible(values: Iterable[Value], place: str) -> None:
+    try:
+        for value in values:
+            expect_possible(value.type.shape)
+    except Error as error:
+        raise ModelError(error.message, place) from None
 
 
 def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: set[str]) -> None:
@@ -175,4 +184,5 @@ def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: se
             texts = [", ".join(map(str, types)) or "nothing" for types in (inferred, declared)]
             raise ModelError(f"{op.name}: the result is {texts[0]}, not {texts[1]}", place)
         _expect_bound(op.dims(), symbols, op)
+        _expect_possible(op.outputs, place)
         values.update(op.results)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from tenfold.dialects import dtypes
-from tenfold.dialects.dims import LIMIT, DimLike, dim
+from tenfold.dialects.dims import expect_possible
 from tenfold.dialects.dtypes import Array, DType
 from tenfold.dialects.weights.onnx_parser import explain, map_file, parse_model
 from tenfold.errors import ModelError, UnsupportedError
@@ -24,9 +24,6 @@ ELEMENT_TYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.NAMES
 }
 
-HIGHEST_RANK = 32
-"""Half of NumPy's limit, since ops split axes."""
-
 
 def element_type(code: int) -> DType:
     if code not in ELEMENT_TYPES:
@@ -35,14 +32,6 @@ def element_type(code: int) -> DType:
         name = TensorProto.DataType.Name(code).lower()
         raise UnsupportedError(f"the element type {name} is not supported")
     return ELEMENT_TYPES[code]
-
-
-def expect_possible(shape: Sequence[DimLike]) -> None:
-    if len(shape) > HIGHEST_RANK:
-        raise UnsupportedError(f"a tensor has {len(shape)} axes, and the limit is {HIGHEST_RANK}")
-    sizes = [constant for size in shape if (constant := dim(size).constant)]
-    if min(sizes, default=0) < 0 or math.prod(sizes) > LIMIT:
-        raise ModelError(f"no tensor can have the shape {list(shape)}")
 
 
 def tensor_type(tensor: AnyTensor) -> tuple[tuple[int, ...], DType]:

@@ -164,28 +164,35 @@ def _extent_from_data(
 
 
 def _extent(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
-    """The first position and the number of elements."""
+    """The first position and the number of elements.
+
+    With a step of 1 constant bounds become minima alone, so that x[:k] and x[k:] add up to x.
+    """
 
     def at_least_zero(value: Dim) -> Dim:
         return value if facts.proves(at_least(value, 0)) else dims.maximum(value, 0, facts.ranges)
+
+    def smaller(a: Dim, b: Dim) -> Dim:
+        return a if facts.proves(at_most(a, b)) else dims.minimum(a, b, facts.ranges)
 
     def clamp(position: Dim, low: int, high: Dim) -> Dim:
         if size.constant is None and (far := position.constant) and abs(far) >= _FAR:
             facts.require(at_most(size, abs(far) + min(low, 0) * (far < 0)), "the axis is too long")
             return high if far > 0 else dims.minimum(low, high, facts.ranges)
+        if step == 1 and (position.constant or 0) < 0:
+            return size - smaller(-position, size)
         position = at_least_zero(position + size * is_negative(position, facts) - low) + low
-        if facts.proves(at_most(position, high)):
-            return position
-        return dims.minimum(position, high, facts.ranges)
+        return smaller(position, high)
 
     size = facts.simplify(size)
     if step > 0:
-        first = clamp(start, 0, size)
-        span = clamp(end, 0, size) - first
+        first, stop = clamp(start, 0, size), clamp(end, 0, size)
+        is_plain = step == 1 and end.constant is not None and 0 < (start.constant or 0) < _FAR
+        span = stop - smaller(start, stop) if is_plain else at_least_zero(stop - first)
     else:
         first = clamp(start, 0, size - 1)
-        span = first - clamp(end, -1, size - 1)
-    return first, dims.ceildiv(at_least_zero(span), abs(step))
+        span = at_least_zero(first - clamp(end, -1, size - 1))
+    return first, dims.ceildiv(span, abs(step))
 
 
 @converter("Expand")

@@ -58,7 +58,7 @@ def resize_(
     chosen = b.axes(range(rank) if axes is None else axes, rank)
     old = [shape[axis] for axis in chosen]
     if _is_given(scales):
-        factors: list[float] = b.array(scales).tolist()
+        factors: list[float] = b.array(scales).ravel().tolist()
         b.expect(all(0 < factor < 2**31 for factor in factors), "scales must be positive")
         new = [_scaled(size, factor) for size, factor in zip(old, factors, strict=True)]
     else:
@@ -74,7 +74,7 @@ def resize_(
     starts, ends = [0.0] * rank, [1.0] * rank
     crops = coordinates == "tf_crop_and_resize"
     if crops and _is_given(roi):
-        region: list[float] = b.array(roi).astype(F64).tolist()
+        region: list[float] = b.array(roi).astype(F64).ravel().tolist()
         starts = on_all_axes(region[: len(chosen)], starts)
         ends = on_all_axes(region[len(chosen) :], ends)
     # Unless the first two axes stay as they are, all axes are spatial ones of a new image.

@@ -19,6 +19,8 @@ from tenfold.frontend.registry import converter
 Tap = tuple[Value, Value | None]
 """A cell on one axis, as a float, and its weight unless that is 1."""
 
+_MOST_CELLS = 256
+
 
 def linear_taps(b: NodeBuilder, position: Value) -> list[Tap]:
     low = b(nn.Floor(position))
@@ -41,6 +43,8 @@ def _cubic_taps(b: NodeBuilder, position: Value) -> list[Tap]:
 
 def weighted_cells(b: NodeBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
     """The terms that interpolate [N, C, *sizes] at [N, 1, P] places. Outside, the image is 0."""
+    if math.prod(map(len, taps)) > _MOST_CELLS:
+        b.refuse(f"with more than {_MOST_CELLS} cells for each sample")
     n, c, *sizes = x.type.shape
     flat = b.reshape(x, (n, c, dims.product(sizes)))
     choices: list[list[tuple[Value, Value, Value | None]]] = []
