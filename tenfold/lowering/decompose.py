@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import TypeGuard
 
 from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.facts import Facts
+from tenfold.dialects.facts import Facts, at_most
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import invert
 from tenfold.dialects.nn.window import to_channels_last
@@ -69,6 +69,25 @@ def keep_channels_first(op: nn.Transpose, b: Rewriter) -> Replacement:
     inner = nn.producer(op.input)
     if _runs_along_rows(inner, b.facts) and isinstance(before := inner.input.owner, nn.Transpose):
         return inner.replace(input=before.input, layout="nchw")
+
+
+@pattern
+def enlarge_after_transposing(op: nn.Transpose, b: Rewriter) -> Replacement:
+    """Interpolating between whole lines vectorises in any layout, so it can come last."""
+    resize = sole_producer(op.input)
+    if not isinstance(resize, nn.Resize) or resize.coordinates.startswith("tf_"):
+        return None
+    if not resize.is_channels_last or op.perm != (0, 3, 1, 2) or resize.mode == "nearest":
+        return None
+    (height, width), scales, lines = resize.sizes, resize.scales, resize.input.type.shape[1]
+    if scales[0] <= 1 if scales else b.facts.proves(at_most(height, lines)):
+        return None
+    # A half would be rounded twice.
+    if dtypes.computed_in(resize.input.type.dtype) != resize.input.type.dtype:
+        return None
+    wide = b(resize.replace(sizes=(lines, width), scales=scales and (1.0, scales[1])))
+    moved = b.transpose(wide, op.perm)
+    return resize.replace(input=moved, layout="nchw", scales=scales and (scales[0], 1.0))
 
 
 @pattern

@@ -155,3 +155,16 @@ def test_a_last_step_that_overlaps_stays_inside_its_row(size):
         outputs += [g(nn.Reduce(x, kind, (axis,))) for kind in ("max", "sum") for axis in (1, 2)]
         outputs += [g.transpose(x, (0, 2, 1)), g(nn.Add(x, g.weight(9, 1)))]
     check(g, outputs, {"n": size}, target="x86-64-v3", threads=[2])
+
+
+@pytest.mark.parametrize("scales", [(), (2.5, 1.5)])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "pytorch_half_pixel", "align_corners"])
+def test_an_image_that_leaves_channels_last_is_enlarged_in_two_steps(scales, coordinates):
+    g = Graph()
+    x = g.input(1, 4, 6, 3)
+    large = [
+        g(nn.Resize(x, (10, 9), mode, coordinates, scales=scales, layout="nhwc"))
+        for mode in ("linear", "cubic")
+    ]
+    names = check(g, [g.transpose(y, (0, 3, 1, 2)) for y in large], target="x86-64-v3", threads=[1])
+    assert names == {"resize_transpose", "resize"}
