@@ -145,6 +145,8 @@ def parse_module(
     try:
         return _LocatingParser(context, text, name, first_line).parse_module(implicit_module)
     except ParseError as error:
+        if not text.strip():
+            raise ModelError("there is no IR: the text is empty", name) from None
         start = min(error.span.start, len(text))
         line, column = text.count("\n", 0, start), start - text.rfind("\n", 0, start)
         raise ModelError(error.msg, f"{name}:{first_line + line}:{column}") from None

@@ -59,7 +59,7 @@ def load_module(
             raise InputError(f"the dim '{name}' must be an integer from 0 to 2^48, not {size!r}")
     if isinstance(source, ModuleOp):
         module = source.clone()
-    elif isinstance(source, str | os.PathLike) and Path(source).suffix == ".mlir":
+    elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mlir":
         try:
             data = Path(source).read_bytes()
         except OSError as error:
@@ -137,7 +137,7 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     path, store, saved = Path(path), weight_store(module), module.clone()
     arrays = {w.key: np.require(w.evaluate(store), None, "C") for w in stored_weights(module)}
     saved.attributes.pop(WeightsAttr.name, None)
-    if path.suffix != ".mlir":
+    if path.suffix.lower() != ".mlir":
         raise InputError("the name of a file of IR must end with .mlir", str(path))
     weights = path.with_suffix(".safetensors")
     if arrays and weights.exists() and not _is_ours(weights):

@@ -49,7 +49,7 @@ def test_weights_are_mapped_from_the_model_file(tmp_path):
 
 def test_printed_ir_runs_on_the_weights_of_the_onnx_file(tmp_path):
     text = print_module(load_module(path := save_apart(tmp_path)))
-    (printed := tmp_path / "model.mlir").write_text("\ufeff" + text, "utf-8", newline="\r\n")
+    (printed := tmp_path / "MODEL.MLIR").write_text("\ufeff" + text, "utf-8", newline="\r\n")
     assert is_right(printed)
     assert source_files(load_module(printed)) == [printed, path, tmp_path / "weights.bin"]
 
@@ -127,7 +127,7 @@ def test_dims_are_substituted_in_ir_and_the_given_module_stays():
 
 def test_onnx_text_with_a_byte_order_mark_and_crlf(tmp_path):
     text = "\ufeff" + onnx.printer.to_text(weighted())
-    (path := tmp_path / "model.onnxtxt").write_text(text, "utf-8", newline="\r\n")
+    (path := tmp_path / "MODEL.ONNXTXT").write_text(text, "utf-8", newline="\r\n")
     assert is_right(path)
 
 
@@ -145,6 +145,8 @@ def test_onnx_text_with_a_byte_order_mark_and_crlf(tmp_path):
         ),
         ("m.onnx", b"\n<!DOCTYPE html>\n<html></html>", "web page"),
         ("m.onnxtxt", b"<ir_version: 8> g (float[2] x) => ", "not valid ONNX text"),
+        ("m.mlir", b"\n", "the text is empty"),
+        ("m.onnxtxt", b"", "it is empty"),
         ("m.onnxtxt", b"\xff\xfe", "not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

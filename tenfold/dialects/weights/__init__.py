@@ -36,7 +36,7 @@ class WeightStore:
         """The entries, and the other files that hold parts of them."""
         if self.path is None:
             raise ModelError("this IR names no file that holds its weights")
-        if self.path.suffix == ".safetensors":
+        if self.path.suffix.lower() == ".safetensors":
             return safetensors_file.entries(self.path), ()
         from tenfold.dialects.weights.onnx_file import ModelFile  # Imports onnx, which is slow.
 

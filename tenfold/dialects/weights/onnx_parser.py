@@ -39,7 +39,7 @@ def explain(start: bytes) -> list[str]:
 
 def parse_model(path: Path) -> onnx.ModelProto:
     try:
-        return _parse_text(path) if path.suffix == ".onnxtxt" else _parse_binary(path)
+        return (_parse_text if path.suffix.lower() == ".onnxtxt" else _parse_binary)(path)
     except OSError as error:
         raise ModelError(f"cannot read the file: {error.strerror}", str(path)) from None
 
@@ -52,7 +52,8 @@ def _parse_text(path: Path) -> onnx.ModelProto:
     except (onnx.parser.ParseError, ValueError, IndexError, DecodeError) as error:
         cause: Any = error.args[0]
         lines = (cause.decode(errors="replace") if isinstance(cause, bytes) else cause).splitlines()
-        raise ModelError("this is not valid ONNX text", str(path), lines) from None
+        notes = explain(map_file(path)[:64]) or lines
+        raise ModelError("this is not valid ONNX text", str(path), notes) from None
 
 
 def _parse_binary(path: Path) -> onnx.ModelProto:
