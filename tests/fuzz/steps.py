@@ -42,7 +42,7 @@ def partner(g, x):
         symbolic = [axis for axis, size in enumerate(shape) if size in g.symbols]
         if symbolic and g.chance(0.3):
             maybe = dims.symbol(g.name())
-            g.stretched[maybe], shape[symbolic[0]] = shape[symbolic[0]], maybe
+            g.stretched[maybe], shape[symbolic[0]] = dims.dim(shape[symbolic[0]]), maybe
         return g.input(shape)
     static = [dims.dim(size).constant or 1 for size in shape]
     fill = g.choice(None, None, 1, 0, 0.5, 1 + 5e-6)
@@ -55,10 +55,11 @@ def partner(g, x):
 @step
 def unary(g):
     x = g.pick()
-    kind = g.choice("Relu", "Neg", "Abs", "Identity", "Tanh", "Sigmoid", "Erf", "Softplus", "Exp")
+    exact = "Relu", "Neg", "Abs", "Identity"
+    kind = g.choice(*exact, "Tanh", "Sigmoid", "Erf", "Softplus", "Exp", "Sin", "Cos")
     if kind == "Exp":
         return g.apply(kind, g.apply("Tanh", x))
-    return g.apply(kind, x, exact=x.exact and kind in ("Relu", "Neg", "Abs", "Identity"))
+    return g.apply(kind, x, exact=x.exact and kind in exact)
 
 
 @step

@@ -69,10 +69,10 @@ func.func @a_scale_from_a_symbolic_depth(
 // -----
 
 // CHECK-LABEL: @a_scale_after_the_mask(
-// CHECK-NEXT: %0 = nn.transpose %kt {perm = [1, 0]}
-// CHECK-NEXT: %1 = nn.constant f32[0.5]
-// CHECK-NEXT: %2 = nn.mul %mask, %1
-// CHECK-NEXT: %y = nn.attention %q, %0, %v, mask %2 {scale = 0.5}
+// CHECK-NEXT: %0 = nn.constant f32[0.5]
+// CHECK-NEXT: %1 = nn.mul %mask, %0
+// CHECK-NEXT: %2 = nn.transpose %kt {perm = [1, 0]}
+// CHECK-NEXT: %y = nn.attention %q, %2, %v, mask %1 {scale = 0.5}
 // CHECK-NEXT: func.return %y
 func.func @a_scale_after_the_mask(
     %q: !nn.tensor<[s, 4], f32>, %kt: !nn.tensor<[4, t], f32>, %v: !nn.tensor<[t, 4], f32>,
@@ -226,4 +226,47 @@ func.func @a_mask_that_stretches_the_scores(
   %p = nn.softmax %masked {axis = 1}
   %y = nn.matmul %p, %v
   func.return %y : !nn.tensor<[3, 4], f32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_where_and_then_a_mask(
+// CHECK: %[[FILL:.*]] = nn.where %causal, %{{.*}}, %lowest
+// CHECK-NEXT: %[[MASK:.*]] = nn.add %[[FILL]], %mask
+// CHECK-NEXT: %y = nn.attention %q, %k, %v, mask %[[MASK]], keep %causal {scale = 0.5}
+// CHECK-NEXT: func.return %y
+func.func @a_where_and_then_a_mask(
+    %q: !nn.tensor<[b, s, 4], f32>, %k: !nn.tensor<[b, t, 4], f32>, %v: !nn.tensor<[b, t, 3], f32>,
+    %causal: !nn.tensor<[s, t], i1>, %mask: !nn.tensor<[b, 1, t], f32>
+) -> !nn.tensor<[b, s, 3], f32> {
+  %two = nn.constant f32[2.0]
+  %lowest = nn.constant f32[-3.4028235e+38]
+  %kt = nn.transpose %k {perm = [0, 2, 1]}
+  %scores = nn.matmul %q, %kt
+  %scaled = nn.div %scores, %two
+  %visible = nn.where %causal, %scaled, %lowest
+  %masked = nn.add %visible, %mask
+  %p = nn.softmax %masked {axis = 2}
+  %y = nn.matmul %p, %v
+  func.return %y : !nn.tensor<[b, s, 3], f32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_masked_fill(
+// CHECK: %[[KEEP:.*]] = nn.not %hidden
+// CHECK: %y = nn.attention %q, %k, %v, mask %{{.*}}, keep %[[KEEP]] {scale = 1.0}
+// CHECK-NEXT: func.return %y
+func.func @a_masked_fill(
+    %q: !nn.tensor<[b, s, 4], f32>, %k: !nn.tensor<[b, t, 4], f32>, %v: !nn.tensor<[b, t, 3], f32>,
+    %hidden: !nn.tensor<[b, 1, t], i1>
+) -> !nn.tensor<[b, s, 3], f32> {
+  %off = nn.constant f32[-inf]
+  %kt = nn.transpose %k {perm = [0, 2, 1]}
+  %scores = nn.matmul %q, %kt
+  %wide = nn.expand %hidden {shape = [b, s, t]}
+  %masked = nn.where %wide, %off, %scores
+  %p = nn.softmax %masked {axis = 2}
+  %y = nn.matmul %p, %v
+  func.return %y : !nn.tensor<[b, s, 3], f32>
 }

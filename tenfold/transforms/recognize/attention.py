@@ -9,12 +9,13 @@
     ---
     %y = nn.attention %q, %k, %v, mask %mask {scale = 0.125}
 
-Scores that nn.where masks stay unfused: adding a mask would let a NaN among them through.
+An nn.where on the scores also becomes `keep`, since adding a mask would let a NaN through.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, cast
 
 from tenfold.dialects import dims, nn
 from tenfold.transforms.canonicalize import broadcast_to, unexpanded, with_operands
@@ -25,48 +26,39 @@ from tenfold.transforms.rewriter import (
     Patterns,
     Replacement,
     Rewriter,
-    commuted,
     sole_producer,
     users,
 )
 
-_DEPTH = 4
+_DEPTH = 5
 """The most scales and masks that may lie between the first matmul and the softmax."""
 
 pattern = Patterns()
 
 
-@dataclass(frozen=True)
-class _Scores:
-    """product * scale * factor, plus each mask times its own number."""
-
-    product: nn.MatMul
-    values: tuple[nn.Value, ...]
-    """From the product to the scores."""
-    scale: float = 1.0
-    factor: nn.Value | None = None
-    """A scale that is only known at run time."""
-    masks: tuple[tuple[nn.Value, float], ...] = ()
-
-
-def _scores(value: nn.Value, depth: int = _DEPTH) -> _Scores | None:
+def _path(value: nn.Value, depth: int = _DEPTH) -> list[nn.Value] | None:
+    """The values from a matmul's result to `value`, if only scales and masks lie between."""
     op = nn.producer(value)
     if isinstance(op, nn.MatMul):
-        return _Scores(op, (value,), masks=() if op.bias is None else ((op.bias, 1.0),))
-    if not depth or not isinstance(op, nn.Add | nn.Mul | nn.Div):
+        return [value]
+    if not depth or not isinstance(op, nn.Add | nn.Mul | nn.Div | nn.Where):
         return None
-    for x, other in commuted(op):
-        if x.type.shape[-2:] != value.type.shape[-2:] or not (inner := _scores(x, depth - 1)):
+    for x in (op.lhs,) if isinstance(op, nn.Div) else (op.lhs, op.rhs):
+        if x.type.shape[-2:] != value.type.shape[-2:] or not (path := _path(x, depth - 1)):
             continue
-        inner = replace(inner, values=(*inner.values, value))
-        if isinstance(op, nn.Add):
-            return replace(inner, masks=(*inner.masks, (other, 1.0)))
-        if (found := scaled(op)) is not None:
-            masks = tuple((mask, number * found[1]) for mask, number in inner.masks)
-            return replace(inner, scale=inner.scale * found[1], masks=masks)
-        if other.type.size == 1 and x is inner.product.result and not inner.masks:
-            return replace(inner, factor=value)
+        if isinstance(op, nn.Add | nn.Where) or scaled(op) or _scales_query(op, x):
+            return [*path, value]
     return None
+
+
+def _other(op: nn.Binary | nn.Where, x: nn.Value) -> nn.Value:
+    return op.rhs if op.lhs is x else op.lhs
+
+
+def _scales_query(op: nn.Binary, x: nn.Value) -> bool:
+    """Whether `op` scales the bare product `x` by one number, if only known at run time."""
+    product = nn.producer(x)
+    return isinstance(product, nn.MatMul) and not product.bias and _other(op, x).type.size == 1
 
 
 def _without_nan(weights: nn.Value) -> nn.Value | None:
@@ -87,27 +79,37 @@ def attention(op: nn.MatMul, b: Rewriter) -> Replacement:
         return None
     if softmax.axis != softmax.input.type.rank - 1:
         raise Decline("attention not fused: the softmax is not over the last axis")
-    if (scores := _scores(softmax.input)) is None:
-        raise Decline("attention not fused: the scores are no scaled matmul plus a mask")
-    alone = all(value.has_one_use() for value in (*scores.values, op.lhs))
+    if (path := _path(softmax.input)) is None:
+        raise Decline("attention not fused: the scores are no scaled matmul with masks")
+    alone = all(value.has_one_use() for value in (*path, op.lhs))
     if not alone or len(users(softmax.result)) > (2 if unguarded else 1):
         raise Decline("attention not fused: its scores or weights have another user")
+    result = b(nn.Attention(**_fields(path, b), value=op.rhs, zero_nan=unguarded is not None))
+    return result if op.bias is None else nn.Add(result, op.bias)
 
-    query, transposed = scores.product.lhs, scores.product.rhs
-    if isinstance(scaling := nn.producer(scores.factor), nn.Binary):
-        factor = scaling.rhs if scaling.lhs is scores.product.result else scaling.lhs
-        query = b(type(scaling)(query, factor))
-    scale = scores.scale
+
+def _fields(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
+    """Brings the scores into the form where(keep, scale * query key^T, 0) + mask."""
+    product = cast(nn.MatMul, path[0].owner)
+    query, transposed, mask, keep, scale = product.lhs, product.rhs, product.bias, None, 1.0
+    for x, result in pairwise(path):
+        op = cast(nn.Binary | nn.Where, result.owner)
+        other = _other(op, x)
+        if isinstance(op, nn.Where):
+            kept = op.condition if op.lhs is x else b(nn.Not(op.condition))
+            keep = b(nn.And(keep, kept)) if keep else kept
+            mask = b(nn.Where(kept, mask or b.like(0, x), other))
+        elif isinstance(op, nn.Add):
+            mask = b(nn.Add(mask, other)) if mask else other
+        elif found := scaled(op):
+            scale, mask = scale * found[1], mask and b(nn.Mul(mask, b.like(found[1], x)))
+        else:
+            query = b(type(op)(query, other))
     while (found := scaled(nn.producer(transposed))) is not None:
         transposed, scale = found[0], scale * found[1]
     *batch, depth, length = range(transposed.type.rank)
     key = b.transpose(transposed, (*batch, length, depth))
-    mask = None
-    for term, number in scores.masks:
-        term = term if number == 1 else b(nn.Mul(term, b.like(number, term)))
-        mask = term if mask is None else b(nn.Add(mask, term))
-    result = b(nn.Attention(query, key, op.rhs, scale, mask, zero_nan=unguarded is not None))
-    return result if op.bias is None else nn.Add(result, op.bias)
+    return {"query": query, "key": key, "scale": scale, "mask": mask, "keep": keep}
 
 
 @pattern
@@ -119,10 +121,11 @@ def scaled_query_or_key(op: nn.Attention, b: Rewriter) -> Replacement:
 
 @pattern
 def plainer_mask(op: nn.Attention, b: Rewriter) -> Replacement:
-    if op.mask is not None:
-        mask = None if splat(op.mask) == 0 else unexpanded(op.mask)
-        if mask is not op.mask:
-            return broadcast_to(b(op.replace(mask=mask)), op.result.type.shape, b)
+    for field, neutral in ("mask", 0), ("keep", True):
+        if (mask := getattr(op, field)) is not None:
+            plain = None if splat(mask) == neutral else unexpanded(mask)
+            if plain is not mask:
+                return broadcast_to(b(op.replace(**{field: plain})), op.result.type.shape, b)
 
 
 @pattern
