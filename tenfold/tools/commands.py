@@ -17,7 +17,7 @@ _SHOWN_VALUES = 8
 
 def import_model(args: Namespace) -> int:
     from tenfold.driver import load
-    from tenfold.frontend.sources import save_module
+    from tenfold.frontend.saving import save_module
 
     save_module(load(Subject(args).request), args.output)
     return 0

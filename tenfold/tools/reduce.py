@@ -27,7 +27,8 @@ from tenfold.dialects.nn.shapes import refine_shapes
 from tenfold.dialects.text import print_module, verify_module
 from tenfold.driver import signature_of
 from tenfold.errors import Error, InputError
-from tenfold.frontend.sources import load_module, save_module
+from tenfold.frontend.saving import save_module
+from tenfold.frontend.sources import load_module
 from tenfold.tools.arrays import write_arrays
 from tenfold.tools.check import Checker, Verdict, values_of
 from tenfold.tools.display import print_json
