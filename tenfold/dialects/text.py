@@ -32,8 +32,8 @@ from tenfold.dialects.declarative import DeclarativeOp, Param, describe
 from tenfold.dialects.loop.verifier import verify_loops
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import OPS
-from tenfold.dialects.nn.shapes import verify_function
 from tenfold.dialects.nn.types import TensorType
+from tenfold.dialects.nn.verifier import verify_function
 from tenfold.errors import Error, ModelError
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnx import GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from tenfold.dialects.weights.onnx_file import initializers
 from tenfold.errors import ModelError
@@ -13,6 +13,15 @@ from tenfold.errors import ModelError
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
+
+
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def functions_of(model: ModelProto) -> dict[tuple[str, str, str], FunctionProto]:
+    """The local functions, by domain, name and overload."""
+    return {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
 
 
 def label(node: NodeProto) -> str:

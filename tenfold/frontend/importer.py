@@ -35,16 +35,11 @@ from tenfold.dialects.weights.onnx_file import (
 )
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
-from tenfold.frontend.graphs import all_nodes, domain_of, in_order, label
+from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, opsets_of
 from tenfold.frontend.registry import Item, Tensors, find_converter
-from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
+from tenfold.frontend.schemas import find_schema
 from tenfold.frontend.sources import expect_dims
-
-MOST_NODES = 1_000_000
-"""How many nodes a model may have, with those of a function counted at each call."""
-
-DEEPEST_NESTING = 64
-"""How deeply functions and subgraphs may nest."""
+from tenfold.frontend.support import DEEPEST_NESTING, expect_supported
 
 
 def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:
@@ -73,22 +68,15 @@ class _Scope:
         return replace(self, depth=self.depth + 1, **changes)
 
 
-def _opsets(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
-    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
-
-
 class _Importer:
     def __init__(self, file: ModelFile) -> None:
         self.model = file.model
         self.translation = Translation(file, nn.Contents(WeightStore(file.path, *file.entries())))
-        self.functions = {
-            (domain_of(f.domain), f.name, f.overload): f for f in self.model.functions
-        }
-        self._sizes: dict[tuple[str, str, str], int] = {}
+        self.functions = functions_of(self.model)
 
     def module(self, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:
-        graph, opsets = self.model.graph, _opsets(self.model)
-        self._check_support(graph.node, opsets)
+        graph, opsets = self.model.graph, opsets_of(self.model)
+        expect_supported(self.model)
         if not graph.output:
             raise ModelError("the model has no outputs")
         # Protobuf gives bytes for such a string. Inner names may stay so, but these reach users.
@@ -116,50 +104,6 @@ class _Importer:
             if isinstance(op, nn.Constant | nn.Weight) and op.result.first_use is None:
                 op.detach()
         return module
-
-    def _check_support(self, nodes: Sequence[NodeProto], opsets: Mapping[str, int]) -> None:
-        missing: dict[str, list[str]] = {}
-        if self._count(nodes, opsets, missing, 0) > MOST_NODES:
-            raise UnsupportedError(f"the model has more than {MOST_NODES:,} nodes")
-        if missing:
-            notes = [
-                f"{op} is used by node '{users[0]}'"
-                + f" and {len(users) - 1} more" * (len(users) > 1)
-                for op, users in sorted(missing.items())
-            ]
-            raise UnsupportedError(f"unsupported ops: {', '.join(sorted(missing))}", notes=notes)
-
-    def _count(
-        self,
-        nodes: Sequence[NodeProto],
-        opsets: Mapping[str, int],
-        missing: dict[str, list[str]],
-        depth: int,
-    ) -> int:
-        """The number of nodes once local functions are inlined. Notes the unsupported ones."""
-        if depth > DEEPEST_NESTING:
-            raise UnsupportedError(f"functions recurse, or nest more than {DEEPEST_NESTING} deep")
-        count = 0
-        for node in all_nodes(nodes):
-            count += 1
-            key = domain, op, _ = domain_of(node.domain), node.op_type, node.overload
-            opset = opsets.get(domain, 1)
-            if not domain and domain not in opsets:
-                raise ModelError("the model does not say which opset it uses")
-            if not domain and opset > NEWEST_OPSET:
-                message = (
-                    f"opset {opset} is newer than the newest that is supported, {NEWEST_OPSET}"
-                )
-                raise UnsupportedError(message)
-            if key in self.functions:
-                if key not in self._sizes:
-                    function = self.functions[key]
-                    inner = {**opsets, **_opsets(function)}
-                    self._sizes[key] = self._count(function.node, inner, missing, depth + 1)
-                count += self._sizes[key]
-            elif not is_supported(domain, op, opset):
-                missing.setdefault(f"{domain}.{op}" if domain else str(op), []).append(label(node))
-        return count
 
     def _input_types(
         self, inputs: Sequence[onnx.ValueInfoProto], sizes: Mapping[str, int]
@@ -271,7 +215,7 @@ class _Importer:
     ) -> Sequence[Item]:
         values: dict[str, Item | AnyTensor] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
-        opsets = {**outer.opsets, **_opsets(function)}
+        opsets = {**outer.opsets, **opsets_of(function)}
         scope = outer.deeper(
             values=ChainMap(values), opsets=opsets, attributes=attributes, caller=caller
         )
@@ -294,13 +238,6 @@ class _Importer:
             return self._graph(b, value, scope.deeper(values=scope.values.new_child(dict(given))))
 
         return build
-
-
-def is_supported(domain: str, op: str, opset: int) -> bool:
-    if find_converter(domain, op, opset):
-        return True
-    schema = find_schema(domain, op, opset)
-    return schema is not None and schema.has_body and "tensor" in schema.kinds(0)
 
 
 def _fix(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:

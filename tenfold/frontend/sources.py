@@ -1,18 +1,14 @@
-"""Turns whatever a user gives as a model into a module, and saves a module as files."""
+"""Turns whatever a user gives as a model into a module."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file  # pyright: ignore[reportUnknownVariableType]
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 
 from tenfold.dialects import text
@@ -21,13 +17,12 @@ from tenfold.dialects.dims import LIMIT
 from tenfold.dialects.dtypes import Array
 from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn import Guard, Op, TensorType
-from tenfold.dialects.nn.constants import Recipe, Stored, WeightsAttr, weight_store
+from tenfold.dialects.nn.constants import Recipe, Stored, weight_store
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes, retype
 from tenfold.dialects.syntax import map_dims
-from tenfold.dialects.weights import WeightStore
-from tenfold.errors import BuildError, InputError, ModelError, UnsupportedError
+from tenfold.errors import InputError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
     import onnx
@@ -119,42 +114,3 @@ def stored_weights(module: ModuleOp) -> Iterator[Stored]:
         for _, param in op.params() if isinstance(op, DeclarativeOp) else ():
             if isinstance(param.data, Recipe):
                 yield from (part for part in param.data.walk() if isinstance(part, Stored))
-
-
-_MARK = {"producer": "tenfold"}
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        file: Any = safe_open(path, "numpy")
-    except (OSError, SafetensorError):
-        return False
-    return file.metadata() == _MARK
-
-
-def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
-    """Writes the IR to `path`, and the weights that it names to a .safetensors file beside it."""
-    path, store, saved = Path(path), weight_store(module), module.clone()
-    arrays = {w.key: np.require(w.evaluate(store), None, "C") for w in stored_weights(module)}
-    saved.attributes.pop(WeightsAttr.name, None)
-    if path.suffix.lower() != ".mlir":
-        raise InputError("the name of a file of IR must end with .mlir", str(path))
-    weights = path.with_suffix(".safetensors")
-    if arrays and weights.exists() and not _is_ours(weights):
-        message = "Tenfold did not write this file, and will not replace it"
-        raise BuildError(message, str(weights), [f"choose another name than {path.name}"])
-    try:
-        # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            if arrays:
-                saved.attributes[WeightsAttr.name] = WeightsAttr(beside := WeightStore(weights))
-                beside.spell_from(path.parent)
-                save_file(arrays, Path(folder, "weights"), _MARK)
-            Path(folder, "text").write_text(text.print_with_names(saved), "utf-8")
-            if arrays:
-                shutil.copymode(Path(folder, "text"), Path(folder, "weights"))  # It is private.
-                Path(folder, "weights").replace(weights)
-            Path(folder, "text").replace(path)
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", error)
-        raise BuildError(f"cannot write the model: {cause}", str(path)) from None

@@ -1,6 +1,7 @@
 """Runs ONNX's node tests, each in a process of its own, so that a crash or a hang is an outcome."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import re
@@ -17,6 +18,7 @@ PATIENCE = 600
 
 def outcomes(cases, engine, jobs):
     context, waiting, running = multiprocessing.get_context("fork"), cases[::-1], {}
+    gc.freeze()  # Or else each child's collector would touch, and so copy, the whole heap.
     while waiting or running:
         while waiting and len(running) < jobs:
             case, (reader, writer) = waiting.pop(), context.Pipe(duplex=False)
@@ -51,7 +53,8 @@ def main():
     counts, surprises = Counter(), 0
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TENFOLD_CACHE_DIR"] = cache
-        suite.attempt(next(filter(suite.is_ordinary, cases)), options.engine)  # Imports once.
+        for case in list(filter(suite.is_ordinary, cases))[:1]:
+            suite.attempt(case, options.engine)  # Imports once.
         for case, outcome, detail in outcomes(cases, options.engine, options.jobs):
             counts[outcome] += suite.is_ordinary(case)
             if outcome != (expected := suite.expectation(case, options.engine)[0]):

@@ -11,7 +11,8 @@ from safetensors.numpy import save_file
 import tenfold
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.text import print_module
-from tenfold.frontend.sources import load_module, save_module, source_files
+from tenfold.frontend.saving import save_module
+from tenfold.frontend.sources import load_module, source_files
 from tests.frontend.models import model, run
 
 W = np.arange(600, dtype=np.float32).reshape(2, 300)

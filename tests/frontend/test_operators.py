@@ -307,6 +307,23 @@ def test_unique_slices_that_are_empty():
     assert run(source, x=np.zeros((3, 0), np.float32))[3].tolist() == [3]
 
 
+@pytest.mark.parametrize(
+    ("node", "opset", "wanted"),
+    [
+        ("Clip (x, low)", 13, [[1, np.inf]]),
+        ("Slice (x, back, far, back, back)", 13, [[]]),
+        ("Squeeze (x, none)", 13, [[0, np.inf]]),
+        ("OneHot (back, two, values)", 9, [[3, 3]]),
+        ("OneHot (back, two, values)", 11, [[3, 4]]),
+    ],
+)
+def test_where_the_standard_and_onnxruntime_disagree(node, opset, wanted):
+    constants = f"""float low = {{1}}, int64[1] back = {{-1}}, int64[1] far = {{{END}}},
+        int64[0] none = {{}}, int64 two = {{2}}, float[2] values = {{3, 4}}"""
+    source = model(each("float[1, n] x", constants, [node]), opset)
+    assert run(source, x=[[0, np.inf]])[0].tolist() == wanted
+
+
 def test_integer_powers_are_exact():
     source = model("(int64[5] x, int64[5] y) => (z) { z = Pow (x, y) }")
     (z,) = run(source, x=[3, -1, 2, -1, 0], y=[39, 1001, -1, -3, 0])

@@ -1,22 +1,17 @@
-"""Whole-function reasoning about shapes: the facts of a block, refinement and verification."""
+"""Whole-function reasoning about shapes: the facts of a block, and refinement."""
 
 from __future__ import annotations
-
-from collections.abc import Iterable
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import Dim, expect_possible
 from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.builder import Builder, simplify_params
-from tenfold.dialects.nn.function import Fused, Guard, Yield, returned
+from tenfold.dialects.nn.function import Fused, Guard, returned
 from tenfold.dialects.nn.movement import Reshape
 from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.errors import Error, ModelError
 
 
 def _is_congruence(guard: Guard) -> bool:
@@ -117,72 +112,3 @@ def _refine_block(block: Block, facts: Facts) -> set[Condition]:
             holder = op.parent_op()
             Builder(holder if isinstance(holder, Fused) else op, facts, op.location).guard_pending()
     return guarded
-
-
-def verify_function(function: func.FuncOp) -> None:
-    """Checks each op, that values and symbols are defined before their uses, and the signature."""
-    place = describe(function.location)
-    if len(function.body.blocks) != 1:
-        raise ModelError("a function must be one block", place)
-    block = function.body.block
-    for arg in block.args:
-        if not isinstance(arg.type, TensorType):
-            raise ModelError(f"inputs must be tensors, not {arg.type}", place)
-    sizes = [size for arg in arguments(block) for size in arg.type.shape]
-    symbols = {size.name for size in sizes if size.name}
-    _expect_bound(sizes, symbols, function)
-    _expect_possible(arguments(block), place)
-    _verify_block(block, facts_of(block), set(), symbols)
-    declared, actual = function.function_type.outputs.data, [v.type for v in returned(function)]
-    if list(declared) != actual or function.function_type.inputs.data != block.arg_types:
-        types = ", ".join(map(str, actual))
-        raise ModelError(f"the signature differs from the body, which returns ({types})", place)
-
-
-def _expect_bound(sizes: Iterable[Dim], symbols: set[str], op: Operation) -> None:
-    for size in sizes:
-        if unbound := size.names - symbols:
-            message = f"{op.name}: the symbol {min(unbound)} is no input's size, nor bound earlier"
-            raise ModelError(message, describe(op.location))
-
-
-def _expect_possible(values: Iterable[Value], place: str) -> None:
-    try:
-        for value in values:
-            expect_possible(value.type.shape)
-    except Error as error:
-        raise ModelError(error.message, place) from None
-
-
-def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: set[str]) -> None:
-    values = values | set(block.args)
-    for op in block.ops:
-        place = describe(op.location)
-        if not values.issuperset(op.operands):
-            raise ModelError(f"{op.name}: an operand is not defined before this use", place)
-        if isinstance(op, func.ReturnOp | Yield) and op is not block.last_op:
-            raise ModelError(f"{op.name} must be the last op of its block", place)
-        if isinstance(op, func.ReturnOp):
-            continue
-        if not isinstance(op, Op):
-            raise ModelError(f"{op.name} is not an op on tensors", place)
-        if twice := symbols.intersection(op.defined_symbols()):
-            raise ModelError(f"{op.name}: the symbol {min(twice)} is already defined", place)
-        symbols.update(op.defined_symbols())
-        for region in op.regions:
-            if len(region.blocks) != 1:
-                raise ModelError(f"{op.name}: a region must be one block", place)
-            if isinstance(op, Fused):
-                _verify_block(region.block, facts, set(), symbols)
-            else:
-                _verify_block(region.block, facts_of(region.block, facts), values, set(symbols))
-        inferred = op.checked_types(facts)
-        declared = [
-            t.map_dims(facts.simplify) if isinstance(t, TensorType) else t for t in op.result_types
-        ]
-        if declared != inferred:
-            texts = [", ".join(map(str, types)) or "nothing" for types in (inferred, declared)]
-            raise ModelError(f"{op.name}: the result is {texts[0]}, not {texts[1]}", place)
-        _expect_bound(op.dims(), symbols, op)
-        _expect_possible(op.outputs, place)
-        values.update(op.results)

@@ -1,0 +1,58 @@
+"""Saves a module as IR text and a file of weights."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file  # pyright: ignore[reportUnknownVariableType]
+from xdsl.dialects.builtin import ModuleOp
+
+from tenfold.dialects import text
+from tenfold.dialects.nn.constants import WeightsAttr, weight_store
+from tenfold.dialects.weights import WeightStore
+from tenfold.errors import BuildError, InputError
+from tenfold.frontend.sources import stored_weights
+
+_MARK = {"producer": "tenfold"}
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        file: Any = safe_open(path, "numpy")
+    except (OSError, SafetensorError):
+        return False
+    return file.metadata() == _MARK
+
+
+def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
+    """Writes the IR to `path`, and the weights that it names to a .safetensors file beside it."""
+    path, store, saved = Path(path), weight_store(module), module.clone()
+    arrays = {w.key: np.require(w.evaluate(store), None, "C") for w in stored_weights(module)}
+    saved.attributes.pop(WeightsAttr.name, None)
+    if path.suffix.lower() != ".mlir":
+        raise InputError("the name of a file of IR must end with .mlir", str(path))
+    weights = path.with_suffix(".safetensors")
+    if arrays and weights.exists() and not _is_ours(weights):
+        message = "Tenfold did not write this file, and will not replace it"
+        raise BuildError(message, str(weights), [f"choose another name than {path.name}"])
+    try:
+        # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            if arrays:
+                saved.attributes[WeightsAttr.name] = WeightsAttr(beside := WeightStore(weights))
+                beside.spell_from(path.parent)
+                save_file(arrays, Path(folder, "weights"), _MARK)
+            Path(folder, "text").write_text(text.print_with_names(saved), "utf-8")
+            if arrays:
+                shutil.copymode(Path(folder, "text"), Path(folder, "weights"))  # It is private.
+                Path(folder, "weights").replace(weights)
+            Path(folder, "text").replace(path)
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", error)
+        raise BuildError(f"cannot write the model: {cause}", str(path)) from None
