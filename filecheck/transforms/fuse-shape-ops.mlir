@@ -196,3 +196,27 @@ func.func @unless_a_guard_covers_it(%x: !nn.tensor<[n], f32>) -> !nn.tensor<[1],
   %y = nn.cast %size {to = i8}
   func.return %y : !nn.tensor<[1], i8>
 }
+
+// -----
+
+// CHECK-LABEL: @two_branches_that_bind_one_name(
+// CHECK: %total = nn.constant 1xi64[3]
+// CHECK: otherwise
+// CHECK-NEXT: nn.bind %count, k
+// CHECK-NEXT: %j = nn.iota {size = k}
+func.func @two_branches_that_bind_one_name(%flag: !nn.tensor<[], i1>, %count: !nn.tensor<[], ui8>)
+    -> !nn.tensor<[1], i64> {
+  %y = nn.if %flag then() {
+    %three = nn.constant i64[3]
+    nn.bind %three, k
+    %i = nn.iota {size = k}
+    %total = nn.reduce %i {kind = sum, axes = [0]}
+    nn.yield %total
+  } otherwise() {
+    nn.bind %count, k
+    %j = nn.iota {size = k}
+    %other = nn.reduce %j {kind = sum, axes = [0]}
+    nn.yield %other
+  }
+  func.return %y : !nn.tensor<[1], i64>
+}

@@ -12,6 +12,7 @@ The op names the function's arguments as the holders of its symbols, so it keeps
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ import xdsl.rewriter
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from tenfold.dialects import nn
 from tenfold.dialects.dims import Dim, dim
@@ -76,22 +77,23 @@ def fuse_sizes(op: nn.Op, b: Rewriter) -> Replacement:
         return generate_shape(values, op)
 
 
-def unbind_known_sizes(function: func.FuncOp) -> int:
+def _unbind(block: Block, sizes: ChainMap[str, Dim]) -> int:
     """Puts a size in the place of each symbol that is bound to it, and not really to data."""
-    sizes: dict[str, Dim] = {}
-    for op in list(function.walk()):
-        if not isinstance(op, nn.Op):
-            continue
+    unbound = 0
+    for op in [op for op in block.ops if isinstance(op, nn.Op)]:
         for name, param in list(op.params()) if sizes else ():
             op.set_param(name, map_dims(param.data, lambda size: size.substitute(sizes)))
-        for argument in (x for region in op.regions for x in arguments(region.block)):
-            retype(argument, argument.type.map_dims(lambda size: size.substitute(sizes)))
+        for region in op.regions:
+            for argument in arguments(region.block):
+                retype(argument, argument.type.map_dims(lambda size: size.substitute(sizes)))
+            unbound += _unbind(region.block, sizes.new_child())
         if isinstance(op, nn.Bind) and (size := _only_size(op.input)) is not None:
             sizes[op.symbol.name or ""] = size
             guard = nn.Guard(at_least(size, 0), f"the size {size} is negative")
             guard.location = op.location
             xdsl.rewriter.Rewriter.replace_op(op, guard)
-    return len(sizes)
+            unbound += 1
+    return unbound
 
 
 def _only_size(value: nn.Value) -> Dim | None:
@@ -111,6 +113,6 @@ class FuseShapeOps(PatternPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         super().apply(ctx, op)
-        while unbound := sum(map(unbind_known_sizes, functions(op))):
+        while unbound := sum(_unbind(f.body.block, ChainMap()) for f in functions(op)):
             record.count(self.name, "unbound symbols", unbound)
             super().apply(ctx, op)

@@ -16,7 +16,7 @@ from tenfold.transforms.rewriter import commuted
 _READ_LIMIT = 4096
 """Patterns read no weight of more elements than this."""
 
-_EXTREME = 1e9
+EXTREME = 1e9
 """A few scales below this, and above its inverse, can be multiplied without overflow."""
 
 
@@ -53,7 +53,7 @@ def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
     if isinstance(op, nn.Mul | nn.Div):
         for x, other in commuted(op):
             number = splat(other) if x.type == op.result.type else None
-            if isinstance(number, float) and 1 / _EXTREME < abs(number) < _EXTREME:
+            if isinstance(number, float) and 1 / EXTREME < abs(number) < EXTREME:
                 return x, number if isinstance(op, nn.Mul) else 1 / number
     return None
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tenfold.dialects import dtypes, nn
-from tenfold.transforms.matching import is_constant, known, lies_along
+from tenfold.transforms.matching import EXTREME, is_constant, known, lies_along
 from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted
 
 Affine = nn.Conv | nn.MatMul | nn.GroupNorm | nn.LayerNorm | nn.RMSNorm
@@ -68,11 +68,11 @@ def absorb_shift(op: nn.Add | nn.Sub, b: Rewriter) -> Replacement:
 @pattern
 def absorb_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
     for inner, factor in _candidates(op, b):
-        # Spread over the terms of a sum, an infinite scale would make it inf - inf.
+        # Weights that overflow would turn their sum into inf - inf.
         if (numbers := known(factor)) is not None:
-            by_zero = isinstance(op, nn.Div) and not numbers.all()
-            if by_zero or not np.isfinite(numbers).all():
-                raise Decline(f"{op.name} not absorbed: the scale is not finite")
+            sizes = np.abs(numbers)
+            if not (sizes > 1 / EXTREME if isinstance(op, nn.Div) else sizes < EXTREME).all():
+                raise Decline(f"{op.name} not absorbed: the scale is too large")
         field = _WEIGHTS.get(type(inner), "scale")
         weights: nn.Value | None = getattr(inner, field)
         if weights is None and factor.type.rank:
