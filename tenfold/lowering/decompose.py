@@ -120,6 +120,20 @@ def unfold_and_matmul_as_conv(op: nn.MatMul, b: Rewriter) -> Replacement:
             return None
 
 
+@pattern
+def repeat_multiplied_channels(op: nn.Conv, b: Rewriter) -> Replacement:
+    """A depthwise conv with a few outputs for each channel fills the lanes once its input repeats."""
+    outputs, inputs = op.filter.type.shape[:2]
+    times = (outputs // op.groups).constant or 0
+    if not op.is_channels_last or op.groups == 1 or inputs != 1 or not 1 < times < 8:
+        return None
+    *cells, channels = op.input.type.shape
+    repeated = b(
+        nn.Expand(b.reshape(op.input, (*cells, channels, 1)), (*cells, channels, dims.dim(times)))
+    )
+    return op.replace(input=b.reshape(repeated, (*cells, outputs)), groups=int(outputs))
+
+
 def _feeds_attention(op: nn.MatMul) -> bool:
     """Whether the product is a projection by constants whose result is only rearranged for attention."""
     constants = [op.rhs] if op.bias is None else [op.rhs, op.bias]

@@ -189,3 +189,9 @@ def test_softmax_down_columns(target):
     x = g.input(2, "a", "b", 5)
     outputs = [g(nn.Softmax(x, 1)), g(nn.Softmax(g.transpose(x, (0, 3, 1, 2)), 1))]
     check(g, outputs, {"a": 3, "b": 14}, {"a": 1, "b": 1}, target=target, threads=[2])
+
+
+def test_a_depth_multiplier_takes_the_depthwise_schedule():
+    g = Graph()
+    y = conv(g, g.input(1, "h", 7, 6), 18, (3, 3), groups=6, pads=(1, 0, 1, 2))
+    assert check(g, [y], {"h": 4}, target="x86-64-v3", threads=[1]) == {"depthwise"}

@@ -78,7 +78,7 @@ class ReducingEmitter(Emitter):
         """Enough accumulators to hide the latency of a cheap term, and few enough to be filled."""
         vectors = self.code.nominal.generous(vector.extent) // self.code.target.lanes
         term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
-        return next(n for n in (4, 2, 1) if n == 1 or (vectors >= 2 * n and term * n <= 100))
+        return next(n for n in (4, 2, 1) if n == 1 or (vectors >= n * n and term * n <= 100))
 
     def _accumulators(self, node: Scalar, lanes: int, copies: int) -> Memory:
         slots = self.code.local(copies, node.dtype, lanes)
