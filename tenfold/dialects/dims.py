@@ -366,7 +366,7 @@ def symbol(name: str, below: DimLike | None = None) -> Dim:
 
 
 def product(factors: Iterable[DimLike]) -> Dim:
-    return math.prod(factors, start=ONE)
+    return math.prod(map(dim, factors), start=ONE)
 
 
 def ceildiv(a: DimLike, b: DimLike) -> Dim:

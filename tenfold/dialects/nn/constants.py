@@ -39,7 +39,8 @@ def _show_type(shape: tuple[int, ...], dtype: DType) -> str:
 
 def _read_type(reader: Reader) -> tuple[tuple[int, ...], DType]:
     sizes = reader.match(_SHAPE, "a shape").split("x")[:-1]
-    expect_possible(shape := tuple(map(int, sizes)))
+    shape = tuple(map(int, sizes))
+    expect_possible(shape)
     return shape, reader.dtype()
 
 

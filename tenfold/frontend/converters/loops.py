@@ -87,7 +87,8 @@ def _sketch(b: NodeBuilder, states: Sequence[Value], step: Step) -> Sequence[Val
 
 
 def _fixed(b: NodeBuilder, trips: Value, states: Sequence[Value], step: Step) -> Sequence[Value]:
-    return scan(b, states, *b.sizes(b.max(trips, 0)), lambda b, i, now: step(b, i, now)[1:])
+    (count,) = b.sizes(b.max(trips, 0))
+    return scan(b, states, count, lambda b, i, now: step(b, i, now)[1:])
 
 
 def _while_going(step: Step, trips: Value | None, stacked: Sequence[nn.TensorType]) -> Step:
