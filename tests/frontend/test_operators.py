@@ -324,6 +324,12 @@ def test_where_the_standard_and_onnxruntime_disagree(node, opset, wanted):
     assert run(source, x=[[0, np.inf]])[0].tolist() == wanted
 
 
+def test_the_quiet_bins_of_a_short_transform_keep_their_digits():
+    x = (np.hanning(21)[:20] * np.linspace(0.01, 0.02, 50)[:, None]).astype(np.float32)
+    (y,) = run(model("(float[50, 20, 1] x) => (y) { y = DFT (x) }", 17), x=x[..., None])
+    np.testing.assert_allclose(y @ [1, 1j], np.fft.fft(x.astype(float)), rtol=1e-4, atol=1e-15)
+
+
 def test_integer_powers_are_exact():
     source = model("(int64[5] x, int64[5] y) => (z) { z = Pow (x, y) }")
     (z,) = run(source, x=[3, -1, 2, -1, 0], y=[39, 1001, -1, -3, 0])

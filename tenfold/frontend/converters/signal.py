@@ -7,11 +7,15 @@ import math
 from tenfold.dialects import dims, nn
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.dtypes import F64
-from tenfold.dialects.facts import at_least
+from tenfold.dialects.facts import at_least, at_most
 from tenfold.dialects.nn import Value
 from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+
+_SHORT = 64
+"""Transforms up to this length are cheap in float64. In float32 the few terms of a quiet bin can
+cancel to exactly 0, and the phase that vocoders compute as atan(imaginary / real) is then NaN."""
 
 
 def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: bool) -> Value:
@@ -32,7 +36,8 @@ def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: 
         alone = b.either(b.equal(row, 0), b.equal(b.mul(row, 2), b.scalar(length)))
         matrix = b.where(alone, matrix, b.mul(matrix, 2))
     matrix = b.div(matrix, b.scalar(length, F64)) if inverse else matrix
-    flat = b.reshape(b.slice(b.widen(x), len(batch), 0, size), (dims.product(batch), size * parts))
+    wide = b.cast(x, F64) if b.facts.proves(at_most(length, _SHORT)) else b.widen(x)
+    flat = b.reshape(b.slice(wide, len(batch), 0, size), (dims.product(batch), size * parts))
     result = matrix.type.shape[2:]
     matrix = b.reshape(b.cast(matrix, flat.type.dtype), (size * parts, dims.product(result)))
     return b.cast(b.reshape(b(nn.MatMul(flat, matrix)), (*batch, *result)), x.type.dtype)
