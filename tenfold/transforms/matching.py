@@ -16,7 +16,7 @@ from tenfold.transforms.rewriter import commuted
 _READ_LIMIT = 4096
 """Patterns read no weight of more elements than this."""
 
-EXTREME = 1e9
+_EXTREME = 1e9
 """A few scales below this, and above its inverse, can be multiplied without overflow."""
 
 
@@ -53,9 +53,16 @@ def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
     if isinstance(op, nn.Mul | nn.Div):
         for x, other in commuted(op):
             number = splat(other) if x.type == op.result.type else None
-            if isinstance(number, float) and 1 / EXTREME < abs(number) < EXTREME:
+            if isinstance(number, float) and 1 / _EXTREME < abs(number) < _EXTREME:
                 return x, number if isinstance(op, nn.Mul) else 1 / number
     return None
+
+
+def may_overflow(scale: nn.Value, divides: bool = False) -> bool:
+    """Whether spreading this scale over the terms of a sum might turn it into inf - inf."""
+    if (numbers := known(scale)) is None:
+        return not is_constant(scale)
+    return not (abs(numbers) > 1 / _EXTREME if divides else abs(numbers) < _EXTREME).all()
 
 
 def lies_along(parameter: nn.Value, x: nn.Value, axes: Container[int]) -> bool:

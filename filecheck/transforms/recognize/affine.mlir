@@ -105,7 +105,7 @@ func.func @division_by_zero(%x: !nn.tensor<[n, 2], f32>) -> !nn.tensor<[n, 2], f
 // CHECK: nn.mul
 func.func @a_huge_scale(%x: !nn.tensor<[n, 1], f32>) -> !nn.tensor<[n, 1], f32> {
   %w = nn.constant 1x1xf32[4.0]
-  %huge = nn.constant 1xf32[1e+38]
+  %huge = nn.constant 1x1xf32[1e+38]
   %m = nn.matmul %x, %w
   %y = nn.mul %m, %huge
   func.return %y : !nn.tensor<[n, 1], f32>

@@ -178,3 +178,28 @@ func.func @a_rearranged_norm_that_shifts_by_another_mean(
   %y = nn.add %scaled, %shift
   func.return %y : !nn.tensor<[n, 3], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @rearranged_with_an_infinite_scale(
+// CHECK-NOT: _norm %
+func.func @rearranged_with_an_infinite_scale(%x: !nn.tensor<[n, 3], f32>)
+    -> !nn.tensor<[n, 3], f32> {
+  %one = nn.constant f32[1.0]
+  %epsilon = nn.constant f32[0.125]
+  %gamma = nn.constant 3xf32[1.0, inf, 3.0]
+  %beta = nn.constant 3xf32[4.0, 5.0, 6.0]
+  %mean = nn.reduce %x {kind = mean, axes = [1]}
+  %d = nn.sub %x, %mean
+  %squares = nn.mul %d, %d
+  %variance = nn.reduce %squares {kind = mean, axes = [1]}
+  %v = nn.add %variance, %epsilon
+  %deviation = nn.sqrt %v
+  %inverse = nn.div %one, %deviation
+  %factor = nn.mul %inverse, %gamma
+  %moved = nn.mul %mean, %factor
+  %shift = nn.sub %beta, %moved
+  %scaled = nn.mul %x, %factor
+  %y = nn.add %scaled, %shift
+  func.return %y : !nn.tensor<[n, 3], f32>
+}

@@ -13,10 +13,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from tenfold.dialects import dtypes, nn
-from tenfold.transforms.matching import EXTREME, is_constant, known, lies_along
+from tenfold.transforms.matching import is_constant, lies_along, may_overflow
 from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted
 
 Affine = nn.Conv | nn.MatMul | nn.GroupNorm | nn.LayerNorm | nn.RMSNorm
@@ -52,6 +50,8 @@ def _candidates(op: nn.Binary, b: Rewriter) -> Iterator[tuple[Affine, nn.Value]]
             continue
         if not x.has_one_use():
             raise Decline(f"{op.name} not absorbed: the result of {inner.name} has another user")
+        if isinstance(op, nn.Mul | nn.Div) and may_overflow(constant, isinstance(op, nn.Div)):
+            raise Decline(f"{op.name} not absorbed: the scale is too large")
         if inner.bias is None or is_constant(inner.bias):
             yield inner, b.reshape(constant, channels if per_channel else ())
 
@@ -68,11 +68,6 @@ def absorb_shift(op: nn.Add | nn.Sub, b: Rewriter) -> Replacement:
 @pattern
 def absorb_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
     for inner, factor in _candidates(op, b):
-        # Weights that overflow would turn their sum into inf - inf.
-        if (numbers := known(factor)) is not None:
-            sizes = np.abs(numbers)
-            if not (sizes > 1 / EXTREME if isinstance(op, nn.Div) else sizes < EXTREME).all():
-                raise Decline(f"{op.name} not absorbed: the scale is too large")
         field = _WEIGHTS.get(type(inner), "scale")
         weights: nn.Value | None = getattr(inner, field)
         if weights is None and factor.type.rank:

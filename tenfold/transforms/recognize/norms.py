@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from tenfold.dialects import nn
 from tenfold.dialects.dims import Shape
-from tenfold.transforms.matching import splat
+from tenfold.transforms.matching import may_overflow, splat
 from tenfold.transforms.rewriter import (
     Decline,
     Patterns,
@@ -54,6 +54,8 @@ def distributed_norm(op: nn.Add, b: Rewriter) -> Replacement:
                     continue
                 is_whole = centred.lhs is x and x.type == op.result.type
                 if is_whole and (centred.rhs, factor) in commuted(moved):
+                    if scale and may_overflow(scale):
+                        raise Decline("norm not recognized: its scale may be infinite")
                     y = b(found.norm())
                     return nn.Add(b(nn.Mul(y, scale)) if scale else y, offset.tensors[0])
 
