@@ -6,18 +6,20 @@
 
 Constant weights lose their zero point, and get the smallest type that then holds them. What their
 values allow is written on the op, since ops that look alike will share a kernel. On x86, which
-multiplies unsigned by signed bytes, activations become unsigned.
+multiplies unsigned by signed bytes, activations become unsigned. A depthwise conv has
+no use for those instructions, and takes the float schedule, in which its short sums are exact.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
-from tenfold.dialects.dtypes import I8, I16
+from tenfold.dialects.dtypes import F32, I8, I16, I32
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
 from tenfold.lowering.kernel import computed
@@ -50,6 +52,22 @@ def centre_weights(op: IntegerMatMul | IntegerConv, b: Rewriter) -> Replacement:
     return op.replace(**{field: weights}, weight_zero=None, narrow=bool(narrow))
 
 
+def depthwise_in_floats(op: IntegerConv, b: Rewriter) -> Replacement:
+    taps, filter_ = math.prod(op.window.kernel), nn.recipe_of(op.filter)
+    if op.groups == 1 or op.filter.type.shape[:2] != (op.groups, 1) or not op.is_channels_last:
+        return None
+    if filter_ is None or op.weight_zero or filter_.type.dtype != I8 or taps * 255 * 128 > 2**24:
+        return None
+    if op.input.type.quantization:
+        data, zero = b(nn.StorageCast(op.input)), op.input.type.quantization.zero_point
+    else:
+        data, zero = op.input, 0
+    zero = op.zero_point or b.constant(zero, data.type.dtype)
+    centred = b(nn.Dequantize(data, b.constant(1, F32), zero))
+    weights = b(nn.Weight(computed(nn.Cast, filter_, to=F32)))
+    return b.cast(b(op.plain(centred, weights)), I32)
+
+
 @dataclass(frozen=True)
 class PrepareIntegers(LoweringPass):
     """Centres the weights of integer products, and gives their data the sign that suits the target."""
@@ -59,4 +77,4 @@ class PrepareIntegers(LoweringPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, IntegerMatMul | IntegerConv) for inner in op.walk()):
             signs = [make_unsigned] * (get_target(self.target).family == "x86")
-            rewrite(op, [*signs, centre_weights], self.name)
+            rewrite(op, [*signs, centre_weights, depthwise_in_floats], self.name)

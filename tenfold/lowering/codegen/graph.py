@@ -49,8 +49,10 @@ def own_dims(node: Scalar) -> Sequence[Dim]:
             return []
 
 
-_WORK = {"constant": 0, "maximum": 3, "minimum": 3, "div": 4, "sqrt": 4}
-_WORK |= {"exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "sin": 24, "cos": 24}
+_WORK = {
+    "constant": 0, "maximum": 3, "minimum": 3, "div": 4, "sqrt": 4,
+    "exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "sin": 24, "cos": 24,
+}  # fmt: skip
 _LANE_BY_LANE = {
     *("pow", "rem", "expm1", "log1p", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "asinh", "acosh", "atanh"),

@@ -13,8 +13,9 @@ from tenfold.dialects.dtypes import DType
 from tenfold.dialects.facts import Condition, at_least
 from tenfold.dialects.scalar import Scalar
 from tenfold.lowering.codegen.code import Memory, Spread
-from tenfold.lowering.codegen.emit import Emitter, Spreads, Values, copies_of, lanes_of
+from tenfold.lowering.codegen.emit import Emitter
 from tenfold.lowering.codegen.graph import Combiner, Loop, extent, work
+from tenfold.lowering.codegen.placement import Spreads, Values, copies_of, lanes_of
 
 _RUN = 16384
 """A float sum starts afresh after about this many terms, which bounds its rounding error."""
