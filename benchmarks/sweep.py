@@ -73,6 +73,7 @@ def convs() -> Iterator[Node]:
         ("depthwise", (1, 144, 57, 55), 144, 3, {"group": 144}),
         ("depthwise7", (1, 192, 28, 28), 192, 7, {"group": 192}),
         ("depthwise_strided", (1, 90, 113, 111), 90, 3, {"group": 90, "strides": [2, 2]}),
+        ("multiplier", (1, 32, 57, 55), 64, 3, {"group": 32}),
         ("1d", (1, 80, 1001), 192, 5, {}),
         ("1d_depthwise", (1, 256, 501), 256, 31, {"group": 256}),
         ("3d", (1, 16, 9, 17, 19), 32, 3, {}),
@@ -103,6 +104,8 @@ def images() -> Iterator[Node]:
             for window, stride in (2, 2), (3, 2), (3, 1):
                 attributes = {"kernel_shape": [window] * 2, "strides": [stride] * 2}
                 yield f"{op.lower()}_{window}s{stride}_{size}", op, [x], attributes
+            padded = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+            yield f"{op.lower()}_padded_{size}", op, [x], padded
         yield f"globalpool_{size}", "GlobalAveragePool", [x], {}
         for mode, by in ("nearest", 2), ("linear", 2), ("linear", 0.7), ("cubic", 1.5):
             scales = np.float32([1, 1, by, by])
@@ -130,7 +133,7 @@ def rows() -> Iterator[Node]:
         yield f"gather_axis{axis}", "Gather", [x, Input((61,), below=37)], {"axis": axis}
     yield "reducemean_all", "ReduceMean", [x], {}
     yield "gather_table", "Gather", [(30522, 384), Input((4, 257), [0, 1], 30522)], {}
-    for op in "Sigmoid", "Tanh", "Erf", "Gelu":
+    for op in "Sigmoid", "Tanh", "Erf", "Gelu", "Sin":
         yield op.lower(), op, [x], {}
     yield "add_broadcast", "Add", [x, (129, 1)], {}
     for shape, perm in [
