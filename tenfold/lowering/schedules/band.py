@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn
+from tenfold.dialects import dims, loop, nn
 from tenfold.dialects.dims import Dim, DimLike, Shape, product
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.dialects.scalar import Index, Scalar
@@ -99,7 +99,10 @@ class Banded(Schedule):
         code, window = kernel.code, self.op.window
         images, *sizes, _ = self.op.result.type.shape
         private = kernel.private("band", product(self.under(block)))
-        blocks = [code.let("blocks", count) for count in map(dims.ceildiv, sizes, block)]
+        blocks = list(map(dims.ceildiv, sizes, block))
+        wanted = dims.ceildiv(loop.THREADS, product((images, *blocks[1:])) * parts)
+        blocks[0] = dims.maximum(blocks[0], dims.minimum(wanted, sizes[0]))
+        blocks = [code.let("blocks", count) for count in blocks]
         shape = tuple(code.let("held", size) for size in self.under(block))
         units = (images, *blocks, dims.dim(parts))
         for unit, _, worker in shares(code, product(units), cost):

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, nn
+from tenfold.dialects import dims, dtypes, loop, nn
 from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Facts, at_least
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
@@ -106,13 +106,8 @@ class Winograd(Schedule):
 
 class _Emission:
     def __init__(self, op: nn.Conv, kernel: Kernel, transform: Transform) -> None:
-        self.op, self.kernel, self.code, self.b, self.transform = (
-            op,
-            kernel,
-            kernel.code,
-            kernel.b,
-            transform,
-        )
+        self.op, self.kernel, self.transform = op, kernel, transform
+        self.code, self.b = kernel.code, kernel.b
         target, nominal = self.code.target, self.code.nominal
         self.columns, self.depth = map(int, op.filter.type.shape[:2])
         images, _, (self.height, self.width) = op.split(op.result.type.shape)
@@ -126,23 +121,21 @@ class _Emission:
         # Large weights come from memory once for each band, so they want many tiles in it.
         is_heavy = 4 * self.planes * self.depth * self.columns > target.l3 // 4
         tiles = 96 if is_heavy else max(target.l2 // (4 * self.planes * self.stride), 32)
-        self.band = dims.minimum(dims.maximum(dims.floordiv(tiles, self.across), 1), self.tile_rows)
+        self.held = dims.minimum(dims.maximum(dims.floordiv(tiles, self.across), 1), self.tile_rows)
+        """The most rows of tiles that a worker multiplies at a time."""
+        self.band = dims.minimum(self.held * dims.ceildiv(loop.THREADS, 2), self.tile_rows)
         panels = -(-self.columns // self.tile.width)
-        room = (
-            target.l2
-            * 5
-            // 8
-            // (4 * self.planes * nominal(self.band * self.across) * self.tile.width)
-        )
+        sums = 4 * self.planes * nominal(self.held * self.across) * self.tile.width
+        room = target.l2 * 5 // 8 // sums
         self.together = next(
             n for n in (4, 2, 1) if n == 1 or (n <= room and panels % (2 * n) == 0)
         )
         self.groups = panels // self.together
         self.group_width = self.together * self.tile.width
 
-    def _plane_size(self, row_size: int) -> Dim:
+    def _plane_size(self, rows: Dim, tile_size: int) -> Dim:
         """An odd number of cache lines, so that the planes fall into different cache sets."""
-        return dims.round_up(self.band * self.across * row_size, 32) + 16
+        return dims.round_up(rows * self.across * tile_size, 32) + 16
 
     def _pack(self, filter_: Recipe) -> Recipe:
         """[groups, planes, panels of a group, depth, width]."""
@@ -158,13 +151,13 @@ class _Emission:
     def emit(self) -> None:
         code, kernel, transform = self.code, self.kernel, self.transform
         weights = kernel.packed(self.op.filter, self._pack)
-        planes = kernel.scratch("planes", self.planes * self._plane_size(self.stride))
+        planes = kernel.scratch("planes", self.planes * self._plane_size(self.band, self.stride))
         strip_size = transform.inputs * (transform.outputs * self.across + 2) * _CHUNK
-        sums_size = self.planes * self._plane_size(self.group_width)
+        sums_size = self.planes * self._plane_size(self.held, self.group_width)
         patch_size = transform.planes * transform.outputs * self.across * self.group_width
         private = kernel.private("scratch", dims.maximum(strip_size, sums_size + patch_size))
-        plane = code.let("plane", self._plane_size(self.stride))
-        sums_plane = code.let("sums_plane", self._plane_size(self.group_width))
+        plane = code.let("plane", self._plane_size(self.band, self.stride))
+        sums_plane = code.let("sums_plane", self._plane_size(self.held, self.group_width))
         across = code.let("across", self.across)
         bands = code.let("bands", dims.ceildiv(self.tile_rows, self.band))
         with code.loop("band", bands) as band:
@@ -182,12 +175,9 @@ class _Emission:
                     plane,
                 )
             cost = count * across * (self.planes * self.depth * self.columns // code.target.lanes)
-            parts = code.let(
-                "parts",
-                dims.minimum(
-                    dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2), count
-                ),
-            )
+            wanted = dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2)
+            needed = dims.ceildiv(count, self.held)
+            parts = code.let("parts", dims.minimum(dims.maximum(wanted, needed), count))
             for unit, _, worker in shares(code, parts * self.groups, cost):
                 group, part = (
                     code.let("u", i) for i in delinearize(unit, (dims.dim(self.groups), parts))
