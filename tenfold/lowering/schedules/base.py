@@ -35,4 +35,5 @@ class Schedule(ABC):
 
 def computes_in_f32(op: nn.Op) -> bool:
     types = [value.type for value in (*op.tensors, op.result)]
-    return all(dtypes.computed_in(t.dtype) == dtypes.F32 and 0 not in t.shape for t in types)
+    kinds = {dtypes.computed_in(t.dtype) for t in types} - {dtypes.BOOL}
+    return kinds == {dtypes.F32} and not any(0 in t.shape for t in types)
