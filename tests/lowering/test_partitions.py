@@ -52,6 +52,18 @@ def random_graph(rng):
     ]
 
 
+def test_deep_sums_do_not_depend_on_the_threads(monkeypatch):
+    g = Graph()
+    module = g.module(g(nn.MatMul(g.input("m", 5000), g.weight(5000, 144))))
+    monkeypatch.setattr(host, "cores", lambda: 64)
+    models = [tenfold.compile(module, threads=threads) for threads in (1, 64)]
+    for rows in 1, 2, 7:
+        (x,) = g.feeds({"m": rows})
+        alone, shared = (model.run(None, {"x0": x}) for model in models)
+        assert_close(alone, reference.run(module, [x]))
+        np.testing.assert_array_equal(alone, shared)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])

@@ -153,19 +153,25 @@ class _Nest:
             return 1
         size, lanes = self.vector.extent, self.lanes
         inside = [node for node in self.nodes if self.vector.counter in self.graph.free(node)]
-        vectors, length = self.code.nominal.generous(size) // lanes, sum(map(work, inside))
+        length = sum(map(work, inside))
         if any(node.kind == "reduce" for node in inside) and length <= 24:
-            fitting = [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]
-            if not fitting and self.is_repeatable and size.constant is not None:
-                options = range(max(min(int(size) // lanes, 8), 1), 0, -1)
-                return min(options, key=lambda n: -(-int(size) // (n * lanes)) * (n + 1))
-            is_long = self.code.nominal(size) >= 8 * lanes
-            if not fitting and self.is_repeatable and self.code.nominal(size) >= 16 * lanes:
-                return 8
-            return fitting[0] if fitting else 4 if is_long else 2 if vectors >= 2 else 1
+            return self._chains(size)
         if size.constant in (3 * lanes, 4 * lanes) and length <= 16:
             return int(size) // lanes
         return 2 if length <= 64 and size.is_multiple_of(2 * lanes) else 1
+
+    def _chains(self, size: Dim) -> int:
+        """How many vectors of a loop over `size` are reduced side by side."""
+        lanes, nominal = self.lanes, self.code.nominal
+        if fitting := [n for n in (6, 4, 5, 3, 2) if size.is_multiple_of(n * lanes)]:
+            return fitting[0]
+        if self.is_repeatable and (cells := size.constant) is not None:
+            # The last step overlaps, and each costs about as much as one more vector.
+            options = range(max(min(cells // lanes, 8), 1), 0, -1)
+            return min(options, key=lambda n: -(-cells // (n * lanes)) * (n + 1))
+        if nominal(size) >= 8 * lanes:
+            return 8 if self.is_repeatable and nominal(size) >= 16 * lanes else 4
+        return 2 if nominal.generous(size) >= 2 * lanes else 1
 
     def _step(self, over: Loop) -> int:
         if over is self.vector:

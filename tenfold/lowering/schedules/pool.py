@@ -7,13 +7,14 @@ parallel over (image, block of lines)                  channels first, each chan
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tenfold.dialects import dims, dtypes, nn, scalar
 from tenfold.dialects.dims import Dim, product
 from tenfold.dialects.facts import at_least, equal
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Reduction, Scalar
+from tenfold.dialects.scalar import Index, Operand, Reduction, Scalar
 from tenfold.lowering.codegen.nest import nest, shares
 from tenfold.lowering.codegen.reductions import identity
 from tenfold.lowering.kernel import Kernel
@@ -31,11 +32,19 @@ class SeparablePool(Schedule):
         if not isinstance(op, nn.Pool) or not computes_in_f32(op) or op.window.rank < 2:
             return None
         # With channels in the lanes, only windows that overlap much repay a second pass.
-        overlaps = op.window.kernel[-1] > 2 * op.window.all_strides[-1]
-        is_global = op.split(op.result.type.shape)[2][-1] == 1
-        return (
-            SeparablePool(op) if (overlaps or not op.is_channels_last) and not is_global else None
-        )
+        if op.is_channels_last and op.window.kernel[-1] <= 2 * op.window.all_strides[-1]:
+            return None
+        _, _, sizes = op.split(op.result.type.shape)
+        return None if sizes[-1] == 1 else SeparablePool(op)
+
+    def _widths(self, kernel: Kernel, width: Dim) -> Callable[[Dim], Operand]:
+        """How many cells along a line a mean counts at each position."""
+        op = self.op
+        if op.kind != "mean" or not op.window.leaves_image:
+            return lambda _: op.window.kernel[-1]
+        table = kernel.scratch("widths", width)
+        nest(kernel.b, [width], lambda x: [table.write(x[0], scalar.size(op.covered(-1, x[0])))])
+        return lambda x: table[x]
 
     def reuse(self, operand: nn.Value) -> float:
         window = self.op.window
@@ -51,13 +60,11 @@ class SeparablePool(Schedule):
         stride, gap, before = window.all_strides[-1], window.all_dilations[-1], window.before[-1]
         reach = dims.maximum((width - 1) * stride + window.spans[-1], before + cells)
         padded = reach if window.leaves_image else cells
-        most = dims.minimum(
-            dims.maximum(dims.floordiv(code.target.l1 // 8, padded * inner), 1), height
-        )
+        fitting = dims.floordiv(code.target.l1 // 8, padded * inner)
+        most = dims.minimum(dims.maximum(fitting, 1), height)
         private = kernel.private("lines", most * padded * inner)
         padded, blocks = code.let("padded", padded), code.let("blocks", dims.ceildiv(height, most))
-        if counted := op.kind == "mean" and window.leaves_image and kernel.scratch("cells", width):
-            nest(b, [width], lambda x: [counted.write(x[0], scalar.size(op.covered(-1, x[0])))])
+        widths = self._widths(kernel, width)
         units = (images, outer, *planes, blocks)
         for unit, first_unit, worker in shares(code, product(units), op.input.type.size // 2):
             n, c, *place, block = (code.let("u", part) for part in delinearize(unit, units))
@@ -84,17 +91,12 @@ class SeparablePool(Schedule):
 
             def across(index: Index) -> list[Scalar]:
                 y, x, channel = index
-                start, position = y * padded + x * stride, [*place, first + y]
-                total = b.reduce(
-                    kind,
-                    window.kernel[-1:],
-                    lambda t: lines[(start + t[0] * gap) * inner + channel],
-                )
+                start, position = lines + (y * padded + x * stride) * inner, [*place, first + y]
+                taps = window.kernel[-1:]
+                total = b.reduce(kind, taps, lambda t: start[t[0] * gap * inner + channel])
                 if op.kind == "mean":
-                    rows: Dim = product(op.covered(*pair) for pair in enumerate(position))
-                    total /= scalar.size(rows, dtypes.F32) * (
-                        counted[x] if counted else window.kernel[-1]
-                    )
+                    rows = product(op.covered(axis, i) for axis, i in enumerate(position))
+                    total /= scalar.size(rows, dtypes.F32) * widths(x)
                 return [kernel.finish(op, op.join(n, c + channel, [*position, x]), total)]
 
             nest(b, [count, cells, inner], down)

@@ -192,10 +192,8 @@ class _Emission:
 
     def _multiply(self, block: _Block, c: Matrix) -> None:
         p, tile = self.product, self.tile
-        panels, matrix = (
-            dims.ceildiv(block.columns, tile.width),
-            linearize(*p.right_batch(block.batch)),
-        )
+        panels = dims.ceildiv(block.columns, tile.width)
+        matrix = linearize(*p.right_batch(block.batch))
         following = (self.panels - panels) * tile.width - block.column if self.weights else 0
         tile.multiply(
             self.code, block.left.start, block.right, c.start,

@@ -139,29 +139,45 @@ def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
             code.library.routine(_tiles, tile, height, together, in_runs), buffers, [*sizes, *runs]
         )
 
+    # Every path cuts the depth alike, so that no sum depends on how the threads cut the matrix.
+    most = max(code.target.l2 // 8 // (b.dtype.itemsize * width), 256)
+    slices = code.let("slices", 1 if in_runs else dims.maximum(dims.ceildiv(depth, most), 1))
+    length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
+
+    def span(slice_: Dim) -> tuple[Dim, Dim]:
+        start = code.let("start", dims.minimum(slice_ * length, depth))
+        return start, code.let("count", dims.minimum(length, depth - start))
+
     def side_by_side(height: int, together: int) -> None:
         """A row or two have too few sums to keep the processor busy, so they take several panels."""
-        sizes = [1, depth, a_stride, c_stride, adds, 0, 0, 0, 0]
-        with code.loop("group", panels // together) as group:
-            first = group * together
-            buffers = [a, b + first * depth * width, c + first * width]
-            call(height, together, buffers, sizes)
-        with code.loop("panel", panels, panels // together * together) as panel:
-            buffers = [a, b + panel * depth * width, c + panel * width]
-            call(height, 1, buffers, sizes)
 
-    def in_slices() -> None:
+        def group(first: Dim, size: int) -> None:
+            with code.loop("slice", slices) as slice_:
+                start, count = span(slice_)
+                sizes = [
+                    1,
+                    count,
+                    a_stride,
+                    c_stride,
+                    slice_ + adds,
+                    (first * depth + start) * width,
+                ]
+                rest = [0, 0, 0] if size == 1 else [depth * width]
+                call(height, size, [a + start, b, c + first * width], [*sizes, *rest])
+
+        with code.loop("group", panels // together) as number:
+            group(number * together, together)
+        with code.loop("panel", panels, panels // together * together) as panel:
+            group(panel, 1)
+
+    def one_by_one() -> None:
         tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
         short, longer = code.let("short", rows // tiles), code.let("longer", rows % tiles)
         # Together the tiles prefetch as much as they read, at no more than a cache line a step.
         line = 64 // b.dtype.itemsize // tile.group
         pace = code.let("pace", dims.minimum(dims.ceildiv(width, tiles), line))
-        most = max(code.target.l2 // 8 // (b.dtype.itemsize * width), 256)
-        slices = code.let("slices", 1 if in_runs else dims.maximum(dims.ceildiv(depth, most), 1))
-        length = code.let("length", dims.round_up(dims.ceildiv(depth, slices), 16))
         with code.loop("slice", slices) as slice_, code.loop("panel", panels) as panel:
-            start = code.let("start", dims.minimum(slice_ * length, depth))
-            count = code.let("count", dims.minimum(length, depth - start))
+            start, count = span(slice_)
             here = code.let("here", (panel * depth + start) * width)
             # After the last panel comes the next slice of the first, or what follows b in memory.
             is_last = dims.maximum(panel + 2 - panels, 0)
@@ -185,7 +201,7 @@ def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
     def by_height(height: int) -> None:
         together = 8 // (tile.vectors * height)
         if together < 2 or height > 2 or in_runs:
-            return in_slices()
+            return one_by_one()
         for is_low in code.branches(equal(rows, height), at_least(panels, together)):
             if is_low:
                 side_by_side(height, together)
@@ -199,17 +215,18 @@ def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
 def _tiles(code: Code, tile: Tile, height: int, panels: int, in_runs: bool) -> str:
     """Register tiles, one below the other."""
     a, b, c = map(code.parameter, "abc", tile.types)
-    names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here", "ahead", "pace", "end"]
-    tiles, depth, a_stride, c_stride, accumulate, here, ahead, pace, end = map(
-        code.size_parameter, names
-    )
+    names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here"]
+    tiles, depth, a_stride, c_stride, accumulate, here = map(code.size_parameter, names)
+    # Several panels are streams enough, so only a lone one prefetches.
+    apart = ahead = pace = end = dims.ZERO
+    if panels > 1:
+        apart = code.size_parameter("apart")
+    else:
+        ahead, pace, end = map(code.size_parameter, ["ahead", "pace", "end"])
     length, jump = map(code.size_parameter, ["run", "jump"]) if in_runs else (depth, dims.ZERO)
     lanes, vectors = tile.lanes, tile.vectors * panels
-    offsets = [
-        p * depth * tile.width + v * lanes * tile.group
-        for p in range(panels)
-        for v in range(tile.vectors)
-    ]
+    steps = range(0, tile.width * tile.group, lanes * tile.group)
+    offsets = [p * apart + step for p in range(panels) for step in steps]
     pieces = code.let("pieces", depth // length)
     with code.loop("tile", tiles) as t:
         left, out = code.view(a + t * height * a_stride), code.view(c + t * height * c_stride)
