@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold.dialects import nn, text
+from tenfold.dialects import text
+from tenfold.lowering.lower import Lower
 from tenfold.testing import assert_close, check_pass
 from tenfold.transforms.optimize import Optimize
 
@@ -28,7 +29,8 @@ def test_hidden_nan_and_a_row_without_keys(off, without_keys):
     keep = np.arange(19) < np.array([[3], [0], [6]])
     inputs = [np.ones((3, 2), np.float32), keys, values, keep]
     module = check_pass(Optimize(), text.parse_module(SOURCE.replace("OFF", off)), [inputs])
-    assert any(isinstance(op, nn.Attention) for op in module.walk())
+    Lower().apply(text.new_context(), module)
+    assert 'loop.kernel "attention"' in text.print_module(module)
     model = tenfold.compile(module, engine="loop")
     actual = model.run(None, {port.name: x for port, x in zip(model.inputs, inputs, strict=True)})
     assert_close(actual, [np.array([[1], [without_keys], [np.nan]], np.float32)])
