@@ -18,7 +18,6 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Block
 
-import tenfold.frontend.converters  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects import dims, nn
 from tenfold.dialects.declarative import describe
 from tenfold.dialects.dtypes import Array

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from onnx import ModelProto, NodeProto
 
+import tenfold.frontend.converters  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.frontend.graphs import all_nodes, domain_of, functions_of, label, opsets_of
 from tenfold.frontend.registry import find_converter
