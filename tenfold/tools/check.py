@@ -180,9 +180,9 @@ class Checker:
         def skipped(why: str) -> Verdict:
             return Verdict("import", "onnxruntime", "skipped", None, why)
 
-        if path.suffix != ".onnx" or not find_spec("onnxruntime"):
+        if path.suffix.lower() != ".onnx" or not find_spec("onnxruntime"):
             return skipped(
-                "it is not installed" if path.suffix == ".onnx" else "it reads only .onnx"
+                "it is not installed" if path.suffix.lower() == ".onnx" else "it reads only .onnx"
             )
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         peer = import_module("onnxruntime")

@@ -22,7 +22,7 @@ def _size(text: str) -> tuple[str, int]:
 
 def _output(form: str, text: str) -> Path:
     """The suffix keeps a slip of the hand from replacing the model."""
-    if (suffix := Path(form).suffix) and Path(text).suffix != suffix:
+    if (suffix := Path(form).suffix) and Path(text).suffix.lower() != suffix:
         raise argparse.ArgumentTypeError(f"the name must end in {suffix}")
     return Path(text)
 

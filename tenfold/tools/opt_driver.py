@@ -52,7 +52,7 @@ class Driver:
         self.verifies = not (args.disable_verify or args.allow_unregistered_dialect)
         self.records: dict[str, Record] = {}
         self.seen: list[Diagnostic] = []
-        if Path(args.output_file or "").suffix in (".onnx", ".onnxtxt", ".safetensors"):
+        if Path(args.output_file or "").suffix.lower() in (".onnx", ".onnxtxt", ".safetensors"):
             raise InputError("the output is IR or C, and cannot have this name", args.output_file)
         load_plugins(args.plugin)
         self.stages = list(flatten(passes.parse_passes(args.passes)))
@@ -76,7 +76,7 @@ class Driver:
         return status or int(self.args.shrink)
 
     def _process_input(self) -> int:
-        format_ = self.args.frontend or Path(self.name).suffix.removeprefix(".")
+        format_ = self.args.frontend or Path(self.name).suffix.lower().removeprefix(".")
         text = self._read_text() if format_ not in ("onnx", "onnxtxt") else None
         annotated = expectations.expects_diagnostics(text or "")
         outputs: list[str] = []
