@@ -17,6 +17,7 @@ from tests.fuzz.graph import model_of
 from tests.fuzz.trial import Trial
 
 ODD = 0, 1, -1, 2, 5, -7, 2**31, 2**63 - 1, -(2**63)
+OP_TYPES = sorted(schema.name for schema in onnx.defs.get_all_schemas())
 
 
 def change_a_list(numbers, source):
@@ -47,7 +48,7 @@ def an_operand(graph, source):
 
 
 def an_op_type(graph, source):
-    source.choice(graph.node).op_type = source.choice(onnx.defs.get_all_schemas()).name
+    source.choice(graph.node).op_type = source.choice(OP_TYPES)
 
 
 def a_tensor_header(graph, source):
@@ -72,9 +73,9 @@ def damaged(model, source):
     return data
 
 
-def outcome_of(path):
+def outcome_of(source):
     try:
-        module = load_module(path)
+        module = load_module(source)
         text.verify_module(module)
         Optimize().apply(text.new_context(), module)
     except tenfold.Error as error:
