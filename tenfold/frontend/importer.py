@@ -36,7 +36,7 @@ from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
 from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, opsets_of
 from tenfold.frontend.registry import Item, Tensors, find_converter
-from tenfold.frontend.schemas import find_schema
+from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 from tenfold.frontend.sources import expect_dims
 from tenfold.frontend.support import DEEPEST_NESTING, expect_supported
 
@@ -183,7 +183,9 @@ class _Importer:
         if (function := self.functions.get((domain, node.op_type, node.overload))) is not None:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._call(b, function, inputs, defaults | attributes, scope, name)
-        if schema := find_schema(domain, node.op_type, b.opset):
+        # An op that is newer than the model's opset is checked all the same.
+        schema = find_schema(domain, node.op_type, b.opset)
+        if schema := schema or find_schema(domain, node.op_type, NEWEST_OPSET):
             schema.check(node, attributes)
         for position, value in enumerate(inputs):
             kind = "sequence" if isinstance(value, Tensors) else "tensor"

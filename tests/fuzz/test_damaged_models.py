@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import tenfold
 from tenfold.dialects import text
@@ -94,3 +94,16 @@ def test_damaged_models(seeds, tmp_path):
             (path := tmp_path / f"{seed}-{number}.onnx").write_bytes(damaged(model, source))
             outcomes[outcome_of(path)] += 1
     assert outcomes["refused"] > len(seeds) < outcomes["valid"]
+
+
+@pytest.mark.parametrize("count", range(4))
+def test_every_op_with_any_number_of_inputs(count):
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [2, 3, 4])
+    y = helper.make_empty_tensor_value_info("y")
+    outcomes = set()
+    for op_type in OP_TYPES:
+        node = helper.make_node(op_type, ["x"] * count, ["y"])
+        graph = helper.make_graph([node], op_type, [x], [y])
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+        outcomes.add(outcome_of(model))
+    assert outcomes == {"refused", "valid"}
