@@ -51,6 +51,14 @@ def _smaller(a: Array, b: Array) -> Array:
     return np.where(a < b, a, b)
 
 
+def _maximum(a: Array, b: Array) -> Array:
+    return np.where(np.isnan(a), a, _larger(a, b))
+
+
+def _minimum(a: Array, b: Array) -> Array:
+    return np.where(np.isnan(a), a, _smaller(a, b))
+
+
 _LIBM = {
     "sqrt": np.sqrt,
     "floor": np.floor,
@@ -90,8 +98,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "larger": Primitive(2, "fiub", _larger),
     "smaller": Primitive(2, "fiub", _smaller),
     # NaN wins.
-    "maximum": Primitive(2, "f", lambda a, b: np.where(a != a, a, _larger(a, b))),
-    "minimum": Primitive(2, "f", lambda a, b: np.where(a != a, a, _smaller(a, b))),
+    "maximum": Primitive(2, "f", _maximum),
+    "minimum": Primitive(2, "f", _minimum),
     "and": Primitive(2, "iub", np.bitwise_and),
     "or": Primitive(2, "iub", np.bitwise_or),
     "xor": Primitive(2, "iub", np.bitwise_xor),
