@@ -195,3 +195,12 @@ def test_a_depth_multiplier_takes_the_depthwise_schedule():
     g = Graph()
     y = conv(g, g.input(1, "h", 7, 6), 18, (3, 3), groups=6, pads=(1, 0, 1, 2))
     assert check(g, [y], {"h": 4}, target="x86-64-v3", threads=[1]) == {"depthwise"}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "groups", "width"), [((2, 2), 1, 5), ((1, 1), 1, 5), ((2, 2), 1, 27), ((2, 2), 4, 5)]
+)
+def test_a_last_window_that_reaches_beyond_the_image_sees_zeros(kernel, groups, width):
+    g = Graph()
+    y = conv(g, g.input(1, 5, width, 4), 4, kernel, groups=groups, strides=(2, 2), ceil=True)
+    check(g, [y], target="x86-64-v3", threads=[1])

@@ -123,7 +123,7 @@ class Banded(Schedule):
             band = Band(
                 private(worker), shape, worker, image, part, first, counts, cell, skips, present
             )
-            if window.pads:
+            if window.leaves_image:
                 _pad(kernel.b, band, band.memory, needed, 0)
             yield band
 

@@ -62,7 +62,7 @@ class ConvProduct(Product):
     def left(self, b: Composer, batch: Index, row: Dim, k: Index) -> Scalar:
         n, *position = self._position(row)
         index = self._cell(batch, n, self.op.window.source(position, k[:-1]), k[-1])
-        border = self.numbers.border(b) if self.op.window.pads else None
+        border = self.numbers.border(b) if self.op.window.leaves_image else None
         return self.numbers.left(b, b.load(self.op.input, index, border))
 
     def stage(
@@ -70,7 +70,7 @@ class ConvProduct(Product):
     ) -> None:
         """A window that lies inside the image is copied without tests, a row of taps at a time."""
         code, window, x = b.code, self.op.window, self.op.input
-        if math.prod(window.kernel) == 1 and not window.pads:
+        if math.prod(window.kernel) == 1 and not window.leaves_image:
             return self._stage_pixels(b, into, stride, batch, row, rows)
         _, _, sizes = self.op.split(x.type.shape)
         with code.loop("r", rows) as r:
@@ -93,7 +93,9 @@ class ConvProduct(Product):
                 ]
 
             corners = [dims.ZERO] * window.rank, [size - 1 for size in self.depth[:-1]]
-            tests = [at_least(slack, 0) for slack in inside(*corners)] if window.pads else []
+            tests = (
+                [at_least(slack, 0) for slack in inside(*corners)] if window.leaves_image else []
+            )
             for whole in code.branches(*tests):
                 if whole:
                     nest(b, self.depth, store)
