@@ -10,12 +10,12 @@ from tenfold.dialects.dims import Dim
 from tenfold.dialects.facts import Facts, at_least
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.integer import IntegerConv
-from tenfold.dialects.nn.movement import permute
 from tenfold.errors import UnsupportedError
+from tenfold.lowering import filters
 from tenfold.lowering.access import producers_in_step
 from tenfold.lowering.codegen.code import Library
 from tenfold.lowering.codegen.compose import row_major
-from tenfold.lowering.kernel import Argument, Kernel, computed, is_constant
+from tenfold.lowering.kernel import Argument, Kernel, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules import schedule_for
 from tenfold.lowering.sequential import Loops
@@ -90,9 +90,6 @@ def _put_filter_outputs_last(conv: nn.Conv | IntegerConv, kernel: Kernel) -> Non
     """A depthwise conv runs with its channels in the lanes, so its filter must have them last."""
     filter_ = conv.filter
     if conv.is_channels_last and is_constant(filter_):
-        perm = (*range(1, filter_.type.rank), 0)
-        packed = kernel.packed(
-            filter_, lambda w: computed(nn.Transpose, w, perm=perm), filter_.type.dtype
-        )
-        source = row_major(packed, permute(filter_.type.shape, perm))
-        kernel.b.provide(filter_, lambda index: source(permute(index, perm)))
+        packed = kernel.packed(filter_, filters.outputs_last, filter_.type.dtype)
+        source = row_major(packed, (*filter_.type.shape[1:], filter_.type.shape[0]))
+        kernel.b.provide(filter_, lambda index: source([*index[1:], index[0]]))

@@ -180,10 +180,10 @@ class Checker:
         def skipped(why: str) -> Verdict:
             return Verdict("import", "onnxruntime", "skipped", None, why)
 
-        if path.suffix.lower() != ".onnx" or not find_spec("onnxruntime"):
-            return skipped(
-                "it is not installed" if path.suffix.lower() == ".onnx" else "it reads only .onnx"
-            )
+        if path.suffix.lower() != ".onnx":
+            return skipped("it reads only .onnx")
+        if not find_spec("onnxruntime"):
+            return skipped("it is not installed")
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         peer = import_module("onnxruntime")
         peer.set_default_logger_severity(4)

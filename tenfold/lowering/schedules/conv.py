@@ -13,10 +13,11 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import nest
-from tenfold.lowering.kernel import Kernel, computed
+from tenfold.lowering.kernel import Kernel
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.numbers import Floats, Numbers
@@ -139,14 +140,7 @@ class ConvProduct(Product):
         return batch, self.batch
 
     def constant_right(self) -> tuple[nn.Value, Callable[[Recipe], Recipe]]:
-        groups, columns, (*taps, channels) = self.op.groups, self.columns, self.depth
-
-        def as_matrices(filter_: Recipe) -> Recipe:
-            split = computed(nn.Reshape, filter_, shape=(groups, columns, channels, product(taps)))
-            moved = computed(nn.Transpose, split, perm=(0, 3, 2, 1))
-            return computed(nn.Reshape, moved, shape=(groups, product(self.depth), columns))
-
-        return self.op.filter, as_matrices
+        return self.op.filter, lambda filter_: filters.as_matrices(filter_, self.op.groups)
 
     def finish(self, kernel: Kernel, batch: Index, row: Dim, column: Dim, total: Scalar) -> Scalar:
         n, *position = self._position(row)

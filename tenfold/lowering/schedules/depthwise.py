@@ -15,6 +15,7 @@ from tenfold.dialects.dims import Dim
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.access import producers_in_step
 from tenfold.lowering.codegen.nest import leading, nest
 from tenfold.lowering.kernel import Kernel, computed, is_constant
@@ -60,10 +61,7 @@ class Depthwise(Banded):
         # Whole lines of the input lie together, as the rows of one matrix.
         line = op.result.type.shape[-2] if inner else LINE
         block = self.block(line, parts, code.target.l2 // 2)
-        perm = (*range(1, op.filter.type.rank), 0)
-        filter_ = kernel.packed(
-            op.filter, lambda w: computed(nn.Transpose, w, perm=perm), op.filter.type.dtype
-        )
+        filter_ = kernel.packed(op.filter, filters.outputs_last, op.filter.type.dtype)
         cost = self.flops() + (2 * inner.input.type.size * op.groups if inner else 0)
         for band in self.bands(kernel, block, parts, cost // self.tile.lanes):
             channel, channels = band.part * self.channels, dims.dim(self.channels)

@@ -16,6 +16,7 @@ from tenfold.dialects.dims import product
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, linearize, replaced
 from tenfold.dialects.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.codegen.nest import nest
 from tenfold.lowering.kernel import Kernel, computed
 from tenfold.lowering.options import Tuning
@@ -52,12 +53,9 @@ class DirectConv(Banded):
         depth, c_stride = taps[axis] * length, panels * tile.width
 
         def pack(filter_: Recipe) -> Recipe:
-            shape = (op.groups, self.columns, self.channels, math.prod(window.kernel))
-            moved = computed(
-                nn.Transpose, computed(nn.Reshape, filter_, shape=shape), perm=(0, 3, 2, 1)
-            )
+            matrices = filters.as_matrices(filter_, op.groups)
             shape = (op.groups * product(rounds), depth, self.columns)
-            return tile.pack(computed(nn.Reshape, moved, shape=shape))
+            return tile.pack(computed(nn.Reshape, matrices, shape=shape))
 
         weights, block = (
             kernel.packed(op.filter, pack),
