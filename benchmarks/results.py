@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.race import Result
 from benchmarks.runtimes import OPENERS
-from tenfold.host import cores
+from tenfold.support.host import cores
 from tenfold.targets import get_target
 
 Row = dict[str, str]

@@ -14,8 +14,8 @@ import numpy as np
 import tenfold
 from benchmarks import cases
 from benchmarks.results import progress, save, table
-from tenfold import host
-from tenfold.backend import session
+from tenfold.runtime import session
+from tenfold.support import host
 
 Task = CFUNCTYPE(None, c_void_p, c_int64, c_int)
 Parallel = CFUNCTYPE(None, c_void_p, Task, c_void_p, c_int64)

@@ -4,11 +4,12 @@ An op registers by subclassing `nn.Op` with a `name`. `@optimization` adds a pat
 `optimize`, and `@converter` maps an ONNX op to nn ops.
 """
 
-from tenfold.dialects import nn, scalar
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Facts, at_least, at_most, equal
+from tenfold.dialects import nn
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir import scalar
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least, at_most, equal
 from tenfold.transforms.matching import splat
 from tenfold.transforms.optimize import optimization
 from tenfold.transforms.rewriter import (

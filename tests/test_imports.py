@@ -8,16 +8,13 @@ import tenfold
 ROOT = Path(tenfold.__file__).parent
 
 LAYERS = [
-    "errors collector",
-    "dialects files host",
-    "signature targets plugins request",
-    "frontend interpreters transforms backend",
-    "lowering keys",
-    "driver extend",
-    "interpreted",
-    "engines",
-    "model",
-    "api",
+    "errors",
+    "support shapes",
+    "ir targets",
+    "dialects",
+    "runtime frontend interpreters transforms",
+    "backend lowering",
+    "compiler extend",
     "__init__",
     "onnx_backend testing tools",
     "__main__",

@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 
 import tenfold
-from tenfold.backend.code import support_file
-from tenfold.backend.profiling import Timing
-from tenfold.signature import Port
+from tenfold.runtime.code import support_file
+from tenfold.runtime.profiling import Timing
+from tenfold.runtime.signature import Port
 from tenfold.tools import main, opt
 
 
@@ -32,6 +32,7 @@ def python():
         yield f"{kind.__name__}: {' '.join(field.name for field in dataclasses.fields(kind))}"
     for module in "tenfold.extend", "tenfold.testing", "tenfold.onnx_backend":
         yield from (f"{module}.{name}" for name in import_module(module).__all__)
+    yield from (f"tenfold.extend.nn.{name}" for name in import_module("tenfold.extend").nn.__all__)
 
 
 def commands(parser):

@@ -1,1 +1,1 @@
-"""From the loop dialect to C that is compiled and loaded."""
+"""Prints the loop dialect as C. The folder `c` has the files that go with every model."""

@@ -14,9 +14,9 @@ import numpy as np
 from tenfold.backend import spelling
 from tenfold.backend.instructions import Instructions, size_of
 from tenfold.backend.writer import Writer
-from tenfold.dialects import dtypes
-from tenfold.dialects.dtypes import BF16, BOOL, F16, F32, F64, I32, U16, U32, U64, Array, DType
 from tenfold.dialects.loop import Element
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U16, U32, U64, Array, DType
 from tenfold.targets import Target
 
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*"}

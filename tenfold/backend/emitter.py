@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.backend.code import HEADERS, Code, support_file
 from tenfold.backend.entry import Entry
 from tenfold.backend.kernels import Function, Kernels
 from tenfold.backend.packing import Layout
 from tenfold.dialects.loop.verifier import entry_of, kernels_of
+from tenfold.runtime.code import HEADERS, Code, support_file
 from tenfold.targets import Target, get_target
 
 _LINES_PER_FILE = 1500

@@ -9,20 +9,21 @@ from __future__ import annotations
 from xdsl.ir import Operation
 
 from tenfold.backend import spelling
-from tenfold.backend.abi import MAX_RANK
-from tenfold.backend.code import Call
 from tenfold.backend.instructions import size_of
 from tenfold.backend.kernels import Body, Kernels
 from tenfold.backend.memory import Pointer, Root
 from tenfold.backend.packing import Layout
 from tenfold.backend.writer import CheckedWriter
-from tenfold.dialects import dims, loop
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Condition, equal
+from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import call_place, parameters_of
 from tenfold.errors import ModelError, UnsupportedError
-from tenfold.signature import Port, Signature, shape_text
+from tenfold.ir.declarative import describe
+from tenfold.runtime.abi import MAX_RANK
+from tenfold.runtime.code import Call
+from tenfold.runtime.signature import Port, Signature, shape_text
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Condition, equal
 
 
 class Entry(Body):

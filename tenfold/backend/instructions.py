@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfold.backend.writer import Writer
-from tenfold.dialects import dtypes
 from tenfold.dialects.loop import Element
+from tenfold.ir import dtypes
 from tenfold.targets import Target
 
 # A key is an op, the types of its operands and that of its result. %0 is the result.

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from tenfold.backend.arithmetic import Value
 from tenfold.backend.instructions import size_of
 from tenfold.backend.writer import Writer
-from tenfold.dialects.dtypes import I8, I16, I32, U8
 from tenfold.dialects.loop import Dot, Element, IntegerOp
+from tenfold.ir.dtypes import I8, I16, I32, U8
 from tenfold.targets import Target
 
 

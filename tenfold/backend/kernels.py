@@ -14,12 +14,13 @@ from tenfold.backend.instructions import size_of
 from tenfold.backend.integer import integer_expression
 from tenfold.backend.memory import Memory, Pointer, Root
 from tenfold.backend.writer import Writer
-from tenfold.dialects import dims, loop
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Condition
+from tenfold.dialects import loop
 from tenfold.dialects.loop import IntegerOp
 from tenfold.dialects.loop.verifier import parameters_of
 from tenfold.errors import ModelError
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Condition
 from tenfold.targets import Target
 
 

@@ -10,10 +10,10 @@ from tenfold.backend.arithmetic import Arithmetic, Value
 from tenfold.backend.instructions import size_of
 from tenfold.backend.spelling import grouped
 from tenfold.backend.writer import Writer
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import BOOL, U8
 from tenfold.dialects.loop import Element
+from tenfold.ir.dtypes import BOOL, U8
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 from tenfold.targets import Target
 
 

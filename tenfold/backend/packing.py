@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tenfold.dialects.nn.constants import Recipe
-from tenfold.dialects.weights import WeightStore
 from tenfold.errors import ModelError
+from tenfold.ir.weights import WeightStore
 
 _HEADER = struct.Struct("<8sQQ32s8x")
 _ALIGNMENT = 64

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dtypes import Array, DType
 from tenfold.errors import UnsupportedError
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array, DType
 
 _RESERVED = re.compile(
     r"""auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tenfold.backend import spelling
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Atom, Dim, Monomial
-from tenfold.dialects.dtypes import BOOL
-from tenfold.dialects.facts import Condition
 from tenfold.dialects.loop import Element
+from tenfold.ir.dtypes import BOOL
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, Monomial
+from tenfold.shapes.facts import Condition
 
 _is_nonnegative = lru_cache(maxsize=4096)(dims.is_nonnegative)
 _ELSE = "else"

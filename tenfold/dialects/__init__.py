@@ -1,1 +1,1 @@
-"""The dim algebra and the nn and loop dialects."""
+"""The nn and loop dialects, and the text of whole modules."""

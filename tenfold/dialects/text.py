@@ -28,13 +28,13 @@ from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from tenfold.dialects import loop
-from tenfold.dialects.declarative import DeclarativeOp, Param, describe
 from tenfold.dialects.loop.verifier import verify_loops
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_function
 from tenfold.errors import Error, ModelError
+from tenfold.ir.declarative import DeclarativeOp, Param, describe
 
 
 def nn_dialect() -> Dialect:

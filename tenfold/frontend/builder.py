@@ -10,17 +10,19 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import LIMIT, Dim, Shape
-from tenfold.dialects.dtypes import I64, Array
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
-from tenfold.dialects.weights.onnx_file import AnyTensor, ModelFile, tensor_type
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.frontend.registry import Item, Tensors
 from tenfold.frontend.shorthands import Shorthands
 from tenfold.frontend.sources import NeedsValues
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import I64, Array
+from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, tensor_type
+from tenfold.shapes import dims
+from tenfold.shapes.dims import LIMIT, Dim, Shape
+from tenfold.shapes.facts import Facts
 
 Integers = Value | Sequence[int]
 """What is an attribute in old opsets and an input in new ones."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
-from tenfold.dialects.weights.onnx_file import initializers
 from tenfold.errors import ModelError
+from tenfold.ir.weights.onnx_file import initializers
 
 
 def domain_of(name: str) -> str:

@@ -18,20 +18,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Block
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts, equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.function import new_module
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.weights import WeightStore
-from tenfold.dialects.weights.onnx_file import (
-    AnyTensor,
-    ModelFile,
-    element_type,
-    initializers,
-)
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
 from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, opsets_of
@@ -39,6 +29,17 @@ from tenfold.frontend.registry import Item, Tensors, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 from tenfold.frontend.sources import expect_dims
 from tenfold.frontend.support import DEEPEST_NESTING, expect_supported
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import Array
+from tenfold.ir.weights import WeightStore
+from tenfold.ir.weights.onnx_file import (
+    AnyTensor,
+    ModelFile,
+    element_type,
+    initializers,
+)
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts, equal
 
 
 def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:

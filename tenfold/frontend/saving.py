@@ -15,9 +15,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import text
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
-from tenfold.dialects.weights import WeightStore
 from tenfold.errors import BuildError, InputError
 from tenfold.frontend.sources import stored_weights
+from tenfold.ir.weights import WeightStore
 
 _MARK = {"producer": "tenfold"}
 

@@ -7,10 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import DimLike
-from tenfold.dialects.dtypes import I64, DType
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import I64, DType
+from tenfold.shapes import dims
+from tenfold.shapes.dims import DimLike
 
 Operand = Value | float
 """A number takes the element type of the other operand."""

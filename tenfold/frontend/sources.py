@@ -12,17 +12,17 @@ import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 
 from tenfold.dialects import text
-from tenfold.dialects.declarative import DeclarativeOp
-from tenfold.dialects.dims import LIMIT
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn import Guard, Op, TensorType
 from tenfold.dialects.nn.constants import Recipe, Stored, weight_store
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes, retype
-from tenfold.dialects.syntax import map_dims
 from tenfold.errors import InputError, ModelError, UnsupportedError
+from tenfold.ir.declarative import DeclarativeOp
+from tenfold.ir.dtypes import Array
+from tenfold.ir.syntax import map_dims
+from tenfold.shapes.dims import LIMIT
+from tenfold.shapes.facts import Condition, Facts
 
 if TYPE_CHECKING:
     import onnx
@@ -61,8 +61,8 @@ def load_module(
             raise ModelError(f"cannot read the model: {error.strerror}", str(source)) from None
         module = text.parse_module(text.decode(data, str(source)), str(source))
     else:
-        from tenfold.dialects.weights.onnx_file import ModelFile
         from tenfold.frontend.importer import import_model
+        from tenfold.ir.weights.onnx_file import ModelFile
 
         return import_model(ModelFile.of(source), dims, fixed)
     text.verify_module(module)

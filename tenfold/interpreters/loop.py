@@ -15,15 +15,17 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region
 
-from tenfold.dialects import dims, dtypes, loop
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dtypes import Array, DType
+from tenfold.dialects import loop
 from tenfold.dialects.loop import IntegerOp
 from tenfold.dialects.loop.verifier import call_place, entry_of, kernels_of, parameters_of
 from tenfold.dialects.nn.constants import weight_store
-from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.errors import InputError, ModelError
-from tenfold.signature import Signature
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.primitives import PRIMITIVES
+from tenfold.runtime.signature import Signature
+from tenfold.shapes import dims
 
 Frame = dict[Any, Any]
 """A function's symbols, by name, and its values, by identity. A value is an array of its lanes."""

@@ -10,17 +10,17 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold import host
 from tenfold.dialects import nn
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import LIMIT
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.function import input_names, main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.errors import InputError, ModelError, UnsupportedError
-from tenfold.signature import Signature, port_of
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import Array
+from tenfold.runtime.signature import Signature, port_of
+from tenfold.shapes.dims import LIMIT
+from tenfold.shapes.facts import Condition, Facts
+from tenfold.support import host
 
 Observer = Callable[[nn.Op, Sequence[Array]], None]
 

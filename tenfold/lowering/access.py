@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialects import dims, dtypes, nn, scalar
-from tenfold.dialects.dims import Atom, Dim, DimLike
-from tenfold.dialects.facts import Condition, Facts
+from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import linearize
-from tenfold.dialects.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
 from tenfold.lowering.codegen.compose import element_of
 from tenfold.lowering.codegen.graph import work
 from tenfold.lowering.nominal import Nominal
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, DimLike
+from tenfold.shapes.facts import Condition, Facts
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, loop, nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Facts, at_least
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.errors import UnsupportedError
@@ -19,6 +17,9 @@ from tenfold.lowering.kernel import Argument, Kernel, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules import schedule_for
 from tenfold.lowering.sequential import Loops
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least
 
 
 @dataclass(frozen=True)

@@ -23,22 +23,24 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, NameLoc
 from xdsl.ir import Block, Region, SSAValue
 
-from tenfold.dialects import dims, dtypes, loop, nn, scalar
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn import function as signature
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
-from tenfold.dialects.syntax import map_dims
 from tenfold.errors import UnsupportedError
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import DType
+from tenfold.ir.syntax import map_dims
 from tenfold.lowering.build_kernel import Built, build_kernel, kernel_key
 from tenfold.lowering.codegen.code import Code, Library, Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import nest
 from tenfold.lowering.kernel import Argument, Operand, Result, Scratch
 from tenfold.lowering.options import LoweringPass, Tuning
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts
 from tenfold.transforms import locations
 
 

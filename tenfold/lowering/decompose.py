@@ -14,11 +14,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.facts import Facts, at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import invert
 from tenfold.dialects.nn.window import to_channels_last
+from tenfold.ir import dtypes
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts, at_most
 from tenfold.transforms.fold_constants import FoldConstants
 from tenfold.transforms.rewriter import (
     Pattern,

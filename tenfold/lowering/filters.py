@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import product
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.lowering.kernel import computed
+from tenfold.shapes.dims import product
 
 
 def as_matrices(filter_: Recipe, groups: int) -> Recipe:

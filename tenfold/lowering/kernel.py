@@ -9,18 +9,20 @@ from typing import Any
 
 from xdsl.ir import Block, BlockArgument
 
-from tenfold.dialects import dims, dtypes, loop, nn
-from tenfold.dialects.dims import Dim, DimLike
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.constants import Computed, Recipe
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.movement import linearize, reindex
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import DType
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Library, Memory
 from tenfold.lowering.codegen.compose import Composer, Source, row_major
 from tenfold.lowering.codegen.nest import nest
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike
+from tenfold.shapes.facts import Facts
 
 Packer = Callable[[Recipe], Recipe]
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tenfold.dialects import dims, loop, nn
-from tenfold.dialects.dims import DimLike
+from tenfold.dialects import loop, nn
 from tenfold.errors import InputError
+from tenfold.shapes import dims
+from tenfold.shapes.dims import DimLike
 
 
 class Nominal(dict[str, int]):

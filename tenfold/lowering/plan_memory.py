@@ -21,9 +21,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from tenfold.dialects import dims, dtypes, loop
-from tenfold.dialects.dims import Dim
+from tenfold.dialects import loop
+from tenfold.ir import dtypes
 from tenfold.lowering.nominal import Nominal
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 
 _ALIGNMENT = 64
 

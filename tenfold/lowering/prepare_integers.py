@@ -19,9 +19,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
-from tenfold.dialects.dtypes import F32, I8, I16, I32
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
+from tenfold.ir.dtypes import F32, I8, I16, I32
 from tenfold.lowering.kernel import computed
 from tenfold.lowering.options import LoweringPass
 from tenfold.targets import get_target

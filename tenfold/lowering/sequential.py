@@ -8,16 +8,17 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import Dim, DimLike
-from tenfold.dialects.dtypes import DType
 from tenfold.dialects.nn.movement import delinearize, linearize
-from tenfold.dialects.scalar import Index, LoopBuilder, Operand, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import DType
+from tenfold.ir.scalar import Index, LoopBuilder, Operand, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.emit import Emitter
 from tenfold.lowering.codegen.nest import shares
 from tenfold.lowering.kernel import Kernel
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,17 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 import tenfold
-from tenfold.dialects import dtypes, nn, text
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts
+from tenfold.compiler.request import EngineName
+from tenfold.dialects import nn, text
 from tenfold.dialects.nn.function import input_names, main_function, new_module
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.syntax import read_all
 from tenfold.errors import InputError
 from tenfold.frontend.sources import load_module
 from tenfold.interpreters import reference
-from tenfold.request import EngineName
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array
+from tenfold.ir.syntax import read_all
+from tenfold.shapes.facts import Facts
 from tenfold.testing.samples import Sampler
 from tenfold.transforms.matching import precision
 from tenfold.transforms.pipeline import flatten

@@ -5,11 +5,13 @@ from __future__ import annotations
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import Array, DType
+from tenfold.dialects import nn
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array, DType
+from tenfold.shapes import dims
 
 _EXCESS = 0, 1, 2, 3, 4, 7, 17
 """How far a size lies above its least value: the edge cases, and one beyond any vector's width."""

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import Shape
-from tenfold.dialects.dtypes import Array, DType
+from tenfold.dialects import nn
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array, DType
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Shape
 from tenfold.testing.samples import Sampler
 
 _SIZES = dims.shape_of([1, 2, 3, 0, 5, 16, *map(dims.symbol, "abc")])

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dtypes import Array
 from tenfold.errors import InputError
-from tenfold.files import replacing
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array
+from tenfold.support.files import replacing
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -20,16 +20,17 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 import tenfold
-from tenfold.dialects import dtypes, loop
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dtypes import Array
+from tenfold.compiler.driver import signature_of
+from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.text import verify_module
-from tenfold.driver import signature_of
 from tenfold.errors import BuildError, Error, InputError
 from tenfold.interpreters import loop as loop_interpreter
 from tenfold.interpreters import reference
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import Array
 from tenfold.lowering.nominal import Nominal
 from tenfold.tools import passes
 from tenfold.tools.diagnostics import Diagnostic

@@ -16,7 +16,7 @@ _SHOWN_VALUES = 8
 
 
 def import_model(args: Namespace) -> int:
-    from tenfold.driver import load
+    from tenfold.compiler.driver import load
     from tenfold.frontend.saving import save_module
 
     save_module(load(Subject(args).request), args.output)
@@ -24,7 +24,7 @@ def import_model(args: Namespace) -> int:
 
 
 def compile_model(args: Namespace) -> int:
-    from tenfold.driver import export
+    from tenfold.compiler.driver import export
 
     export(Subject(args).request, args.output, name=args.name, embed_weights=args.embed_weights)
     return 0

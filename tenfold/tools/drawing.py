@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tenfold.dialects import nn
-from tenfold.dialects.declarative import describe
 from tenfold.dialects.nn.function import input_names, main_function, output_names
+from tenfold.ir.declarative import describe
 
 _ROW, _LANE, _LETTER = 20, 12, 7.3
 _COLOURS = 6

@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tenfold.dialects import loop
-from tenfold.dialects.dims import Dim
 from tenfold.dialects.loop.verifier import entry_of
+from tenfold.shapes.dims import Dim
 
 
 def live_bytes(module: ModuleOp, sizes: Mapping[str, int], threads: int) -> list[int]:

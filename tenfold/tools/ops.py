@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 
+from tenfold.compiler.plugins import load_plugins
 from tenfold.dialects import nn
-from tenfold.dialects.declarative import Field
-from tenfold.dialects.dtypes import DType
 from tenfold.dialects.nn.op import OPS
 from tenfold.errors import InputError
-from tenfold.plugins import load_plugins
+from tenfold.ir.declarative import Field
+from tenfold.ir.dtypes import DType
 from tenfold.tools.diagnostics import suggestion
 from tenfold.tools.display import print_json, print_table
 from tenfold.tools.passes import summary

@@ -22,12 +22,12 @@ from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import ShrinkException
 
-from tenfold.dialects.declarative import describe
+from tenfold.compiler.plugins import load_plugins
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
 from tenfold.errors import Error, InputError, ModelError
-from tenfold.files import replacing
-from tenfold.plugins import load_plugins
+from tenfold.ir.declarative import describe
+from tenfold.support.files import replacing
 from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.transforms.pipeline import flatten
@@ -160,7 +160,7 @@ class Driver:
 
     def _process(self, module: ModuleOp) -> str:
         if hints := [hint for stage in self.stages for hint in getattr(stage, "hints", ())]:
-            from tenfold.driver import expect_hints
+            from tenfold.compiler.driver import expect_hints
 
             expect_hints(module, {hint.rpartition("=")[0] for hint in hints} - {""})
         for stage in self.stages:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import tenfold
-from tenfold.dialects.dtypes import Array
 from tenfold.dialects.text import parse_module
+from tenfold.ir.dtypes import Array
 from tenfold.targets import get_target
 
 _STEPS = 1 << 20

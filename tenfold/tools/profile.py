@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from tenfold.backend.profiling import Timing
+from tenfold.runtime.profiling import Timing
 from tenfold.tools.display import milliseconds, print_json, print_table
 from tenfold.tools.peak import Peak, measure_peak
 from tenfold.tools.subject import Subject

@@ -17,13 +17,13 @@ from xdsl.ir import SSAValue
 
 import tenfold
 from tenfold.backend.kernels import Kernels
+from tenfold.compiler.driver import signature_of
 from tenfold.dialects.loop.verifier import entry_of, is_lowered, kernels_of
 from tenfold.dialects.text import print_module
-from tenfold.driver import signature_of
 from tenfold.errors import InputError
-from tenfold.files import replacing
 from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.plan_memory import PlanMemory
+from tenfold.support.files import replacing
 from tenfold.targets import get_target
 from tenfold.tools import drawing, passes, profile
 from tenfold.tools.display import print_json

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import tenfold
-from tenfold.dialects import dtypes
-from tenfold.dialects.dtypes import Array
+from tenfold.compiler.request import Request, Unfixed, checked_sizes, checked_threads
 from tenfold.errors import InputError
-from tenfold.request import Request, Unfixed, checked_sizes, checked_threads
-from tenfold.signature import Port, Signature, dims_of
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array
+from tenfold.runtime.signature import Port, Signature, dims_of
 from tenfold.tools.arrays import read_arrays
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Subject:
 
     def imported(self) -> tuple[ModuleOp, Mapping[str, Array]]:
         """The IR before any pass, and its feeds."""
-        from tenfold import driver
+        from tenfold.compiler import driver
 
         request, given = self.request, self._given
         while True:
@@ -79,7 +79,7 @@ class Subject:
 
     def stages(self, pipeline: str | None = None) -> list[ModulePass]:
         """The passes of `pipeline`, or else those that compile the model."""
-        from tenfold import driver
+        from tenfold.compiler import driver
         from tenfold.tools.passes import parse_passes
         from tenfold.transforms.pipeline import flatten
 

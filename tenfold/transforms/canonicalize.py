@@ -17,11 +17,13 @@ import math
 import operator
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import at_least
+from tenfold.dialects import nn
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.movement import permute
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import DType
+from tenfold.shapes import dims
+from tenfold.shapes.facts import at_least
 from tenfold.transforms.fold_constants import FoldConstants
 from tenfold.transforms.matching import is_constant, precision, splat
 from tenfold.transforms.permutations import padded, reorders, reshape_first, transposed

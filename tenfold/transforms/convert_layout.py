@@ -25,10 +25,10 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import Shape, product
 from tenfold.dialects.nn.movement import invert, permute
 from tenfold.dialects.nn.op import Permutation
 from tenfold.dialects.nn.window import to_channels_last
+from tenfold.shapes.dims import Shape, product
 from tenfold.transforms import canonicalize
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.fold_constants import drop_sources

@@ -18,10 +18,11 @@ import xdsl.rewriter
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Computed, Inline, Recipe
 from tenfold.dialects.nn.contents import is_small
+from tenfold.ir import dtypes
+from tenfold.shapes.facts import Facts
 from tenfold.transforms.matching import is_constant
 from tenfold.transforms.rewriter import (
     Decline,

@@ -14,10 +14,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import Dim
+from tenfold.dialects import nn
 from tenfold.dialects.nn.resblock import ResBlock
+from tenfold.ir.declarative import describe
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 from tenfold.transforms.matching import scaled, splat
 from tenfold.transforms.permutations import padded
 from tenfold.transforms.recognize import Recognize

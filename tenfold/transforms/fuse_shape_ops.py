@@ -23,12 +23,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import Dim, dim
-from tenfold.dialects.facts import at_least
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import retype
-from tenfold.dialects.syntax import map_dims
+from tenfold.ir.syntax import map_dims
+from tenfold.shapes.dims import Dim, dim
+from tenfold.shapes.facts import at_least
 from tenfold.transforms import record
 from tenfold.transforms.fold_constants import analyse, known_contents
 from tenfold.transforms.matching import splat

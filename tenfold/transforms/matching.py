@@ -8,8 +8,8 @@ from typing import Any, cast
 import ml_dtypes
 
 from tenfold.dialects import nn
-from tenfold.dialects.dtypes import Array, DType
 from tenfold.dialects.nn.constants import Stored, weight_store
+from tenfold.ir.dtypes import Array, DType
 from tenfold.transforms.permutations import padded
 from tenfold.transforms.rewriter import commuted
 

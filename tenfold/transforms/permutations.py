@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Shape
+from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import invert, permute, reshape_groups
 from tenfold.dialects.nn.op import Permutation
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Shape
 
 
 def identity(rank: int) -> Permutation:

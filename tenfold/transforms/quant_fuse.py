@@ -15,10 +15,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dtypes import F32, I8, I32, U8
+from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.dialects.nn.quantize import StorageCast
+from tenfold.ir.dtypes import F32, I8, I32, U8
+from tenfold.shapes import dims
 from tenfold.transforms.matching import lies_along, splat
 from tenfold.transforms.quant_propagate import QuantPropagate, quantized_form
 from tenfold.transforms.rewriter import Decline, Pattern, Patterns, Replacement, Rewriter

@@ -23,9 +23,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
-from tenfold.dialects.dtypes import F32
 from tenfold.dialects.nn.quantize import STORAGE, QuantCast, StorageCast, is_sound_scale
 from tenfold.dialects.nn.types import Quantization
+from tenfold.ir.dtypes import F32
 from tenfold.transforms.canonicalize import Canonicalize, with_operands
 from tenfold.transforms.matching import is_constant, splat
 from tenfold.transforms.rewriter import Decline, Pattern, Patterns, Replacement, Rewriter

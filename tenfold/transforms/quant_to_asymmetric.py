@@ -18,9 +18,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
-from tenfold.dialects.dtypes import I8, U8
 from tenfold.dialects.nn.integer import IntegerProduct
 from tenfold.dialects.nn.quantize import QuantCast
+from tenfold.ir.dtypes import I8, U8
 from tenfold.transforms.canonicalize import with_operands
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.fold_constants import FoldConstants

@@ -32,11 +32,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.facts import Facts, equal
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.errors import ModelError
+from tenfold.ir.declarative import describe
+from tenfold.shapes.facts import Facts, equal
 from tenfold.transforms import locations, record
 
 Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None

@@ -13,9 +13,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, reduce
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dims import Atom, Dim
-from tenfold.dialects.facts import at_least
+from tenfold.dialects import nn
+from tenfold.ir import dtypes
+from tenfold.shapes.dims import Atom, Dim
+from tenfold.shapes.facts import at_least
 from tenfold.transforms.fuse_shape_ops import holders_of
 from tenfold.transforms.rewriter import Pattern, PatternPass, Replacement, Rewriter
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from tenfold import driver, host
-from tenfold.backend.code import Code
-from tenfold.request import Request
+from tenfold.compiler import driver
+from tenfold.compiler.request import Request
+from tenfold.runtime.code import Code
+from tenfold.support import host
 from tenfold.targets import get_target
 
 STRICT = "-Wall -Wextra -Wpedantic -Werror"

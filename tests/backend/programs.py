@@ -5,10 +5,10 @@ from itertools import count, product
 import numpy as np
 import onnx
 
-from tenfold.dialects import dtypes
 from tenfold.dialects.loop.verifier import verify_loops
-from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.dialects.text import parse_module
+from tenfold.ir import dtypes
+from tenfold.ir.primitives import PRIMITIVES
 from tenfold.targets import get_target
 
 N = 64

@@ -12,8 +12,8 @@ import onnx
 import pytest
 
 import tenfold
-from tenfold.backend import progress
 from tenfold.frontend.sources import load_module
+from tenfold.support import progress
 from tests.backend import programs
 
 FEEDS = programs.matmul_feeds()
@@ -194,7 +194,7 @@ def test_profile_and_workspace(compiled):
     (timing,) = compiled.profile(FEEDS, runs=2)
     assert (timing.kernel, timing.nodes, timing.flops) == ("matmul", ("product",), 2 * 24 * 7 * 64)
     assert timing.seconds > 0
-    assert compiled.workspace_size(FEEDS) == 24 * 7 * min(2, tenfold.host.cores())
+    assert compiled.workspace_size(FEEDS) == 24 * 7 * min(2, tenfold.support.host.cores())
     assert tenfold.compile(programs.repeat("native")).workspace_size({"counts": [9]}) == 36
 
 

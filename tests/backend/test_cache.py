@@ -7,9 +7,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import tenfold
-from tenfold.backend import cache
-from tenfold.keys import key_of
-from tenfold.request import Request
+from tenfold.compiler.keys import key_of
+from tenfold.compiler.request import Request
+from tenfold.runtime import cache
 from tests.backend import programs
 from tests.backend.folders import call
 
@@ -60,7 +60,7 @@ def test_a_model_is_reused_until_its_files_change(tmp_path, monkeypatch):
 import sys, tenfold
 print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {*sys.argv[2:]} & {*sys.modules})
 """
-    slow = "xdsl", "onnx", "rich", "ml_dtypes", "tenfold.dialects", "subprocess", "tempfile"
+    slow = "xdsl", "onnx", "rich", "ml_dtypes", "tenfold.ir", "subprocess", "tempfile"
     assert call(sys.executable, "-c", script, source, *slow) == "1.0 set()\n"
     store(2)
     assert tenfold.compile(source).run(None, {}) == [2]
@@ -78,7 +78,7 @@ def test_weights_that_change_during_a_compile_are_noticed(tmp_path, monkeypatch)
     store(1)
     (source := tmp_path / "model.mlir").write_text(MODEL)
     with monkeypatch.context() as patch:
-        patch.setattr("tenfold.driver.lower", lambda *_: store(2))
+        patch.setattr("tenfold.compiler.driver.lower", lambda *_: store(2))
         assert tenfold.compile(source).run(None, {}) == [1]
     assert tenfold.compile(source).run(None, {}) == [2]
 

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tenfold
-from tenfold import driver
 from tenfold.backend import spelling
 from tenfold.backend.emitter import emit_c
-from tenfold.dialects.syntax import Reader, quote, read_all
+from tenfold.compiler import driver
+from tenfold.compiler.request import Request
 from tenfold.interpreters import loop
-from tenfold.request import Request
+from tenfold.ir.syntax import Reader, quote, read_all
 from tenfold.targets import TARGETS, get_target
 from tests.backend import programs
 from tests.backend.folders import MEMORY_SANITIZERS, STRICT, Toolchain, call, export

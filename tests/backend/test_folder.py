@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold.backend import folder as folders
-from tenfold.backend.code import Code
-from tenfold.signature import dims_of
+from tenfold.runtime import folder as folders
+from tenfold.runtime.code import Code
+from tenfold.runtime.signature import dims_of
 from tests.backend import programs
 from tests.backend.folders import (
     MEMORY_SANITIZERS,

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tenfold
-from tenfold.backend.code import support_file
+from tenfold.runtime.code import support_file
 from tests.backend import programs
 from tests.backend.folders import export
 

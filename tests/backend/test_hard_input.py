@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import tenfold
-from tenfold import host
+from tenfold.support import host
 from tests.backend.folders import Toolchain, export
 
 

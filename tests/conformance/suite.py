@@ -13,7 +13,7 @@ from onnx.backend.test.runner import Runner
 
 import tenfold
 from tenfold import onnx_backend
-from tenfold.dialects.weights.onnx_file import ELEMENT_TYPES
+from tenfold.ir.weights.onnx_file import ELEMENT_TYPES
 from tests.conformance.expected import EXPECTED, EXPECTED_OF_REFERENCE, ORACLES
 
 

@@ -7,7 +7,7 @@ import operator
 import numpy as np
 from hypothesis import strategies as st
 
-from tenfold.dialects import dims
+from tenfold.shapes import dims
 
 NAMES = "hnw"
 VALUES = [0, 1, 2, 3, 4, 7, 12]

@@ -3,11 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from xdsl.ir import Block
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.facts import Facts, at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn.function import new_module
 from tenfold.errors import InputError
 from tenfold.interpreters import reference
+from tenfold.ir import dtypes
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts, at_most
 
 N, M = dims.symbol("n"), dims.symbol("m")
 

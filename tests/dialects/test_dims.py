@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenfold.dialects import dims
-from tenfold.dialects.syntax import Reader, read_all
+from tenfold.ir.syntax import Reader, read_all
+from tenfold.shapes import dims
 from tests.dialects.expressions import NAMES, POINTS, build, expressions, table, value
 
 h, n, w = map(dims.symbol, "hnw")

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenfold.dialects import dims
-from tenfold.dialects.facts import Condition, Facts, at_most, equal
 from tenfold.errors import ModelError
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Condition, Facts, at_most, equal
 from tests.dialects.expressions import POINTS, build, expressions, table, value
 
 h, n, w = map(dims.symbol, "hnw")

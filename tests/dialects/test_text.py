@@ -9,14 +9,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from xdsl.ir import Block
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.facts import Facts, at_least
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Stored
 from tenfold.dialects.nn.function import input_names, main_function, new_module, output_names
 from tenfold.dialects.nn.op import OPS
-from tenfold.dialects.syntax import Reader, TextError, read_all
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
 from tenfold.errors import ModelError
+from tenfold.ir.syntax import Reader, TextError, read_all
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts, at_least
 
 FILECHECK = Path(__file__).parents[2] / "filecheck" / "dialects"
 TOKEN = re.compile(r"[%!#@]?[\w.]+|\s+|.")

@@ -15,13 +15,14 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.mlir_lexer import MLIRLexer
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.declarative import describe
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Dense
 from tenfold.dialects.nn.function import main_function
-from tenfold.dialects.syntax import read_all
 from tenfold.dialects.text import parse_module, verify_module
 from tenfold.errors import ModelError
+from tenfold.ir.declarative import describe
+from tenfold.ir.syntax import read_all
+from tenfold.shapes import dims
 
 CHAIN = """func.func @main(%x: !nn.tensor<[n], f32>) -> !nn.tensor<[n], f32> {
   %a = nn.relu %x

@@ -27,7 +27,7 @@ _UNOPTIMIZED = """sh -c 'exec {} "$@" -O0' cc""".format(shutil.which("clang") or
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    [__name__, "tenfold.driver", "tenfold.frontend.importer", "tenfold.lowering.lower"]
+    [__name__, "tenfold.compiler.driver", "tenfold.frontend.importer", "tenfold.lowering.lower"]
 )
 
 

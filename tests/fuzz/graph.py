@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tenfold.dialects import dims
+from tenfold.shapes import dims
 
 F32 = np.dtype(np.float32)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tenfold.dialects import dims
+from tenfold.shapes import dims
 from tests.fuzz.graph import Graph
 from tests.fuzz.images import conv, image, per_channel, window
 from tests.fuzz.steps import STEPS, linear, matrices, reduce, replaced, step, with_axis

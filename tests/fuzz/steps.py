@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tenfold.dialects import dims
+from tenfold.shapes import dims
 from tests.fuzz.graph import plain
 
 STEPS = []

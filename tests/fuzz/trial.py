@@ -12,9 +12,9 @@ import numpy as np
 import onnxruntime
 
 import tenfold
-from tenfold.dialects import dims
 from tenfold.frontend.sources import load_module
 from tenfold.interpreters import reference
+from tenfold.shapes import dims
 from tenfold.testing import assert_close, check_pass
 from tenfold.transforms.optimize import Optimize
 from tests.fuzz.graph import Graph, Invalid, model_of

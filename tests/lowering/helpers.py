@@ -4,12 +4,13 @@ import numpy as np
 from xdsl.ir import Block
 
 import tenfold
-from tenfold.dialects import dims, nn
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import nn
 from tenfold.dialects.nn.function import new_module
 from tenfold.dialects.text import new_context, parse_module, print_module, verify_module
 from tenfold.interpreters import loop, reference
 from tenfold.lowering.lower import Lower
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts
 
 
 class Graph(nn.Builder):

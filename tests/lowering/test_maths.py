@@ -5,8 +5,8 @@ import pytest
 
 import tenfold
 from tenfold.dialects import nn
-from tenfold.dialects.primitives import PRIMITIVES
 from tenfold.interpreters import loop
+from tenfold.ir.primitives import PRIMITIVES
 from tenfold.lowering.codegen.maths import ERROR_BOUNDS
 from tests.lowering.helpers import Graph, lowered
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold import host
 from tenfold.dialects import nn
 from tenfold.interpreters import reference
+from tenfold.support import host
 from tenfold.targets import get_target
 from tests.lowering.helpers import Graph, assert_close, lowered
 from tests.lowering.test_schedules import conv

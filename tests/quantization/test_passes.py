@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tenfold.dialects import dims, nn
+from tenfold.dialects import nn
 from tenfold.interpreters import loop, reference
+from tenfold.shapes import dims
 from tenfold.testing import check_pass
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.quant_fuse import QuantFuse

@@ -62,7 +62,7 @@ def test_an_entry_point(tmp_path):
     (info / "entry_points.txt").write_text("[tenfold.plugins]\nshifts = shifts\n")
     program = """if True:
         import sys
-        from tenfold.plugins import plugin_files
+        from tenfold.compiler.plugins import plugin_files
         from tenfold.tools.main import main
         print(*plugin_files(), "shifts" in sys.modules)
         main(["ops", "test.shift"])

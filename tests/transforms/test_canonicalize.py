@@ -3,10 +3,11 @@ import itertools
 import numpy as np
 from xdsl.ir import Block
 
-from tenfold.dialects import dtypes, nn, text
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import nn, text
 from tenfold.dialects.nn.function import new_module
 from tenfold.interpreters import reference
+from tenfold.ir import dtypes
+from tenfold.shapes.facts import Facts
 from tenfold.transforms.canonicalize import Canonicalize
 
 TYPES = list(dtypes.BY_NAME.values())

@@ -6,11 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from xdsl.ir import Block
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import nn
 from tenfold.dialects.nn.function import new_module
 from tenfold.errors import ModelError
 from tenfold.interpreters import reference
+from tenfold.ir import dtypes
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts
 from tenfold.testing import check_op, check_pass, module_of
 from tenfold.testing.samples import Sampler
 from tenfold.transforms.fuse_resblock import FuseResBlock

@@ -4,9 +4,9 @@ import pytest
 from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn, text
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.facts import Facts, at_most
 from tenfold.errors import ModelError
+from tenfold.ir.declarative import describe
+from tenfold.shapes.facts import Facts, at_most
 from tenfold.testing import check_pass, module_of
 from tenfold.transforms import PASSES, locations, optimize
 from tenfold.transforms.canonicalize import Canonicalize

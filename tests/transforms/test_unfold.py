@@ -4,11 +4,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from xdsl.ir import Block
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.facts import Facts
+from tenfold.dialects import nn
 from tenfold.dialects.nn.function import new_module
 from tenfold.errors import ModelError
 from tenfold.interpreters import reference
+from tenfold.ir import dtypes
+from tenfold.shapes.facts import Facts
 from tenfold.testing import check_pass, module_of
 from tenfold.transforms.optimize import Optimize
 

@@ -8,7 +8,7 @@ import pytest
 
 from tenfold.dialects import nn, text
 from tenfold.dialects.nn.constants import Stored, WeightsAttr
-from tenfold.dialects.weights import WeightStore
+from tenfold.ir.weights import WeightStore
 from tenfold.testing import check_pass
 from tenfold.testing.samples import random_array
 from tenfold.transforms import PASSES

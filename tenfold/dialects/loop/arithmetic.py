@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, cast
 
-from tenfold.dialects.dims import Dim
 from tenfold.dialects.loop.op import Op, Value, ValueType
 from tenfold.dialects.nn.constants import Dense
-from tenfold.dialects.primitives import PRIMITIVES
+from tenfold.ir.primitives import PRIMITIVES
+from tenfold.shapes.dims import Dim
 
 
 class Constant(Op):

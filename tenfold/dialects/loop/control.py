@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from xdsl.ir import Region
 
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Condition
 from tenfold.dialects.loop.op import Buffer, Function, Op, Value
 from tenfold.dialects.nn.types import TensorType
-from tenfold.dialects.syntax import Reader, quote
+from tenfold.ir.syntax import Reader, quote
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Condition
 
 THREADS = dims.symbol("tf_threads")
 """In the entry function: the number of workers, at least 1."""

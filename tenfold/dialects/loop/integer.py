@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dtypes import I8, I16, I32, I64, U8, Array
 from tenfold.dialects.loop.op import Op, Value, ValueType
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import I8, I16, I32, I64, U8, Array
 
 
 class IntegerOp(Op):

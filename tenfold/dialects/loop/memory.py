@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Dim
 from tenfold.dialects.loop.op import Buffer, BufferType, Op, Value, ValueType
 from tenfold.dialects.nn.constants import Recipe
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 
 
 class Local(Op):

@@ -10,11 +10,11 @@ from xdsl.ir import Block, Data, Region, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.declarative import DeclarativeOp, parse_operand, read_with
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.syntax import Reader
 from tenfold.errors import ModelError
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import DeclarativeOp, parse_operand, read_with
+from tenfold.ir.dtypes import DType
+from tenfold.ir.syntax import Reader
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,15 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
 
-from tenfold.dialects import dtypes, loop
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import BOOL, I64
+from tenfold.dialects import loop
 from tenfold.dialects.loop import BufferType, Element, IntegerOp, ValueType
-from tenfold.dialects.primitives import PRIMITIVES
-from tenfold.dialects.syntax import walk_dims
 from tenfold.errors import ModelError
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import BOOL, I64
+from tenfold.ir.primitives import PRIMITIVES
+from tenfold.ir.syntax import walk_dims
+from tenfold.shapes.dims import Dim
 
 MAX_UNROLL = 4096
 """How many copies of an op the unrolled loops around it may make."""

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from tenfold.dialects import primitives, scalar
-from tenfold.dialects.dtypes import Array
 from tenfold.dialects.nn.elementwise import Unary, UnaryPrimitive
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir import primitives, scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import Scalar
 
 
 class Tanh(UnaryPrimitive):

@@ -9,17 +9,17 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Block, Operation
 
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import DimLike, shape_of
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.constants import Constant, Dense
 from tenfold.dialects.nn.elementwise import Cast
 from tenfold.dialects.nn.function import Guard
 from tenfold.dialects.nn.movement import Reshape, Slice, Transpose
 from tenfold.dialects.nn.op import Op
 from tenfold.dialects.nn.types import Value
-from tenfold.dialects.syntax import map_dims
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import DType
+from tenfold.ir.syntax import map_dims
+from tenfold.shapes.dims import DimLike, shape_of
+from tenfold.shapes.facts import Condition, Facts
 
 
 class Builder:

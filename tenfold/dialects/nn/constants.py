@@ -15,16 +15,16 @@ from xdsl.ir import Data, Operation, SSAValue
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.declarative import Param, read_with
-from tenfold.dialects.dims import expect_possible
-from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.op import OPS, Op, Run, detached, producer
 from tenfold.dialects.nn.types import TensorType, tensor
-from tenfold.dialects.syntax import Reader, codec_for, quote, read_fields
-from tenfold.dialects.weights import WeightStore
 from tenfold.errors import ModelError
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import Param, read_with
+from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.syntax import Reader, codec_for, quote, read_fields
+from tenfold.ir.weights import WeightStore
+from tenfold.shapes.dims import expect_possible
+from tenfold.shapes.facts import Facts
 
 INLINE_LIMIT = 64
 """A constant of more elements than this belongs in the weight store."""

@@ -12,17 +12,18 @@ from functools import reduce
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import Dim, DimLike, dim
-from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.facts import Condition, Facts, at_least, at_most, equal
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Constant, weight_store
 from tenfold.dialects.nn.function import Bind
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import Value
-from tenfold.dialects.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
-from tenfold.dialects.weights import WeightStore
 from tenfold.errors import InputError
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
+from tenfold.ir.weights import WeightStore
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike, dim
+from tenfold.shapes.facts import Condition, Facts, at_least, at_most, equal
 
 Elements = tuple[Dim | None, ...]
 

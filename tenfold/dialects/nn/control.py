@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Region
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts, at_least
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.op import Op, Run, arguments
 from tenfold.dialects.nn.shapes import facts_of
 from tenfold.dialects.nn.types import TensorType, Value, tensor
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least
 
 
 def _agree(values: Sequence[Value], types: Sequence[TensorType], facts: Facts) -> bool:

@@ -7,14 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, primitives, scalar
-from tenfold.dialects.dims import Dim, Shape
-from tenfold.dialects.dtypes import BOOL, Array, DType
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
 from tenfold.errors import InputError
+from tenfold.ir import dtypes, primitives, scalar
+from tenfold.ir.dtypes import BOOL, Array, DType
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
+from tenfold.shapes.facts import Facts
 
 
 def broadcast_index(index: Index, result: Shape, operand: Shape) -> list[Dim]:

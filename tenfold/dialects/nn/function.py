@@ -9,14 +9,14 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Region
 
-from tenfold.dialects.dims import LIMIT, Dim
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import Op, Run, arguments
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.dialects.weights import WeightStore
 from tenfold.errors import InputError, ModelError
+from tenfold.ir.dtypes import Array
+from tenfold.ir.weights import WeightStore
+from tenfold.shapes.dims import LIMIT, Dim
+from tenfold.shapes.facts import Condition, Facts
 
 
 class Guard(Op):

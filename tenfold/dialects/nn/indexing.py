@@ -10,15 +10,16 @@ from typing import Literal
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import Dim, Shape
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts, at_least, at_most
 from tenfold.dialects.nn.movement import replaced
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.dialects.scalar import ElementBuilder, Index, LoopBuilder, Scalar
 from tenfold.errors import InputError
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import ElementBuilder, Index, LoopBuilder, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
+from tenfold.shapes.facts import Facts, at_least, at_most
 
 
 class _Indexed(Op):

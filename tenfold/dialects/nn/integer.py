@@ -11,17 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
-from tenfold.dialects import scalar
-from tenfold.dialects.dims import Dim, DimLike
-from tenfold.dialects.dtypes import F64, I8, I16, I32, I64, U8, Array
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.elementwise import broadcast_index
 from tenfold.dialects.nn.linear import MatMul
 from tenfold.dialects.nn.op import Op, Run, arguments
 from tenfold.dialects.nn.spatial import Conv
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.dialects.nn.window import Layout, Spatial, Window
-from tenfold.dialects.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.dtypes import F64, I8, I16, I32, I64, U8, Array
+from tenfold.ir.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
+from tenfold.shapes.dims import Dim, DimLike
+from tenfold.shapes.facts import Condition, Facts
 
 NARROW = 64
 """Two products of a byte and a weight of at most this magnitude add up within 16 bits."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialects import dims, scalar
-from tenfold.dialects.dims import Shape
-from tenfold.dialects.dtypes import BOOL, Array
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.elementwise import broadcast_index, widen
 from tenfold.dialects.nn.movement import replaced
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.reductions import softmax
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.dtypes import BOOL, Array
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Shape
+from tenfold.shapes.facts import Condition, Facts
 
 
 class MatMul(Op):

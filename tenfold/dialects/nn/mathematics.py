@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialects import dtypes, scalar
-from tenfold.dialects.dtypes import U64, Array, DType
 from tenfold.dialects.nn.elementwise import (
     Binary,
     BinaryPrimitive,
@@ -13,7 +11,9 @@ from tenfold.dialects.nn.elementwise import (
     UnaryPrimitive,
     expect_nonzero_divisor,
 )
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import U64, Array, DType
+from tenfold.ir.scalar import Scalar
 
 
 class Floor(UnaryPrimitive):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts
 
 
 class GroupMoments(Op):

@@ -11,14 +11,15 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from tenfold.dialects import dims, scalar
-from tenfold.dialects.dims import Dim, Shape, product
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Condition, Facts, at_least, at_most, equal
 from tenfold.dialects.nn.elementwise import broadcast_index
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape, product
+from tenfold.shapes.facts import Condition, Facts, at_least, at_most, equal
 
 T = TypeVar("T")
 

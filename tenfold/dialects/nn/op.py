@@ -11,16 +11,16 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.declarative import DeclarativeOp, Field, describe, parse_operand, read_with
-from tenfold.dialects.dims import Dim, Shape
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.dialects.scalar import ElementBuilder, Index, LoopBuilder, Scalar
-from tenfold.dialects.syntax import Reader, read_fields, walk_dims
-from tenfold.dialects.weights import WeightStore
 from tenfold.errors import ModelError
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import DeclarativeOp, Field, describe, parse_operand, read_with
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import ElementBuilder, Index, LoopBuilder, Scalar
+from tenfold.ir.syntax import Reader, read_fields, walk_dims
+from tenfold.ir.weights import WeightStore
+from tenfold.shapes.dims import Dim, Shape
+from tenfold.shapes.facts import Facts
 
 if TYPE_CHECKING:
     from tenfold.dialects.nn.builder import Builder

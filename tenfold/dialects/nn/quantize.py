@@ -13,13 +13,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tenfold.dialects import dtypes, scalar
-from tenfold.dialects.dtypes import F32, I8, I16, I32, U8, U16, Array, DType
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.elementwise import Elementwise, Unary, widen
 from tenfold.dialects.nn.op import Run
 from tenfold.dialects.nn.types import Quantization, TensorType, Value, tensor
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import F32, I8, I16, I32, U8, U16, Array, DType
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes.facts import Facts
 
 STORAGE = I8, U8, I16, U16
 """The integers that a quantized type may be stored as."""

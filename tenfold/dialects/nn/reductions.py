@@ -7,15 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, primitives, scalar
-from tenfold.dialects.dims import product
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.nn.window import Layout, Spatial
-from tenfold.dialects.scalar import ElementBuilder, Index, Reduction, Scalar
+from tenfold.ir import dtypes, primitives, scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import ElementBuilder, Index, Reduction, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import product
+from tenfold.shapes.facts import Facts
 
 
 def reduce_axes(

@@ -6,7 +6,6 @@ from typing import Literal
 
 from xdsl.ir import Block
 
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.activations import Silu
 from tenfold.dialects.nn.builder import Builder
 from tenfold.dialects.nn.elementwise import Add, Mul
@@ -15,6 +14,7 @@ from tenfold.dialects.nn.reductions import GroupNorm
 from tenfold.dialects.nn.spatial import Conv
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.nn.window import Layout, Spatial, Window
+from tenfold.shapes.facts import Facts
 
 
 class _Sketch(Builder):

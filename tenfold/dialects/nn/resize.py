@@ -8,15 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import F32, I64, Array
-from tenfold.dialects.facts import Facts, at_least
 from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.nn.window import Layout, Spatial
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import F32, I64, Array
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least
 
 Number = Any
 """An array or a scalar of float32: the geometry is written once, for both."""

@@ -7,15 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import BOOL, I64, Array
-from tenfold.dialects.facts import Facts, at_least, at_most
 from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.movement import replaced
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
-from tenfold.dialects.scalar import Index, LoopBuilder, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import BOOL, I64, Array
+from tenfold.ir.scalar import Index, LoopBuilder, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least, at_most
 
 
 class Cumulate(Op):

@@ -6,12 +6,12 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialects.facts import Condition, Facts
 from tenfold.dialects.nn.builder import Builder, simplify_params
 from tenfold.dialects.nn.function import Fused, Guard, returned
 from tenfold.dialects.nn.movement import Reshape
 from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.shapes.facts import Condition, Facts
 
 
 def _is_congruence(guard: Guard) -> bool:

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from tenfold.dialects import dtypes, scalar
-from tenfold.dialects.dims import Dim, shape_of
-from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.facts import Facts, at_most
 from tenfold.dialects.nn.movement import linearize
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes.dims import Dim, shape_of
+from tenfold.shapes.facts import Facts, at_most
 
 
 def _pick(b: ElementBuilder, values: tuple[Dim, ...], position: Dim) -> Scalar:

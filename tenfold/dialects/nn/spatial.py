@@ -8,16 +8,17 @@ from typing import Literal
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, scalar
-from tenfold.dialects.dims import Dim, product, shape_of
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Condition, Facts, at_least, at_most
 from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.dialects.nn.op import Run
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.nn.window import Layout, Spatial, Window
-from tenfold.dialects.scalar import ElementBuilder, Index, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, product, shape_of
+from tenfold.shapes.facts import Condition, Facts, at_least, at_most
 
 
 class Conv(Spatial):

@@ -10,11 +10,11 @@ from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.declarative import read_with
-from tenfold.dialects.dims import Dim, DimLike, Shape, product, shape_of
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.syntax import Reader
+from tenfold.ir import dtypes
+from tenfold.ir.declarative import read_with
+from tenfold.ir.dtypes import DType
+from tenfold.ir.syntax import Reader
+from tenfold.shapes.dims import Dim, DimLike, Shape, product, shape_of
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
-from tenfold.dialects.declarative import describe
-from tenfold.dialects.dims import Dim, expect_possible
-from tenfold.dialects.facts import Facts
 from tenfold.dialects.nn.function import Fused, Yield, returned
 from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.shapes import facts_of
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.errors import Error, ModelError
+from tenfold.ir.declarative import describe
+from tenfold.shapes.dims import Dim, expect_possible
+from tenfold.shapes.facts import Facts
 
 
 def verify_function(function: func.FuncOp) -> None:

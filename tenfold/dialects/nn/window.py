@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Dim, Shape
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.facts import Facts, at_least
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import Value
-from tenfold.dialects.scalar import Index
 from tenfold.errors import ModelError
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import Index
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
+from tenfold.shapes.facts import Facts, at_least
 
 T = TypeVar("T")
 

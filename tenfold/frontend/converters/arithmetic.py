@@ -8,11 +8,12 @@ from functools import reduce
 
 import numpy as np
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dtypes import F32, F64, I64
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F32, F64, I64
 
 _SAME_NAME = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Exp Expm1 Floor IsNaN Less

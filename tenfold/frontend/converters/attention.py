@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dtypes import BOOL
-from tenfold.dialects.facts import at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import Item, converter
+from tenfold.ir.dtypes import BOOL
+from tenfold.shapes import dims
+from tenfold.shapes.facts import at_most
 
 
 @converter("Attention")

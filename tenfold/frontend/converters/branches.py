@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import Block, Region
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.facts import Facts, at_least, equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.errors import UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.registry import Item, converter
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts, at_least, equal
 
 
 class _RanksDiffer(UnsupportedError):

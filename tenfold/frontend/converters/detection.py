@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dtypes import BOOL, I64
-from tenfold.dialects.facts import equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.ordering import coordinates, true_positions
 from tenfold.frontend.converters.sampling import Tap, linear_taps, weighted_cells
 from tenfold.frontend.registry import converter
+from tenfold.ir.dtypes import BOOL, I64
+from tenfold.shapes import dims
+from tenfold.shapes.facts import equal
 
 
 @converter("NonMaxSuppression")

@@ -8,13 +8,14 @@ from typing import get_args
 
 import numpy as np
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dtypes import BOOL, I64
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.indexing import Combiner
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.arithmetic import modulo
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import BOOL, I64
 
 
 @converter("Gather")

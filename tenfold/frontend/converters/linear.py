@@ -6,15 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import F64
-from tenfold.dialects.facts import Condition, equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.movement import replaced
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.reductions import position_of
 from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F64
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Condition, equal
 
 
 @converter("MatMul")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import LIMIT
-from tenfold.dialects.dtypes import I64, Array
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.op import arguments
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.converters.branches import branch
 from tenfold.frontend.converters.scans import Step, body_block, changes_shape, counted, scan
 from tenfold.frontend.registry import Appended, Item, Stacked, Tensors, converter
+from tenfold.ir.dtypes import I64, Array
+from tenfold.shapes.dims import LIMIT
 
 MOST_UNROLLED = 4096
 """How many iterations may be unrolled in one model."""

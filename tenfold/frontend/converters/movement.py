@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import LIMIT, Dim, DimLike
-from tenfold.dialects.dtypes import I64
-from tenfold.dialects.facts import Facts, at_least, at_most, equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.contents import is_negative
 from tenfold.frontend.builder import Integers, NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir.dtypes import I64
+from tenfold.shapes import dims
+from tenfold.shapes.dims import LIMIT, Dim, DimLike
+from tenfold.shapes.facts import Facts, at_least, at_most, equal
 
 _FAR = 10**9
 """Exporters write such a bound of a slice for "to the end". A guard makes sure that it is."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.facts import equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.weights.onnx_file import element_type
+from tenfold.shapes import dims
+from tenfold.shapes.facts import equal
 
 
 def _short(epsilon: float, x: Value) -> float:

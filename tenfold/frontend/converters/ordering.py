@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Shape
-from tenfold.dialects.dtypes import BOOL, I64
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
+from tenfold.ir.dtypes import BOOL, I64
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Shape
 
 
 @converter("TopK")

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tenfold.dialects import dims, nn
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.windows import window_over
 from tenfold.frontend.registry import converter
+from tenfold.shapes import dims
 
 
 @converter("MaxPool")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dtypes import F32, F64, I32, U8
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
-from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.linear import matmul
 from tenfold.frontend.converters.windows import filter_window
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F32, F64, I32, U8
+from tenfold.ir.weights.onnx_file import element_type
 
 
 def _spread(b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:

@@ -6,13 +6,15 @@ import math
 import zlib
 from collections.abc import Iterable, Sequence
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import DimLike
-from tenfold.dialects.dtypes import BOOL, F32, I64
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import BOOL, F32, I64
+from tenfold.ir.weights.onnx_file import element_type
+from tenfold.shapes import dims
+from tenfold.shapes.dims import DimLike
 
 _STRIDE = 0x5851F42D4C957F2D
 """Sets the counters of different iterations of a loop far apart."""

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from tenfold.dialects import nn
-from tenfold.dialects.dtypes import I64
-from tenfold.dialects.facts import equal
 from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.arithmetic import hard_sigmoid, leaky_relu
 from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
+from tenfold.ir.dtypes import I64
+from tenfold.shapes.facts import equal
 
 Activation = Callable[[NodeBuilder, Value], Value]
 

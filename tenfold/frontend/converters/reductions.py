@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import F64, I32, I64
-from tenfold.dialects.facts import at_least, at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import Integers, NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F64, I32, I64
+from tenfold.shapes import dims
+from tenfold.shapes.facts import at_least, at_most
 
 _PLAIN: dict[str, Literal["sum", "mean", "prod", "max", "min"]] = {
     "ReduceSum": "sum",

@@ -7,12 +7,14 @@ from typing import Any, TypeGuard, TypeVar, get_args
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import F32, F64
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value, resize
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F32, F64
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 
 T = TypeVar("T")
 

@@ -8,13 +8,15 @@ from functools import reduce
 from itertools import product
 from typing import Any
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import F32, F64, I64
-from tenfold.dialects.facts import equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.windows import filter_window
 from tenfold.frontend.registry import converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F32, F64, I64
+from tenfold.shapes import dims
+from tenfold.shapes.facts import equal
 
 Tap = tuple[Value, Value | None]
 """A cell on one axis, as a float, and its weight unless that is 1."""

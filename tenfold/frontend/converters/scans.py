@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Block, Region
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import DimLike, dim
-from tenfold.dialects.dtypes import I64
-from tenfold.dialects.facts import equal
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.op import arguments
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.converters.branches import end_region
 from tenfold.frontend.registry import converter
+from tenfold.ir.dtypes import I64
+from tenfold.shapes.dims import DimLike, dim
+from tenfold.shapes.facts import equal
 
 Step = Callable[[NodeBuilder, Value, Sequence[Value]], Sequence[Value]]
 """Builds the next states, and the values to stack, from the iteration's number and the states."""

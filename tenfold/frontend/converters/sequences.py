@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tenfold.dialects import dims
-from tenfold.dialects.dtypes import I64
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.movement import split
 from tenfold.frontend.registry import Appended, Stacked, Tensors, converter
+from tenfold.ir.dtypes import I64
+from tenfold.shapes import dims
 
 _LONGEST = 4096
 

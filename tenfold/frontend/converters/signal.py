@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import F64
-from tenfold.dialects.facts import at_least, at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.weights.onnx_file import element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
+from tenfold.ir.dtypes import F64
+from tenfold.ir.weights.onnx_file import element_type
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import at_least, at_most
 
 _SHORT = 64
 """Transforms up to this length are cheap in float64. In float32 the few terms of a quiet bin can

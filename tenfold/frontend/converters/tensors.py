@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dtypes import BOOL, F32, F64, I64, U8, U64
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.weights.onnx_file import AnyTensor, element_type
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import Item, Tensors, converter
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64
+from tenfold.ir.weights.onnx_file import AnyTensor, element_type
+from tenfold.shapes import dims
 
 
 @converter("Constant")

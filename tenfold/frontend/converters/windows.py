@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim, Shape
+from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
 
 AUTO_PADS = "", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
 

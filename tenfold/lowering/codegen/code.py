@@ -15,13 +15,15 @@ from typing import Any, Literal, cast
 import numpy as np
 from xdsl.ir import Block, Region
 
-from tenfold.dialects import dims, dtypes, loop
-from tenfold.dialects.dims import Atom, Dim, DimLike
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import Condition, at_least
+from tenfold.dialects import loop
 from tenfold.dialects.nn.constants import Dense
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import DType
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.nominal import Nominal
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, DimLike
+from tenfold.shapes.facts import Condition, at_least
 from tenfold.targets import Target
 
 

@@ -7,15 +7,17 @@ from typing import TypeVar
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialects import dims, dtypes, nn, scalar
-from tenfold.dialects.dims import Atom, Dim, DimLike
-from tenfold.dialects.facts import Condition, Facts, at_least, at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import linearize
-from tenfold.dialects.scalar import ElementBuilder, Index, Operand, Scalar
 from tenfold.errors import Error, ModelError
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.scalar import ElementBuilder, Index, Operand, Scalar
 from tenfold.lowering.codegen.code import Code, Memory, atom_of, decide
 from tenfold.lowering.codegen.graph import Combiner, Reducer, extent, own_dims
 from tenfold.lowering.codegen.reductions import ReducingEmitter, identity
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, DimLike
+from tenfold.shapes.facts import Condition, Facts, at_least, at_most
 
 Source = Callable[[Index], Scalar]
 T = TypeVar("T")

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import cast
 
-from tenfold.dialects import dims, dtypes, loop, scalar
-from tenfold.dialects.dims import Dim, DimLike
-from tenfold.dialects.dtypes import BOOL, I32, I64, DType
-from tenfold.dialects.facts import Condition, at_least, equal
-from tenfold.dialects.scalar import Scalar
+from tenfold.dialects import loop
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import BOOL, I32, I64, DType
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.codegen import maths, shuffles
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.graph import is_broadcast_stride, own_dims
@@ -23,6 +22,9 @@ from tenfold.lowering.codegen.placement import (
     count_of,
     lanes_of,
 )
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike
+from tenfold.shapes.facts import Condition, at_least, equal
 
 _AHEAD = 256
 """How many bytes ahead a transpose prefetches: it reads more rows than the processor follows."""

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Atom, Dim
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.codegen.code import Code
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim
 
 Combiner = Literal["sum", "prod", "max", "min", "larger"]
 """`larger` is `max` for those who need no NaN to come through."""

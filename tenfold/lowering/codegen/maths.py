@@ -12,9 +12,9 @@ from operator import mul
 
 import numpy as np
 
-from tenfold.dialects import scalar
-from tenfold.dialects.dtypes import F32, I32
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir import scalar
+from tenfold.ir.dtypes import F32, I32
+from tenfold.ir.scalar import Scalar
 
 ERROR_BOUNDS = {"exp": 3, "log": 2, "sigmoid": 4, "tanh": 7, "erf": 8, "sin": 3, "cos": 3}
 """In units of the last place, where the exact result is a normal number."""

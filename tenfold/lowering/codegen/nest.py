@@ -13,13 +13,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from tenfold.dialects import dims, loop, scalar
-from tenfold.dialects.dims import Dim, DimLike
+from tenfold.dialects import loop
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Memory, Spread
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.graph import Loop, work
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike
 
 _TASK = 6000
 """The instructions that make a task worth handing to another thread."""

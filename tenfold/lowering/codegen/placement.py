@@ -12,11 +12,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal, TypeVar
 
-from tenfold.dialects import dims, loop
-from tenfold.dialects.dims import Atom, Dim, DimLike
-from tenfold.dialects.scalar import Scalar
+from tenfold.dialects import loop
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.codegen.code import Code, Spread, atom_of
 from tenfold.lowering.codegen.graph import Graph, Loop
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, DimLike
 
 T = TypeVar("T")
 

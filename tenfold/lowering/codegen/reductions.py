@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from tenfold.dialects import dims, dtypes, loop, scalar
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import Condition, at_least
-from tenfold.dialects.scalar import Scalar
+from tenfold.dialects import loop
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import DType
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.codegen.code import Memory, Spread
 from tenfold.lowering.codegen.emit import Emitter
 from tenfold.lowering.codegen.graph import Combiner, Loop, extent, work
 from tenfold.lowering.codegen.placement import Spreads, Values, copies_of, lanes_of
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Condition, at_least
 
 _RUN = 16384
 """A float sum starts afresh after about this many terms, which bounds its rounding error."""

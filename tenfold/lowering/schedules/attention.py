@@ -12,11 +12,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn, scalar
-from tenfold.dialects.dims import Dim, product
-from tenfold.dialects.facts import equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.nest import fill, nest, shares, wanted_tasks
 from tenfold.lowering.kernel import Kernel
@@ -25,6 +24,9 @@ from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.matrices import pack_panels
 from tenfold.lowering.schedules.softmax import exponentiate
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.facts import equal
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, loop, nn
-from tenfold.dialects.dims import Dim, DimLike, Shape, product
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.movement import delinearize, linearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import fill, nest, shares
 from tenfold.lowering.kernel import Kernel, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike, Shape, product
 
 LINE = 120
 """A good number of positions for one line of a block."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from tenfold.dialects import dims, dtypes, nn
-from tenfold.dialects.dims import Dim
+from tenfold.dialects import nn
+from tenfold.ir import dtypes
 from tenfold.lowering.kernel import Kernel
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 
 
 class Schedule(ABC):

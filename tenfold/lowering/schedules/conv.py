@@ -6,13 +6,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim, Shape, product
-from tenfold.dialects.facts import at_least
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import delinearize, linearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering import filters
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
@@ -22,6 +20,9 @@ from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.numbers import Floats, Numbers
 from tenfold.lowering.schedules.product import Product
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape, product
+from tenfold.shapes.facts import at_least
 
 
 @dataclass(frozen=True)

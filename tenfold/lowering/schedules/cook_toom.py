@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir.dtypes import Array
+from tenfold.ir.scalar import Scalar
 
 
 def _weighted(terms: Iterable[tuple[float, Scalar]]) -> Scalar | None:

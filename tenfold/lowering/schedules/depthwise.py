@@ -10,11 +10,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering import filters
 from tenfold.lowering.access import producers_in_step
 from tenfold.lowering.codegen.nest import leading, nest
@@ -24,6 +23,8 @@ from tenfold.lowering.schedules.band import LINE, Band, Banded, has_window
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.matrices import as_matrix
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 
 
 @dataclass(frozen=True)

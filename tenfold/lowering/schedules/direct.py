@@ -11,11 +11,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import product
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, linearize, replaced
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering import filters
 from tenfold.lowering.codegen.nest import nest
 from tenfold.lowering.kernel import Kernel, computed
@@ -23,6 +22,8 @@ from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.band import LINE, Banded, has_window
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import product
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import I8, I16, I32, U8, DType
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
-from tenfold.dialects.scalar import Scalar
+from tenfold.ir.dtypes import I8, I16, I32, U8, DType
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.kernel import Kernel, Packer, computed, is_constant
 from tenfold.lowering.options import Tuning
@@ -29,6 +28,7 @@ from tenfold.lowering.schedules.integer_winograd import IntegerWinograd
 from tenfold.lowering.schedules.matmul import MatrixProduct
 from tenfold.lowering.schedules.numbers import Correction, Numbers
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes.dims import Dim
 from tenfold.targets import Target
 
 

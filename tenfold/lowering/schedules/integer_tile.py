@@ -12,14 +12,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, dtypes, loop, nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import I32, DType
+from tenfold.dialects import loop, nn
 from tenfold.dialects.loop import Dot, Repeat
 from tenfold.dialects.nn.constants import Recipe
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import I32, DType
 from tenfold.lowering.codegen.code import Code, Memory
 from tenfold.lowering.kernel import computed
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 
 
 @dataclass(frozen=True)

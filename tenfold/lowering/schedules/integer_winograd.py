@@ -16,13 +16,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim, Shape, product
-from tenfold.dialects.dtypes import I8, I16, I32, Array
-from tenfold.dialects.facts import at_least, equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.dtypes import I8, I16, I32, Array
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import leading, nest, shares
@@ -32,6 +30,9 @@ from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.integer_tile import IntegerTile
 from tenfold.lowering.schedules.numbers import Numbers
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape, product
+from tenfold.shapes.facts import at_least, equal
 
 _FILTER = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])
 _INPUT = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim, Shape, product
-from tenfold.dialects.facts import at_most
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.integer import IntegerMatMul
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.kernel import Kernel, computed, is_constant
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.numbers import Floats, Numbers
 from tenfold.lowering.schedules.product import Product
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape, product
+from tenfold.shapes.facts import at_most
 
 
 @dataclass(frozen=True)

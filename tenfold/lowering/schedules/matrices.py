@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Dim, DimLike, Shape, product
-from tenfold.dialects.facts import at_least
 from tenfold.dialects.nn.movement import linearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory, atom_of
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import fill, nest
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike, Shape, product
+from tenfold.shapes.facts import at_least
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn, scalar
+from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.nest import nest
 from tenfold.lowering.kernel import Kernel
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.shapes import dims
 
 
 @dataclass(frozen=True)

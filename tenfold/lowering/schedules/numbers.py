@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenfold.dialects import dtypes, nn, scalar
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.scalar import Scalar
+from tenfold.dialects import nn
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.kernel import Kernel, Packer, is_constant
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes.dims import Dim
 from tenfold.targets import Target
 
 Correction = Callable[[Scalar, Dim, Dim], Scalar]

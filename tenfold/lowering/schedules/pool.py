@@ -10,16 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, dtypes, nn, scalar
-from tenfold.dialects.dims import Dim, product
-from tenfold.dialects.facts import at_least, equal
+from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Operand, Reduction, Scalar
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.scalar import Index, Operand, Reduction, Scalar
 from tenfold.lowering.codegen.nest import nest, shares
 from tenfold.lowering.codegen.reductions import identity
 from tenfold.lowering.kernel import Kernel
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.facts import at_least, equal
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tenfold.dialects import dims, loop, nn, scalar
-from tenfold.dialects.dims import Dim, Shape, product
-from tenfold.dialects.facts import at_least, equal
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, linearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir import scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import leading, nest, shares, wanted_tasks
@@ -32,6 +31,9 @@ from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.matrices import Matrix, as_matrix, pack_panels
 from tenfold.lowering.schedules.numbers import Numbers
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape, product
+from tenfold.shapes.facts import at_least, equal
 
 _MANY_ROWS = 512
 """From here on threads share out the rows, and so each row of a is staged once."""

@@ -11,10 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, nn
-from tenfold.dialects.dims import Dim, Shape
+from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Memory, atom_of
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.maths import exp_of_nonpositive
@@ -22,6 +21,8 @@ from tenfold.lowering.codegen.nest import leading, nest, shares
 from tenfold.lowering.kernel import Kernel
 from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
 
 _STRIP = 32
 """The columns of a strip are a multiple of this."""

@@ -14,13 +14,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenfold.dialects import dims, dtypes, loop, nn
-from tenfold.dialects.dims import Dim, DimLike
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import at_least, equal
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.constants import Recipe
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import DType
 from tenfold.lowering.codegen.code import Code, Memory
 from tenfold.lowering.kernel import computed
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike
+from tenfold.shapes.facts import at_least, equal
 from tenfold.targets import Target
 
 

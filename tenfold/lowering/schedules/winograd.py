@@ -18,12 +18,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes, loop, nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import Facts, at_least
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.dialects.scalar import Index, Scalar
+from tenfold.ir import dtypes
+from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.codegen.code import Code, Memory
 from tenfold.lowering.codegen.compose import Composer
 from tenfold.lowering.codegen.nest import fill, leading, nest, shares, wanted_tasks
@@ -32,6 +31,9 @@ from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
 from tenfold.lowering.schedules.cook_toom import Transform
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least
 
 _CHUNK = 32
 """The channels that the input transform takes at a time."""

@@ -13,7 +13,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tenfold.dialects import dtypes, nn
+from tenfold.dialects import nn
+from tenfold.ir import dtypes
 from tenfold.transforms.matching import is_constant, lies_along, may_overflow
 from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted
 

@@ -17,7 +17,8 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any, cast
 
-from tenfold.dialects import dims, nn
+from tenfold.dialects import nn
+from tenfold.shapes import dims
 from tenfold.transforms.canonicalize import broadcast_to, unexpanded, with_operands
 from tenfold.transforms.matching import scaled, splat
 from tenfold.transforms.permutations import padded

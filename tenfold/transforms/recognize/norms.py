@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenfold.dialects import nn
-from tenfold.dialects.dims import Shape
+from tenfold.shapes.dims import Shape
 from tenfold.transforms.matching import may_overflow, splat
 from tenfold.transforms.rewriter import (
     Decline,

@@ -18,10 +18,11 @@ import math
 
 import numpy as np
 
-from tenfold.dialects import dtypes, nn
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.facts import at_least
+from tenfold.dialects import nn
 from tenfold.errors import ModelError
+from tenfold.ir import dtypes
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import at_least
 from tenfold.transforms.matching import known, splat
 from tenfold.transforms.rewriter import Decline, Patterns, Replacement, Rewriter, commuted
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from tenfold.dialects.dtypes import Array
-from tenfold.dialects.weights import safetensors_file
 from tenfold.errors import ModelError
+from tenfold.ir.dtypes import Array
+from tenfold.ir.weights import safetensors_file
 
 Entries = Mapping[str, Callable[[], Array]]
 
@@ -38,7 +38,7 @@ class WeightStore:
             raise ModelError("this IR names no file that holds its weights")
         if self.path.suffix.lower() == ".safetensors":
             return safetensors_file.entries(self.path), ()
-        from tenfold.dialects.weights.onnx_file import ModelFile  # Imports onnx, which is slow.
+        from tenfold.ir.weights.onnx_file import ModelFile  # Imports onnx, which is slow.
 
         return ModelFile.of(self.path).entries()
 

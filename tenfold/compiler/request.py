@@ -10,14 +10,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from tenfold import host
 from tenfold.errors import InputError, UnsupportedError
+from tenfold.support import host
 
 if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
-    from tenfold.dialects.dtypes import Array
+    from tenfold.ir.dtypes import Array
 
 Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ModuleOp"
 EngineName = Literal["c", "loop", "reference"]
@@ -72,7 +72,7 @@ def check_type(option: str, value: object, kind: Any, words: str) -> None:
 def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int]:
     if sizes is None or sizes == {}:
         return {}
-    from tenfold.dialects.dims import LIMIT
+    from tenfold.shapes.dims import LIMIT
 
     check_type(option, sizes, Mapping, "a dict from names to sizes")
     for name in sizes:

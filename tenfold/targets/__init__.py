@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tenfold import host
 from tenfold.errors import BuildError, InputError
+from tenfold.support import host
 
 _KB, _MB = 2**10, 2**20
 

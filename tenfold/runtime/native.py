@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from tenfold.backend.code import Code
-from tenfold.backend.session import Library, Session, allocate, shared_pool
 from tenfold.errors import UnsupportedError
+from tenfold.runtime.code import Code
+from tenfold.runtime.session import Library, Session, allocate, shared_pool
 from tenfold.targets import get_target
 
 if TYPE_CHECKING:
-    from tenfold.dialects.dtypes import Array
+    from tenfold.ir.dtypes import Array
 
 
 class Native:

@@ -14,10 +14,11 @@ from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
 
-from tenfold.dialects import dims, dtypes
-from tenfold.dialects.dims import Dim
-from tenfold.dialects.dtypes import DType
-from tenfold.dialects.facts import Condition, Relation
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import DType
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Condition, Relation
 
 T = TypeVar("T")
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold import driver
-from tenfold.backend.progress import progress
-from tenfold.collector import without_collector
-from tenfold.dialects.dtypes import Array
+from tenfold.compiler import driver
+from tenfold.compiler.plugins import load_plugins
+from tenfold.compiler.request import Request
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
 from tenfold.dialects.text import parse_module, print_with_names
-from tenfold.dialects.weights import WeightStore
 from tenfold.frontend.sources import stored_weights
 from tenfold.interpreters import loop, reference
-from tenfold.plugins import load_plugins
-from tenfold.request import Request
+from tenfold.ir.dtypes import Array
+from tenfold.ir.weights import WeightStore
+from tenfold.support.collector import without_collector
+from tenfold.support.progress import progress
 
 
 class Interpreted:

@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenfold import host
-from tenfold.backend.cache import stamp
-from tenfold.request import Request
+from tenfold.compiler.request import Request
+from tenfold.runtime.cache import stamp
+from tenfold.support import host
 
 if TYPE_CHECKING:
-    from tenfold.dialects.dtypes import Array
+    from tenfold.ir.dtypes import Array
 
 
 def key_of(request: Request) -> object | None:
@@ -72,7 +72,7 @@ def _installation() -> object:
     """Changes with any file of Tenfold, and with the set of packages, which may bring plugins."""
     files = [
         os.path.join(folder, name)
-        for folder, _, names in os.walk(os.path.dirname(__file__))
+        for folder, _, names in os.walk(Path(__file__).parent.parent)
         if not folder.endswith("__pycache__")
         for name in names
     ]

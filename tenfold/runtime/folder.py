@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from tenfold.backend.code import (
+from tenfold.errors import BuildError, ModelError
+from tenfold.runtime.code import (
     EMBEDDED,
     MANIFEST,
     WEIGHTS,
@@ -17,8 +18,7 @@ from tenfold.backend.code import (
     read_manifest,
     support_file,
 )
-from tenfold.errors import BuildError, ModelError
-from tenfold.files import writing
+from tenfold.support.files import writing
 
 Chunks = Iterable[bytes | memoryview]
 

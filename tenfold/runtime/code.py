@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tenfold.errors import InputError, ModelError
-from tenfold.signature import Port, Signature
+from tenfold.runtime.signature import Port, Signature
 
 if TYPE_CHECKING:
-    from tenfold.dialects.dtypes import Array
+    from tenfold.ir.dtypes import Array
 
 MANIFEST = "model.json"
 WEIGHTS = "model.weights"
@@ -44,7 +44,7 @@ class Call(NamedTuple):
 def support_file(file: str, **fields: str) -> str:
     """A file of the folder `c`, with its `${field}`s filled in."""
     fields = {"name": "model", "embedded": "0", **fields}
-    text = (Path(__file__).parent / "c" / file).read_text("utf-8")
+    text = (Path(__file__).parent.parent / "backend" / "c" / file).read_text("utf-8")
     return re.sub(r"\$\{([a-z]+)\}", lambda match: fields[match[1]], text)
 
 

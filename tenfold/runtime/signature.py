@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tenfold.dialects import loop, nn
-    from tenfold.dialects.dims import Dim, Shape
-    from tenfold.dialects.dtypes import Array, DType
-    from tenfold.dialects.facts import Condition
+    from tenfold.ir.dtypes import Array, DType
+    from tenfold.shapes.dims import Dim, Shape
+    from tenfold.shapes.facts import Condition
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def dims_of(port: Port) -> Shape:
 
 @lru_cache(maxsize=1024)
 def parse_dim(text: str) -> Dim:
-    from tenfold.dialects.syntax import Reader, read_all
+    from tenfold.ir.syntax import Reader, read_all
 
     return read_all(text, Reader.dim)
 
@@ -108,7 +108,7 @@ class Signature:
 
     def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
         """Checks the inputs' types and shapes, and returns the values of their symbols."""
-        from tenfold.dialects.dims import LIMIT
+        from tenfold.shapes.dims import LIMIT
 
         if len(arrays) != len(self.inputs):
             raise InputError(f"the model takes {len(self.inputs)} inputs, not {len(arrays)}")

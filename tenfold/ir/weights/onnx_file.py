@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dims import expect_possible
-from tenfold.dialects.dtypes import Array, DType
-from tenfold.dialects.weights.onnx_parser import explain, map_file, parse_model
 from tenfold.errors import ModelError, UnsupportedError
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.weights.onnx_parser import explain, map_file, parse_model
+from tenfold.shapes.dims import expect_possible
 
 AnyTensor = TensorProto | SparseTensorProto
 

@@ -10,12 +10,9 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tenfold.backend.code import Code, map_weights
-from tenfold.backend.native import Native
-from tenfold.engines import engine_for
-from tenfold.errors import ModelError
-from tenfold.model import Model
-from tenfold.request import (
+from tenfold.compiler.engines import engine_for
+from tenfold.compiler.model import Model
+from tenfold.compiler.request import (
     EngineName,
     Goal,
     Request,
@@ -24,6 +21,9 @@ from tenfold.request import (
     checked_sizes,
     checked_threads,
 )
+from tenfold.errors import ModelError
+from tenfold.runtime.code import Code, map_weights
+from tenfold.runtime.native import Native
 
 
 def compile(

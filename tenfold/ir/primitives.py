@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.dialects.dtypes import F64, Array, DType, computed_in
+from tenfold.ir.dtypes import F64, Array, DType, computed_in
 
 
 @dataclass(frozen=True)

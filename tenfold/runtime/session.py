@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold import host
-from tenfold.backend import abi, toolchain
-from tenfold.backend.abi import Status
-from tenfold.backend.code import Code
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
-from tenfold.signature import Signature
+from tenfold.runtime import abi, toolchain
+from tenfold.runtime.abi import Status
+from tenfold.runtime.code import Code
+from tenfold.runtime.signature import Signature
+from tenfold.support import host
 
 if TYPE_CHECKING:
-    from tenfold.dialects.dtypes import Array, DType
+    from tenfold.ir.dtypes import Array, DType
 
 _LINE = 64
 _HUGE_PAGE = 2**21

@@ -11,11 +11,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dims import Dim, DimLike
-from tenfold.dialects.dtypes import BOOL, I64, DType
-from tenfold.dialects.facts import Condition, Facts
-from tenfold.dialects.primitives import PRIMITIVES
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import BOOL, I64, DType
+from tenfold.ir.primitives import PRIMITIVES
+from tenfold.shapes.dims import Dim, DimLike
+from tenfold.shapes.facts import Condition, Facts
 
 Index = Sequence[Dim]
 Reduction = Literal["sum", "prod", "max", "min"]

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from tenfold import host
-from tenfold.backend import cache, toolchain
-from tenfold.backend.code import Code, map_weights
-from tenfold.backend.native import Native
-from tenfold.collector import without_collector
+from tenfold.compiler.keys import key_of, values_key
+from tenfold.compiler.request import EngineName, Request, Unfixed
 from tenfold.errors import InputError
-from tenfold.keys import key_of, values_key
-from tenfold.request import EngineName, Request, Unfixed
-from tenfold.signature import Signature
+from tenfold.runtime import cache, toolchain
+from tenfold.runtime.code import Code, map_weights
+from tenfold.runtime.native import Native
+from tenfold.runtime.signature import Signature
+from tenfold.support import host
+from tenfold.support.collector import without_collector
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from tenfold.dialects.dtypes import Array
+    from tenfold.ir.dtypes import Array
 
     Feeds = Mapping[str, ArrayLike]
 
@@ -41,7 +41,7 @@ def engine_for(request: Request, name: EngineName, threads: int) -> Engine | Var
     try:
         if name == "c":
             return Native(*_compiled(request, threads), threads)
-        from tenfold.interpreted import Interpreted
+        from tenfold.compiler.interpreted import Interpreted
 
         return Interpreted.of(request, threads, lowered=name == "loop")
     except Unfixed as error:
@@ -54,8 +54,8 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
             host.c_compiler()  # Without one, what is native would be cached as generic.
         try:
             with toolchain.preparing(threads), without_collector():
-                from tenfold.backend.folder import fill
-                from tenfold.driver import generate
+                from tenfold.compiler.driver import generate
+                from tenfold.runtime.folder import fill
 
                 with generate(request) as (code, weights, stamps):
                     fill(folder, code, weights)

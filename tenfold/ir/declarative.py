@@ -32,8 +32,8 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 
-from tenfold.dialects.syntax import Codec, Reader, TextError, codec_for, quote, read_all
 from tenfold.errors import ModelError
+from tenfold.ir.syntax import Codec, Reader, TextError, codec_for, quote, read_all
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tenfold.dialects import dtypes
-from tenfold.dialects.dtypes import Array
 from tenfold.errors import ModelError
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import Array
 
 _TYPES = {
     name.upper().replace("UI", "U") if name != "i1" else "BOOL": dtype

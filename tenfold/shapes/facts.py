@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tenfold.dialects import dims
-from tenfold.dialects.dims import Atom, Dim, DimLike, Interval, Shape, dim
 from tenfold.errors import ModelError
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, DimLike, Interval, Shape, dim
 
 Relation = Literal["==", ">=", "<=", "broadcasts_to", "broadcasts_with"]
 

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tenfold.backend import abi
-from tenfold.backend.native import Native
-from tenfold.dialects.dtypes import Array
-from tenfold.signature import parse_dim
+from tenfold.ir.dtypes import Array
+from tenfold.runtime import abi
+from tenfold.runtime.native import Native
+from tenfold.runtime.signature import parse_dim
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tenfold.backend.native import Native
-from tenfold.engines import Engine, Variants
+from tenfold.compiler.engines import Engine, Variants
+from tenfold.compiler.request import checked_integer
 from tenfold.errors import InputError
-from tenfold.request import checked_integer
-from tenfold.signature import Port
+from tenfold.runtime.native import Native
+from tenfold.runtime.signature import Port
 
 if TYPE_CHECKING:
-    from tenfold.backend.profiling import Timing
-    from tenfold.dialects.dtypes import Array
-    from tenfold.engines import Feeds
+    from tenfold.compiler.engines import Feeds
+    from tenfold.ir.dtypes import Array
+    from tenfold.runtime.profiling import Timing
 
 
 class Model:
@@ -44,7 +44,7 @@ class Model:
         self, folder: str | PathLike[str], *, name: str = "model", embed_weights: bool = False
     ) -> None:
         """Writes the folder of C that `tenfold compile` would, and that `tenfold.load` reads."""
-        from tenfold.backend.folder import save
+        from tenfold.runtime.folder import save
 
         engine = self._native(None)
         code = engine.code.configured(name, embed_weights)
@@ -57,7 +57,7 @@ class Model:
 
     def profile(self, feeds: Feeds, *, runs: int = 10) -> list[Timing]:
         """The median time of each kernel call, in the order of the code."""
-        from tenfold.backend.profiling import profile
+        from tenfold.runtime.profiling import profile
 
         runs, engine = checked_integer("runs", runs, 1, 2**31 - 1), self._native(feeds)
         return profile(engine, engine.signature.arrange(feeds), runs)

@@ -7,12 +7,9 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tenfold.backend import cache
-from tenfold.backend.code import Code, check_name
 from tenfold.backend.emitter import emit_code
-from tenfold.backend.folder import Chunks, save
-from tenfold.backend.progress import progress
-from tenfold.collector import without_collector
+from tenfold.compiler.plugins import load_plugins, plugin_files
+from tenfold.compiler.request import Request, Unfixed
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.constants import weight_store
@@ -20,9 +17,12 @@ from tenfold.dialects.nn.function import input_names, main_function, output_name
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.text import new_context
 from tenfold.frontend import sources
-from tenfold.plugins import load_plugins, plugin_files
-from tenfold.request import Request, Unfixed
-from tenfold.signature import Port, Signature, port_of
+from tenfold.runtime import cache
+from tenfold.runtime.code import Code, check_name
+from tenfold.runtime.folder import Chunks, save
+from tenfold.runtime.signature import Port, Signature, port_of
+from tenfold.support.collector import without_collector
+from tenfold.support.progress import progress
 from tenfold.transforms.pipeline import flatten
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tenfold.errors import Error, InputError
-from tenfold.files import writing
+from tenfold.support.files import writing
 
 T = TypeVar("T")
 Stamps = Mapping[str, list[int]]

@@ -7,10 +7,10 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tenfold import host
-from tenfold.backend import cache
-from tenfold.backend.code import HEADERS, Code, support_file
 from tenfold.errors import BuildError
+from tenfold.runtime import cache
+from tenfold.runtime.code import HEADERS, Code, support_file
+from tenfold.support import host
 
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-DTF_EMBEDDED=0")
 _LIBRARY = "library.so"
@@ -91,7 +91,7 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
     import subprocess
     from concurrent.futures import ThreadPoolExecutor
 
-    from tenfold.backend.progress import progress
+    from tenfold.support.progress import progress
 
     compiler = host.c_compiler()
 

@@ -1,0 +1,1 @@
+"""What both dialects stand on: declarative ops, their syntax, scalars and weights."""

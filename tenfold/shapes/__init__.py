@@ -1,0 +1,1 @@
+"""Symbolic sizes, and what is known about them."""
