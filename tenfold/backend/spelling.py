@@ -7,6 +7,7 @@ import numpy as np
 from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array, DType
+from tenfold.runtime.code import inert
 
 _RESERVED = re.compile(
     r"""auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if
@@ -62,12 +63,6 @@ def string(text: str) -> str:
     data = text.replace("\0", "\\0").encode(errors="replace")[:4000]
     escaped = re.sub(rb'[^ -~]|["\\?]', lambda match: b"\\%03o" % match[0][0], data)
     return '"' + escaped.decode().replace("\\012", "\\n") + '"'
-
-
-def inert(text: str) -> str:
-    """One line that cannot end, nest or extend the comment that holds it."""
-    text = "".join(c if c.isprintable() and c != "\\" else " " for c in text)
-    return re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", text)
 
 
 def comment(text: str) -> str:

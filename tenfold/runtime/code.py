@@ -112,8 +112,6 @@ class Code:
 
     def configured(self, name: str, embedded: bool) -> Code:
         """With the support files for this prefix of symbols and this place for the weights."""
-        from tenfold.backend import spelling
-
         check_name(name)
         units = [*self.sources, "runtime.c", "pool.c", *[EMBEDDED] * embedded]
         ports = [f"inputs[{i}] is {port}" for i, port in enumerate(self.signature.inputs)]
@@ -123,12 +121,18 @@ class Code:
             "embedded": str(int(embedded)),
             "target": self.target,
             "sources": " ".join(units),
-            "ports": "\n".join(f"   {spelling.inert(line)}" for line in ports),
+            "ports": "\n".join(f"   {inert(line)}" for line in ports),
         }
         files = self.sources | {file: support_file(file, **fields) for file in _SUPPORT}
         listed = sorted([*files, MANIFEST, WEIGHTS, *[EMBEDDED] * embedded])
         manifest = {**self.manifest, "name": name, "files": listed}
         return Code(manifest, files | {MANIFEST: json.dumps(manifest, indent=1) + "\n"})
+
+
+def inert(text: str) -> str:
+    """One line that cannot end, nest or extend the comment that holds it."""
+    text = "".join(c if c.isprintable() and c != "\\" else " " for c in text)
+    return re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", text)
 
 
 def check_name(name: str) -> None:
