@@ -1,4 +1,7 @@
-"""What a release promises. A line may be added to interface.txt, but none changed or removed."""
+"""What a release promises. No line of interface.txt may be removed.
+
+A line changes only by gaining an optional keyword, or a field at the end of `tenfold_options`.
+"""
 
 import argparse
 import dataclasses

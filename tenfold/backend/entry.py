@@ -68,6 +68,9 @@ class Entry(Body):
             case loop.Weight():
                 offset = dims.dim(self.layout.place(op.recipe))
                 self.pointers[op.results[0]] = Pointer(self._weights, op.element, offset)
+            case loop.Seed():
+                root = self.root(op.results[0], op.element, "seed", "char")
+                line(f"char *const {root.name} = (char *)&run->options.seed;")
             case loop.Workspace():
                 size = self.index(op.size * size_of(op.element))
                 root = self.root(op.results[0], op.element, "workspace", "char")

@@ -34,7 +34,7 @@ _MOST_VARIANTS = 32
 class Engine(Protocol):
     signature: Signature
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]: ...
 
 
 def engine_for(request: Request, name: EngineName, threads: int) -> Engine | Variants:

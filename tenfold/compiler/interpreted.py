@@ -39,10 +39,10 @@ class Interpreted:
         arrays = {each.key: each.evaluate(store) for each in stored_weights(self._module)}
         return _unpickle, (text, arrays, self._threads, self._plugins)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
         if is_lowered(self._module):
-            return loop.run(self._module, inputs, self._threads)
-        return reference.run(self._module, inputs)
+            return loop.run(self._module, inputs, self._threads, seed)
+        return reference.run(self._module, inputs, seed=seed)
 
 
 def _unpickle(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from os import PathLike
+from os import PathLike, urandom
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,11 +33,21 @@ class Model:
     def outputs(self) -> tuple[Port, ...]:
         return self._select(None).signature.outputs
 
-    def run(self, output_names: Iterable[str] | None, feeds: Feeds) -> list[Array]:
-        """The named outputs, or all of them, as new arrays."""
+    def run(
+        self, output_names: Iterable[str] | None, feeds: Feeds, *, seed: int | None = None
+    ) -> list[Array]:
+        """The named outputs, or all of them, as new arrays.
+
+        Random ops without a seed of their own draw anew in each run, unless `seed` is given.
+        """
+        seed = (
+            int.from_bytes(urandom(8))
+            if seed is None
+            else checked_integer("seed", seed, 0, 2**64 - 1)
+        )
         engine = self._select(feeds)
         chosen = engine.signature.select(output_names) if output_names else None
-        outputs = engine.run(engine.signature.arrange(feeds))
+        outputs = engine.run(engine.signature.arrange(feeds), seed)
         return [outputs[number] for number in chosen] if chosen else outputs
 
     def save(

@@ -42,6 +42,8 @@ class Translation:
 
     file: ModelFile
     contents: nn.Contents
+    seed: Value = field(init=False)
+    """The seed of the run."""
     inputs: dict[Value, str] = field(default_factory=dict[Value, str])
     fixed: list[str] = field(default_factory=list[str])
     symbols: set[str] = field(default_factory=set[str])

@@ -89,6 +89,7 @@ class _Importer:
         self.translation.inputs = dict(zip(arguments(block), inputs, strict=True))
         self.translation.fixed = list(fixed)
         b = NodeBuilder(self.translation, block, Facts())
+        self.translation.seed = b(nn.Seed())
         values: dict[str, Item | AnyTensor] = {}
         for value, name in self.translation.inputs.items():
             value.name_hint = _hint(name)
@@ -101,7 +102,7 @@ class _Importer:
         names = [output.name for output in graph.output]
         module = new_module(block, outputs, list(inputs), names, store)
         for op in list(block.walk()):
-            if isinstance(op, nn.Constant | nn.Weight) and op.result.first_use is None:
+            if isinstance(op, nn.Constant | nn.Weight | nn.Seed) and op.result.first_use is None:
                 op.detach()
         return module
 

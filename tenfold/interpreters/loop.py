@@ -32,9 +32,9 @@ Frame = dict[Any, Any]
 Step = Callable[[Frame], None]
 
 
-def run(module: ModuleOp, inputs: Sequence[Array], threads: int = 1) -> list[Array]:
+def run(module: ModuleOp, inputs: Sequence[Array], threads: int = 1, seed: int = 0) -> list[Array]:
     with np.errstate(all="ignore"):
-        return _Machine(module, threads).run(inputs)
+        return _Machine(module, threads, seed).run(inputs)
 
 
 class _Memory:
@@ -70,9 +70,9 @@ class _Pointer:
 
 
 class _Machine:
-    def __init__(self, module: ModuleOp, threads: int) -> None:
+    def __init__(self, module: ModuleOp, threads: int, seed: int) -> None:
         self._entry, self._kernels = entry_of(module), kernels_of(module)
-        self._threads = threads
+        self._threads, self._seed = threads, seed
         self._bodies: dict[str, Step] = {}
         self._outputs: dict[int, Array] = {}
         self._workspace = _Memory.undefined(0)
@@ -228,6 +228,8 @@ class _Machine:
                 return lambda frame: self._grown(op.size.evaluate(frame) * dtype.itemsize)
             case loop.Output():
                 return lambda frame: self._output(op.number, frame)
+            case loop.Seed():
+                return lambda _: _Pointer(_Memory(np.array(self._seed, dtypes.U64), False))
             case loop.Weight():
                 return lambda _: _Pointer(_Memory(op.recipe.evaluate(weight_store(op)), False))
             case _:

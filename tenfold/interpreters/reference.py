@@ -25,13 +25,16 @@ from tenfold.support import host
 Observer = Callable[[nn.Op, Sequence[Array]], None]
 
 
-def run(module: ModuleOp, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
+def run(
+    module: ModuleOp, inputs: Sequence[Array], observe: Observer | None = None, seed: int = 0
+) -> list[Array]:
     """Runs the main function. `observe` sees each op of the module with its results."""
     function = main_function(module)
     block = function.body.block
     named = zip(input_names(function), arguments(block), strict=True)
     signature = Signature(tuple(port_of(name, x.type) for name, x in named), ())
-    engine = _Engine(signature, nn.Run({}, signature.bind(inputs), weight_store(module)), observe)
+    state = nn.Run({}, signature.bind(inputs), weight_store(module), seed=seed)
+    engine = _Engine(signature, state, observe)
     try:
         with np.errstate(all="ignore"):
             return [np.array(x, order="C") for x in engine.call(_plan(block, Facts()), inputs)]
@@ -134,7 +137,9 @@ class _Engine:
         try:
             for shape, result in zip(shapes, op.outputs, strict=True):
                 _expect_room(shape, result.type.dtype.itemsize, self.memory)
-            results = op.evaluate_all(nn.Run(state.arrays, state.sizes, state.weights, call))
+            results = op.evaluate_all(
+                nn.Run(state.arrays, state.sizes, state.weights, call, state.seed)
+            )
         except InputError as error:
             error.place = error.place or describe(op.location)
             raise

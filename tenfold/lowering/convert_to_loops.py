@@ -118,6 +118,8 @@ class _Entry:
                     self.code.add(loop.Guard(op.condition, op.reason))
                 case nn.Bind():
                     self._bind(op)
+                case nn.Seed():
+                    self.buffers[op.result] = self.code.memory(loop.Seed(), dtypes.U64)
                 case nn.If():
                     self._if(op, facts)
                 case nn.Scan():

@@ -1,6 +1,6 @@
 """The types of c/tenfold.h, for ctypes."""
 
-from ctypes import CFUNCTYPE, Structure, c_char, c_int, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, Structure, c_char, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from enum import IntEnum
 
 MAX_RANK = 16
@@ -38,6 +38,7 @@ class Options(Structure):
         ("pool", c_void_p),
         ("observe", Observer),
         ("observer", c_void_p),
+        ("seed", c_uint64),
     )
 
 

@@ -47,11 +47,12 @@ class Native:
     def new_session(self) -> Session:
         return Session(self.signature, self._open(), self.threads)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
         try:
             session = self._idle.pop()
         except IndexError:
             session = self.new_session()
+        session.options.seed = seed
         try:
             return session.run(inputs)
         finally:

@@ -102,7 +102,7 @@ def check_engines(
     for engine in engines:
         model = tenfold.compile(module, engine=engine)
         for arrays, expected in runs:
-            actual = model.run(None, dict(zip(names, arrays, strict=True)))
+            actual = model.run(None, dict(zip(names, arrays, strict=True)), seed=0)
             assert_close(actual, expected, f"engine {engine} on {[a.shape for a in arrays]}")
 
 

@@ -21,7 +21,7 @@ from xdsl.passes import ModulePass
 
 import tenfold
 from tenfold.compiler.driver import signature_of
-from tenfold.dialects import loop
+from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.text import verify_module
@@ -109,8 +109,8 @@ class Checker:
         name, engine = (stage.name, "") if stage else ("emit", "c")
         try:
             if stage is None:
-                outputs = tenfold.compile(self.module, threads=self.threads).run(None, self.feeds)
-                return self._compare(name, engine, outputs)
+                model = tenfold.compile(self.module, threads=self.threads)
+                return self._compare(name, engine, model.run(None, self.feeds, seed=0))
             passes.apply(stage, self.module)
             verify_module(self.module)
             engine = "loop" if is_lowered(self.module) else "reference"
@@ -183,6 +183,8 @@ class Checker:
 
         if path.suffix.lower() != ".onnx":
             return skipped("it reads only .onnx")
+        if any(isinstance(op, nn.Random) for op in self.sound.walk()):
+            return skipped("it draws other random numbers")
         if not find_spec("onnxruntime"):
             return skipped("it is not installed")
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"

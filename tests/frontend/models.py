@@ -24,7 +24,7 @@ def ir(text, opset=20):
 
 
 def run(source, engine="reference", **feeds):
-    return tenfold.compile(source, engine=engine, threads=1).run(None, feeds)
+    return tenfold.compile(source, engine=engine, threads=1).run(None, feeds, seed=0)
 
 
 def draw(proto, values):

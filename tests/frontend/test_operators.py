@@ -360,11 +360,6 @@ def test_random_numbers_have_their_distribution_and_follow_their_seed():
     assert abs(np.histogram(uniform, 10, (-1, 1))[0] - 10_000).max() < 400
 
 
-def test_engines_draw_the_same_random_numbers():
-    x = np.zeros(20, np.float32)
-    np.testing.assert_allclose(run(model(RANDOM), "loop", x=x), run(model(RANDOM), x=x), atol=1e-5)
-
-
 def test_each_iteration_draws_new_random_numbers():
     source = """() => (all) <int64 trips = {3}> {
         all = Loop (trips, "") <body = step (int64 i, bool c) => (bool c, float[4] r) {

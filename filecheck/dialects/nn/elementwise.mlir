@@ -112,6 +112,8 @@ func.func @integers(%x: !nn.tensor<[n], i32>, %y: !nn.tensor<[], i32>) {
   %5 = nn.not %x
   // CHECK-NEXT: nn.random %x {seed = 7} : !nn.tensor<[n], f32>
   %6 = nn.random %x {seed = 7}
+  // CHECK-NEXT: nn.seed : !nn.tensor<[], ui64>
+  %7 = nn.seed
   func.return
 }
 

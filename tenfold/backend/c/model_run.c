@@ -1,4 +1,5 @@
 /* Runs the model on NumPy files. TENFOLD_THREADS sets the number of threads, which is otherwise 1.
+   TENFOLD_SEED sets the seed of random ops, which is otherwise 0.
    If the weights are embedded, "-" stands for them. */
 #include <errno.h>
 #include <stdarg.h>
@@ -125,6 +126,14 @@ static int usage(const tenfold_info *info) {
     return EXIT_FAILURE;
 }
 
+static uint64_t read_seed(const char *text) {
+    errno = 0;
+    const uint64_t seed = strtoull(text, NULL, 10);
+    if (errno || !*text || text[strspn(text, "0123456789")])
+        fail("TENFOLD_SEED must be from 0 to 2^64 - 1");
+    return seed;
+}
+
 int main(int argc, char **argv) {
     const tenfold_info *info = ${name}_info();
     const size_t count = info->input_count + info->output_count;
@@ -148,6 +157,8 @@ int main(int argc, char **argv) {
     const long wanted = threads ? strtol(threads, NULL, 10) : 1;
     if (wanted < 1 || wanted > 4096) fail("TENFOLD_THREADS must be from 1 to 4096");
     tenfold_options options = {.size = sizeof options, .threads = (int)wanted};
+    const char *seed = getenv("TENFOLD_SEED");
+    if (seed) options.seed = read_seed(seed);
     options.parallel = ${name}_pool_run;
     options.pool = ${name}_pool_create(options.threads);
 

@@ -197,12 +197,14 @@ tenfold_status TF_NAME(open)(
     return run.status;
 }
 
+/* A program that was built before a field was added gives a smaller size. That field stays 0. */
 static void read_options(tf_run *run, const tenfold_options *options) {
-    if (!options || options->size < sizeof *options) {
+    if (!options || options->size < offsetof(tenfold_options, seed)) {
         tf_fail(run, TENFOLD_BAD_ARGUMENT, "options.size must be sizeof(tenfold_options)");
         return;
     }
-    run->options = *options;
+    memcpy(&run->options, options,
+           options->size < sizeof *options ? options->size : sizeof *options);
     if (!options->parallel || options->threads < 1) run->options.threads = 1;
     if (!run->dry && (uintptr_t)options->workspace % 8)
         tf_fail(run, TENFOLD_BAD_ARGUMENT, "the workspace must be aligned to 8 bytes");

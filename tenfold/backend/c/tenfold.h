@@ -46,6 +46,8 @@ typedef struct {
     /* Told the number of each kernel call in model.json before it starts, and -1 at the end. */
     void (*observe)(void *observer, int call);
     void *observer;
+    /* Decides what random ops without a seed of their own draw. Change it to draw anew. */
+    uint64_t seed;
 } tenfold_options;
 
 /* What a call has to say. Calls accept NULL in its place. */

@@ -38,6 +38,7 @@ from tenfold.dialects.loop.memory import (
     Local,
     Output,
     Prefetch,
+    Seed,
     Store,
     View,
     Weight,
@@ -58,6 +59,6 @@ __all__ = [
     "ARITHMETIC", "OPS", "THREADS", "Alloc", "Arithmetic", "Bind", "Bitcast", "Buffer",
     "BufferType", "Call", "Cast", "Check", "Constant", "Dot", "Element", "Entry", "Fold", "For",
     "Function", "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Op", "Output",
-    "Parallel", "Port", "Prefetch", "Repeat", "Select", "Shuffle", "Size", "Splat", "Store",
+    "Parallel", "Port", "Prefetch", "Repeat", "Seed", "Select", "Shuffle", "Size", "Splat", "Store",
     "Value", "ValueType", "View", "Weight", "Workspace",
 ]  # fmt: skip

@@ -70,6 +70,14 @@ class Weight(Op):
     syntax = " $recipe : $type"
 
 
+class Seed(Op):
+    """In the entry function: the seed that the caller gives to this run, as one ui64."""
+
+    name, returns = "loop.seed", BufferType
+
+    syntax = " : $type"
+
+
 class Load(Op):
     """Reads lanes that are `stride` elements apart. Those from `count` on are 0 and touch nothing.
 

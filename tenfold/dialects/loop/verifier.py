@@ -24,7 +24,7 @@ MAX_UNROLL = 4096
 MAX_STACK = 2**20
 """How many bytes one `loop.local` may have."""
 
-_ENTRY_ONLY = (loop.Guard, loop.Alloc, loop.Workspace, loop.Output, loop.Weight)
+_ENTRY_ONLY = (loop.Guard, loop.Alloc, loop.Workspace, loop.Output, loop.Weight, loop.Seed)
 
 
 def is_lowered(module: ModuleOp) -> bool:
@@ -258,6 +258,8 @@ def _check_types(op: loop.Op) -> None:
             _expect(op, held.lanes == 1 or held.dtype != BOOL, "cannot view vectors of i1")
         case loop.Weight():
             _expect(op, op.element.dtype == op.recipe.type.dtype, "must have the recipe's type")
+        case loop.Seed():
+            _expect(op, op.element == Element(dtypes.U64), "must hold a ui64")
         case loop.Constant():
             array = op.value.array
             fits = array.dtype == op.element.dtype and array.shape in ((), (op.element.lanes,))

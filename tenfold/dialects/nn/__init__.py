@@ -32,7 +32,7 @@ from tenfold.dialects.nn.elementwise import (
     Where,
     Xor,
 )
-from tenfold.dialects.nn.function import Bind, Fused, Guard, Yield
+from tenfold.dialects.nn.function import Bind, Fused, Guard, Seed, Yield
 from tenfold.dialects.nn.indexing import (
     Gather,
     GatherElements,
@@ -95,7 +95,7 @@ __all__ = [
     "IntegerProduct", "Iota", "IsNaN", "LayerNorm", "Layout", "Less", "LessEqual", "Log", "Log1p",
     "LogSoftmax", "MatMul", "Max", "Min", "Mul", "Neg", "NonZero", "Not", "Op", "Or", "Pad", "Pool",
     "Pow", "QuantCast", "Quantize", "RMSNorm", "Random", "Reduce", "Relu", "Rem", "ResBlock",
-    "Reshape", "Resize", "Round", "Run", "Scan", "ScatterElements", "ScatterND", "ShapeOf",
+    "Reshape", "Resize", "Round", "Run", "Scan", "ScatterElements", "ScatterND", "Seed", "ShapeOf",
     "ShiftLeft", "ShiftRight", "Sigmoid", "Silu", "Sin", "Sinh", "Slice", "Softmax", "Softplus",
     "Spatial", "Sqrt", "StorageCast", "Sub", "Suppress", "Tan", "Tanh", "TensorType", "Tile",
     "TopK", "Transpose", "Unary", "Unfold", "Value", "Weight", "Where", "Window", "Xor", "Yield",

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Region
 
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import Op, Run, arguments
-from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.errors import InputError, ModelError
-from tenfold.ir.dtypes import Array
+from tenfold.ir.dtypes import U64, Array
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import LIMIT, Dim
 from tenfold.shapes.facts import Condition, Facts
@@ -65,6 +66,20 @@ class Bind(Op):
             raise InputError(f"a size that depends on data is out of range: {value}")
         run.sizes.update(dict.fromkeys(self.symbol.names, value))
         return ()
+
+
+class Seed(Op):
+    """The seed that the caller gives to this run, for random numbers that differ between runs."""
+
+    name = "nn.seed"
+
+    pure = False  # Or else it would pass for a constant.
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        return tensor((), U64)
+
+    def evaluate(self, run: Run) -> Array:
+        return np.array(run.seed, U64)
 
 
 class Yield(Op):

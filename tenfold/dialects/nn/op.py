@@ -41,6 +41,7 @@ class Run:
     weights: WeightStore | None = None
     call: Callable[[Region, Sequence[Array]], list[Array]] | None = None
     """Runs one of the op's regions on arguments, and returns what it yields."""
+    seed: int = 0
 
     def __getitem__(self, value: SSAValue) -> Array:
         return self.arrays[value]

@@ -9,7 +9,14 @@ from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.op import arguments
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.converters.branches import branch
-from tenfold.frontend.converters.scans import Step, body_block, changes_shape, counted, scan
+from tenfold.frontend.converters.scans import (
+    Step,
+    body_block,
+    changes_shape,
+    counted,
+    inside_loop,
+    scan,
+)
 from tenfold.frontend.registry import Appended, Item, Stacked, Tensors, converter
 from tenfold.ir.dtypes import I64, Array
 from tenfold.shapes.dims import LIMIT
@@ -151,7 +158,8 @@ def _unrolled(
         b.translation.unrolled += 1
         if b.translation.unrolled > MOST_UNROLLED:
             b.refuse(f"with states that grow over more than {MOST_UNROLLED} iterations")
-        again, *items = body(b, [b.constant(iteration, I64), b.constant(True), *states])
+        with inside_loop(b, number := b.constant(iteration, I64)):
+            again, *items = body(b, [number, b.constant(True), *states])
         going, states = going and b.tensors([again])[0], items[: len(states)]
         rows.append(b.tensors(items[len(states) :]))
     return [*states, *(b.stack(column, 0) for column in zip(*rows, strict=True))]

@@ -1,4 +1,9 @@
-"""Random numbers, which depend only on the seed and the place, and so are the same in each run."""
+"""Random numbers, from a counter-based generator: each is a hash of a key and of its position.
+
+There is no state, so passes may move, merge and repeat these ops like any others. The position
+includes the iterations of the loops around the op. The key is the op's own seed, or else the op's
+number in the model, and then the seed of the run is added to the position.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,9 @@ from tenfold.shapes.dims import DimLike
 _STRIDE = 0x5851F42D4C957F2D
 """Sets the counters of different iterations of a loop far apart."""
 
+_SEED_STRIDE = 0x369DEA0F31A53F85
+"""Does the same for the runs with different seeds."""
+
 
 def _uniform(b: NodeBuilder, shape: Iterable[DimLike], seed: float | None, draw: int = 0) -> Value:
     shape = dims.shape_of(shape)
@@ -27,6 +35,8 @@ def _uniform(b: NodeBuilder, shape: Iterable[DimLike], seed: float | None, draw:
     counters = b.reshape(b.iota(dims.product(shape)), shape)
     for iteration in b.translation.iterations:
         counters = b.add(b.mul(counters, _STRIDE), iteration)
+    if seed is None:
+        counters = b.add(counters, b.cast(b.mul(b.translation.seed, _SEED_STRIDE), I64))
     return b(nn.Random(counters, zlib.crc32(key.encode())))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 
 from xdsl.ir import Block, Region
 
@@ -27,17 +28,24 @@ def body_block(states: Sequence[Value]) -> Block:
     return Block(arg_types=[nn.tensor((), I64), *(state.type for state in states)])
 
 
+@contextmanager
+def inside_loop(b: NodeBuilder, iteration: Value) -> Generator[None]:
+    """Tells the random ops that are built meanwhile which iteration they draw for."""
+    if len(iterations := b.translation.iterations) >= DEEPEST_LOOPS:
+        b.refuse(f"inside {DEEPEST_LOOPS} other loops")
+    iterations.append(iteration)
+    try:
+        yield
+    finally:
+        iterations.pop()
+
+
 def counted(step: Step) -> Step:
-    """`step`, with its iteration known to the ops in it that draw random numbers."""
+    """`step`, built `inside_loop`."""
 
     def build(b: NodeBuilder, iteration: Value, states: Sequence[Value]) -> Sequence[Value]:
-        if len(iterations := b.translation.iterations) >= DEEPEST_LOOPS:
-            b.refuse(f"inside {DEEPEST_LOOPS} other loops")
-        iterations.append(iteration)
-        try:
+        with inside_loop(b, iteration):
             return step(b, iteration, states)
-        finally:
-            iterations.pop()
 
     return build
 
