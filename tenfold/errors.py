@@ -31,3 +31,16 @@ class InputError(Error):
 
 class BuildError(Error):
     """The C compiler or the file system failed."""
+
+
+class NeedsValues(UnsupportedError):
+    """The values of these inputs decide a rank or a scale, so they are needed when compiling.
+
+    `inputs` includes those that were already given. Another attempt may ask for more.
+    """
+
+    def __init__(self, inputs: list[str], place: str = "") -> None:
+        names = ", ".join(f"'{name}'" for name in inputs)
+        note = "make them constants of the model, or run it from Python, which fixes them then"
+        super().__init__(f"the values of {names} must be known when compiling", place, [note])
+        self.inputs = inputs

@@ -17,8 +17,9 @@ from onnx import helper
 from onnx.backend import base
 
 import tenfold
+from tenfold.errors import NeedsValues
 from tenfold.frontend.schemas import NEWEST_OPSET
-from tenfold.frontend.sources import NeedsValues, load_module
+from tenfold.frontend.sources import load_module
 from tenfold.ir.weights.onnx_file import initializers
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

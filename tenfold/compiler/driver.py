@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from tenfold.backend.emitter import emit_code
 from tenfold.compiler.plugins import load_plugins, plugin_files
-from tenfold.compiler.request import Request, Unfixed
+from tenfold.compiler.request import Request
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.constants import weight_store
@@ -17,6 +17,7 @@ from tenfold.dialects.nn.function import input_names, main_function, output_name
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.text import new_context
 from tenfold.frontend import sources
+from tenfold.frontend.specialization import expect_dims
 from tenfold.runtime import cache
 from tenfold.runtime.code import Code, check_name
 from tenfold.runtime.folder import Chunks, save
@@ -28,10 +29,7 @@ from tenfold.transforms.pipeline import flatten
 
 def load(request: Request) -> ModuleOp:
     load_plugins(request.plugins)
-    try:
-        module = sources.load_module(request.source, request.dims, request.fixed)
-    except sources.NeedsValues as error:
-        raise Unfixed(error.message, error.place, error.notes, list(error.inputs)) from None
+    module = sources.load_module(request.source, request.dims, request.fixed)
     expect_hints(module, request.hints.keys() - request.dims.keys())
     return module
 
@@ -42,7 +40,7 @@ def expect_hints(module: ModuleOp, names: Collection[str]) -> None:
         bound = [op.defined_symbols() for op in module.walk() if isinstance(op, nn.Op)]
         bound += [op.symbol.names for op in module.walk() if isinstance(op, loop.Bind)]
         symbols = set(signature_of(module).sources).union(*bound)
-        sources.expect_dims(dict.fromkeys(names, 0), symbols)
+        expect_dims(dict.fromkeys(names, 0), symbols)
 
 
 def stages(request: Request) -> list[ModulePass]:

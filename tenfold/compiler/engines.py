@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from tenfold.compiler.keys import key_of, values_key
-from tenfold.compiler.request import EngineName, Request, Unfixed
-from tenfold.errors import InputError
+from tenfold.compiler.request import EngineName, Request
+from tenfold.errors import InputError, NeedsValues
 from tenfold.runtime import cache, toolchain
 from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.native import Native
@@ -44,7 +44,7 @@ def engine_for(request: Request, name: EngineName, threads: int) -> Engine | Var
         from tenfold.compiler.interpreted import Interpreted
 
         return Interpreted.of(request, threads, lowered=name == "loop")
-    except Unfixed as error:
+    except NeedsValues as error:
         return Variants(request.frozen(), name, threads, error.inputs)
 
 
@@ -60,7 +60,7 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
                 with generate(request) as (code, weights, stamps):
                     fill(folder, code, weights)
                     return stamps
-        except Unfixed as error:
+        except NeedsValues as error:
             (folder / _UNFIXED).write_text(json.dumps(error.inputs))
             return {}
 
@@ -72,7 +72,7 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
     key = key_of(request)
     found = cache.uncached(build, read) if key is None else cache.fetch(key, build, read)
     if isinstance(found, list):
-        raise Unfixed("some inputs must be fixed", "", [], found)
+        raise NeedsValues(found)
     return found
 
 

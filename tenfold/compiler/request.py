@@ -10,7 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from tenfold.errors import InputError, UnsupportedError
+from tenfold.errors import InputError
 from tenfold.support import host
 
 if TYPE_CHECKING:
@@ -22,14 +22,6 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ModuleOp"
 EngineName = Literal["c", "loop", "reference"]
 Goal = Literal["speed", "size"]
-
-
-class Unfixed(UnsupportedError):
-    """The model can only be compiled for known values of these inputs."""
-
-    def __init__(self, message: str, place: str, notes: list[str], inputs: list[str]) -> None:
-        super().__init__(message, place, notes)
-        self.inputs = inputs
 
 
 @dataclass(frozen=True)

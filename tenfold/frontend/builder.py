@@ -1,4 +1,4 @@
-"""The builder that converters use: it knows the node, and what small tensors hold."""
+"""The builder that converters use. It knows the node, and the contents of small tensors."""
 
 from __future__ import annotations
 
@@ -13,10 +13,9 @@ from xdsl.ir import Block
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
-from tenfold.errors import ModelError, UnsupportedError
-from tenfold.frontend.registry import Item, Tensors
+from tenfold.errors import ModelError, NeedsValues, UnsupportedError
+from tenfold.frontend.registry import OnnxValue, TensorSequence
 from tenfold.frontend.shorthands import Shorthands
-from tenfold.frontend.sources import NeedsValues
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import I64, Array
 from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, tensor_type
@@ -25,12 +24,13 @@ from tenfold.shapes.dims import LIMIT, Dim, Shape
 from tenfold.shapes.facts import Facts
 
 Integers = Value | Sequence[int]
-"""What is an attribute in old opsets and an input in new ones."""
+"""Axes, sizes and the like, which are attributes in old opsets and inputs in new ones."""
 
-Subgraph = Callable[["NodeBuilder", Sequence[Item]], list[Item]]
+Subgraph = Callable[["NodeBuilder", Sequence[OnnxValue]], list[OnnxValue]]
 """A graph attribute: builds the graph on the given inputs, and returns its outputs."""
 
-_LOOKBACK = 8
+_NUMBERING_DEPTH = 8
+"""How many ops back `bind` looks to find that two values are equal."""
 
 _MOST_VALUES = 4096
 """The most elements of a tensor that holds parameters, such as the sizes of a split."""
@@ -45,9 +45,12 @@ class Translation:
     seed: Value = field(init=False)
     """The seed of the run."""
     inputs: dict[Value, str] = field(default_factory=dict[Value, str])
+    """The name of each input of the model."""
     fixed: list[str] = field(default_factory=list[str])
+    """The inputs whose values were given for compiling."""
     symbols: set[str] = field(default_factory=set[str])
     binds: dict[Hashable, nn.Bind] = field(default_factory=dict[Hashable, nn.Bind])
+    """Each nn.bind so far, by the value number of its input."""
     iterations: list[Value] = field(default_factory=list[Value])
     """The counters of the loops that are being built."""
     streams: int = 0
@@ -66,7 +69,7 @@ class Translation:
         return dims.symbol(name)
 
 
-def _computation(value: Value, depth: int) -> Hashable:
+def _value_number(value: Value, depth: int) -> Hashable:
     """A key that only equal values share, from the last `depth` ops that lead to them."""
     if (op := nn.producer(value)) is None or not depth or op.regions or len(op.results) > 1:
         return value
@@ -74,7 +77,7 @@ def _computation(value: Value, depth: int) -> Hashable:
     return (
         op.name,
         frozenset(op.properties.items()),
-        tuple(_computation(x, depth - 1) for x in read),
+        tuple(_value_number(x, depth - 1) for x in read),
         value.type,
     )
 
@@ -86,7 +89,7 @@ class NodeBuilder(Shorthands):
     opset: int = 1
     wanted: Sequence[bool] = ()
     """Which of the node's outputs have a name."""
-    standard_body: Callable[[], Sequence[Item]]
+    standard_body: Callable[[], Sequence[OnnxValue]]
     """Builds the node as the function that the ONNX standard defines it by."""
 
     def __init__(
@@ -115,6 +118,7 @@ class NodeBuilder(Shorthands):
         return inner
 
     def wants(self, output: int) -> bool:
+        """Whether the node has this optional output."""
         return any(self.wanted[output : output + 1])
 
     def expect(self, holds: object, message: str) -> None:
@@ -124,8 +128,11 @@ class NodeBuilder(Shorthands):
     def refuse(self, what: str) -> NoReturn:
         raise UnsupportedError(f"{self.op_type} is not supported {what}")
 
-    def tensors(self, items: Sequence[Item]) -> list[Value]:
-        values = [item for item in items if item is not None and not isinstance(item, Tensors)]
+    def tensors(self, items: Sequence[OnnxValue]) -> list[Value]:
+        """`items`, which must all be tensors."""
+        values = [
+            item for item in items if item is not None and not isinstance(item, TensorSequence)
+        ]
         if len(values) < len(items):
             self.refuse("with a sequence in this place")
         return values
@@ -139,9 +146,10 @@ class NodeBuilder(Shorthands):
         self.expect(len(set(found)) == len(found), f"the axes {found} repeat")
         return found
 
-    # What tensors hold.
+    # The contents of tensors.
 
     def stored(self, tensor: AnyTensor) -> Value:
+        """A tensor of the model's file: inline if it is small, and otherwise named by its key."""
         file = self.translation.file
         shape, dtype = tensor_type(tensor)
         if (key := file.key(tensor)) is None or dims.product(shape).bounds()[1] <= INLINE_LIMIT:
@@ -162,7 +170,11 @@ class NodeBuilder(Shorthands):
     def array(
         self, value: Value, case: str = "with parameters that are only known at run time"
     ) -> Array:
-        """The contents, which must be known when compiling. Small inputs can be fixed for that."""
+        """The contents, which must be known when compiling.
+
+        If they depend on small inputs, this raises `NeedsValues`, so that the model is imported
+        again with those fixed. Otherwise the node is refused, with `case` in the message.
+        """
         if (array := self.known(value)) is not None:
             return array
         inputs, pending, seen = set[str](), [value], {value}
@@ -205,7 +217,7 @@ class NodeBuilder(Shorthands):
         return self.contents.seen_from(self.block, given) or [None] * count
 
     def sizes(self, given: Integers, signed: bool = False) -> Shape:
-        """The elements as dims. Those that depend on data become symbols at run time."""
+        """The elements as dims. Each that depends on data is bound to a symbol."""
         found: list[Dim] = []
         for position, element in enumerate(self.elements(given)):
             if element is None:
@@ -222,7 +234,7 @@ class NodeBuilder(Shorthands):
 
         Values that are computed alike share one: exporters repeat a NonZero for each use of a mask.
         """
-        binds, key = self.translation.binds, _computation(value, _LOOKBACK)
+        binds, key = self.translation.binds, _value_number(value, _NUMBERING_DEPTH)
         if key not in binds or binds[key].parent is not self.block:
             symbol = self.translation.fresh_symbol((hint or "size").rpartition(".")[2] or "size")
             self.insert(bind := nn.Bind(value, symbol))
@@ -235,7 +247,7 @@ class NodeBuilder(Shorthands):
         return self.bind(above, "above") - self.bind(below, "below")
 
     def sources(self, *given: Integers | None) -> tuple[Value, ...]:
-        """The tensors among `given` that a subgraph computes from shapes."""
+        """The tensors among `given` that are computed from shapes, for an op's `sources`."""
         values = (x for x in given if x is not None and not isinstance(x, Sequence))
         return tuple(
             x for x in values if nn.producer(x) and not nn.recipe_of(x) and self.contents.dims(x)

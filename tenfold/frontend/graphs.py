@@ -51,7 +51,7 @@ def _reads(node: NodeProto) -> set[str]:
 
 
 def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """The nodes with each after those it reads from, and otherwise as they were."""
+    """The nodes in topological order. Those that are in order already stay so."""
     nodes = list(nodes)
     producers: dict[str, int] = {}
     for number, node in enumerate(nodes):

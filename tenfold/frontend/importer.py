@@ -25,10 +25,10 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
 from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, opsets_of
-from tenfold.frontend.registry import Item, Tensors, find_converter
+from tenfold.frontend.registry import OnnxValue, TensorSequence, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
-from tenfold.frontend.sources import expect_dims
-from tenfold.frontend.support import DEEPEST_NESTING, expect_supported
+from tenfold.frontend.specialization import expect_dims
+from tenfold.frontend.supported import DEEPEST_NESTING, expect_supported
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array
 from tenfold.ir.weights import WeightStore
@@ -53,13 +53,13 @@ def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, 
 
 @dataclass(frozen=True)
 class _Scope:
-    """What names mean in a graph or a function. An initializer becomes an op at its first use."""
+    """What names mean in a graph or a function. An initializer becomes an op on first use."""
 
-    values: ChainMap[str, Item | AnyTensor]
+    values: ChainMap[str, OnnxValue | AnyTensor]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]
     caller: str = ""
-    """The node whose body this is."""
+    """In a function's body: the name of the node that calls it, which errors then name."""
     depth: int = 0
 
     def deeper(self, **changes: Any) -> _Scope:
@@ -79,7 +79,7 @@ class _Importer:
         expect_supported(self.model)
         if not graph.output:
             raise ModelError("the model has no outputs")
-        # Protobuf gives bytes for such a string. Inner names may stay so, but these reach users.
+        # Protobuf gives bytes for a name that is not UTF-8. Only these names must be text.
         if not all(type(port.name) is str for port in (*graph.input, *graph.output)):
             raise ModelError("the name of an input or an output is not UTF-8")
         constants = dict(initializers(graph))
@@ -90,12 +90,12 @@ class _Importer:
         self.translation.fixed = list(fixed)
         b = NodeBuilder(self.translation, block, Facts())
         self.translation.seed = b(nn.Seed())
-        values: dict[str, Item | AnyTensor] = {}
+        values: dict[str, OnnxValue | AnyTensor] = {}
         for value, name in self.translation.inputs.items():
-            value.name_hint = _hint(name)
-            values[name] = _fix(b, value, name, fixed[name]) if name in fixed else value
+            value.name_hint = _name_hint(name)
+            values[name] = _fix_input(b, value, name, fixed[name]) if name in fixed else value
         items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}))
-        if any(isinstance(item, Tensors) for item in items):
+        if any(isinstance(item, TensorSequence) for item in items):
             raise UnsupportedError("a sequence cannot be an output of the model")
         outputs = b.tensors(items)
         store = self.translation.contents.weights
@@ -120,7 +120,9 @@ class _Importer:
                 if size.HasField("dim_value") and size.dim_value >= 0:
                     shape.append(size.dim_value)
                 elif re.fullmatch(r"|\?|-\d+", str(size.dim_param)):
-                    shape.append(self.translation.fresh_symbol(f"{_hint(x.name) or 'dim'}_{axis}"))
+                    shape.append(
+                        self.translation.fresh_symbol(f"{_name_hint(x.name) or 'dim'}_{axis}")
+                    )
                 else:
                     shape.append(dims.symbol(str(size.dim_param)))
             types.append(nn.tensor(shape, element_type(x.type.tensor_type.elem_type)))
@@ -128,7 +130,7 @@ class _Importer:
         expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
         return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
 
-    def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[Item]:
+    def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[OnnxValue]:
         scope.values.update(initializers(graph))
         for node in in_order(graph.node):
             self._node(b, node, scope)
@@ -137,7 +139,7 @@ class _Importer:
             raise ModelError("an output of the graph has no value")
         return values
 
-    def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> Item:
+    def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> OnnxValue:
         if not name:
             return None
         if name not in scope.values:
@@ -145,7 +147,7 @@ class _Importer:
         value = scope.values[name]
         if isinstance(value, AnyTensor):
             value = scope.values[name] = b.stored(value)
-            value.name_hint = _hint(name)
+            value.name_hint = _name_hint(name)
         return value
 
     def _node(self, outer: NodeBuilder, node: NodeProto, scope: _Scope) -> None:
@@ -162,8 +164,8 @@ class _Importer:
                     raise UnsupportedError(f"output {position} of {node.op_type} is not supported")
                 if output and value is not None:
                     scope.values[output] = value
-                    if not (isinstance(value, Tensors) or value.name_hint or scope.caller):
-                        value.name_hint = _hint(output)
+                    if not (isinstance(value, TensorSequence) or value.name_hint or scope.caller):
+                        value.name_hint = _name_hint(output)
         except Error as error:
             error.place = error.place or describe(b.location)
             raise
@@ -171,7 +173,9 @@ class _Importer:
             message = f"the inputs or attributes do not suit {node.op_type}"
             raise ModelError(message, describe(b.location), [str(error)]) from error
 
-    def _convert(self, b: NodeBuilder, node: NodeProto, scope: _Scope, name: str) -> Sequence[Item]:
+    def _convert(
+        self, b: NodeBuilder, node: NodeProto, scope: _Scope, name: str
+    ) -> Sequence[OnnxValue]:
         domain = domain_of(node.domain)
         b.opset = scope.opsets.get(domain, 1)
         inputs = [self._value(b, name, scope) for name in node.input]
@@ -190,11 +194,11 @@ class _Importer:
         if schema := schema or find_schema(domain, node.op_type, NEWEST_OPSET):
             schema.check(node, attributes)
         for position, value in enumerate(inputs):
-            kind = "sequence" if isinstance(value, Tensors) else "tensor"
+            kind = "sequence" if isinstance(value, TensorSequence) else "tensor"
             if value is not None and kind not in (schema.kinds(position) if schema else ["tensor"]):
                 b.refuse(f"on a {kind}")
 
-        def standard_body() -> Sequence[Item]:
+        def standard_body() -> Sequence[OnnxValue]:
             if not schema or not schema.has_body:
                 raise UnsupportedError(f"unsupported ops: {node.op_type}")
             padded = inputs + [None] * (len(node.input) - len(inputs))
@@ -211,12 +215,12 @@ class _Importer:
         self,
         b: NodeBuilder,
         function: FunctionProto,
-        inputs: Sequence[Item],
+        inputs: Sequence[OnnxValue],
         attributes: Mapping[str, AttributeProto],
         outer: _Scope,
         caller: str,
-    ) -> Sequence[Item]:
-        values: dict[str, Item | AnyTensor] = dict.fromkeys(function.input)
+    ) -> Sequence[OnnxValue]:
+        values: dict[str, OnnxValue | AnyTensor] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
         opsets = {**outer.opsets, **opsets_of(function)}
         scope = outer.deeper(
@@ -236,15 +240,15 @@ class _Importer:
         if attribute.type != attribute.GRAPH:
             return value
 
-        def build(b: NodeBuilder, inputs: Sequence[Item]) -> list[Item]:
+        def build(b: NodeBuilder, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
             given = zip((x.name for x in value.input), inputs, strict=True)
             return self._graph(b, value, scope.deeper(values=scope.values.new_child(dict(given))))
 
         return build
 
 
-def _fix(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
-    """A constant in the place of an input, which is checked to equal it."""
+def _fix_input(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
+    """Replaces an input with a constant, and guards that a run gives that very value."""
     message = f"input '{name}' must have the value that the model was compiled for"
     if np.can_cast(array.dtype, given.type.dtype, "same_kind"):  # It may have been a list.
         array = array.astype(given.type.dtype)
@@ -255,11 +259,11 @@ def _fix(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
     constant = b.constant(np.asarray(array))
     if array.size:
         same = b.reduce("min", b.equal(given, constant), range(array.ndim))
-        b.require(equal(b.bind(same, f"{_hint(name) or 'input'}_unchanged"), 1), message)
+        b.require(equal(b.bind(same, f"{_name_hint(name) or 'input'}_unchanged"), 1), message)
     return constant
 
 
-def _hint(name: str) -> str | None:
+def _name_hint(name: str) -> str | None:
     """A short name for a value: `conv1.weight`, or `conv1.Conv` for /model/conv1/Conv_output_0."""
     parts = re.sub(r"(_output)?(_\d+)+$", "", str(name)).replace("/", ".").split(".")
     short = re.sub(r"[^A-Za-z0-9_.]+", "_", ".".join(parts[-2:])).lstrip("._0123456789")

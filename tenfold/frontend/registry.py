@@ -13,30 +13,32 @@ from tenfold.errors import ModelError, UnsupportedError
 
 
 @dataclass(frozen=True)
-class Tensors:
-    """An ONNX sequence."""
+class TensorSequence:
+    """An ONNX sequence whose length is known when compiling."""
 
     items: tuple[Value, ...]
 
 
-class Appended(Tensors):
-    """A sequence inside a loop, of which only the items of this iteration are known."""
+class GrowingSequence(TensorSequence):
+    """A sequence that a loop appends to. `items` are those that one iteration has added."""
 
 
-class Stacked(Tensors):
+class StackedSequence(TensorSequence):
     """A sequence whose length is a dim: its tensors lie along the first axis of the one item."""
 
 
-Item = Value | Tensors | None
+OnnxValue = Value | TensorSequence | None
 """An input or an output of a node; None for one that is left out."""
 
-Results = Value | Tensors | Sequence[Item]
-Function = TypeVar("Function", bound=Callable[..., Results])
+Results = Value | TensorSequence | Sequence[OnnxValue]
+ConverterFunction = TypeVar("ConverterFunction", bound=Callable[..., Results])
 
 CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
 
 
-def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
+def converter(
+    *ops: str, domain: str = "", since: int = 1
+) -> Callable[[ConverterFunction], ConverterFunction]:
     """Registers how ONNX ops become nn ops, from the opset `since` until a later converter.
 
     The function takes a `NodeBuilder`, then the node's inputs (None for one that is left out), and
@@ -47,7 +49,7 @@ def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function
             return b.mul(x, factor)
     """
 
-    def register(function: Function) -> Function:
+    def register(function: ConverterFunction) -> ConverterFunction:
         for op in ops:
             CONVERTERS.setdefault((domain, op), {})[since] = Converter(function)
         return function
@@ -69,19 +71,19 @@ class Converter:
         return inspect.signature(self.function)
 
     def __call__(
-        self, builder: object, inputs: Sequence[Item], attributes: Mapping[str, Any]
-    ) -> Sequence[Item]:
+        self, builder: object, inputs: Sequence[OnnxValue], attributes: Mapping[str, Any]
+    ) -> Sequence[OnnxValue]:
         try:
             results = self.function(builder, *inputs, **attributes)
         except TypeError:
-            self._explain(builder, inputs, attributes)
+            self._check_call(builder, inputs, attributes)
             raise
         return results if isinstance(results, Sequence) else [results]
 
-    def _explain(
-        self, builder: object, inputs: Sequence[Item], attributes: Mapping[str, Any]
+    def _check_call(
+        self, builder: object, inputs: Sequence[OnnxValue], attributes: Mapping[str, Any]
     ) -> None:
-        """Raises the model's error if the call did not suit the function."""
+        """Raises a user's error if the node's inputs and attributes do not fit the signature."""
         parameters = self.signature.parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             for name in sorted(attributes.keys() - parameters.keys()):

@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from tenfold.errors import ModelError
-from tenfold.frontend.registry import Item, Tensors
+from tenfold.frontend.registry import OnnxValue, TensorSequence
 
 NEWEST_OPSET = 29
 """A later opset may change the meaning of any op."""
@@ -57,7 +57,7 @@ class Schema:
         self,
         node: NodeProto,
         attributes: Mapping[str, AttributeProto],
-        inputs: Sequence[Item],
+        inputs: Sequence[OnnxValue],
         opset: int,
     ) -> FunctionProto:
         def nearest(versions: Sequence[int]) -> int:
@@ -98,8 +98,8 @@ def find_schema(domain: str, op: str, opset: int) -> Schema | None:
     return Schema(source, source.attributes, frozenset(positions), kinds or [{"tensor"}])
 
 
-def _type_proto(value: Item) -> onnx.TypeProto:
-    if value is None or isinstance(value, Tensors):
+def _type_proto(value: OnnxValue) -> onnx.TypeProto:
+    if value is None or isinstance(value, TensorSequence):
         return onnx.TypeProto()
     shape = [str(size) if size.constant is None else int(size) for size in value.type.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.type.dtype), shape)

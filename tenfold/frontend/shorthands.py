@@ -14,16 +14,16 @@ from tenfold.ir.dtypes import I64, DType
 from tenfold.shapes import dims
 from tenfold.shapes.dims import DimLike
 
-Operand = Value | float
+ValueOrNumber = Value | float
 """A number takes the element type of the other operand."""
 
 
-def _binary(kind: type[nn.Binary]) -> Callable[[Shorthands, Operand, Operand], Value]:
+def _binary(kind: type[nn.Binary]) -> Callable[[Shorthands, ValueOrNumber, ValueOrNumber], Value]:
     return lambda b, x, y: b(kind(*b.lift(x, y)))
 
 
 class Shorthands(nn.Builder):
-    def lift(self, x: Operand, y: Operand) -> tuple[Value, Value]:
+    def lift(self, x: ValueOrNumber, y: ValueOrNumber) -> tuple[Value, Value]:
         if isinstance(x, int | float):
             assert not isinstance(y, int | float)
             return self.like(x, y), y
@@ -43,7 +43,7 @@ class Shorthands(nn.Builder):
     both = _binary(nn.And)
     either = _binary(nn.Or)
 
-    def where(self, condition: Value, x: Operand, y: Operand) -> Value:
+    def where(self, condition: Value, x: ValueOrNumber, y: ValueOrNumber) -> Value:
         return self(nn.Where(condition, *self.lift(x, y)))
 
     def widen(self, x: Value) -> Value:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import tenfold
-from tenfold.compiler.request import Request, Unfixed, checked_sizes, checked_threads
-from tenfold.errors import InputError
+from tenfold.compiler.request import Request, checked_sizes, checked_threads
+from tenfold.errors import InputError, NeedsValues
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.runtime.signature import Port, Signature, dims_of
@@ -57,7 +57,7 @@ class Subject:
             raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
         model = tenfold.load(args.model, threads=self.threads)
         if args.hint:
-            from tenfold.frontend.sources import expect_dims
+            from tenfold.frontend.specialization import expect_dims
 
             expect_dims(self.request.hints, set(Signature(model.inputs, ()).sources))
         return model
@@ -71,7 +71,7 @@ class Subject:
             try:
                 module = driver.load(request)
                 break
-            except Unfixed as error:
+            except NeedsValues as error:
                 if given is None or not given.keys() >= set(error.inputs):
                     raise
                 request = replace(request, fixed={name: given[name] for name in error.inputs})

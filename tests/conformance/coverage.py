@@ -6,7 +6,7 @@ from onnx import defs
 
 from tenfold.frontend.registry import find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET
-from tenfold.frontend.support import is_supported
+from tenfold.frontend.supported import is_supported
 from tests.conformance.expected import EXPECTED
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"

@@ -7,8 +7,9 @@ import tenfold
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.text import print_module
+from tenfold.errors import NeedsValues
 from tenfold.frontend import registry
-from tenfold.frontend.sources import NeedsValues, load_module
+from tenfold.frontend.sources import load_module
 from tests.frontend.models import function, ir, model, run
 
 NEGATE = "(float[n] x) => (y) { y = Neg (x) }"

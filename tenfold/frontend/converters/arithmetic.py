@@ -40,7 +40,7 @@ def greater(b: NodeBuilder, x: Value, y: Value) -> Value:
 
 
 @converter("Sum", "Max", "Min")
-def fold(b: NodeBuilder, *inputs: Value) -> Value:
+def variadic(b: NodeBuilder, *inputs: Value) -> Value:
     return reduce({"Sum": b.add, "Max": b.max, "Min": b.min}[b.op_type], inputs)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.registry import Item, converter
+from tenfold.frontend.registry import OnnxValue, converter
 from tenfold.ir.dtypes import BOOL
 from tenfold.shapes import dims
 from tenfold.shapes.facts import at_most
@@ -30,8 +30,8 @@ def attention(
     scale: float | None = None,
     is_causal: int = 0,
     **others: float,
-) -> Sequence[Item]:
-    """The everyday forms are one nn.attention, and the others are the standard's function."""
+) -> Sequence[OnnxValue]:
+    """The common forms become one nn.attention. The others expand the standard's function body."""
     is_flat = query.type.rank == 3
     depth = (query.type.shape[-1] // (q_num_heads if is_flat else 1)).constant
     heads = q_num_heads if is_flat else query.type.shape[1].constant

@@ -1,4 +1,4 @@
-"""Branches."""
+"""The If op."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.errors import UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Subgraph
-from tenfold.frontend.registry import Item, converter
+from tenfold.frontend.registry import OnnxValue, converter
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts, at_least, equal
 
@@ -19,8 +19,8 @@ class _RanksDiffer(UnsupportedError):
     pass
 
 
-def end_region(b: NodeBuilder, items: Sequence[Item]) -> Sequence[Value]:
-    """Yields `items` from the block of `b`, whose own symbols mean nothing outside."""
+def end_region(b: NodeBuilder, items: Sequence[OnnxValue]) -> Sequence[Value]:
+    """Ends the block of `b` with a yield of `items`. Their sizes must be defined outside it."""
     values, ops = b.tensors(items), (op for op in b.block.walk() if isinstance(op, nn.Op))
     inner = {name for op in ops for name in op.defined_symbols()}
     if any(size.names & inner for value in values for size in value.type.shape):
@@ -30,7 +30,7 @@ def end_region(b: NodeBuilder, items: Sequence[Item]) -> Sequence[Value]:
 
 
 def branch(
-    b: NodeBuilder, condition: Value, *sides: Callable[[NodeBuilder], Sequence[Item]]
+    b: NodeBuilder, condition: Value, *sides: Callable[[NodeBuilder], Sequence[OnnxValue]]
 ) -> Sequence[Value]:
     """An nn.if of what the two functions build."""
     blocks = Block(), Block()
@@ -55,8 +55,8 @@ def branch(
 @converter("If")
 def if_(
     b: NodeBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
-) -> Sequence[Item]:
-    """A known condition leaves only its branch, since the other need not suit these ranks."""
+) -> Sequence[OnnxValue]:
+    """With a known condition only that branch is imported: the other may be invalid here."""
     if (known := b.known(condition)) is None:
         try:
             return branch(b, condition, lambda b: then_branch(b, ()), lambda b: else_branch(b, ()))

@@ -10,7 +10,7 @@ from typing import Any
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.windows import AUTO_PADS, filter_window, halves
+from tenfold.frontend.converters.windows import AUTO_PADS, filter_window, split_padding
 from tenfold.frontend.registry import converter
 from tenfold.shapes import dims
 
@@ -41,7 +41,7 @@ def conv_transpose(
     auto_pad: str = "NOTSET",
     **geometry: Any,
 ) -> Value:
-    """A pointwise convolution gives what each cell adds under each tap, and a fold adds that up."""
+    """A 1x1 convolution computes each input cell's patch, and col2im sums their overlaps."""
     window = filter_window(b, x, w, **geometry)
     b.expect(auto_pad in AUTO_PADS, f"'{auto_pad}' is not a kind of padding")
     (n, _, *sizes), (inputs, outputs, *_), rank = x.type.shape, w.type.shape, window.rank
@@ -56,7 +56,7 @@ def conv_transpose(
         totals = [
             size + more - goal for size, more, goal in zip(covered, extra, wanted, strict=True)
         ]
-        pads = halves([dims.maximum(total, 0) for total in totals], auto_pad == "SAME_UPPER")
+        pads = split_padding([dims.maximum(total, 0) for total in totals], auto_pad == "SAME_UPPER")
         extra = [more - dims.minimum(total, 0) for more, total in zip(extra, totals, strict=True)]
     after = [pad - more for pad, more in zip(pads[rank:], extra, strict=True)]
     window = replace(window, pads=(*pads[:rank], *(dims.maximum(pad, 0) for pad in after)))

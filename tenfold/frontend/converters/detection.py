@@ -84,7 +84,7 @@ def roi_align(
         positions.append(b.add(b.add(start, b.mul(bin_, width)), within))
         used.append(b.less(sample, samples))
     shape = b.facts.broadcast(position.type.shape for position in positions)
-    counted = inside = b.expand(b.both(*used), shape)
+    with_iteration = inside = b.expand(b.both(*used), shape)
     taps: list[list[Tap]] = []
     for position, extent in zip(positions, x.type.shape[2:], strict=True):
         size = b.scalar(extent, dtype)
@@ -94,10 +94,13 @@ def roi_align(
     terms = weighted_cells(b, b.take(b.widen(x), images), taps)
     values = reduce(b.add if mode == "avg" else b.max, terms)
     values = b.reshape(values, (count, x.type.shape[1], *shape[1:]))
-    values, counted = b.where(b.unsqueeze(inside, 1), values, 0), b.unsqueeze(counted, 1)
-    samples = b.reduce("sum", b.cast(counted, dtype), (4, 5), keep=False)
+    values, with_iteration = (
+        b.where(b.unsqueeze(inside, 1), values, 0),
+        b.unsqueeze(with_iteration, 1),
+    )
+    samples = b.reduce("sum", b.cast(with_iteration, dtype), (4, 5), keep=False)
     if mode == "avg":
         y = b.div(b.reduce("sum", values, (4, 5), keep=False), samples)
     else:
-        y = b.reduce("max", b.where(counted, values, -math.inf), (4, 5), keep=False)
+        y = b.reduce("max", b.where(with_iteration, values, -math.inf), (4, 5), keep=False)
     return b.cast(b.where(b.equal(samples, 0), 0, y), x.type.dtype)

@@ -10,7 +10,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.movement import replaced
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.reductions import position_of
+from tenfold.frontend.converters.reductions import arg_reduce
 from tenfold.frontend.converters.scans import scan
 from tenfold.frontend.registry import converter
 from tenfold.ir import dtypes
@@ -59,7 +59,7 @@ def gemm(
 
 
 Term = tuple[Value, list[str]]
-"""A tensor and the label of each axis. Those of an ellipsis are numbers, counted from its end."""
+"""A tensor and the label of each axis. Those of an ellipsis are numbers, with_iteration from its end."""
 
 
 @converter("Einsum")
@@ -157,7 +157,7 @@ def determinant(b: NodeBuilder, x: Value) -> Value:
             return b.take(matrix, b.reshape(k, [1]), 2)
 
         weights = b.where(b.less(rows, k), -1, b(nn.Abs(column_of(matrix))))
-        best = position_of(b, "max", weights, 1, last=False)
+        best = arg_reduce(b, "max", weights, 1, last=False)
         pivot_row = b(nn.GatherElements(matrix, b.expand(best, (count, 1, size)), 1))
         matrix = b.where(b.equal(rows, best), b.take(matrix, b.reshape(k, [1]), 1), matrix)
         pivot = column_of(pivot_row)

@@ -1,4 +1,11 @@
-"""The Loop op, which may end early, gather sequences, and change the shapes of its states."""
+"""The Loop op, which may end early, gather sequences, and change the shapes of its states.
+
+nn.scan needs its count when it starts, and states of one shape. So a Loop becomes one of:
+
+- a for loop, one nn.scan, if its condition cannot turn false;
+- a while loop, whose iterations are predicated on the condition;
+- copies of its body, if a state changes its shape or is a sequence of known length.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +17,20 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.converters.branches import branch
 from tenfold.frontend.converters.scans import (
-    Step,
+    LoopBody,
     body_block,
     changes_shape,
-    counted,
     inside_loop,
     scan,
+    with_iteration,
 )
-from tenfold.frontend.registry import Appended, Item, Stacked, Tensors, converter
+from tenfold.frontend.registry import (
+    GrowingSequence,
+    OnnxValue,
+    StackedSequence,
+    TensorSequence,
+    converter,
+)
 from tenfold.ir.dtypes import I64, Array
 from tenfold.shapes.dims import LIMIT
 
@@ -31,135 +44,164 @@ _ENDLESS = 2**31 - 1
 @converter("Loop")
 def loop(
     b: NodeBuilder,
-    trips: Value | None = None,
-    going: Value | None = None,
-    *states: Item,
+    trip_count: Value | None = None,
+    condition: Value | None = None,
+    *states: OnnxValue,
     body: Subgraph,
-) -> Sequence[Item]:
-    trips, going = trips and b.reshape(trips, ()), going and b.reshape(going, ())
-    bound = None if trips is None else b.known(trips)
+) -> Sequence[OnnxValue]:
+    trip_count, condition = (
+        trip_count and b.reshape(trip_count, ()),
+        condition and b.reshape(condition, ()),
+    )
+    bound = None if trip_count is None else b.known(trip_count)
     if bound is not None and bound >= _ENDLESS:
-        trips = bound = None
-    lists = [i for i, state in enumerate(states) if isinstance(state, Tensors)]
-    if lists and (bound is not None or any(states[i] != Tensors(()) for i in lists)):
-        return _unrolled(b, bound, going, states, body)
-    tensors = b.tensors([state for i, state in enumerate(states) if i not in lists])
+        trip_count = bound = None
+    sequences = [i for i, state in enumerate(states) if isinstance(state, TensorSequence)]
+    if sequences and (bound is not None or any(states[i] != TensorSequence(()) for i in sequences)):
+        return _unrolled(b, bound, condition, states, body)
+    tensors = b.tensors([state for i, state in enumerate(states) if i not in sequences])
 
-    @counted
-    def step(b: NodeBuilder, iteration: Value, now: Sequence[Value]) -> Sequence[Value]:
-        """The condition, the next states, what each sequence gains, and the other values."""
-        remaining = iter(now)
-        given = [Appended(()) if i in lists else next(remaining) for i in range(len(states))]
-        again, *items = body(b, [iteration, b.constant(True), *given])
-        gains = [_gain(b, items[i]) for i in lists]
-        others = [item for i, item in enumerate(items) if i not in lists]
-        return b.tensors([again, *others[: len(now)], *gains, *others[len(now) :]])
+    @with_iteration
+    def step(b: NodeBuilder, iteration: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        """The condition, the next states, each sequence's new tensor, and the scan outputs."""
+        remaining = iter(carried)
+        given = [
+            GrowingSequence(()) if i in sequences else next(remaining) for i in range(len(states))
+        ]
+        keep_going, *items = body(b, [iteration, b.constant(True), *given])
+        appended = [_appended(b, items[i]) for i in sequences]
+        others = [item for i, item in enumerate(items) if i not in sequences]
+        return b.tensors([keep_going, *others[: len(carried)], *appended, *others[len(carried) :]])
 
-    again, *values = _sketch(b, tensors, step)
+    keep_going, *values = _trial_iteration(b, tensors, step)
     if any(changes_shape(b, *pair) for pair in zip(tensors, values, strict=False)):
-        return _unrolled(b, bound, going, states, body)
+        return _unrolled(b, bound, condition, states, body)
     stacked = [value.type for value in values[len(tensors) :]]
-    if going is None or b.known(again):
-        if trips is None:
+    if condition is None or b.known(keep_going):
+        if trip_count is None:
             b.refuse("without an end")
-        results = _fixed(b, trips if going is None else b.where(going, trips, 0), tensors, step)
-    elif stacked and trips is not None:
-        results = _bounded(b, trips, going, tensors, step, stacked)
+        results = _for_loop(
+            b, trip_count if condition is None else b.where(condition, trip_count, 0), tensors, step
+        )
+    elif stacked and trip_count is not None:
+        results = _bounded_while_loop(b, trip_count, condition, tensors, step, stacked)
     else:
         streams = b.translation.streams
-        done, *results = _unbounded(b, trips, going, tensors, step)
-        if stacked:  # Only now is it known how much room they need.
+        done, *results = _while_loop(b, trip_count, condition, tensors, step)
+        if stacked:  # Run again, with the same random numbers, now that their length is known.
             b.translation.streams = streams
-            results = _fixed(b, done, tensors, step)
+            results = _for_loop(b, done, tensors, step)
     last = iter(results[: len(tensors)])
     rest = iter(results[len(tensors) :])
     return [
-        *(Stacked((next(rest),)) if i in lists else next(last) for i in range(len(states))),
+        *(
+            StackedSequence((next(rest),)) if i in sequences else next(last)
+            for i in range(len(states))
+        ),
         *rest,
     ]
 
 
-def _gain(b: NodeBuilder, sequence: Item) -> Value:
-    if not isinstance(sequence, Appended) or len(sequence.items) != 1:
+def _appended(b: NodeBuilder, sequence: OnnxValue) -> Value:
+    if not isinstance(sequence, GrowingSequence) or len(sequence.items) != 1:
         b.refuse("with a sequence that does not gain one tensor in each iteration")
     return sequence.items[0]
 
 
-def _sketch(b: NodeBuilder, states: Sequence[Value], step: Step) -> Sequence[Value]:
-    """Builds an iteration on the side, to learn what it yields."""
-    iteration, *now = arguments(block := body_block(states))
-    values = step(b.inside(block), iteration, now)
+def _trial_iteration(b: NodeBuilder, states: Sequence[Value], step: LoopBody) -> Sequence[Value]:
+    """Builds the body in a block that is thrown away, to learn the types that it yields."""
+    iteration, *carried = arguments(block := body_block(states))
+    values = step(b.inside(block), iteration, carried)
     block.drop_all_references()
     return values
 
 
-def _fixed(b: NodeBuilder, trips: Value, states: Sequence[Value], step: Step) -> Sequence[Value]:
-    (count,) = b.sizes(b.max(trips, 0))
-    return scan(b, states, count, lambda b, i, now: step(b, i, now)[1:])
+def _for_loop(
+    b: NodeBuilder, trip_count: Value, states: Sequence[Value], step: LoopBody
+) -> Sequence[Value]:
+    (count,) = b.sizes(b.max(trip_count, 0))
+    return scan(b, states, count, lambda b, i, carried: step(b, i, carried)[1:])
 
 
-def _while_going(step: Step, trips: Value | None, stacked: Sequence[nn.TensorType]) -> Step:
-    """A step on two more states, the condition and a counter, that idles once the loop has ended."""
+def _predicated(
+    step: LoopBody, trip_count: Value | None, stacked: Sequence[nn.TensorType]
+) -> LoopBody:
+    """A body that carries the condition and a counter too, and does nothing after the end."""
 
-    def build(b: NodeBuilder, _: Value, now: Sequence[Value]) -> Sequence[Value]:
+    def build(b: NodeBuilder, _: Value, carried: Sequence[Value]) -> Sequence[Value]:
         def active(b: NodeBuilder) -> Sequence[Value]:
-            again, *values = step(b, now[1], now[2:])
-            again, done = b.reshape(again, ()), b.add(now[1], 1)
-            again = again if trips is None else b.both(again, b.less(done, trips))
-            return [again, done, *values[: len(now) - 2 + len(stacked)]]
+            keep_going, *values = step(b, carried[1], carried[2:])
+            keep_going, done = b.reshape(keep_going, ()), b.add(carried[1], 1)
+            keep_going = (
+                keep_going if trip_count is None else b.both(keep_going, b.less(done, trip_count))
+            )
+            return [keep_going, done, *values[: len(carried) - 2 + len(stacked)]]
 
         return branch(
-            b, now[0], active, lambda b: [*now, *(b.full(t.shape, 0, t.dtype) for t in stacked)]
+            b,
+            carried[0],
+            active,
+            lambda b: [*carried, *(b.full(t.shape, 0, t.dtype) for t in stacked)],
         )
 
     return build
 
 
-def _bounded(
+def _bounded_while_loop(
     b: NodeBuilder,
-    trips: Value,
-    going: Value,
+    trip_count: Value,
+    condition: Value,
     states: Sequence[Value],
-    step: Step,
+    step: LoopBody,
     stacked: Sequence[nn.TensorType],
 ) -> Sequence[Value]:
-    """Stacks values for all the trips, and keeps those before the end."""
-    first, most = (going, b.constant(0, I64), *states), b.sizes(b.max(trips, 0))[0]
-    _, done, *results = scan(b, first, most, _while_going(step, None, stacked))
+    """Runs to the trip count, and cuts the scan outputs to the iterations before the end."""
+    first, most = (condition, b.constant(0, I64), *states), b.sizes(b.max(trip_count, 0))[0]
+    _, done, *results = scan(b, first, most, _predicated(step, None, stacked))
     length = b.bind(done, "iterations")
     return [*results[: len(states)], *(b.slice(x, 0, 0, length) for x in results[len(states) :])]
 
 
-def _unbounded(
-    b: NodeBuilder, trips: Value | None, going: Value, states: Sequence[Value], step: Step
+def _while_loop(
+    b: NodeBuilder,
+    trip_count: Value | None,
+    condition: Value,
+    states: Sequence[Value],
+    step: LoopBody,
 ) -> Sequence[Value]:
     """The number of iterations and the last states.
 
     Rounds of 1, 2, 4... iterations run until the loop has ended, so fewer than half are idle.
     """
 
-    def round_(b: NodeBuilder, number: Value, now: Sequence[Value]) -> Sequence[Value]:
-        length = b.where(now[0], b(nn.ShiftLeft(b.like(1, number), number)), 0)
-        return scan(b, now, b.bind(length, "round"), _while_going(step, trips, ()))
+    def round_(b: NodeBuilder, number: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        length = b.where(carried[0], b(nn.ShiftLeft(b.like(1, number), number)), 0)
+        return scan(b, carried, b.bind(length, "round"), _predicated(step, trip_count, ()))
 
-    going = going if trips is None else b.both(going, b.less(0, trips))
-    return scan(b, (going, b.constant(0, I64), *states), LIMIT.bit_length(), round_)[1:]
+    condition = condition if trip_count is None else b.both(condition, b.less(0, trip_count))
+    return scan(b, (condition, b.constant(0, I64), *states), LIMIT.bit_length(), round_)[1:]
 
 
 def _unrolled(
-    b: NodeBuilder, trips: Array | None, going: Value | None, states: Sequence[Item], body: Subgraph
-) -> Sequence[Item]:
-    if trips is None:
+    b: NodeBuilder,
+    trip_count: Array | None,
+    condition: Value | None,
+    states: Sequence[OnnxValue],
+    body: Subgraph,
+) -> Sequence[OnnxValue]:
+    if trip_count is None:
         b.refuse("with a state whose shape changes, unless the trip count is a constant")
     rows: list[Sequence[Value]] = []
-    for iteration in range(int(trips)):
-        if going is not None and not b.array(going, "with a state that grows and an early end"):
+    for iteration in range(int(trip_count)):
+        if condition is not None and not b.array(
+            condition, "with a state that grows and an early end"
+        ):
             break
         b.translation.unrolled += 1
         if b.translation.unrolled > MOST_UNROLLED:
             b.refuse(f"with states that grow over more than {MOST_UNROLLED} iterations")
         with inside_loop(b, number := b.constant(iteration, I64)):
-            again, *items = body(b, [number, b.constant(True), *states])
-        going, states = going and b.tensors([again])[0], items[: len(states)]
+            keep_going, *items = body(b, [number, b.constant(True), *states])
+        condition, states = condition and b.tensors([keep_going])[0], items[: len(states)]
         rows.append(b.tensors(items[len(states) :]))
     return [*states, *(b.stack(column, 0) for column in zip(*rows, strict=True))]

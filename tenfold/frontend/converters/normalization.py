@@ -12,7 +12,7 @@ from tenfold.shapes import dims
 from tenfold.shapes.facts import equal
 
 
-def _short(epsilon: float, x: Value) -> float:
+def _shortest_decimal(epsilon: float, x: Value) -> float:
     """The shortest decimal that is the same in the type that x is computed in: 1e-05."""
     return float(str(dtypes.computed_in(x.type.dtype).type(epsilon)))
 
@@ -56,7 +56,7 @@ def instance_norm(
 ) -> Value:
     if channels := scale.type.size.constant:
         b.require(equal(x.type.shape[1], channels), "the input and the scale differ in channels")
-        return b(nn.GroupNorm(x, channels, _short(epsilon, x), scale, bias))
+        return b(nn.GroupNorm(x, channels, _shortest_decimal(epsilon, x), scale, bias))
     y = b(nn.LayerNorm(x, 2, epsilon))
     return b.add(b.mul(y, _per_channel(b, scale, x)), _per_channel(b, bias, x))
 
@@ -78,7 +78,7 @@ def group_norm(
         scale, bias = (
             b.reshape(b.expand(b.unsqueeze(v, 1), grouped), [channels]) for v in (scale, bias)
         )
-    return b(nn.GroupNorm(x, num_groups, _short(epsilon, x), scale, bias))
+    return b(nn.GroupNorm(x, num_groups, _shortest_decimal(epsilon, x), scale, bias))
 
 
 def _affine(
@@ -90,7 +90,7 @@ def _affine(
     scale: Value,
     bias: Value | None = None,
 ) -> Value:
-    epsilon = _short(epsilon, x)
+    epsilon = _shortest_decimal(epsilon, x)
     if all(v is None or v.type == x.type.with_shape(x.type.shape[axis:]) for v in (scale, bias)):
         return b(kind(x, axis, epsilon, scale, bias))
     y = b.mul(b.cast(b(kind(x, axis, epsilon)), scale.type.dtype), scale)

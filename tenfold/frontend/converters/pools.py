@@ -54,7 +54,8 @@ def _peak_positions(
 def average_pool(b: NodeBuilder, x: Value, *, count_include_pad: int = 0, **geometry: Any) -> Value:
     """Cells beyond the padding count in ONNX's reference, but not in PyTorch and onnxruntime.
 
-    Models come from PyTorch. It has no dilated mean, so nothing decides that case.
+    We follow PyTorch, which most models come from. It has no dilated average pool, so that case
+    is refused.
     """
     window = window_over(b, x, **geometry)
     if count_include_pad and window.ceil and window.dilations:

@@ -16,7 +16,9 @@ from tenfold.ir.dtypes import F32, F64, I32, U8
 from tenfold.ir.weights.onnx_file import element_type
 
 
-def _spread(b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+def _broadcastable(
+    b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: int = 0
+) -> Value:
     """A scale or a zero point, shaped to broadcast against x."""
     if block_size:
         axis = b.axis(axis, x.type.rank)
@@ -43,11 +45,11 @@ def quantize(
 ) -> Value:
     dtype = element_type(precision) if precision else scale.type.dtype
     dtype = dtype if dtypes.is_float(dtype) else F64
-    scale = b.cast(_spread(b, scale, x, axis, block_size), dtype)
+    scale = b.cast(_broadcastable(b, scale, x, axis, block_size), dtype)
     if zero_point is None:
         zero = b.constant(0, element_type(output_dtype) if output_dtype else U8)
     else:
-        zero = _spread(b, zero_point, x, axis, block_size)
+        zero = _broadcastable(b, zero_point, x, axis, block_size)
     x = b.cast(x, dtype)
     if dtypes.computed_in(dtype) != dtype:  # The quotient is rounded to a half first.
         x, scale = b.div(x, scale), b.like(1, scale)
@@ -65,9 +67,11 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    scale = _spread(b, scale, x, axis, block_size)
+    scale = _broadcastable(b, scale, x, axis, block_size)
     scale = b.cast(scale, element_type(output_dtype)) if output_dtype else scale
-    zero = b.like(0, x) if zero_point is None else _spread(b, zero_point, x, axis, block_size)
+    zero = (
+        b.like(0, x) if zero_point is None else _broadcastable(b, zero_point, x, axis, block_size)
+    )
     return b(nn.Dequantize(x, scale, zero))
 
 
@@ -91,7 +95,7 @@ def _per_row(b: NodeBuilder, parameter: Value) -> Value:
     return b.unsqueeze(parameter, 1) if parameter.type.rank == 1 else parameter
 
 
-def _flat(b: NodeBuilder, parameter: Value) -> Value:
+def _scalar_if_single(b: NodeBuilder, parameter: Value) -> Value:
     return b.reshape(parameter, ()) if parameter.type.size == 1 else parameter
 
 
@@ -99,7 +103,7 @@ def _flat(b: NodeBuilder, parameter: Value) -> Value:
 def matmul_integer(
     b: NodeBuilder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
 ) -> Value:
-    x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _flat(b, y_zero)
+    x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _scalar_if_single(b, y_zero)
     is_per_row, is_per_matrix = x_zero and x_zero.type.rank, y_zero and y_zero.type.rank > 1
     if is_per_row or is_per_matrix or min(x.type.rank, y.type.rank) < 2:
         return matmul(b, _centred(b, x, x_zero), _centred(b, y, y_zero))
@@ -118,7 +122,7 @@ def conv_integer(
     **geometry: Any,
 ) -> Value:
     window = filter_window(b, x, w, **geometry)
-    zeros = x_zero and b.reshape(x_zero, ()), w_zero and _flat(b, w_zero)
+    zeros = x_zero and b.reshape(x_zero, ()), w_zero and _scalar_if_single(b, w_zero)
     return b(IntegerConv(x, w, window, *zeros, groups=group))
 
 
@@ -143,7 +147,7 @@ def quantized_conv(b: NodeBuilder, *inputs: Value, **attributes: Any) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
     total = conv_integer(b, x, w, x_zero, w_zero, **attributes)
     for addend in filter(None, bias):
-        total = b.add(total, _spread(b, addend, total, 1))
+        total = b.add(total, _broadcastable(b, addend, total, 1))
     return _requantize(
-        b, total, *(_spread(b, v, total, 1) for v in (x_scale, w_scale, scale, zero))
+        b, total, *(_broadcastable(b, v, total, 1) for v in (x_scale, w_scale, scale, zero))
     )

@@ -55,10 +55,10 @@ def reduction(
     return b.reshape(b.cast(y, dtype), kept)
 
 
-def position_of(
+def arg_reduce(
     b: NodeBuilder, kind: Literal["max", "min"], x: Value, axis: int, last: bool
 ) -> Value:
-    """Where the extreme is, with the axis kept. NaN counts as the extreme."""
+    """The argmax or argmin along an axis, which is kept with size 1. NaN wins over numbers."""
     size = x.type.shape[axis]
     b.require(at_least(size, 1), f"axis {axis} is empty")
     found = b.equal(x, b.reduce(kind, x, [axis]))
@@ -75,7 +75,7 @@ def arg_extreme(
     b: NodeBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     axis, kind = b.axis(axis, x.type.rank), "max" if b.op_type == "ArgMax" else "min"
-    y = position_of(b, kind, x, axis, bool(select_last_index))
+    y = arg_reduce(b, kind, x, axis, bool(select_last_index))
     return y if keepdims else b.pick(y, axis, 0)
 
 
@@ -85,7 +85,7 @@ def softmax(b: NodeBuilder, x: Value, *, axis: int = -1) -> Value:
     if b.op_type != "Hardmax":
         return b((nn.Softmax if b.op_type == "Softmax" else nn.LogSoftmax)(x, axis))
     positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis)
-    return b.cast(b.equal(positions, position_of(b, "max", x, axis, last=False)), x.type.dtype)
+    return b.cast(b.equal(positions, arg_reduce(b, "max", x, axis, last=False)), x.type.dtype)
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")

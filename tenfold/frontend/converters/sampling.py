@@ -19,7 +19,7 @@ from tenfold.shapes import dims
 from tenfold.shapes.facts import equal
 
 Tap = tuple[Value, Value | None]
-"""A cell on one axis, as a float, and its weight unless that is 1."""
+"""A pixel that a sample reads: its index on one axis, as a float, and its weight, or None for 1."""
 
 _MOST_CELLS = 256
 

@@ -1,4 +1,4 @@
-"""Loops whose number of iterations is known when they start."""
+"""The Scan op, and the building of nn.scan, which other converters share."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from tenfold.ir.dtypes import I64
 from tenfold.shapes.dims import DimLike, dim
 from tenfold.shapes.facts import equal
 
-Step = Callable[[NodeBuilder, Value, Sequence[Value]], Sequence[Value]]
-"""Builds the next states, and the values to stack, from the iteration's number and the states."""
+LoopBody = Callable[[NodeBuilder, Value, Sequence[Value]], Sequence[Value]]
+"""Builds the next states, then the scan outputs, from the iteration's number and the states."""
 
 DEEPEST_LOOPS = 6
 """A Loop's body is built up to three times, so the work grows exponentially with the depth."""
@@ -40,7 +40,7 @@ def inside_loop(b: NodeBuilder, iteration: Value) -> Generator[None]:
         iterations.pop()
 
 
-def counted(step: Step) -> Step:
+def with_iteration(step: LoopBody) -> LoopBody:
     """`step`, built `inside_loop`."""
 
     def build(b: NodeBuilder, iteration: Value, states: Sequence[Value]) -> Sequence[Value]:
@@ -55,11 +55,13 @@ def changes_shape(b: NodeBuilder, old: Value, new: Value) -> bool:
     return old.type.rank != new.type.rank or any(map(b.facts.refutes, conditions))
 
 
-def scan(b: NodeBuilder, states: Sequence[Value], count: DimLike, step: Step) -> Sequence[Value]:
+def scan(
+    b: NodeBuilder, states: Sequence[Value], count: DimLike, step: LoopBody
+) -> Sequence[Value]:
     """An nn.scan of what `step` builds."""
     inner = b.inside(block := body_block(states))
-    iteration, *now = arguments(block)
-    values = step(inner, iteration, now)
+    iteration, *carried = arguments(block)
+    values = step(inner, iteration, carried)
     for old, new in zip(states, values[: len(states)], strict=True):
         if changes_shape(inner, old, new):
             b.refuse("with a state whose shape changes from one iteration to the next")
@@ -87,10 +89,10 @@ def scan_(
     for i, backwards in enumerate(scan_input_directions):
         scanned[i] = b.flip(scanned[i], 0) if backwards else scanned[i]
 
-    def step(b: NodeBuilder, iteration: Value, now: Sequence[Value]) -> Sequence[Value]:
-        return b.tensors(body(b, [*now, *(b.take(x, iteration) for x in scanned)]))
+    def step(b: NodeBuilder, iteration: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        return b.tensors(body(b, [*carried, *(b.take(x, iteration) for x in scanned)]))
 
-    results = list(scan(b, states, _length(b, scanned), counted(step)))
+    results = list(scan(b, states, _length(b, scanned), with_iteration(step)))
     for i, backwards in enumerate(scan_output_directions, len(states)):
         results[i] = b.flip(results[i], 0) if backwards else results[i]
     for i, axis in enumerate(scan_output_axes, len(states)):
@@ -122,4 +124,4 @@ def batched_scan(
             b, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )
 
-    return scan(b, (), _length(b, inputs), counted(sample))
+    return scan(b, (), _length(b, inputs), with_iteration(sample))

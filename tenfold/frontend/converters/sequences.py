@@ -5,21 +5,23 @@ from __future__ import annotations
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.movement import split
-from tenfold.frontend.registry import Appended, Stacked, Tensors, converter
+from tenfold.frontend.registry import GrowingSequence, StackedSequence, TensorSequence, converter
 from tenfold.ir.dtypes import I64
 from tenfold.shapes import dims
 
 _LONGEST = 4096
 
 
-def _items(b: NodeBuilder, sequence: Tensors) -> tuple[Value, ...]:
-    if type(sequence) is not Tensors:
+def _items(b: NodeBuilder, sequence: TensorSequence) -> tuple[Value, ...]:
+    if type(sequence) is not TensorSequence:
         b.refuse("on a sequence whose length is not a constant")
     return sequence.items
 
 
-def _position(b: NodeBuilder, position: Value | None, sequence: Tensors, spare: int = 0) -> int:
-    """By default the last one. An insertion has one spare."""
+def _position(
+    b: NodeBuilder, position: Value | None, sequence: TensorSequence, spare: int = 0
+) -> int:
+    """A position from the front, by default the last. `spare` is 1 if the end counts too."""
     count = len(_items(b, sequence))
     (at,) = [count + spare - 1] if position is None else b.ints(position)
     b.expect(-count <= at < count + spare, f"a sequence of {count} has no position {at}")
@@ -27,41 +29,43 @@ def _position(b: NodeBuilder, position: Value | None, sequence: Tensors, spare: 
 
 
 @converter("SequenceConstruct", "SequenceEmpty")
-def construct(b: NodeBuilder, *items: Value, dtype: int = 1) -> Tensors:
-    return Tensors(items)
+def construct(b: NodeBuilder, *items: Value, dtype: int = 1) -> TensorSequence:
+    return TensorSequence(items)
 
 
 @converter("SplitToSequence")
 def split_to_sequence(
     b: NodeBuilder, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
-) -> Tensors:
+) -> TensorSequence:
     axis = b.axis(axis, x.type.rank)
     if sizes is not None and sizes.type.rank:
         b.wanted = [True] * len(b.elements(sizes))
-        return Tensors(tuple(split(b, x, sizes, axis=axis)))
+        return TensorSequence(tuple(split(b, x, sizes, axis=axis)))
     (step,), drops = b.ints(sizes or [1]), sizes is None and not keepdims
     b.expect(step > 0, "the size of a part must be positive")
     if step == 1 and x.type.shape[axis].constant is None:
         rows = b.move_axis(x, axis, 0)
-        return Stacked((rows if drops else b.unsqueeze(rows, axis + 1),))
+        return StackedSequence((rows if drops else b.unsqueeze(rows, axis + 1),))
     total = b.static(x.type.shape[axis], "the size to split")
     if len(starts := range(0, total, step)) > _LONGEST:
         b.refuse(f"into more than {_LONGEST} parts")
     if drops:
-        return Tensors(tuple(b.pick(x, axis, start) for start in starts))
-    return Tensors(tuple(b.slice(x, axis, start, min(step, total - start)) for start in starts))
+        return TensorSequence(tuple(b.pick(x, axis, start) for start in starts))
+    return TensorSequence(
+        tuple(b.slice(x, axis, start, min(step, total - start)) for start in starts)
+    )
 
 
 @converter("SequenceLength")
-def length(b: NodeBuilder, sequence: Tensors) -> Value:
-    if isinstance(sequence, Stacked):
+def length(b: NodeBuilder, sequence: TensorSequence) -> Value:
+    if isinstance(sequence, StackedSequence):
         return b.scalar(sequence.items[0].type.shape[0])
     return b.constant(len(_items(b, sequence)), I64)
 
 
 @converter("SequenceAt")
-def item(b: NodeBuilder, sequence: Tensors, position: Value) -> Value:
-    if isinstance(sequence, Stacked):
+def item(b: NodeBuilder, sequence: TensorSequence, position: Value) -> Value:
+    if isinstance(sequence, StackedSequence):
         return b.take(sequence.items[0], b.reshape(position, ()))
     if b.known(position) is None and len({x.type for x in _items(b, sequence)}) == 1:
         return b.take(b.stack(sequence.items, 0), b.reshape(position, ()))
@@ -69,22 +73,26 @@ def item(b: NodeBuilder, sequence: Tensors, position: Value) -> Value:
 
 
 @converter("SequenceInsert")
-def insert(b: NodeBuilder, sequence: Tensors, x: Value, position: Value | None = None) -> Tensors:
-    if isinstance(sequence, Appended) and position is None:
-        return Appended((*sequence.items, x))
+def insert(
+    b: NodeBuilder, sequence: TensorSequence, x: Value, position: Value | None = None
+) -> TensorSequence:
+    if isinstance(sequence, GrowingSequence) and position is None:
+        return GrowingSequence((*sequence.items, x))
     at = _position(b, position, sequence, spare=1)
-    return Tensors((*sequence.items[:at], x, *sequence.items[at:]))
+    return TensorSequence((*sequence.items[:at], x, *sequence.items[at:]))
 
 
 @converter("SequenceErase")
-def erase(b: NodeBuilder, sequence: Tensors, position: Value | None = None) -> Tensors:
+def erase(
+    b: NodeBuilder, sequence: TensorSequence, position: Value | None = None
+) -> TensorSequence:
     at = _position(b, position, sequence)
-    return Tensors(sequence.items[:at] + sequence.items[at + 1 :])
+    return TensorSequence(sequence.items[:at] + sequence.items[at + 1 :])
 
 
 @converter("ConcatFromSequence")
-def concat(b: NodeBuilder, sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
-    if isinstance(sequence, Stacked):
+def concat(b: NodeBuilder, sequence: TensorSequence, *, axis: int, new_axis: int = 0) -> Value:
+    if isinstance(sequence, StackedSequence):
         (rows,) = sequence.items
         axis = b.axis(axis, rows.type.rank - (not new_axis))
         shape = (y := b.move_axis(rows, 0, axis)).type.shape

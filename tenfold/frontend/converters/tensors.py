@@ -9,7 +9,7 @@ import numpy as np
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.registry import Item, Tensors, converter
+from tenfold.frontend.registry import OnnxValue, TensorSequence, converter
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64
 from tenfold.ir.weights.onnx_file import AnyTensor, element_type
@@ -34,7 +34,7 @@ def constant_of_shape(b: NodeBuilder, shape: Value, *, value: AnyTensor | None =
 
 
 @converter("Identity", "OptionalGetElement")
-def identity(b: NodeBuilder, x: Value | Tensors) -> Value | Tensors:
+def identity(b: NodeBuilder, x: Value | TensorSequence) -> Value | TensorSequence:
     return x
 
 
@@ -94,7 +94,7 @@ def range_(
 
 
 def _steps(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Value:
-    """The length of a range. Only an unsigned integer holds every distance."""
+    """The length of a range of integers. Their distance may need all 64 bits, so it is unsigned."""
     falls = b.less(delta, 0)
     low, high = b.where(falls, limit, start), b.where(falls, start, limit)
     distance, stride = b.cast(b.sub(high, low), U64), b.cast(b(nn.Abs(delta)), U64)
@@ -102,7 +102,7 @@ def _steps(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Value:
 
 
 def _diagonals(b: NodeBuilder, x: Value) -> Value:
-    """Column less row, over the last two axes."""
+    """For each cell of the last two axes, its column minus its row."""
     rows, columns = x.type.shape[-2:]
     return b.sub(b.iota(columns), b.iota(rows, 1))
 
@@ -133,5 +133,5 @@ def one_hot(
 
 
 @converter("OptionalHasElement")
-def has_element(b: NodeBuilder, x: Item = None) -> Value:
+def has_element(b: NodeBuilder, x: OnnxValue = None) -> Value:
     return b.constant(x is not None)

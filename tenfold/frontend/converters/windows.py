@@ -40,10 +40,11 @@ def window_over(
             x.type.shape[2:], window.all_strides, window.spans, strict=True
         )
     ]
-    return replace(window, pads=halves(totals, auto_pad == "SAME_UPPER"))
+    return replace(window, pads=split_padding(totals, auto_pad == "SAME_UPPER"))
 
 
-def halves(totals: Sequence[Dim], more_after: bool) -> Shape:
+def split_padding(totals: Sequence[Dim], more_after: bool) -> Shape:
+    """The pads before each axis, then those after. An odd cell goes after with `more_after`."""
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return (*less, *more) if more_after else (*more, *less)
 

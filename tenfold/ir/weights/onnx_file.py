@@ -15,7 +15,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array, DType
-from tenfold.ir.weights.onnx_parser import explain, map_file, parse_model
+from tenfold.ir.weights.onnx_parser import map_file, parse_model, wrong_file_notes
 from tenfold.shapes.dims import expect_possible
 
 AnyTensor = TensorProto | SparseTensorProto
@@ -62,7 +62,7 @@ class ModelFile:
         for tensors in initializers(model.graph), _tensors_in(model.graph.node), *bodies:
             for name, tensor in tensors:
                 key = f"{name}#{len(self._tensors)}" if name in self._tensors else str(name)
-                # Holding the message keeps its identity, which protobuf gives to every accessor.
+                # While we hold a message, protobuf returns that same object, so its id is a key.
                 self._tensors[key], self._keys[id(tensor)] = tensor, key
 
     @staticmethod
@@ -124,7 +124,7 @@ class ModelFile:
             raise ModelError(message, str(self.path))
         if offset + size > len(data := self._maps[path]):
             message = f"the file has {len(data)} bytes, but '{name}' ends at byte {offset + size}"
-            raise ModelError(message, str(path), explain(data[:64].tobytes()))
+            raise ModelError(message, str(path), wrong_file_notes(data[:64].tobytes()))
         return data[offset : offset + size]
 
     def _external_path(self, location: str, name: str) -> Path:

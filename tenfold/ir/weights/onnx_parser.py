@@ -15,7 +15,7 @@ from onnx import TensorProto
 from tenfold.errors import ModelError
 
 _LARGE = 1024
-"""The bytes from which a tensor is mapped instead of parsed."""
+"""A tensor of at least this many bytes is mapped instead of parsed."""
 
 _DEEPEST = 100
 """How deeply protobuf lets messages nest."""
@@ -28,8 +28,8 @@ def map_file(path: Path) -> mmap.mmap | bytes:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def explain(start: bytes) -> list[str]:
-    """Notes on what a file that begins so holds in the place of a model or its data."""
+def wrong_file_notes(start: bytes) -> list[str]:
+    """Notes for an error: what a file really is, if its first bytes show a common mistake."""
     if start.startswith(b"version https://git-lfs"):
         return ["it is a Git LFS pointer: fetch the real file with 'git lfs pull'"]
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
@@ -52,23 +52,25 @@ def _parse_text(path: Path) -> onnx.ModelProto:
     except (onnx.parser.ParseError, ValueError, IndexError, DecodeError) as error:
         cause: Any = error.args[0]
         lines = (cause.decode(errors="replace") if isinstance(cause, bytes) else cause).splitlines()
-        notes = explain(map_file(path)[:64]) or lines
+        notes = wrong_file_notes(map_file(path)[:64]) or lines
         raise ModelError("this is not valid ONNX text", str(path), notes) from None
 
 
 def _parse_binary(path: Path) -> onnx.ModelProto:
     data = map_file(path)
     try:
-        model = onnx.ModelProto.FromString(_hollow(data, 0, len(data), onnx.ModelProto.DESCRIPTOR))
+        model = onnx.ModelProto.FromString(
+            _externalize(data, 0, len(data), onnx.ModelProto.DESCRIPTOR)
+        )
     except (DecodeError, IndexError):
         model = onnx.ModelProto()
     if not model.HasField("graph"):
-        notes = explain(data[:64]) or ["it may be cut short, or in another format"]
+        notes = wrong_file_notes(data[:64]) or ["it may be cut short, or in another format"]
         raise ModelError("this is not an ONNX model", str(path), notes)
     return model
 
 
-def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 0) -> bytes:
+def _externalize(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 0) -> bytes:
     """A message's bytes, with each large tensor's data replaced by its place in this very file.
 
     `kind` is the message's descriptor.
@@ -90,7 +92,7 @@ def _hollow(data: mmap.mmap | bytes, at: int, end: int, kind: Any, depth: int = 
             for key, entry in ("location", ""), ("offset", at), ("length", length):
                 place.external_data.add(key=key, value=str(entry))
         elif field and field.message_type:
-            inner = _hollow(data, at, at + length, field.message_type, depth + 1)
+            inner = _externalize(data, at, at + length, field.message_type, depth + 1)
             parts += _encode_varint(tag), _encode_varint(len(inner)), inner
         else:
             parts.append(data[start : at + length])

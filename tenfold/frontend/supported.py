@@ -13,7 +13,7 @@ from tenfold.frontend.registry import find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 
 MOST_NODES = 1_000_000
-"""How many nodes a model may have, with those of a function counted at each call."""
+"""How many nodes a model may have, with those of a function with_iteration at each call."""
 
 DEEPEST_NESTING = 64
 """How deeply functions and subgraphs may nest."""
