@@ -12,8 +12,8 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
-from tenfold.lowering.codegen.compose import element_of
-from tenfold.lowering.codegen.graph import work
+from tenfold.lowering.builders.compose import element_of
+from tenfold.lowering.builders.graph import work
 from tenfold.lowering.nominal import Nominal
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike

@@ -9,14 +9,14 @@ from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.errors import UnsupportedError
-from tenfold.lowering import filters
 from tenfold.lowering.access import producers_in_step
-from tenfold.lowering.codegen.code import Library
-from tenfold.lowering.codegen.compose import row_major
-from tenfold.lowering.kernel import Argument, Kernel, is_constant
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import row_major
+from tenfold.lowering.builders.function import ModuleBuilder
+from tenfold.lowering.builders.kernel import Argument, KernelBuilder, is_weight
+from tenfold.lowering.builders.sequential import Loops
 from tenfold.lowering.schedules import schedule_for
-from tenfold.lowering.sequential import Loops
+from tenfold.lowering.schedules.conv import filters
+from tenfold.lowering.tuning import Tuning
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least
@@ -55,8 +55,10 @@ def kernel_key(op: nn.Op) -> Hashable:
     )
 
 
-def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, nodes: str) -> Built:
-    kernel, parts = Kernel(op, library, facts), _parts(op)
+def build_kernel(
+    op: nn.Op, library: ModuleBuilder, facts: Facts, tuning: Tuning, nodes: str
+) -> Built:
+    kernel, parts = KernelBuilder(op, library, facts), _parts(op)
     for part in parts:
         if not (
             part.has("element") or isinstance(part, nn.Constant) or (part is op and op.has("loops"))
@@ -87,10 +89,10 @@ def build_kernel(op: nn.Op, library: Library, facts: Facts, tuning: Tuning, node
     return Built(function, kernel.arguments, flops)
 
 
-def _put_filter_outputs_last(conv: nn.Conv | IntegerConv, kernel: Kernel) -> None:
+def _put_filter_outputs_last(conv: nn.Conv | IntegerConv, kernel: KernelBuilder) -> None:
     """A depthwise conv runs with its channels in the lanes, so its filter must have them last."""
     filter_ = conv.filter
-    if conv.is_channels_last and is_constant(filter_):
+    if conv.is_channels_last and is_weight(filter_):
         packed = kernel.packed(filter_, filters.outputs_last, filter_.type.dtype)
         source = row_major(packed, (*filter_.type.shape[1:], filter_.type.shape[0]))
         kernel.b.provide(filter_, lambda index: source([*index[1:], index[0]]))

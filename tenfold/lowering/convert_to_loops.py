@@ -34,17 +34,17 @@ from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import DType
 from tenfold.ir.syntax import map_dims
 from tenfold.lowering.build_kernel import Built, build_kernel, kernel_key
-from tenfold.lowering.codegen.code import Code, Library, Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import nest
-from tenfold.lowering.kernel import Argument, Operand, Result, Scratch
-from tenfold.lowering.options import LoweringPass, Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address, FunctionBuilder, ModuleBuilder
+from tenfold.lowering.builders.kernel import Argument, Operand, Result, Scratch
+from tenfold.lowering.tuning import LoweringPass, Tuning
+from tenfold.lowering.vectorize.nests import nest
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
 from tenfold.transforms import locations
 
 
-def _copy(code: Code, dtype: DType) -> str:
+def _copy(code: FunctionBuilder, dtype: DType) -> str:
     """Copies elements."""
     into, source = code.parameter("y", dtype), code.parameter("x", dtype)
     count = code.size_parameter("count", 1 << 16)
@@ -86,12 +86,12 @@ class _Entry:
         )
         if str(loop.THREADS) in symbols:
             raise UnsupportedError(f"the name {loop.THREADS} is reserved; rename that dim")
-        self.library = Library(tuning.target, tuning.nominal, symbols)
-        self.code = Code(self.library)
-        self.buffers: dict[SSAValue, Memory] = {}
+        self.library = ModuleBuilder(tuning.target, tuning.nominal, symbols)
+        self.code = FunctionBuilder(self.library)
+        self.buffers: dict[SSAValue, Address] = {}
         self.kernels: dict[Hashable, Built] = {}
         self.returned = signature.returned(function)
-        self.outputs: dict[int, Memory] = {}
+        self.outputs: dict[int, Address] = {}
 
     def build(self, facts: Facts) -> loop.Entry:
         ports = [
@@ -140,23 +140,23 @@ class _Entry:
             ):
                 self.outputs[number] = self.code.memory(loop.Output(number), value.type.dtype)
 
-    def _weight(self, recipe: Recipe) -> Memory:
+    def _weight(self, recipe: Recipe) -> Address:
         return self.code.memory(loop.Weight(recipe), recipe.type.dtype)
 
-    def _read(self, value: SSAValue) -> Memory:
+    def _read(self, value: SSAValue) -> Address:
         recipe = nn.recipe_of(value)
         return self.buffers[value] if recipe is None else self._weight(recipe)
 
-    def _allocate(self, type_: nn.TensorType) -> Memory:
+    def _allocate(self, type_: nn.TensorType) -> Address:
         return self.code.memory(loop.Alloc(type_.size), type_.dtype)
 
-    def _define(self, value: nn.Value) -> Memory:
+    def _define(self, value: nn.Value) -> Address:
         """The memory of a result: the caller's, if it is returned."""
         output = self.outputs.get(self.returned.index(value)) if value in self.returned else None
         self.buffers[value] = output or self._allocate(value.type)
         return self.buffers[value]
 
-    def _copy(self, into: Memory, value: nn.Value, source: Memory | None = None) -> None:
+    def _copy(self, into: Address, value: nn.Value, source: Address | None = None) -> None:
         if (source := source or self._read(value)) != into:
             routine = self.library.routine(_copy, value.type.dtype)
             self.code.call(routine, [into, source], [value.type.size])
@@ -179,7 +179,7 @@ class _Entry:
             )
         )
 
-    def _argument(self, op: nn.Op, argument: Argument) -> tuple[Memory, dims.Dim]:
+    def _argument(self, op: nn.Op, argument: Argument) -> tuple[Address, dims.Dim]:
         """The buffer, and how many of its elements have to come from memory or go there."""
         match argument:
             case Operand(number, pack):

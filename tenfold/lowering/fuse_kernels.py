@@ -27,8 +27,8 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.lowering.access import Access, Read, access_of
-from tenfold.lowering.options import LoweringPass, Tuning
 from tenfold.lowering.schedules import Schedule, schedule_for
+from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
 from tenfold.transforms import locations
 from tenfold.transforms.rewriter import remove_dead_ops

@@ -10,9 +10,9 @@ from xdsl.passes import ModulePass
 from tenfold.lowering.convert_to_loops import ConvertToLoops
 from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.fuse_kernels import FuseKernels
-from tenfold.lowering.options import LoweringPass
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.lowering.prepare_integers import PrepareIntegers
+from tenfold.lowering.tuning import LoweringPass
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.pipeline import Pipeline
 

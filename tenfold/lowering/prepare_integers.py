@@ -22,8 +22,8 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
 from tenfold.ir.dtypes import F32, I8, I16, I32
-from tenfold.lowering.kernel import computed
-from tenfold.lowering.options import LoweringPass
+from tenfold.lowering.builders.kernel import computed
+from tenfold.lowering.tuning import LoweringPass
 from tenfold.targets import get_target
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite

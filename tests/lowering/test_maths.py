@@ -7,7 +7,7 @@ import tenfold
 from tenfold.dialects import nn
 from tenfold.interpreters import loop
 from tenfold.ir.primitives import PRIMITIVES
-from tenfold.lowering.codegen.maths import ERROR_BOUNDS
+from tenfold.lowering.maths import ERROR_BOUNDS
 from tests.lowering.helpers import Graph, lowered
 
 OPS = {"exp": nn.Exp, "log": nn.Log, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "erf": nn.Erf}

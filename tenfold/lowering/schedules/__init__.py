@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tenfold.dialects import nn
-from tenfold.lowering.options import Tuning
 from tenfold.lowering.schedules.attention import Attention
 from tenfold.lowering.schedules.base import Schedule
-from tenfold.lowering.schedules.conv import ConvProduct
-from tenfold.lowering.schedules.depthwise import Depthwise
-from tenfold.lowering.schedules.direct import DirectConv
-from tenfold.lowering.schedules.integer import match_integer
-from tenfold.lowering.schedules.matmul import MatrixProduct
+from tenfold.lowering.schedules.conv.depthwise import Depthwise
+from tenfold.lowering.schedules.conv.direct import DirectConv
+from tenfold.lowering.schedules.conv.im2col import ConvProduct
+from tenfold.lowering.schedules.conv.winograd import Winograd
+from tenfold.lowering.schedules.gemm.integers import match_integer
+from tenfold.lowering.schedules.gemm.matmul import MatrixProduct
 from tenfold.lowering.schedules.moments import Moments
 from tenfold.lowering.schedules.pool import SeparablePool
 from tenfold.lowering.schedules.softmax import Softmax
-from tenfold.lowering.schedules.winograd import Winograd
+from tenfold.lowering.tuning import Tuning
 
 _CANDIDATES: list[Callable[[nn.Op, Tuning], Schedule | None]] = [
     Winograd.match,

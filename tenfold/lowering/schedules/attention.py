@@ -16,14 +16,14 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.nest import fill, nest, shares, wanted_tasks
-from tenfold.lowering.kernel import Kernel
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.matrices import pack_panels
+from tenfold.lowering.schedules.gemm.matrices import pack_panels
 from tenfold.lowering.schedules.softmax import exponentiate
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import fill, nest, parallel_for, wanted_tasks
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product
 from tenfold.shapes.facts import equal
@@ -51,7 +51,7 @@ class Attention(Schedule):
         depths = self.op.key.type.shape[-1] + self.op.value.type.shape[-1]
         return 2 * product(self.op.scores_shape) * depths
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         code, b, op = kernel.code, kernel.b, self.op
         *heads, queries, width = op.result.type.shape
         length, depth = op.key.type.shape[-2:]
@@ -80,7 +80,7 @@ class Attention(Schedule):
         )
         units = (*heads, blocks)
         cost = self.flops() // code.target.lanes
-        for unit, first_unit, worker in shares(code, product(units), cost, per_thread=2):
+        for unit, first_unit, worker in parallel_for(code, product(units), cost, per_thread=2):
             *head, block = (code.let("u", part) for part in delinearize(unit, units))
             keys, values, staged, scores, sums, factors = (memory(worker) for memory in scratch)
 
@@ -136,7 +136,7 @@ class Attention(Schedule):
 
             nest(b, [rows, width], store)
 
-    def _weigh(self, kernel: Kernel, scores: Memory, query: Index, factor: Memory) -> None:
+    def _weigh(self, kernel: KernelBuilder, scores: Address, query: Index, factor: Address) -> None:
         """Turns one query's scores into weights, which still have to be multiplied by `factor`."""
         b, op, length = kernel.b, self.op, self.op.key.type.shape[-2]
         total = exponentiate(b, scores, length, lambda t: op.masked(b, scores[t], [*query, t]))

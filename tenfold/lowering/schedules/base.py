@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from tenfold.dialects import nn
 from tenfold.ir import dtypes
-from tenfold.lowering.kernel import Kernel
+from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 
@@ -32,7 +32,7 @@ class Schedule(ABC):
         return dims.ZERO
 
     @abstractmethod
-    def emit(self, kernel: Kernel) -> None: ...
+    def emit(self, kernel: KernelBuilder) -> None: ...
 
 
 def computes_in_f32(op: nn.Op) -> bool:

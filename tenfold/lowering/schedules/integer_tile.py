@@ -17,8 +17,8 @@ from tenfold.dialects.loop import Dot, Repeat
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import I32, DType
-from tenfold.lowering.codegen.code import Code, Memory
-from tenfold.lowering.kernel import computed
+from tenfold.lowering.builders.function import Address, FunctionBuilder
+from tenfold.lowering.builders.kernel import computed
 from tenfold.lowering.schedules.tile import Tile
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -54,7 +54,13 @@ class IntegerTile(Tile):
         return computed(nn.Transpose, split, perm=(0, 3, 1, 4, 2))
 
     def step(
-        self, code: Code, sums: Memory, a: Memory, a_stride: Dim, height: int, b: Sequence[Memory]
+        self,
+        code: FunctionBuilder,
+        sums: Address,
+        a: Address,
+        a_stride: Dim,
+        height: int,
+        b: Sequence[Address],
     ) -> None:
         columns = [self._factors(code, vector, self.lanes * self.group) for vector in b]
         with code.loop("r", height, unroll=True) as r:
@@ -65,12 +71,14 @@ class IntegerTile(Tile):
                 slot = sums + (r * len(b) + v)
                 code.store(self._added(code, code.load(slot), row, column), slot)
 
-    def _factors(self, code: Code, memory: Memory, count: int) -> loop.Value:
+    def _factors(self, code: FunctionBuilder, memory: Address, count: int) -> loop.Value:
         dtype, value = self.left if self.lanes > 1 else I32, code.load(memory, count)
         is_narrower = memory.dtype.itemsize < dtype.itemsize
         return code.arithmetic("cast", value, dtype=dtype) if is_narrower else value
 
-    def _added(self, code: Code, sums: loop.Value, a: loop.Value, b: loop.Value) -> loop.Value:
+    def _added(
+        self, code: FunctionBuilder, sums: loop.Value, a: loop.Value, b: loop.Value
+    ) -> loop.Value:
         if self.lanes == 1:
             return code.arithmetic("add", sums, code.arithmetic("mul", a, b))
         return code.value(Dot(sums, a, b, self.saturate), I32, self.lanes)

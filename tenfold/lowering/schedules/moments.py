@@ -13,10 +13,10 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.nest import nest
-from tenfold.lowering.kernel import Kernel
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import nest
 from tenfold.shapes import dims
 
 
@@ -33,7 +33,7 @@ class Moments(Schedule):
     def reuse(self, operand: nn.Value) -> float:
         return 2
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         b, op = kernel.b, self.op
         images, *sizes, channels = op.input.type.shape
         width, cells = channels // op.groups, scalar.size(dims.product(sizes), op.result.type.dtype)

@@ -14,11 +14,11 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.scalar import Index, Operand, Reduction, Scalar
-from tenfold.lowering.codegen.nest import nest, shares
-from tenfold.lowering.codegen.reductions import identity
-from tenfold.lowering.kernel import Kernel
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import nest, parallel_for
+from tenfold.lowering.vectorize.reductions import identity
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product
 from tenfold.shapes.facts import at_least, equal
@@ -39,7 +39,7 @@ class SeparablePool(Schedule):
         _, _, sizes = op.split(op.result.type.shape)
         return None if sizes[-1] == 1 else SeparablePool(op)
 
-    def _widths(self, kernel: Kernel, width: Dim) -> Callable[[Dim], Operand]:
+    def _widths(self, kernel: KernelBuilder, width: Dim) -> Callable[[Dim], Operand]:
         """How many cells along a line a mean counts at each position."""
         op = self.op
         if op.kind != "mean" or not op.window.leaves_image:
@@ -52,7 +52,7 @@ class SeparablePool(Schedule):
         window = self.op.window
         return max(int(product(window.kernel[:-1])) / int(product(window.all_strides[:-1])), 1)
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
         kind: Reduction = "max" if op.kind == "max" else "sum"
         neutral = identity(kind, dtypes.F32)
@@ -68,7 +68,7 @@ class SeparablePool(Schedule):
         padded, blocks = code.let("padded", padded), code.let("blocks", dims.ceildiv(height, most))
         widths = self._widths(kernel, width)
         units = (images, outer, *planes, blocks)
-        for unit, first_unit, worker in shares(code, product(units), op.input.type.size // 2):
+        for unit, first_unit, worker in parallel_for(code, product(units), op.input.type.size // 2):
             n, c, *place, block = (code.let("u", part) for part in delinearize(unit, units))
             first = code.let("first", block * height // blocks)
             count = code.let("count", (block + 1) * height // blocks - first)

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Memory, atom_of
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.maths import exp_of_nonpositive
-from tenfold.lowering.codegen.nest import leading, nest, shares
-from tenfold.lowering.kernel import Kernel
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address, atom_of
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.maths import exp_of_nonpositive
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import leading, nest, parallel_for
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape
 
@@ -28,7 +28,9 @@ _STRIP = 32
 """The columns of a strip are a multiple of this."""
 
 
-def exponentiate(b: Composer, row: Memory, length: Dim, element: Callable[[Dim], Scalar]) -> Scalar:
+def exponentiate(
+    b: Composer, row: Address, length: Dim, element: Callable[[Dim], Scalar]
+) -> Scalar:
     """Leaves exp(element - maximum) in `row`, and returns the sum. A NaN makes the sum NaN."""
 
     def staged(i: Dim) -> Scalar:
@@ -55,15 +57,15 @@ class Softmax(Schedule):
         in_lanes, least = (shape[op.axis], 2 * lanes) if columns == 1 else (columns, lanes // 2)
         return Softmax(op) if tuning.nominal.generous(in_lanes) >= least else None
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         shape, axis = self.op.input.type.shape, self.op.axis
         emit = self._rows if dims.product(shape[axis + 1 :]) == 1 else self._strips
         emit(kernel, shape[:axis], shape[axis], shape[axis + 1 :])
 
-    def _rows(self, kernel: Kernel, outer: Shape, length: Dim, inner: Shape) -> None:
+    def _rows(self, kernel: KernelBuilder, outer: Shape, length: Dim, inner: Shape) -> None:
         code, b, op = kernel.code, kernel.b, self.op
         rows, rest = kernel.private("row", length), [dims.ZERO] * len(inner)
-        for unit, _, worker in shares(code, dims.product(outer), 3 * op.input.type.size):
+        for unit, _, worker in parallel_for(code, dims.product(outer), 3 * op.input.type.size):
             row, index = rows(worker), delinearize(unit, outer)
             total = exponentiate(b, row, length, lambda i: b.load(op.input, [*index, i, *rest]))
             nest(
@@ -72,7 +74,7 @@ class Softmax(Schedule):
                 lambda i: [kernel.finish(op, [*index, *i, *rest], row[i[0]] * (1 / total))],
             )
 
-    def _strips(self, kernel: Kernel, outer: Shape, length: Dim, inner: Shape) -> None:
+    def _strips(self, kernel: KernelBuilder, outer: Shape, length: Dim, inner: Shape) -> None:
         code, b, op = kernel.code, kernel.b, self.op
         # A strip crosses the later axes if the elements lie that way, and else takes one of them.
         *others, columns = inner
@@ -85,7 +87,7 @@ class Softmax(Schedule):
         width = _STRIP * max(min(code.target.l1 // (8 * _STRIP * code.nominal(length)), 8), 1)
         private = kernel.private("strip", (length + 1) * width)
         units = (*outer, *others, code.let("strips", dims.ceildiv(columns, width)))
-        for unit, _, worker in shares(code, dims.product(units), 3 * op.input.type.size):
+        for unit, _, worker in parallel_for(code, dims.product(units), 3 * op.input.type.size):
             *place, part = (code.let("u", i) for i in delinearize(unit, units))
             count = leading(code, dims.minimum(width, columns - part * width), columns, width)
             totals = private(worker)

@@ -18,8 +18,8 @@ from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
-from tenfold.lowering.codegen.code import Code, Memory
-from tenfold.lowering.kernel import computed
+from tenfold.lowering.builders.function import Address, FunctionBuilder
+from tenfold.lowering.builders.kernel import computed
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import at_least, equal
@@ -53,7 +53,13 @@ class Tile:
         return ""
 
     def step(
-        self, code: Code, sums: Memory, a: Memory, a_stride: Dim, height: int, b: Sequence[Memory]
+        self,
+        code: FunctionBuilder,
+        sums: Address,
+        a: Address,
+        a_stride: Dim,
+        height: int,
+        b: Sequence[Address],
     ) -> None:
         """Adds the products of one element of each row of a with each vector of b."""
         lanes = self.lanes
@@ -100,10 +106,10 @@ class Tile:
 
     def multiply(
         self,
-        code: Code,
-        a: Memory,
-        b: Memory,
-        c: Memory,
+        code: FunctionBuilder,
+        a: Address,
+        b: Address,
+        c: Address,
         *,
         rows: DimLike,
         panels: DimLike,
@@ -126,7 +132,7 @@ class Tile:
         )
 
 
-def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
+def _block_product(code: FunctionBuilder, tile: Tile, in_runs: bool) -> str:
     """c = a b, where b is packed in panels."""
     a, b, c = map(code.parameter, "abc", tile.types)
     names = ["rows", "panels", "depth", "a_stride", "c_stride", "b_size", "adds"]
@@ -135,7 +141,7 @@ def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
     width = tile.width
 
     def call(
-        height: int, together: int, buffers: Sequence[Memory], sizes: Sequence[DimLike]
+        height: int, together: int, buffers: Sequence[Address], sizes: Sequence[DimLike]
     ) -> None:
         code.call(
             code.library.routine(_tiles, tile, height, together, in_runs), buffers, [*sizes, *runs]
@@ -214,7 +220,7 @@ def _block_product(code: Code, tile: Tile, in_runs: bool) -> str:
     return f"product_{tile.rows}x{width}{tile.suffix}" + "_in_runs" * in_runs
 
 
-def _tiles(code: Code, tile: Tile, height: int, panels: int, in_runs: bool) -> str:
+def _tiles(code: FunctionBuilder, tile: Tile, height: int, panels: int, in_runs: bool) -> str:
     """Register tiles, one below the other."""
     a, b, c = map(code.parameter, "abc", tile.types)
     names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here"]

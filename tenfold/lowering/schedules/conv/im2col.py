@@ -11,22 +11,22 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering import filters
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import nest
-from tenfold.lowering.kernel import Kernel
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.numbers import Floats, Numbers
-from tenfold.lowering.schedules.product import Product
+from tenfold.lowering.schedules.conv import filters
+from tenfold.lowering.schedules.gemm.blocked import BlockedGemm
+from tenfold.lowering.schedules.gemm.operands import Floats, Operands
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import nest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
 from tenfold.shapes.facts import at_least
 
 
 @dataclass(frozen=True)
-class ConvProduct(Product):
+class ConvProduct(BlockedGemm):
     """The batch is the groups, the rows are all images' positions, and the depth is taps by channels."""
 
     name = "conv"
@@ -39,7 +39,7 @@ class ConvProduct(Product):
         return ConvProduct.of(op, Floats(op.bias), tuning)
 
     @staticmethod
-    def of(op: nn.Conv | IntegerConv, numbers: Numbers, tuning: Tuning) -> Schedule | None:
+    def of(op: nn.Conv | IntegerConv, numbers: Operands, tuning: Tuning) -> Schedule | None:
         images, outputs, sizes = op.split(op.result.type.shape)
         depth = dims.shape_of((*op.window.kernel, op.filter.type.shape[1]))
         columns = outputs // op.groups
@@ -68,7 +68,7 @@ class ConvProduct(Product):
         return self.numbers.left(b, b.load(self.op.input, index, border))
 
     def stage(
-        self, b: Composer, into: Memory, stride: Dim, batch: Index, row: Dim, rows: Dim
+        self, b: Composer, into: Address, stride: Dim, batch: Index, row: Dim, rows: Dim
     ) -> None:
         """A window that lies inside the image is copied without tests, a row of taps at a time."""
         code, window, x = b.code, self.op.window, self.op.input
@@ -114,7 +114,7 @@ class ConvProduct(Product):
                             nest(b, self.depth[-1:], lambda c: [cells.write(c[0], zero)])
 
     def _stage_pixels(
-        self, b: Composer, into: Memory, stride: Dim, batch: Index, row: Dim, rows: Dim
+        self, b: Composer, into: Address, stride: Dim, batch: Index, row: Dim, rows: Dim
     ) -> None:
         """A window of one cell is copied along lines of the image, which takes no division a pixel."""
         code, window = b.code, self.op.window
@@ -143,7 +143,9 @@ class ConvProduct(Product):
     def constant_right(self) -> tuple[nn.Value, Callable[[Recipe], Recipe]]:
         return self.op.filter, lambda filter_: filters.as_matrices(filter_, self.op.groups)
 
-    def finish(self, kernel: Kernel, batch: Index, row: Dim, column: Dim, total: Scalar) -> Scalar:
+    def finish(
+        self, kernel: KernelBuilder, batch: Index, row: Dim, column: Dim, total: Scalar
+    ) -> Scalar:
         n, *position = self._position(row)
         channel = sum(batch, dims.ZERO) * self.columns + column
         total = self.numbers.biased(kernel.b, total, channel)

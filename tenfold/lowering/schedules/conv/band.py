@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import fill, nest, shares
-from tenfold.lowering.kernel import Kernel, is_constant
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder, is_weight
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import fill, nest, parallel_for
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, Shape, product
 
@@ -29,7 +29,7 @@ LINE = 120
 
 def has_window(op: nn.Conv) -> bool:
     """Whether the conv is of the kind that a band serves."""
-    is_plain = op.is_channels_last and computes_in_f32(op) and is_constant(op.filter)
+    is_plain = op.is_channels_last and computes_in_f32(op) and is_weight(op.filter)
     return is_plain and math.prod(op.window.kernel) > 1
 
 
@@ -37,7 +37,7 @@ def has_window(op: nn.Conv) -> bool:
 class Band:
     """One unit of work. Apart from `shape`, which ends with the channels, all are per spatial axis."""
 
-    memory: Memory
+    memory: Address
     shape: Shape
     worker: Dim
     image: Dim
@@ -95,7 +95,7 @@ class Banded(Schedule):
                 block = larger
         return block
 
-    def bands(self, kernel: Kernel, block: Shape, parts: int, cost: Dim) -> Iterator[Band]:
+    def bands(self, kernel: KernelBuilder, block: Shape, parts: int, cost: Dim) -> Iterator[Band]:
         """Yields inside the parallel loops, with the band's padding in place."""
         code, window = kernel.code, self.op.window
         images, *sizes, _ = self.op.result.type.shape
@@ -106,7 +106,7 @@ class Banded(Schedule):
         blocks = [code.let("blocks", count) for count in blocks]
         shape = tuple(code.let("held", size) for size in self.under(block))
         units = (images, *blocks, dims.dim(parts))
-        for unit, _, worker in shares(code, product(units), cost):
+        for unit, _, worker in parallel_for(code, product(units), cost):
             indices = zip(delinearize(unit, units), units, strict=True)
             image, *place, part = (dims.ZERO if n == 1 else code.let("u", i) for i, n in indices)
             axes = list(zip(place, sizes, blocks, strict=True))
@@ -135,7 +135,7 @@ class Banded(Schedule):
         nest(b, [*band.present, channels], store)
 
 
-def _pad(b: Composer, band: Band, memory: Memory, needed: Shape, axis: int) -> None:
+def _pad(b: Composer, band: Band, memory: Address, needed: Shape, axis: int) -> None:
     """Zeroes what lies before and after the input on `axis`, and within it on the later axes."""
     code, step = b.code, product(band.shape[axis + 1 :])
     start = code.let("start", dims.minimum(band.skips[axis], needed[axis]))

@@ -11,10 +11,10 @@ from tenfold.dialects import loop
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.codegen.code import Memory, Spread
-from tenfold.lowering.codegen.emit import Emitter
-from tenfold.lowering.codegen.graph import Combiner, Loop, extent, work
-from tenfold.lowering.codegen.placement import Spreads, Values, copies_of, lanes_of
+from tenfold.lowering.builders.function import Address, Spread
+from tenfold.lowering.builders.graph import Combiner, Loop, extent, work
+from tenfold.lowering.builders.placement import Spreads, Values, copies_of, lanes_of
+from tenfold.lowering.vectorize.emitter import Emitter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
@@ -83,7 +83,7 @@ class ReducingEmitter(Emitter):
         term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
         return next(n for n in (4, 2, 1) if n == 1 or (vectors >= n * n and term * n <= 100))
 
-    def _accumulators(self, node: Scalar, lanes: int, copies: int) -> Memory:
+    def _accumulators(self, node: Scalar, lanes: int, copies: int) -> Address:
         slots = self.code.local(copies, node.dtype, lanes)
         for c, start in enumerate(
             self.widened(identity(node.data.kind, node.dtype), lanes, copies)
@@ -92,8 +92,8 @@ class ReducingEmitter(Emitter):
         return slots
 
     def _runs(
-        self, node: Scalar, outer: Loop, terms: dims.DimLike, totals: Memory, copies: int
-    ) -> Iterator[tuple[Memory, Dim, Dim]]:
+        self, node: Scalar, outer: Loop, terms: dims.DimLike, totals: Address, copies: int
+    ) -> Iterator[tuple[Address, Dim, Dim]]:
         """The accumulators and the part of the outer loop for each run of a long sum."""
         code = self.code
         if (
@@ -145,7 +145,7 @@ class ReducingEmitter(Emitter):
             with self.code.scope(assumed=tests if inside else ()):
                 yield is_small and inside
 
-    def _accumulate(self, node: Scalar, slots: Memory, spread: Spread) -> None:
+    def _accumulate(self, node: Scalar, slots: Address, spread: Spread) -> None:
         code, kind = self.code, node.data.kind
         (term,) = node.args
         if spread.count is not None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Memory, atom_of
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import fill, nest
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address, atom_of
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.vectorize.nests import fill, nest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, Shape, product
 from tenfold.shapes.facts import at_least
@@ -20,7 +20,7 @@ from tenfold.shapes.facts import at_least
 class Matrix:
     """Contiguous rows that are `stride` apart."""
 
-    start: Memory
+    start: Address
     stride: Dim
 
     def at(self, row: DimLike, column: DimLike = 0) -> Matrix:
@@ -28,7 +28,7 @@ class Matrix:
 
     def substitute(self, symbols: Index, values: Index) -> Matrix:
         named = {str(symbol): value for symbol, value in zip(symbols, values, strict=True)}
-        start = Memory(self.start.buffer, self.start.offset.substitute(named))
+        start = Address(self.start.buffer, self.start.offset.substitute(named))
         return Matrix(start, self.stride.substitute(named))
 
 
@@ -45,13 +45,15 @@ def as_matrix(
     if parts is None or any(part.symbols & i.symbols for part in parts for i in k):
         return None
     stride, offset = parts
-    return Matrix(Memory(node.data.buffer, offset), stride) if dims.is_nonnegative(stride) else None
+    return (
+        Matrix(Address(node.data.buffer, offset), stride) if dims.is_nonnegative(stride) else None
+    )
 
 
 def pack_panels(
     b: Composer,
     tile: Tile,
-    into: Memory,
+    into: Address,
     depth: Shape,
     columns: Dim,
     element: Callable[[Index, Dim], Scalar],

@@ -27,7 +27,7 @@ from tenfold.shapes.facts import Condition, at_least
 from tenfold.targets import Target
 
 
-class Library:
+class ModuleBuilder:
     """The kernels of one module. Each is built once, however many calls it has."""
 
     def __init__(self, target: Target, nominal: Nominal, symbols: set[str]) -> None:
@@ -39,7 +39,9 @@ class Library:
         self._routines: dict[Hashable, loop.Kernel] = {}
         self._names = Counter[str]()
 
-    def add(self, name: str, code: Code, sizes: Sequence[Dim], comment: str) -> loop.Kernel:
+    def add(
+        self, name: str, code: FunctionBuilder, sizes: Sequence[Dim], comment: str
+    ) -> loop.Kernel:
         self._names[name] += 1
         if self._names[name] > 1:
             name = f"{name}.{self._names[name]}"
@@ -49,7 +51,7 @@ class Library:
     def routine(self, build: Callable[..., str], *options: Hashable) -> loop.Kernel:
         """A kernel that other kernels share. `build(code, *options)` returns its name."""
         if (build, options) not in self._routines:
-            code = Code(self)
+            code = FunctionBuilder(self)
             name = build(code, *options)
             comment = (build.__doc__ or "").partition("\n")[0]
             self._routines[build, options] = self.add(name, code, code.sizes, comment)
@@ -57,7 +59,7 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Memory:
+class Address:
     """A position in a buffer."""
 
     buffer: loop.Buffer
@@ -75,11 +77,11 @@ class Memory:
             buffer = buffer.owner.buffer
         return buffer
 
-    def __add__(self, offset: DimLike) -> Memory:
-        return Memory(self.buffer, self.offset + offset)
+    def __add__(self, offset: DimLike) -> Address:
+        return Address(self.buffer, self.offset + offset)
 
     def __getitem__(self, offset: DimLike) -> Scalar:
-        """Reads lazily: put a `Code.scope` around the use if the function also writes there."""
+        """Reads lazily: put a `FunctionBuilder.scope` around the use if the function also writes there."""
         node = Scalar.get("load", self.dtype, data=self + offset)
         return node.to(dtypes.computed_in(self.dtype))
 
@@ -126,8 +128,8 @@ def atom_of(symbol: Dim) -> Atom:
     return atom
 
 
-class Code:
-    def __init__(self, library: Library) -> None:
+class FunctionBuilder:
+    def __init__(self, library: ModuleBuilder) -> None:
         self.library = library
         self.target = library.target
         self.nominal = Nominal()
@@ -156,10 +158,10 @@ class Code:
         self.sizes.append(self.symbol(hint, nominal=nominal))
         return self.sizes[-1]
 
-    def parameter(self, hint: str, dtype: DType = dtypes.F32) -> Memory:
+    def parameter(self, hint: str, dtype: DType = dtypes.F32) -> Address:
         arg = self.block.insert_arg(loop.BufferType(loop.Element(dtype)), len(self.block.args))
         arg.name_hint = hint
-        return Memory(cast(loop.Buffer, arg))
+        return Address(cast(loop.Buffer, arg))
 
     def outer_symbols(self) -> list[Dim]:
         """The symbols that the function uses and does not define."""
@@ -182,15 +184,15 @@ class Code:
         self.add(op.typed(dtype, lanes))
         return cast(loop.Value, op.results[0])
 
-    def memory(self, op: loop.Op, dtype: DType, lanes: int = 1, hint: str | None = None) -> Memory:
+    def memory(self, op: loop.Op, dtype: DType, lanes: int = 1, hint: str | None = None) -> Address:
         self.add(op.typed(dtype, lanes))
         op.results[0].name_hint = hint
-        return Memory(cast(loop.Buffer, op.results[0]))
+        return Address(cast(loop.Buffer, op.results[0]))
 
-    def local(self, size: int, dtype: DType = dtypes.F32, lanes: int = 1) -> Memory:
+    def local(self, size: int, dtype: DType = dtypes.F32, lanes: int = 1) -> Address:
         return self.memory(loop.Local(size), dtype, lanes)
 
-    def view(self, memory: Memory, dtype: DType | None = None) -> Memory:
+    def view(self, memory: Address, dtype: DType | None = None) -> Address:
         """`memory` as a buffer of its own, so that its offset is computed once."""
         dtype = dtype or memory.dtype
         if memory.offset == 0 and dtype == memory.dtype:
@@ -200,11 +202,11 @@ class Code:
     def constant(self, value: object, dtype: DType, lanes: int = 1) -> loop.Value:
         return self.value(loop.Constant(Dense(np.array(value, dtype))), dtype, lanes)
 
-    def load(self, memory: Memory, lanes: int = 1) -> loop.Value:
+    def load(self, memory: Address, lanes: int = 1) -> loop.Value:
         op = loop.Load(memory.buffer, self.dim(memory.offset))
         return self.value(op, memory.dtype, max(lanes, memory.buffer.type.lanes))
 
-    def store(self, value: loop.Value, memory: Memory) -> None:
+    def store(self, value: loop.Value, memory: Address) -> None:
         self.add(loop.Store(value, memory.buffer, self.dim(memory.offset)))
 
     def arithmetic(self, kind: str, *args: loop.Value, dtype: DType | None = None) -> loop.Value:
@@ -228,7 +230,7 @@ class Code:
         return symbol
 
     def call(
-        self, kernel: loop.Kernel, buffers: Sequence[Memory], sizes: Iterable[DimLike]
+        self, kernel: loop.Kernel, buffers: Sequence[Address], sizes: Iterable[DimLike]
     ) -> None:
         views = tuple(self.view(memory).buffer for memory in buffers)
         self.add(loop.Call(kernel.symbol, views, tuple(map(self.dim, sizes))))

@@ -12,9 +12,9 @@ from tenfold.dialects.nn.movement import linearize
 from tenfold.errors import Error, ModelError
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Scalar
-from tenfold.lowering.codegen.code import Code, Memory, atom_of, decide
-from tenfold.lowering.codegen.graph import Combiner, Reducer, extent, own_dims
-from tenfold.lowering.codegen.reductions import ReducingEmitter, identity
+from tenfold.lowering.builders.function import Address, FunctionBuilder, atom_of, decide
+from tenfold.lowering.builders.graph import Combiner, Reducer, extent, own_dims
+from tenfold.lowering.vectorize.reductions import ReducingEmitter, identity
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
 from tenfold.shapes.facts import Condition, Facts, at_least, at_most
@@ -23,7 +23,7 @@ Source = Callable[[Index], Scalar]
 T = TypeVar("T")
 
 
-def row_major(memory: Memory, shape: dims.Shape) -> Source:
+def row_major(memory: Address, shape: dims.Shape) -> Source:
     return lambda index: memory[linearize(index, shape)]
 
 
@@ -41,7 +41,7 @@ def element_of(op: nn.Op, b: ElementBuilder, index: Index) -> Scalar:
 class Composer(ElementBuilder):
     """Loading a value that is not among `sources` computes it from its op."""
 
-    def __init__(self, code: Code, facts: Facts) -> None:
+    def __init__(self, code: FunctionBuilder, facts: Facts) -> None:
         self.code = code
         self.facts = facts
         self.emitter = ReducingEmitter(code)

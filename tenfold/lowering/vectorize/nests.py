@@ -17,9 +17,9 @@ from tenfold.dialects import loop
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Code, Memory, Spread
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.graph import Loop, work
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address, FunctionBuilder, Spread
+from tenfold.lowering.builders.graph import Loop, work
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 
@@ -34,8 +34,8 @@ def wanted_tasks(per_thread: int) -> Dim:
     return dims.minimum(per_thread * loop.THREADS, 1 + 2 * per_thread * (loop.THREADS - 1))
 
 
-def shares(
-    code: Code, units: DimLike, cost: DimLike, per_thread: int = 8
+def parallel_for(
+    code: FunctionBuilder, units: DimLike, cost: DimLike, per_thread: int = 8
 ) -> Iterator[tuple[Dim, Dim, Dim]]:
     """Deals out units of work, which take about `cost` instructions in all, in runs.
 
@@ -54,7 +54,7 @@ def shares(
             yield unit, first, worker
 
 
-def leading(code: Code, count: Dim, whole: Dim, step: int) -> Dim:
+def leading(code: FunctionBuilder, count: Dim, whole: Dim, step: int) -> Dim:
     """Names `count`, the size of a part of `whole`, keeping it visible that vectors divide it.
 
     Parts begin at multiples of `step`.
@@ -64,7 +64,7 @@ def leading(code: Code, count: Dim, whole: Dim, step: int) -> Dim:
     return unit * code.let("count", count // unit)
 
 
-def fill(b: Composer, memory: Memory, count: DimLike) -> None:
+def fill(b: Composer, memory: Address, count: DimLike) -> None:
     """Stores zeros."""
     nest(b, [count], lambda index: [memory.write(index[0], scalar.constant(0, memory.dtype))])
 
@@ -205,7 +205,7 @@ class _Nest:
         blocks = dims.maximum(dims.ceildiv(over.extent - spare, block), 1)
         shape = (*(o.extent for o in outer), blocks)
         total = dims.product(o.extent for o in self.loops[: depth + 1]) * math.ceil(8 * cost) // 8
-        for unit, _, _ in shares(code, dims.product(shape), total):
+        for unit, _, _ in parallel_for(code, dims.product(shape), total):
             *index, part = (code.let("u", i) for i in delinearize(unit, shape))
             renames = {atom: dims.ZERO for o in outer for atom in o.counters}
             renames.update({o.counter: i for o, i in zip(outer, index, strict=True)})

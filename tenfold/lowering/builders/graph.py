@@ -2,8 +2,8 @@
 
 Lowering adds these kinds of node to those of `dialects.scalar`:
 
-    load     data: Memory
-    store    data: Memory; args: the value
+    load     data: Address
+    store    data: Address; args: the value
     choose   data: conditions; args: the two sides
     reduce   data: Reducer; args: the term
     pinned   data: an atom that the scope which emitted it defines
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.codegen.code import Code
+from tenfold.lowering.builders.function import FunctionBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
 
@@ -67,7 +67,7 @@ def work(node: Scalar) -> int:
 class Graph:
     """The expressions of one function."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: FunctionBuilder) -> None:
         self.code = code
         self._pure: dict[Scalar, bool] = {}
         self._free: dict[Scalar, frozenset[Atom]] = {}

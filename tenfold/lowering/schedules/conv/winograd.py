@@ -23,14 +23,14 @@ from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Code, Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import fill, leading, nest, shares, wanted_tasks
-from tenfold.lowering.kernel import Kernel, computed, is_constant
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address, FunctionBuilder
+from tenfold.lowering.builders.kernel import KernelBuilder, computed, is_weight
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.cook_toom import Transform
+from tenfold.lowering.schedules.conv.cook_toom import Transform
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import fill, leading, nest, parallel_for, wanted_tasks
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least
@@ -73,11 +73,7 @@ class Winograd(Schedule):
         window = op.window
         if window.kernel != (3, 3) or window.strides or window.dilations or op.groups > 1:
             return None
-        if (
-            not op.is_channels_last
-            or not is_constant(op.filter)
-            or int(op.filter.type.shape[1]) < 16
-        ):
+        if not op.is_channels_last or not is_weight(op.filter) or int(op.filter.type.shape[1]) < 16:
             return None
         outputs = min((1, 2, 4), key=lambda outputs: _cycles(op, tuning, outputs))
         return Winograd(op, tuning, outputs) if outputs > 1 else None
@@ -87,7 +83,7 @@ class Winograd(Schedule):
         tiles = images * dims.product(dims.ceildiv(size, self.outputs) for size in sizes)
         return 2 * (self.outputs + 2) ** 2 * tiles * columns * self.op.filter.type.shape[1]
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         _Emission(self.op, kernel, Transform(self.outputs, self._is_doubled(kernel.b))).emit()
 
     def _is_doubled(self, b: Composer) -> bool:
@@ -107,7 +103,7 @@ class Winograd(Schedule):
 
 
 class _Emission:
-    def __init__(self, op: nn.Conv, kernel: Kernel, transform: Transform) -> None:
+    def __init__(self, op: nn.Conv, kernel: KernelBuilder, transform: Transform) -> None:
         self.op, self.kernel, self.transform = op, kernel, transform
         self.code, self.b = kernel.code, kernel.b
         target, nominal = self.code.target, self.code.nominal
@@ -166,7 +162,7 @@ class _Emission:
             first = code.let("first_row", band * self.tile_rows // bands)
             count = code.let("tile_rows", (band + 1) * self.tile_rows // bands - first)
             chunks = dims.dim(-(-self.depth // _CHUNK))
-            for unit, _, worker in shares(code, count * chunks, count * chunks * strip_size):
+            for unit, _, worker in parallel_for(code, count * chunks, count * chunks * strip_size):
                 row, chunk = (code.let("u", part) for part in delinearize(unit, (count, chunks)))
                 self._transform_input(
                     private(worker),
@@ -180,7 +176,7 @@ class _Emission:
             wanted = dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2)
             needed = dims.ceildiv(count, self.held)
             parts = code.let("parts", dims.minimum(dims.maximum(wanted, needed), count))
-            for unit, _, worker in shares(code, parts * self.groups, cost):
+            for unit, _, worker in parallel_for(code, parts * self.groups, cost):
                 group, part = (
                     code.let("u", i) for i in delinearize(unit, (dims.dim(self.groups), parts))
                 )
@@ -206,7 +202,7 @@ class _Emission:
                     self._store(patch, first + row + r, group * self.group_width, across)
 
     def _transform_input(
-        self, strip: Memory, tile_row: Dim, channel: Dim, into: Memory, across: Dim, plane: Dim
+        self, strip: Address, tile_row: Dim, channel: Dim, into: Address, across: Dim, plane: Dim
     ) -> None:
         code, b, transform = self.code, self.b, self.transform
         _, height, width, _ = self.op.input.type.shape
@@ -244,7 +240,7 @@ class _Emission:
         routine = code.library.routine(_to_planes, transform)
         code.call(routine, [strip, into], [across, vectors, self.stride, plane])
 
-    def _store(self, patch: Memory, tile_row: Dim, channel: Dim, across: Dim) -> None:
+    def _store(self, patch: Address, tile_row: Dim, channel: Dim, across: Dim) -> None:
         code, op, size = self.code, self.op, self.transform.outputs
         n, y = (code.let("p", part) for part in delinearize(tile_row, (dims.ONE, self.down)))
         rows = code.let("rows", dims.minimum(size, self.height - size * y))
@@ -263,7 +259,7 @@ class _Emission:
 
 def _in_place(
     b: Composer,
-    memory: Memory,
+    memory: Address,
     length: Dim,
     rows: int,
     transform: Callable[[Sequence[Scalar]], list[Scalar]],
@@ -280,7 +276,7 @@ def _in_place(
     nest(b, [length], store)
 
 
-def _to_planes(code: Code, transform: Transform) -> str:
+def _to_planes(code: FunctionBuilder, transform: Transform) -> str:
     """Transforms a strip of input, first down and then across, into one row of tiles of each plane."""
     strip, planes = code.parameter("strip"), code.parameter("planes")
     tiles, vectors, stride, plane = map(
@@ -300,7 +296,7 @@ def _to_planes(code: Code, transform: Transform) -> str:
     return f"winograd_input_{transform.planes}"
 
 
-def _from_planes(code: Code, transform: Transform, width: int) -> str:
+def _from_planes(code: FunctionBuilder, transform: Transform, width: int) -> str:
     """Transforms one row of tiles of each plane, first across and then down, into a strip of output."""
     planes, strip = code.parameter("planes"), code.parameter("strip")
     tiles, plane = code.size_parameter("tiles"), code.size_parameter("plane")

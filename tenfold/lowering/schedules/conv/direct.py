@@ -15,13 +15,13 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, linearize, replaced
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering import filters
-from tenfold.lowering.codegen.nest import nest
-from tenfold.lowering.kernel import Kernel, computed
-from tenfold.lowering.options import Tuning
-from tenfold.lowering.schedules.band import LINE, Banded, has_window
+from tenfold.lowering.builders.kernel import KernelBuilder, computed
 from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.conv import filters
+from tenfold.lowering.schedules.conv.band import LINE, Banded, has_window
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import nest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import product
 
@@ -42,7 +42,7 @@ class DirectConv(Banded):
         suits = columns <= 16 * tuning.target.lanes and line >= (12 if is_resident else 48)
         return DirectConv(op, tuning, channels, columns) if suits else None
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
         tile = Tile.choose(code.target, self.columns)
         panels = -(-self.columns // tile.width)

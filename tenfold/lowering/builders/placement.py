@@ -14,8 +14,8 @@ from typing import Literal, TypeVar
 
 from tenfold.dialects import loop
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.codegen.code import Code, Spread, atom_of
-from tenfold.lowering.codegen.graph import Graph, Loop
+from tenfold.lowering.builders.function import FunctionBuilder, Spread, atom_of
+from tenfold.lowering.builders.graph import Graph, Loop
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
 
@@ -40,7 +40,7 @@ def count_of(spreads: Spreads) -> Dim | None:
 
 
 class Placer(ABC):
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: FunctionBuilder) -> None:
         self.code = code
         self.graph = Graph(code)
 

@@ -10,19 +10,19 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.integer import IntegerMatMul
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.kernel import Kernel, computed, is_constant
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.kernel import KernelBuilder, computed, is_weight
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.numbers import Floats, Numbers
-from tenfold.lowering.schedules.product import Product
+from tenfold.lowering.schedules.gemm.blocked import BlockedGemm
+from tenfold.lowering.schedules.gemm.operands import Floats, Operands
+from tenfold.lowering.tuning import Tuning
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
 from tenfold.shapes.facts import at_most
 
 
 @dataclass(frozen=True)
-class MatrixProduct(Product):
+class MatrixProduct(BlockedGemm):
     name = "matmul"
     op: nn.MatMul | IntegerMatMul
 
@@ -33,18 +33,18 @@ class MatrixProduct(Product):
         return MatrixProduct.of(op, Floats(op.bias), tuning)
 
     @staticmethod
-    def of(op: nn.MatMul | IntegerMatMul, numbers: Numbers, tuning: Tuning) -> Schedule | None:
+    def of(op: nn.MatMul | IntegerMatMul, numbers: Operands, tuning: Tuning) -> Schedule | None:
         *batch, rows, columns = op.result.type.shape
         # Trailing batch axes that the right operand lacks are just more rows.
         own = list(op.rhs.type.shape[:-2])
         while batch and (not own or own.pop() == 1):
             rows *= batch.pop()
         depth = op.rhs.type.shape[-2]
-        if columns == 1 or (rows == 1 and not is_constant(op.rhs)):
+        if columns == 1 or (rows == 1 and not is_weight(op.rhs)):
             return None
         return MatrixProduct(tuning, numbers, tuple(batch), rows, (depth,), columns, op)
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         """A single row reads each element of b once, so packing b would double the time."""
         if self.numbers.is_packed(self.op.rhs) or not isinstance(self.op, nn.MatMul):
             return super().emit(kernel)
@@ -82,6 +82,8 @@ class MatrixProduct(Product):
             nn.Reshape, w, shape=(product(batch), depth, columns)
         )
 
-    def finish(self, kernel: Kernel, batch: Index, row: Dim, column: Dim, total: Scalar) -> Scalar:
+    def finish(
+        self, kernel: KernelBuilder, batch: Index, row: Dim, column: Dim, total: Scalar
+    ) -> Scalar:
         total = self.numbers.biased(kernel.b, total, column)
         return kernel.finish(self.op, [*self._position(batch, row), column], total)

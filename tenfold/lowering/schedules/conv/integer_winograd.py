@@ -21,15 +21,15 @@ from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir.dtypes import I8, I16, I32, Array
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import leading, nest, shares
-from tenfold.lowering.kernel import Kernel, computed
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder, computed
 from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.gemm.operands import Operands
 from tenfold.lowering.schedules.integer_tile import IntegerTile
-from tenfold.lowering.schedules.numbers import Numbers
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import leading, nest, parallel_for
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
 from tenfold.shapes.facts import at_least, equal
@@ -63,10 +63,10 @@ def _transformed(matrix: Array, square: Sequence[Scalar]) -> list[Scalar]:
 class IntegerWinograd(Schedule):
     name = "winograd"
     op: nn.IntegerConv
-    words: Numbers
+    words: Operands
 
     @staticmethod
-    def of(op: nn.Op, words: Numbers, tuning: Tuning) -> Schedule | None:
+    def of(op: nn.Op, words: Operands, tuning: Tuning) -> Schedule | None:
         if not isinstance(op, nn.IntegerConv):
             return None
         window, nominal = op.window, tuning.nominal
@@ -102,7 +102,7 @@ class IntegerWinograd(Schedule):
         wide = computed(nn.Cast, computed(nn.Transpose, grouped, perm=(1, 0, 2)), to=I16)
         return computed(nn.MatMul, Inline(Dense(np.kron(_FILTER, _FILTER).astype(I16))), wide)
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         code, b = kernel.code, kernel.b
         columns, channels, _, _ = self.op.filter.type.shape
         shape = Tile.choose(code.target, columns, spare=1)
@@ -119,7 +119,7 @@ class IntegerWinograd(Schedule):
         total = code.let("tiles", product(self.tiles))
         units = code.let("blocks", dims.ceildiv(total, _TILES)), dims.ceildiv(columns, width)
         cost = self.flops() // (2 * tile.lanes)
-        for unit, first_unit, worker in shares(code, product(units), cost, 2):
+        for unit, first_unit, worker in parallel_for(code, product(units), cost, 2):
             block, group = (code.let("u", part) for part in delinearize(unit, units))
             first = code.let("first", block * total // units[0])
             count = code.let("count", (block + 1) * total // units[0] - first)
@@ -144,7 +144,7 @@ class IntegerWinograd(Schedule):
         n, y, x = (b.code.let("p", part) for part in delinearize(tile, self.tiles))
         return n, 2 * y, 2 * x
 
-    def _to_planes(self, b: Composer, tile: Dim, into: Memory, plane: Dim) -> None:
+    def _to_planes(self, b: Composer, tile: Dim, into: Address, plane: Dim) -> None:
         n, *corner = self._corner(b, tile)
         _, *sizes, channels = self.op.input.type.shape
         top, left = starts = self.op.window.source(corner, [dims.ZERO] * 2)
@@ -159,7 +159,9 @@ class IntegerWinograd(Schedule):
         for inside in b.code.branches(*tests):
             nest(b, [channels], lambda c: store(c[0], None if inside else self.words.border(b)))
 
-    def _store(self, kernel: Kernel, tile: Dim, patch: Memory, first: Dim, width: int) -> None:
+    def _store(
+        self, kernel: KernelBuilder, tile: Dim, patch: Address, first: Dim, width: int
+    ) -> None:
         code = kernel.code
         _, height, across, columns = self.op.result.type.shape
         n, y, x = self._corner(kernel.b, tile)
@@ -177,7 +179,7 @@ class IntegerWinograd(Schedule):
         nest(kernel.b, extents, store)
 
 
-def _from_planes(b: Composer, sums: Memory, plane: Dim, patch: Memory, width: int) -> None:
+def _from_planes(b: Composer, sums: Address, plane: Dim, patch: Address, width: int) -> None:
     def store(index: Index) -> list[Scalar]:
         (c,) = index
         outputs = _transformed(_OUTPUT, [sums[p * plane + c] for p in range(_PLANES)])

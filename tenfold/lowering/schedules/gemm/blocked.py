@@ -9,7 +9,7 @@ parallel over (batch, block of rows, block of panels)
 What is packed or staged serves the following blocks too. Where b is small, the stores weigh most,
 so c is the result's own memory and they overlap with the arithmetic.
 
-Floats and integers differ only in their `Numbers`.
+Floats and integers differ only in their `Operands`.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.nest import leading, nest, shares, wanted_tasks
-from tenfold.lowering.kernel import Kernel
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule
-from tenfold.lowering.schedules.matrices import Matrix, as_matrix, pack_panels
-from tenfold.lowering.schedules.numbers import Numbers
+from tenfold.lowering.schedules.gemm.matrices import Matrix, as_matrix, pack_panels
+from tenfold.lowering.schedules.gemm.operands import Operands
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import leading, nest, parallel_for, wanted_tasks
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
 from tenfold.shapes.facts import at_least, equal
@@ -40,11 +40,11 @@ _MANY_ROWS = 512
 
 
 @dataclass(frozen=True)
-class Product(Schedule):
+class BlockedGemm(Schedule):
     """For each index below `batch`: [rows, depth] times [depth, columns]."""
 
     tuning: Tuning
-    numbers: Numbers
+    numbers: Operands
     batch: Shape
     rows: Dim
     depth: Shape
@@ -66,7 +66,9 @@ class Product(Schedule):
         """The right operand and, in case it is a constant, how to make it [batch, depth, columns]."""
 
     @abstractmethod
-    def finish(self, kernel: Kernel, batch: Index, row: Dim, column: Dim, total: Scalar) -> Scalar:
+    def finish(
+        self, kernel: KernelBuilder, batch: Index, row: Dim, column: Dim, total: Scalar
+    ) -> Scalar:
         """The node that stores one element."""
 
     def flops(self) -> Dim:
@@ -76,11 +78,11 @@ class Product(Schedule):
         is_tall = self.tuning.nominal(self.rows * product(self.batch)) >= _MANY_ROWS
         return 1 if is_tall and self.numbers.is_packed(self.constant_right()[0]) else 4
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         _Emission(self, kernel).emit()
 
     def stage(
-        self, b: Composer, into: Memory, stride: Dim, batch: Index, row: Dim, rows: Dim
+        self, b: Composer, into: Address, stride: Dim, batch: Index, row: Dim, rows: Dim
     ) -> None:
         def store(index: Index) -> list[Scalar]:
             r, *k = index
@@ -92,7 +94,7 @@ class Product(Schedule):
 
 
 class _Emission:
-    def __init__(self, product_: Product, kernel: Kernel) -> None:
+    def __init__(self, product_: BlockedGemm, kernel: KernelBuilder) -> None:
         self.product, self.kernel, self.code, self.b = product_, kernel, kernel.code, kernel.b
         self.tile = tile = product_.numbers.tile(self.code.target, product_.columns)
         self.depth = dims.round_up(product(product_.depth), tile.group)
@@ -147,7 +149,7 @@ class _Emission:
         order = slice(None, None, 1 if self.weights else -1)
         units = (*p.batch, *[row_blocks, column_blocks][order])
         cost = p.flops() // (2 * tile.lanes)
-        for unit, first_unit, worker in shares(code, product(units), cost, per_thread):
+        for unit, first_unit, worker in parallel_for(code, product(units), cost, per_thread):
             *batch, outer, inner = (code.let("u", part) for part in delinearize(unit, units))
             i, j = [outer, inner][order]
             is_new = equal(inner * (unit - first_unit), 0)
@@ -251,4 +253,4 @@ class _Block:
     column: Dim
     columns: Dim
     left: Matrix
-    right: Memory
+    right: Address

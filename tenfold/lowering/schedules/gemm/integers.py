@@ -18,16 +18,16 @@ from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.ir.dtypes import I8, I16, I32, U8, DType
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.kernel import Kernel, Packer, computed, is_constant
-from tenfold.lowering.options import Tuning
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.kernel import KernelBuilder, Packer, computed, is_weight
 from tenfold.lowering.schedules.base import Schedule
-from tenfold.lowering.schedules.conv import ConvProduct
+from tenfold.lowering.schedules.conv.im2col import ConvProduct
+from tenfold.lowering.schedules.conv.integer_winograd import IntegerWinograd
+from tenfold.lowering.schedules.gemm.matmul import MatrixProduct
+from tenfold.lowering.schedules.gemm.operands import Correction, Operands
 from tenfold.lowering.schedules.integer_tile import IntegerTile
-from tenfold.lowering.schedules.integer_winograd import IntegerWinograd
-from tenfold.lowering.schedules.matmul import MatrixProduct
-from tenfold.lowering.schedules.numbers import Correction, Numbers
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.tuning import Tuning
 from tenfold.shapes.dims import Dim
 from tenfold.targets import Target
 
@@ -50,14 +50,14 @@ def match_integer(op: nn.Op, tuning: Tuning) -> Schedule | None:
 
 
 @dataclass(frozen=True)
-class _Integers(Numbers):
+class _Integers(Operands):
     op: IntegerMatMul | IntegerConv
 
     def border(self, b: Composer) -> Scalar:
         return self.op.zero(b)
 
     def is_packed(self, right: nn.Value) -> bool:
-        return is_constant(right) and self.op.weight_zero is None and right.type.dtype != U8
+        return is_weight(right) and self.op.weight_zero is None and right.type.dtype != U8
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Bytes(_Integers):
         """Flipping the top bit moves all elements, and the zero point, by 128."""
         return element if element.dtype == self.dtype else (element.to(U8) ^ 128).to(self.dtype)
 
-    def correction(self, kernel: Kernel, as_matrices: Packer) -> Correction:
+    def correction(self, kernel: KernelBuilder, as_matrices: Packer) -> Correction:
         weights, zero = self.op.factors()[1], self.op.zero(kernel.b)
         shift = int(np.iinfo(self.dtype).min - np.iinfo(zero.dtype).min)
         known = None if zero.value is None else int(zero.value) + shift

@@ -11,10 +11,10 @@ from tenfold.dialects import loop
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import BOOL, I32, I64, DType
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.codegen import maths, shuffles
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.graph import is_broadcast_stride, own_dims
-from tenfold.lowering.codegen.placement import (
+from tenfold.lowering import maths
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.graph import is_broadcast_stride, own_dims
+from tenfold.lowering.builders.placement import (
     Placer,
     Spreads,
     Values,
@@ -22,6 +22,7 @@ from tenfold.lowering.codegen.placement import (
     count_of,
     lanes_of,
 )
+from tenfold.lowering.vectorize import shuffles
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition, at_least, equal
@@ -128,13 +129,13 @@ class Emitter(Placer):
         return lane, copy
 
     def _access(
-        self, memory: Memory, index: Dim, stride: Dim, spreads: Spreads
+        self, memory: Address, index: Dim, stride: Dim, spreads: Spreads
     ) -> tuple[loop.Buffer, Dim, Dim, Dim | None]:
         stride = self.code.dim(self.dim(stride)) if lanes_of(spreads) > 1 else dims.ONE
         return memory.buffer, self.code.dim(self.dim(index)), stride, count_of(spreads)
 
     def _load(self, node: Scalar, spreads: Spreads) -> Values:
-        code, memory = self.code, cast(Memory, node.data)
+        code, memory = self.code, cast(Address, node.data)
         lanes, copies, count = lanes_of(spreads), copies_of(spreads), count_of(spreads)
         lane, copy = self._strides(memory.offset, spreads)
 
@@ -173,7 +174,7 @@ class Emitter(Placer):
         )
 
     def _store(self, node: Scalar, spreads: Spreads) -> Values:
-        memory: Memory = node.data
+        memory: Address = node.data
         lane, copy = self._strides(memory.offset, spreads)
         values = self.widened(node.args[0], lanes_of(spreads), copies_of(spreads))
         stored, lanes = values, lanes_of(spreads)

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tenfold.dialects import loop
-from tenfold.lowering.codegen.code import Code
+from tenfold.lowering.builders.function import FunctionBuilder
 
 
-def _shuffle(code: Code, first: loop.Value, second: loop.Value, picks: Iterable[int]) -> loop.Value:
+def _shuffle(
+    code: FunctionBuilder, first: loop.Value, second: loop.Value, picks: Iterable[int]
+) -> loop.Value:
     op = loop.Shuffle(first, second, tuple(picks))
     return code.value(op, first.type.dtype, len(op.picks))
 
 
 def transposed(
-    code: Code, lanes: int, load: Callable[[int, int, int], loop.Value]
+    code: FunctionBuilder, lanes: int, load: Callable[[int, int, int], loop.Value]
 ) -> list[loop.Value]:
     """The columns of a square. `load(row, column, count)` reads part of a row.
 
@@ -48,7 +50,7 @@ def transposed(
     return rows
 
 
-def every_other(code: Code, first: loop.Value, second: loop.Value) -> loop.Value:
+def every_other(code: FunctionBuilder, first: loop.Value, second: loop.Value) -> loop.Value:
     """The even elements of a run. `second` starts at the last of `first`, so as not to read beyond."""
     lanes = first.type.lanes
     picks = [2 * i + (2 * i >= lanes) for i in range(lanes)]
@@ -60,7 +62,7 @@ def every_other(code: Code, first: loop.Value, second: loop.Value) -> loop.Value
     return _shuffle(code, mixed, mixed, order)
 
 
-def interleave(code: Code, even: loop.Value, odd: loop.Value) -> list[loop.Value]:
+def interleave(code: FunctionBuilder, even: loop.Value, odd: loop.Value) -> list[loop.Value]:
     lanes = even.type.lanes
     picks = [i // 2 + i % 2 * lanes for i in range(2 * lanes)]
     return [_shuffle(code, even, odd, half) for half in (picks[:lanes], picks[lanes:])]

@@ -14,15 +14,15 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering import filters
 from tenfold.lowering.access import producers_in_step
-from tenfold.lowering.codegen.nest import leading, nest
-from tenfold.lowering.kernel import Kernel, computed, is_constant
-from tenfold.lowering.options import Tuning
-from tenfold.lowering.schedules.band import LINE, Band, Banded, has_window
+from tenfold.lowering.builders.kernel import KernelBuilder, computed, is_weight
 from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.schedules.matrices import as_matrix
+from tenfold.lowering.schedules.conv import filters
+from tenfold.lowering.schedules.conv.band import LINE, Band, Banded, has_window
+from tenfold.lowering.schedules.gemm.matrices import as_matrix
 from tenfold.lowering.schedules.tile import Tile
+from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.vectorize.nests import leading, nest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 
@@ -46,11 +46,11 @@ class Depthwise(Banded):
             isinstance(op, nn.Conv)
             and (op.window, op.groups, op.layout) == (nn.Window((1, 1)), 1, "nhwc")
             and op.result.type.shape == self.op.input.type.shape
-            and is_constant(op.filter)
+            and is_weight(op.filter)
             and computes_in_f32(op)
         )
 
-    def emit(self, kernel: Kernel) -> None:
+    def emit(self, kernel: KernelBuilder) -> None:
         code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
         parts = -(-op.groups // self.channels)
         before = (
@@ -91,7 +91,7 @@ class Depthwise(Banded):
             nest(b, [*band.counts, channels], store)
 
     def _widen(
-        self, kernel: Kernel, conv: nn.Conv, band: Band, channel: Dim, channels: Dim
+        self, kernel: KernelBuilder, conv: nn.Conv, band: Band, channel: Dim, channels: Dim
     ) -> None:
         """Stages the band from the input of the 1x1 conv."""
         code, b, tile = kernel.code, kernel.b, self.tile

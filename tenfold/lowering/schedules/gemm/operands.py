@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from tenfold.dialects import nn
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.kernel import Kernel, Packer, is_constant
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.kernel import KernelBuilder, Packer, is_weight
 from tenfold.lowering.schedules.tile import Tile
 from tenfold.shapes.dims import Dim
 from tenfold.targets import Target
@@ -19,7 +19,7 @@ Correction = Callable[[Scalar, Dim, Dim], Scalar]
 """The true sum, given the tile's, the number of the right operand's matrix, and the column."""
 
 
-class Numbers(ABC):
+class Operands(ABC):
     @abstractmethod
     def tile(self, target: Target, columns: Dim) -> Tile: ...
 
@@ -40,9 +40,9 @@ class Numbers(ABC):
 
     def is_packed(self, right: nn.Value) -> bool:
         """Whether the right operand is packed when compiling."""
-        return is_constant(right)
+        return is_weight(right)
 
-    def correction(self, kernel: Kernel, as_matrices: Packer) -> Correction:
+    def correction(self, kernel: KernelBuilder, as_matrices: Packer) -> Correction:
         """`as_matrices` makes a constant right operand [matrices, depth, columns]."""
         return lambda total, matrix, column: total
 
@@ -51,7 +51,7 @@ class Numbers(ABC):
 
 
 @dataclass(frozen=True)
-class Floats(Numbers):
+class Floats(Operands):
     bias: nn.Value | None
 
     def tile(self, target: Target, columns: Dim) -> Tile:

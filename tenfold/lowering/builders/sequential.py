@@ -12,11 +12,11 @@ from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Index, LoopBuilder, Operand, Scalar
-from tenfold.lowering.codegen.code import Memory
-from tenfold.lowering.codegen.compose import Composer
-from tenfold.lowering.codegen.emit import Emitter
-from tenfold.lowering.codegen.nest import shares
-from tenfold.lowering.kernel import Kernel
+from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.vectorize.emitter import Emitter
+from tenfold.lowering.vectorize.nests import parallel_for
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 
@@ -24,7 +24,7 @@ from tenfold.shapes.dims import Dim, DimLike
 @dataclass(frozen=True)
 class _Array(scalar.Array):
     emitter: Emitter
-    memory: Memory
+    memory: Address
     shape: dims.Shape
 
     def __getitem__(self, index: Index) -> Scalar:
@@ -36,7 +36,7 @@ class _Array(scalar.Array):
 
 
 class Loops(Composer, LoopBuilder):
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelBuilder) -> None:
         super().__init__(kernel.code, kernel.b.facts)
         self.kernel = kernel
         self.sources = kernel.b.sources
@@ -60,7 +60,7 @@ class Loops(Composer, LoopBuilder):
     def each(self, extents: Sequence[DimLike], body: Callable[[Index], None]) -> None:
         tensors = (*self.kernel.inputs, *self.kernel.outputs)
         cost = 4 * sum((x.type.size for x in tensors), dims.ZERO)
-        for unit, _, worker in shares(self.code, dims.product(extents), cost):
+        for unit, _, worker in parallel_for(self.code, dims.product(extents), cost):
             self.worker = worker
             body([self.code.let("i", part) for part in delinearize(unit, dims.shape_of(extents))])
         self.worker = None

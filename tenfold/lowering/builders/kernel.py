@@ -17,9 +17,9 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.codegen.code import Code, Library, Memory
-from tenfold.lowering.codegen.compose import Composer, Source, row_major
-from tenfold.lowering.codegen.nest import nest
+from tenfold.lowering.builders.compose import Composer, Source, row_major
+from tenfold.lowering.builders.function import Address, FunctionBuilder, ModuleBuilder
+from tenfold.lowering.vectorize.nests import nest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Facts
@@ -55,18 +55,18 @@ def computed(kind: type[nn.Op], /, *operands: Recipe, **params: Any) -> Recipe:
     return Computed.of(kind(*placeholders, **params), operands)
 
 
-def is_constant(value: nn.Value) -> bool:
+def is_weight(value: nn.Value) -> bool:
     """Whether `value`, which may be an argument of an nn.fused, can be packed when compiling."""
     if isinstance(value, BlockArgument) and isinstance(fused := value.block.parent_op(), nn.Fused):
         return nn.recipe_of(fused.inputs[value.index]) is not None
     return nn.recipe_of(value) is not None and value.type.size != 1
 
 
-class Kernel:
+class KernelBuilder:
     """Buffers become parameters when they are first used, so a weight is only passed as packed."""
 
-    def __init__(self, op: nn.Op, library: Library, facts: Facts) -> None:
-        self.code = Code(library)
+    def __init__(self, op: nn.Op, library: ModuleBuilder, facts: Facts) -> None:
+        self.code = FunctionBuilder(library)
         self.b = Composer(self.code, facts)
         self.arguments: list[Argument] = []
         fused = isinstance(op, nn.Fused)
@@ -78,7 +78,7 @@ class Kernel:
         for value in self.inputs:
             self.b.provide(value, self._stored(value))
 
-    def _buffer(self, argument: Argument, hint: str, dtype: DType) -> Memory:
+    def _buffer(self, argument: Argument, hint: str, dtype: DType) -> Address:
         self.arguments.append(argument)
         return self.code.parameter(hint, dtype)
 
@@ -87,17 +87,17 @@ class Kernel:
         memory = cache(lambda: self._buffer(operand, "x", value.type.dtype))
         return lambda index: row_major(memory(), value.type.shape)(index)
 
-    def packed(self, value: nn.Value, pack: Packer, dtype: DType = dtypes.F32) -> Memory:
+    def packed(self, value: nn.Value, pack: Packer, dtype: DType = dtypes.F32) -> Address:
         """A constant input, as `pack` rearranges it."""
         return self._buffer(Operand(self.inputs.index(value), pack), "w", dtype)
 
-    def scratch(self, hint: str, size: DimLike, dtype: DType = dtypes.F32) -> Memory:
+    def scratch(self, hint: str, size: DimLike, dtype: DType = dtypes.F32) -> Address:
         """Undefined memory. Its size may depend on the model's symbols and the threads alone."""
         return self._buffer(Scratch(dims.dim(size), dtype), hint, dtype)
 
     def private(
         self, hint: str, size: DimLike, dtype: DType = dtypes.F32
-    ) -> Callable[[Dim], Memory]:
+    ) -> Callable[[Dim], Address]:
         """Scratch memory for each worker, on cache lines of its own. Unused, it takes no room."""
         share = dims.round_up(size, 64 // dtype.itemsize)
         memory = cache(lambda: self.scratch(hint, share * loop.THREADS, dtype))

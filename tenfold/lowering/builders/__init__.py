@@ -1,0 +1,1 @@
+"""Builders of loop IR, from single ops up to whole kernels."""

@@ -1,1 +1,0 @@
-"""Builds loop IR: its structure, scalar expressions, and vectorised loop nests."""

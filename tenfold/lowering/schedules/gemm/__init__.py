@@ -1,0 +1,1 @@
+"""The blocked matrix product, and the schedule of matmul."""

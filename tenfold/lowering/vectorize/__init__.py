@@ -1,0 +1,1 @@
+"""Turns scalar nests and reductions into vector loops."""
