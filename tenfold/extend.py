@@ -1,9 +1,12 @@
 """Everything that a plugin needs, under names that stay. See docs/plugins.md.
 
 An op registers by subclassing `nn.Op` with a `name`. `@optimization` adds a pattern or a pass to
-`optimize`, and `@converter` maps an ONNX op to nn ops.
+the pipelines, and `@converter` maps an ONNX op to nn ops.
 """
 
+# A plugin is warned when it replaces something built in, so all of that is defined first.
+import tenfold.frontend.converters  # pyright: ignore[reportUnusedImport]
+import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects import nn
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
@@ -11,7 +14,7 @@ from tenfold.ir import scalar
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
 from tenfold.transforms.matching import splat
-from tenfold.transforms.optimize import optimization
+from tenfold.transforms.places import optimization
 from tenfold.transforms.rewriter import (
     Decline,
     PatternPass,

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tenfold.support import registry
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its threads spin, and tests run side by side.
 
@@ -22,3 +24,10 @@ def temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENFOLD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_definitions(monkeypatch):
+    """What a test defines, or leaves of a plugin, would last as long as the process."""
+    monkeypatch.setattr(registry, "_program", list(registry._program))
+    monkeypatch.setattr(registry, "_kept", {})

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tenfold.backend.emitter import emit_code
-from tenfold.compiler.plugins import load_plugins, plugin_files
+from tenfold.compiler import plugins
 from tenfold.compiler.request import Request
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
@@ -28,7 +28,6 @@ from tenfold.transforms.pipeline import flatten
 
 
 def load(request: Request) -> ModuleOp:
-    load_plugins(request.plugins)
     module = sources.load_module(request.source, request.dims, request.fixed)
     expect_hints(module, request.hints.keys() - request.dims.keys())
     return module
@@ -62,17 +61,16 @@ def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> No
 @contextmanager
 def generate(request: Request) -> Generator[tuple[Code, Chunks, cache.Stamps]]:
     """The code, its weights, which are computed as they are read, and the files behind both."""
-    with progress() as show:
+    with progress() as show, plugins.using(request.plugins) as plugin_stamps:
         show("reading the model")
         module = load(request)
         # Stamped now, a file that changes during the compile cannot pass for the result's source.
-        files = sources.source_files(module) + plugin_files(request.plugins)
-        stamps = {str(file.absolute()): cache.stamp(file) for file in files}
+        stamps = {str(file.absolute()): cache.stamp(file) for file in sources.source_files(module)}
         lower(module, request, show)
         show("writing C")
         code, layout = emit_code(module)
         show("packing the weights")
-        yield code, layout.chunks(weight_store(module)), stamps
+        yield code, layout.chunks(weight_store(module)), {**stamps, **plugin_stamps}
 
 
 def export(

@@ -17,7 +17,7 @@ from tenfold.runtime import cache, toolchain
 from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.native import Native
 from tenfold.runtime.signature import Signature
-from tenfold.support import host
+from tenfold.support import host, registry
 from tenfold.support.collector import without_collector
 
 if TYPE_CHECKING:
@@ -39,11 +39,12 @@ class Engine(Protocol):
 
 def engine_for(request: Request, name: EngineName, threads: int) -> Engine | Variants:
     try:
-        if name == "c":
-            return Native(*_compiled(request, threads), threads)
-        from tenfold.compiler.interpreted import Interpreted
+        with registry.snapshot(request.plugin_files()).activated():
+            if name == "c":
+                return Native(*_compiled(request, threads), threads)
+            from tenfold.compiler.interpreted import Interpreted
 
-        return Interpreted.of(request, threads, lowered=name == "loop")
+            return Interpreted.of(request, threads, lowered=name == "loop")
     except NeedsValues as error:
         return Variants(request.frozen(), name, threads, error.inputs)
 
@@ -69,7 +70,7 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
             return json.loads((folder / _UNFIXED).read_bytes())
         return Code.read(folder), map_weights(folder)
 
-    key = key_of(request)
+    key = key_of(request, registry.current())
     found = cache.uncached(build, read) if key is None else cache.fetch(key, build, read)
     if isinstance(found, list):
         raise NeedsValues(found)

@@ -8,7 +8,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.compiler import driver
-from tenfold.compiler.plugins import load_plugins
+from tenfold.compiler.plugins import using
 from tenfold.compiler.request import Request
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
@@ -28,7 +28,7 @@ class Interpreted:
 
     @staticmethod
     def of(request: Request, threads: int, lowered: bool) -> Interpreted:
-        with progress() as show, without_collector():
+        with progress() as show, without_collector(), using(request.plugins):
             module = driver.load(request)
             if lowered:
                 driver.lower(module, request, show)
@@ -48,8 +48,8 @@ class Interpreted:
 def _unpickle(
     text: str, arrays: dict[str, Array], threads: int, plugins: list[Path]
 ) -> Interpreted:
-    load_plugins(plugins)
-    module = parse_module(text)
+    with using(plugins):
+        module = parse_module(text)
     store = WeightStore(None, {key: array.view for key, array in arrays.items()})
     module.attributes[WeightsAttr.name] = WeightsAttr(store)
     return Interpreted(module, threads, plugins)

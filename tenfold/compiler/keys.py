@@ -14,22 +14,23 @@ from typing import TYPE_CHECKING, Any
 from tenfold.compiler.request import Request
 from tenfold.runtime.cache import stamp
 from tenfold.support import host
+from tenfold.support.registry import Registry
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
 
 
-def key_of(request: Request) -> object | None:
+def key_of(request: Request, registry: Registry) -> object | None:
     """What the compiled folder depends on, apart from the files that compiling reads.
 
-    None if that cannot be told: the source is a module, or ops or patterns have been added to this
-    process.
+    None if that cannot be told: the source is a module, or the program itself has defined ops,
+    converters, patterns or passes.
     """
-    if "tenfold.extend" in sys.modules or (source := _identity(request.source)) is None:
+    if registry.key is None or (source := _identity(request.source)) is None:
         return None
     machine = (host.processor(), os.environ.get("CC")) if request.target == "native" else None
     sizes = [sorted(sizes.items()) for sizes in (request.dims, request.hints)]
-    plugins = [os.path.realpath(plugin) for plugin in request.plugins]
+    plugins = request.plugin_files(), registry.key
     options = request.target, request.optimize, sizes, plugins, values_key(request.fixed)
     return _installation(), machine, source, options
 

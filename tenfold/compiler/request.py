@@ -41,6 +41,9 @@ class Request:
         for plugin in self.plugins:
             check_type("a plugin", plugin, str | os.PathLike, "a path")
 
+    def plugin_files(self) -> list[str]:
+        return [os.path.realpath(plugin) for plugin in self.plugins]
+
     def frozen(self) -> Request:
         """One that means the same later, whatever happens to the caller's model and folder."""
         source = self.source

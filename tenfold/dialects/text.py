@@ -23,7 +23,7 @@ from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
@@ -34,7 +34,7 @@ from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_function
 from tenfold.errors import Error, ModelError
-from tenfold.ir.declarative import DeclarativeOp, Param, describe
+from tenfold.ir.declarative import DeclarativeOp, Param, describe, verify_holder
 
 
 def nn_dialect() -> Dialect:
@@ -166,15 +166,8 @@ def verify_module(module: ModuleOp) -> None:
         verify_loops(module)
 
 
-def verify_holder(holder: Operation) -> None:
-    """Verifies a function or a module, and fails in the way that xDSL's own tools expect."""
-    try:
-        if isinstance(holder, FuncOp):
-            verify_function(holder)
-        elif isinstance(holder, ModuleOp):
-            verify_module(holder)
-    except ModelError as error:
-        raise VerifyException(str(error)) from None
+verify_holder.register(FuncOp, verify_function)
+verify_holder.register(ModuleOp, verify_module)
 
 
 def print_module(module: Operation, generic: bool = False, locations: bool = False) -> str:

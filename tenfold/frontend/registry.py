@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError, UnsupportedError
+from tenfold.support.registry import Table
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ OnnxValue = Value | TensorSequence | None
 Results = Value | TensorSequence | Sequence[OnnxValue]
 ConverterFunction = TypeVar("ConverterFunction", bound=Callable[..., Results])
 
-CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
+CONVERTERS = Table["Converter"]("converter", lasting=True)
 
 
 def converter(
@@ -51,20 +52,25 @@ def converter(
 
     def register(function: ConverterFunction) -> ConverterFunction:
         for op in ops:
-            CONVERTERS.setdefault((domain, op), {})[since] = Converter(function)
+            CONVERTERS.define(_name(domain, op), Converter(function, since))
         return function
 
     return register
 
 
 def find_converter(domain: str, op: str, opset: int) -> Converter | None:
-    versions = CONVERTERS.get((domain, op), {})
+    versions = {each.since: each for each in CONVERTERS.all(_name(domain, op))}
     return versions.get(max((since for since in versions if since <= opset), default=0))
+
+
+def _name(domain: str, op: str) -> str:
+    return f"{domain}::{op}" if domain else op
 
 
 @dataclass
 class Converter:
     function: Callable[..., Results]
+    since: int
 
     @cached_property
     def signature(self) -> inspect.Signature:

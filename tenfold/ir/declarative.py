@@ -13,7 +13,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, singledispatch
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 from xdsl.dialects.builtin import FileLineColLoc, FusedLoc, NameLoc
@@ -31,6 +31,7 @@ from xdsl.ir import (
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
+from xdsl.utils.exceptions import VerifyException
 
 from tenfold.errors import ModelError
 from tenfold.ir.syntax import Codec, Reader, TextError, codec_for, quote, read_all
@@ -184,6 +185,11 @@ class Declarative:
 _RESERVED = {*dir(Operation), *(field.name for field in dataclasses.fields(Operation)), "name"}
 
 
+@singledispatch
+def verify_holder(holder: Operation) -> None:
+    """Checks a function or a module. The dialects, which lie above this file, register how."""
+
+
 class DeclarativeOp(Operation, Declarative):
     """An op is constructed without results; whoever inserts it calls `set_result_types`."""
 
@@ -280,9 +286,10 @@ class DeclarativeOp(Operation, Declarative):
         while previous is not None and not isinstance(previous, DeclarativeOp):
             previous = previous.prev_op
         if previous is None and holder is not None and not isinstance(holder, DeclarativeOp):
-            from tenfold.dialects.text import verify_holder  # It imports every op.
-
-            verify_holder(holder)
+            try:
+                verify_holder(holder)
+            except ModelError as error:
+                raise VerifyException(str(error)) from None
 
     def __eq__(self, other: object) -> bool:
         return self is other

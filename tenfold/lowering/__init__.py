@@ -1,8 +1,8 @@
 """From the nn dialect to the loop dialect."""
 
-from tenfold.transforms import lazy_passes
+from tenfold.transforms import define_passes
 
-PASSES = lazy_passes(
+define_passes(
     __name__,
     {
         "convert-to-loops": "convert_to_loops:ConvertToLoops",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from xdsl.passes import ModulePass
 
@@ -15,6 +15,7 @@ from tenfold.lowering.prepare_integers import PrepareIntegers
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.pipeline import Pipeline
+from tenfold.transforms.places import plugins_at
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Lower(LoweringPass, Pipeline):
     name = "lower"
 
     def stages(self) -> Sequence[ModulePass]:
+        late = plugins_at("before-select-schedules", **asdict(self))
         return [
+            *plugins_at("before-lower", **asdict(self)),
             self.alike(PrepareIntegers),
             Decompose(),
             CSE(),
+            *([*late, Decompose()] if late else []),  # Plugins may bring ops that decompose.
             self.alike(FuseKernels),
             self.alike(ConvertToLoops),
             PlanMemory(self.hints),

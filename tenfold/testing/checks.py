@@ -12,6 +12,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 import tenfold
+from tenfold.compiler import plugins
 from tenfold.compiler.request import EngineName
 from tenfold.dialects import nn, text
 from tenfold.dialects.nn.function import input_names, main_function, new_module
@@ -68,7 +69,8 @@ def module_of(build: Callable[..., nn.Op], *types: nn.TensorType | str) -> Modul
 
 
 def _load(source: Source) -> ModuleOp:
-    return load_module(text.parse_module(source) if isinstance(source, str) else source)
+    with plugins.using():
+        return load_module(text.parse_module(source) if isinstance(source, str) else source)
 
 
 def _runs(module: ModuleOp, inputs: Inputs) -> list[tuple[Sequence[Array], list[Array]]]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from tenfold.tools.diagnostics import exit_status
@@ -65,6 +66,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _COMPILING = "--dim --hint --target --optimize --plugin"
 _RUNNING = f"{_COMPILING} --inputs --threads"
+_CACHED = "commands:run", "commands:bench", "profile:command"
+"""These leave their plugins to `tenfold.compile`, which loads none for a model in the cache."""
 
 
 def argument_parser() -> argparse.ArgumentParser:
@@ -175,6 +178,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help(sys.stderr)
         return 2
-    # Only the chosen command is imported: running a cached model needs neither xDSL nor ONNX.
-    module, function = args.command.split(":")
-    return exit_status(lambda: getattr(import_module(f"tenfold.tools.{module}"), function)(args))
+    return exit_status(partial(_run, args))
+
+
+def _run(args: argparse.Namespace) -> int:
+    """Imports only what the command needs: running a cached model takes neither xDSL nor ONNX."""
+    command = resolve_name(f"tenfold.tools.{args.command}")
+    if args.command in _CACHED:
+        return command(args)
+    from tenfold.compiler import plugins
+
+    with plugins.using(args.plugin):
+        return command(args)

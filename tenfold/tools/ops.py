@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 
-from tenfold.compiler.plugins import load_plugins
 from tenfold.dialects import nn
 from tenfold.dialects.nn.op import OPS
 from tenfold.errors import InputError
@@ -77,7 +76,6 @@ def markdown(ops: list[Entry]) -> str:
 
 
 def command(args: Namespace) -> int:
-    load_plugins(args.plugin)
     ops = entries(args.names)
     if args.json:
         print_json(list(map(vars, ops)))

@@ -77,11 +77,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         # What the imports create lives to the end, so the collector need never look at it.
         gc.disable()
+        from tenfold.compiler import plugins
         from tenfold.tools.opt_driver import Driver
 
         gc.freeze()
         gc.enable()
-        return Driver(args).run()
+        with plugins.using(args.plugin):
+            return Driver(args).run()
 
     return exit_status(run)
 

@@ -22,7 +22,6 @@ from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import ShrinkException
 
-from tenfold.compiler.plugins import load_plugins
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
 from tenfold.errors import Error, InputError, ModelError
@@ -30,6 +29,7 @@ from tenfold.ir.declarative import describe
 from tenfold.support.files import replacing
 from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
+from tenfold.transforms import PASSES
 from tenfold.transforms.pipeline import flatten
 from tenfold.transforms.record import recording
 
@@ -54,7 +54,6 @@ class Driver:
         self.seen: list[Diagnostic] = []
         if Path(args.output_file or "").suffix.lower() in (".onnx", ".onnxtxt", ".safetensors"):
             raise InputError("the output is IR or C, and cannot have this name", args.output_file)
-        load_plugins(args.plugin)
         self.stages = list(flatten(passes.parse_passes(args.passes)))
         names = [stage.name for stage in self.stages]
         for name in set(args.print_ir_after).difference(names):
@@ -234,7 +233,7 @@ class Driver:
 
 
 def _list_passes() -> None:
-    for name, load in sorted(passes.known_passes().items()):
+    for name, load in sorted(PASSES.items()):
         options = " ".join(passes.options(load()))
         print(f"{name}{{{options}}}" if options else name)
         print(textwrap.indent(textwrap.fill(passes.summary(load()), 92), "    "))

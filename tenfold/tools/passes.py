@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from tenfold import lowering, transforms
+import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects.text import new_context, verify_module
 from tenfold.errors import InputError, ModelError
 from tenfold.tools.diagnostics import suggestion
-
-
-def known_passes() -> dict[str, Callable[[], type[ModulePass]]]:
-    return transforms.PASSES | lowering.PASSES
+from tenfold.transforms import PASSES
 
 
 def parse_passes(text: str) -> list[ModulePass]:
     """Reads a pipeline such as `optimize,lower{target=generic}`."""
-    known = known_passes()
     passes: list[ModulePass] = []
     try:
         for spec in parse_pipeline(text):
-            if spec.name not in known:
-                message = f"there is no pass '{spec.name}'{suggestion(spec.name, known)}"
+            if spec.name not in PASSES:
+                message = f"there is no pass '{spec.name}'{suggestion(spec.name, PASSES)}"
                 raise InputError(message, notes=["tenfold-opt --list-passes shows them all"])
-            kind = known[spec.name]()
+            kind = PASSES[spec.name]()
             try:
                 passes.append(kind.from_spec(spec))
             except ValueError as error:

@@ -13,7 +13,8 @@ from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
-from tenfold import lowering, transforms
+import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from tenfold.transforms import PASSES
 
 
 def _nn() -> Dialect:
@@ -36,6 +37,6 @@ UNIVERSE = Universe(
     all_dialects={"nn": _nn, "loop": _loop},
     all_passes={
         f"tenfold-{name}": partial(_renamed, f"tenfold-{name}", load)
-        for name, load in (transforms.PASSES | lowering.PASSES).items()
+        for name, load in PASSES.items()
     },
 )

@@ -7,16 +7,22 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from tenfold.support.registry import Table
+
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
-
-def lazy_passes(package: str, places: dict[str, str]) -> dict[str, Callable[[], type[ModulePass]]]:
-    """For each pass, a function that imports its class from a place such as `module:Class`."""
-    return {name: partial(resolve_name, f"{package}.{place}") for name, place in places.items()}
+PASSES = Table["Callable[[], type[ModulePass]]"]("pass")
+"""For each name that `-p` knows, a function that gives the pass's class."""
 
 
-PASSES = lazy_passes(
+def define_passes(package: str, classes: dict[str, str]) -> None:
+    """Names passes without importing them. A class is given as `module:Class`."""
+    for name, where in classes.items():
+        PASSES.define(name, partial(resolve_name, f"{package}.{where}"))
+
+
+define_passes(
     __name__,
     {
         "canonicalize": "canonicalize:Canonicalize",
@@ -26,6 +32,7 @@ PASSES = lazy_passes(
         "fuse-resblock": "fuse_resblock:FuseResBlock",
         "fuse-shape-ops": "fuse_shape_ops:FuseShapeOps",
         "optimize": "optimize:Optimize",
+        "plugin-patterns": "places:PluginPatterns",
         "quant-fuse": "quant_fuse:QuantFuse",
         "quant-propagate": "quant_propagate:QuantPropagate",
         "quant-to-asymmetric": "quant_to_asymmetric:QuantToAsymmetric",

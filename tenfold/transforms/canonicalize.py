@@ -24,7 +24,7 @@ from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
 from tenfold.shapes import dims
 from tenfold.shapes.facts import at_least
-from tenfold.transforms.fold_constants import FoldConstants
+from tenfold.transforms.fold_constants import FoldConstants, FoldingPass
 from tenfold.transforms.matching import is_constant, precision, splat
 from tenfold.transforms.permutations import padded, reorders, reshape_first, transposed
 from tenfold.transforms.rewriter import (
@@ -266,10 +266,10 @@ def reshapes_around_elementwise(op: nn.Reshape, b: Rewriter) -> Replacement:
 
 
 @dataclass(frozen=True)
-class Canonicalize(FoldConstants):
+class Canonicalize(FoldingPass):
     """Removes useless ops, merges those that compose, and folds constants."""
 
     name = "canonicalize"
 
     def patterns(self) -> list[Pattern]:
-        return [*super().patterns(), *pattern]
+        return [*FoldConstants().patterns(), *pattern]

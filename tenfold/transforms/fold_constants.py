@@ -129,14 +129,20 @@ def _length(recipe: Recipe) -> int:
 
 
 @dataclass(frozen=True)
-class FoldConstants(PatternPass):
+class FoldingPass(PatternPass):
+    """The base of the passes whose patterns include folding. They drop size sources first, so that
+    no time goes into folding what nothing needs."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        drop_sources(op)
+        super().apply(ctx, op)
+
+
+@dataclass(frozen=True)
+class FoldConstants(FoldingPass):
     """Evaluates ops on small constants, and turns ops on weights into recipes."""
 
     name = "fold-constants"
 
     def patterns(self) -> list[Pattern]:
         return pattern
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        drop_sources(op)
-        super().apply(ctx, op)

@@ -19,6 +19,7 @@ from tenfold.dialects.nn.resblock import ResBlock
 from tenfold.ir.declarative import describe
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.matching import scaled, splat
 from tenfold.transforms.permutations import padded
 from tenfold.transforms.recognize import Recognize
@@ -198,10 +199,10 @@ def output_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
 
 
 @dataclass(frozen=True)
-class FuseResBlock(Recognize):
+class FuseResBlock(FoldingPass):
     """Fuses residual blocks, after recognizing their norms, activations and biases."""
 
     name = "fuse-resblock"
 
     def patterns(self) -> list[Pattern]:
-        return [*super().patterns(), *pattern]
+        return [*Recognize().patterns(), *pattern]

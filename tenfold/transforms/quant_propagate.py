@@ -27,6 +27,7 @@ from tenfold.dialects.nn.quantize import STORAGE, QuantCast, StorageCast, is_sou
 from tenfold.dialects.nn.types import Quantization
 from tenfold.ir.dtypes import F32
 from tenfold.transforms.canonicalize import Canonicalize, with_operands
+from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.matching import is_constant, splat
 from tenfold.transforms.rewriter import Decline, Pattern, Patterns, Replacement, Rewriter
 
@@ -123,16 +124,20 @@ def quantize_first(op: QuantCast, b: Rewriter) -> Replacement:
             return with_operands(inner, [b(op.replace(input=form or x)) for form, x in pairs])
 
 
+def is_quantized(module: ModuleOp) -> bool:
+    conversions = nn.Quantize | nn.Dequantize | QuantCast | StorageCast
+    return any(isinstance(op, conversions) for op in module.walk())
+
+
 @dataclass(frozen=True)
-class QuantPropagate(Canonicalize):
+class QuantPropagate(FoldingPass):
     """Gives activations quantized types, and keeps them through the ops that only move data."""
 
     name = "quant-propagate"
 
     def patterns(self) -> list[Pattern]:
-        return [*super().patterns(), *pattern]
+        return [*Canonicalize().patterns(), *pattern]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        conversions = nn.Quantize | nn.Dequantize | QuantCast | StorageCast
-        if any(isinstance(inner, conversions) for inner in op.walk()):
+        if is_quantized(op):
             super().apply(ctx, op)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerProduct
@@ -74,12 +75,12 @@ def make_unsigned(op: nn.Op, b: Rewriter) -> Replacement:
 
 
 @dataclass(frozen=True)
-class QuantToAsymmetric(QuantPropagate):
+class QuantToAsymmetric(ModulePass):
     """Turns int8 activations that are quantized per tensor into uint8."""
 
     name = "quant-to-asymmetric"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        super().apply(ctx, op)
+        QuantPropagate().apply(ctx, op)
         rewrite(op, [*FoldConstants().patterns(), make_unsigned], self.name)
         CSE().apply(ctx, op)

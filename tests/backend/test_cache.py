@@ -10,6 +10,7 @@ import tenfold
 from tenfold.compiler.keys import key_of
 from tenfold.compiler.request import Request
 from tenfold.runtime import cache
+from tenfold.support import registry
 from tests.backend import programs
 from tests.backend.folders import call
 
@@ -47,9 +48,7 @@ class Builds(list):
         return cache.fetch(key, build, lambda folder: (folder / "data").read_text())
 
 
-def test_a_model_is_reused_until_its_files_change(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "tenfold.extend", raising=False)
-
+def test_a_model_is_reused_until_its_files_change(tmp_path):
     def store(value):
         save_file({"w": np.full(2, value, np.float32)}, tmp_path / "the weights.safetensors")
 
@@ -69,8 +68,6 @@ print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {*sys.argv[2:]} & 
 
 
 def test_weights_that_change_during_a_compile_are_noticed(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "tenfold.extend", raising=False)
-
     def store(value):
         save_file({"w": np.full(2, value, np.float32)}, tmp_path / "new")
         (tmp_path / "new").replace(tmp_path / "the weights.safetensors")
@@ -85,13 +82,11 @@ def test_weights_that_change_during_a_compile_are_noticed(tmp_path, monkeypatch)
 
 def test_a_model_in_memory_is_keyed_by_its_contents():
     def key(model):
-        return key_of(Request(model, {}, {}, "native", "speed", ()))
+        return key_of(Request(model, {}, {}, "native", "speed", ()), registry.snapshot())
 
     changed = programs.network()
     changed.graph.initializer[-1].raw_data = bytes(35 * 4)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delitem(sys.modules, "tenfold.extend", raising=False)
-        assert key(programs.network()) == key(programs.network()) != key(changed)
+    assert key(programs.network()) == key(programs.network()) != key(changed)
 
 
 @pytest.mark.parametrize("file", ["data", "stamps.json"])

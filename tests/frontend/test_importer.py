@@ -209,9 +209,7 @@ def test_two_sizes_that_may_each_be_1_have_a_guard_that_says_so():
         run(source, x=[1, 2], y=[1, 2, 3])
 
 
-def test_converters_are_chosen_by_domain_and_version(monkeypatch):
-    monkeypatch.setattr(registry, "CONVERTERS", {})
-
+def test_converters_are_chosen_by_domain_and_version():
     @registry.converter("Scale", domain="local")
     def scale(b, x, *, factor=2.0):
         return b.mul(x, factor)

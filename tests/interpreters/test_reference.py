@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.text import parse_module
 from tenfold.errors import InputError
 from tenfold.interpreters import reference
@@ -40,7 +39,7 @@ def test_a_requirement_holds_without_a_guard():
         reference.run(padded, [x, y])
 
 
-def test_an_op_without_evaluate_runs_as_its_decomposition(request):
+def test_an_op_without_evaluate_runs_as_its_decomposition():
     class Hypot(nn.Op):
         name = "nn.hypot"
         lhs: nn.Value
@@ -52,7 +51,6 @@ def test_an_op_without_evaluate_runs_as_its_decomposition(request):
         def decompose(self, b):
             return b(nn.Sqrt(b(nn.Add(*(b(nn.Mul(x, x)) for x in self.tensors)))))
 
-    request.addfinalizer(lambda: OPS.pop(Hypot.name))
     inputs, names = [np.array([3], np.float32), np.array([4], np.float32)], []
     outputs = reference.run(
         module("%z = nn.hypot %x, %y"), inputs, lambda op, _: names.append(op.name)

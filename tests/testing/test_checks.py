@@ -8,19 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn.op import OPS
 from tenfold.errors import ModelError
 from tenfold.interpreters import reference
 from tenfold.testing import assert_close, check_op, check_pass, inputs, module_of, tensor_types
 from tenfold.transforms.rewriter import PatternPass
-
-
-@pytest.fixture
-def own_ops():
-    before = dict(OPS)
-    yield
-    OPS.clear()
-    OPS.update(before)
 
 
 @settings(max_examples=8)
@@ -29,7 +20,7 @@ def test_a_right_op_passes(type_):
     check_op(nn.Silu, type_, engines=["loop"])
 
 
-def test_an_op_whose_two_definitions_differ(own_ops):
+def test_an_op_whose_two_definitions_differ():
     class Twice(nn.Unary):
         name = "test.twice"
 
@@ -43,7 +34,7 @@ def test_an_op_whose_two_definitions_differ(own_ops):
         check_op(Twice, "[n], f32", engines=["loop"])
 
 
-def test_an_op_that_infers_a_wrong_shape(own_ops):
+def test_an_op_that_infers_a_wrong_shape():
     class Tail(nn.Unary):
         name = "test.tail"
 

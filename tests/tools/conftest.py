@@ -4,10 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tenfold import transforms
-from tenfold.dialects.nn.op import OPS
 from tenfold.tools import main, opt
-from tenfold.transforms import optimize
 
 MODEL = """
 <ir_version: 10, opset_import: ["": 21]>
@@ -55,14 +52,3 @@ def small(tmp_path):
     np.savez(tmp_path / "in.npz", x=x)
     powers = np.exp(np.tanh(2 / (1 + np.exp(-x @ w))))
     return powers / powers.sum(1, keepdims=True)
-
-
-@pytest.fixture(autouse=True)
-def forget_plugins():
-    """A plugin lasts as long as its process, which the tests share."""
-    registries = [OPS, transforms.PASSES, optimize._patterns, optimize._passes]
-    saved = [dict(registry) for registry in registries]
-    yield
-    for registry, entries in zip(registries, saved, strict=True):
-        registry.clear()
-        registry.update(entries)

@@ -61,15 +61,15 @@ def test_an_entry_point(tmp_path):
     (info / "METADATA").write_text("Name: shifts\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[tenfold.plugins]\nshifts = shifts\n")
     program = """if True:
-        import sys
-        from tenfold.compiler.plugins import plugin_files
+        from tenfold.compiler.plugins import using
         from tenfold.tools.main import main
-        print(*plugin_files(), "shifts" in sys.modules)
+        with using() as stamps:
+            print(*stamps)
         main(["ops", "test.shift"])
     """
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert output.startswith(f"{tmp_path / 'shifts.py'} False\ntest.shift %input")
+    assert output.startswith(f"{tmp_path / 'shifts.py'}\ntest.shift %input")
 
 
 @pytest.mark.parametrize(

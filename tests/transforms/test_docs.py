@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tenfold import lowering, transforms
 from tenfold.dialects import text
-from tenfold.tools.passes import parse_passes
+from tenfold.tools.passes import PASSES, parse_passes
 
 PAGE = (Path(__file__).parents[2] / "docs" / "passes.md").read_text()
 EXAMPLES = re.findall(r"```mlir\n// -p (\S+)\n(.*?)```\s*```mlir\n(.*?)```", PAGE, re.DOTALL)
@@ -35,5 +34,4 @@ def test_example(pipeline, source, shown):
 
 
 def test_every_pass_is_described():
-    names = {*transforms.PASSES, *lowering.PASSES}
-    assert {name for name in names if f"`{name}`" not in PAGE} == set()
+    assert {name for name in PASSES if f"`{name}`" not in PAGE} == set()

@@ -8,9 +8,10 @@ from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, at_most
 from tenfold.testing import check_pass, module_of
-from tenfold.transforms import PASSES, locations, optimize
+from tenfold.transforms import PASSES, locations
 from tenfold.transforms.canonicalize import Canonicalize
-from tenfold.transforms.optimize import Optimize, optimization
+from tenfold.transforms.optimize import Optimize
+from tenfold.transforms.places import optimization
 from tenfold.transforms.record import recording
 from tenfold.transforms.rewriter import Decline, rewrite
 
@@ -103,10 +104,7 @@ def test_a_constant_division_by_zero_is_left_for_the_run():
     assert "nn.div" in [op.name for op in ops(module)]
 
 
-def test_plugins_join_optimize(monkeypatch):
-    monkeypatch.setattr(optimize, "_patterns", {})
-    monkeypatch.setattr(optimize, "_passes", {})
-    monkeypatch.setitem(PASSES, "census", None)
+def test_plugins_join_optimize():
     seen = []
 
     @optimization

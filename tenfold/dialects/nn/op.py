@@ -21,6 +21,7 @@ from tenfold.ir.syntax import Reader, read_fields, walk_dims
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import Dim, Shape
 from tenfold.shapes.facts import Facts
+from tenfold.support.registry import Table
 
 if TYPE_CHECKING:
     from tenfold.dialects.nn.builder import Builder
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 Permutation = tuple[int, ...]
 """As in NumPy: axis i of the result is axis perm[i] of the input."""
 
-OPS: dict[str, type[Op]] = {}
+OPS = Table["type[Op]"]("op", lasting=True)
 """Every op class by name, those of plugins too. Defining a class with a `name` registers it."""
 
 
@@ -70,7 +71,7 @@ class Op(DeclarativeOp):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" in vars(cls):
-            OPS[cls.name] = cls
+            OPS.define(cls.name, cls)
 
     def infer_types(self, facts: Facts) -> TensorType | Sequence[TensorType]:
         """Checks operands and parameters with `expect`, and sizes with `facts`."""

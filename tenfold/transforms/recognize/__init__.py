@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tenfold.transforms.canonicalize import Canonicalize
+from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.recognize import activations, affine, attention, norms, softmax, windows
 from tenfold.transforms.rewriter import Pattern
 
 
 @dataclass(frozen=True)
-class Recognize(Canonicalize):
+class Recognize(FoldingPass):
     """Finds activations, norms, softmax, attention and unfold; absorbs scales, biases and pads."""
 
     name = "recognize"
 
     def patterns(self) -> list[Pattern]:
         families = activations, norms, affine, softmax, attention, windows
-        return [*super().patterns(), *(p for family in families for p in family.pattern)]
+        return [*Canonicalize().patterns(), *(p for family in families for p in family.pattern)]
