@@ -73,7 +73,8 @@ def _value_number(value: Value, depth: int) -> Hashable:
     """A key that only equal values share, from the last `depth` ops that lead to them."""
     if (op := nn.producer(value)) is None or not depth or op.regions or len(op.results) > 1:
         return value
-    read = op.tensors[: op.spans.get("sources", (len(op.tensors),))[0]]
+    start, stop = op.spans[op.size_sources] if op.size_sources else (0, 0)
+    read = *op.tensors[:start], *op.tensors[stop:]
     return (
         op.name,
         frozenset(op.properties.items()),

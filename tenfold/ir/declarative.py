@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -48,6 +49,14 @@ def read_with(parser: AttrParser, read: Callable[[Reader], T]) -> T:
         parser.raise_error(str(error), error.position, error.position + 1)
     parser._resume_from(reader.position)  # pyright: ignore[reportPrivateUsage]
     return value
+
+
+def read_attribute(parser: AttrParser, reader: Reader) -> Attribute:
+    """Inside `read_with`, hands the text back to xDSL's parser for one of its attributes."""
+    parser._resume_from(reader.position)  # pyright: ignore[reportPrivateUsage]
+    attribute = parser.parse_attribute()
+    reader.move_to(parser.pos)
+    return attribute
 
 
 def parse_operand(parser: Parser) -> SSAValue:
@@ -128,6 +137,11 @@ class Field:
     def is_operand(self) -> bool:
         return self.role not in ("region", "param")
 
+    def is_default(self, value: object) -> bool:
+        if isinstance(value, float) and value == self.default == 0:
+            return math.copysign(1, value) == math.copysign(1, self.default)
+        return value == self.default
+
     def __get__(self, op: DeclarativeOp | None, owner: type | None = None) -> Any:
         if op is None:
             return self
@@ -174,15 +188,34 @@ class Declarative:
             cls.fields.update(vars(base).get("fields", {}))
         for name, annotation in inspect.get_annotations(cls, eval_str=True).items():
             if annotation is not ClassVar and typing.get_origin(annotation) is not ClassVar:
-                if name in _RESERVED:
-                    raise TypeError(f"{cls.__name__}.{name}: xDSL uses this name; choose another")
-                field = Field(name, _role(annotation), vars(cls).get(name, MISSING), annotation)
-                cls.fields[name] = field
-                setattr(cls, name, field)
+                _expect_free(cls, name, annotation)
+                default = vars(cls).get(name, MISSING)
+                cls.fields[name] = Field(name, _role(annotation), default, annotation)
+                setattr(cls, name, cls.fields[name])
+        for name in cls.fields.keys() & vars(cls).keys():
+            # A plain value is a new default. Left as it is, it would hide what each op was given.
+            if not hasattr(default := vars(cls)[name], "__get__"):
+                cls.fields[name] = dataclasses.replace(cls.fields[name], default=default)
+                setattr(cls, name, cls.fields[name])
         setattr(cls, "__match_args__", tuple(cls.fields))  # noqa: B010
 
 
-_RESERVED = {*dir(Operation), *(field.name for field in dataclasses.fields(Operation)), "name"}
+_RESERVED = {"name", "segments", *dir(Operation), *(f.name for f in dataclasses.fields(Operation))}
+
+
+def _expect_free(cls: type, name: str, annotation: Any) -> None:
+    """Refuses a field that would hide something which the compiler asks every op for.
+
+    A parameter may take the place of a setting of its own type, such as `commutes`.
+    """
+    if inspect.isfunction(vars(cls).get(name)):
+        raise TypeError(f"{cls.__name__}.{name} is both a field and a method")
+    ours = [base for base in cls.__mro__[1:] if base.__module__.startswith("tenfold.")]
+    base = next((base for base in ours if name in vars(base)), None)
+    hides = base is not None and type(vars(base)[name]) not in (Field, annotation)
+    if hides or name in _RESERVED:
+        owner = base.__name__ if base else "every op"
+        raise TypeError(f"{cls.__name__}.{name}: {owner} already uses this name; choose another")
 
 
 @singledispatch
@@ -210,7 +243,7 @@ class DeclarativeOp(Operation, Declarative):
         _next_op: Any = dataclasses.field(init=False)
         _prev_op: Any = dataclasses.field(init=False)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         given = dict(zip(self.fields, args, strict=False), **kwargs)
         if len(given) != len(args) + len(kwargs) or not given.keys() <= self.fields.keys():
             raise TypeError(f"{type(self).__name__} takes {', '.join(self.fields)}")
@@ -227,10 +260,8 @@ class DeclarativeOp(Operation, Declarative):
                 segments.append(len(group))
             elif field.role == "region":
                 regions.append(value)
-            elif (param := Param.of(value, field.codec)).data != field.default:
+            elif not field.is_default((param := Param.of(value, field.codec)).data):
                 properties[name] = param
-            elif isinstance(value, float) and str(value) != str(field.default):
-                properties[name] = param  # -0.0 equals 0.0, but is not it.
         if _flexible_operands(type(self)) > 1:
             properties["segments"] = Param.of(segments, _SEGMENTS)
         Operation.__init__(self, operands=operands, properties=properties, regions=regions)
@@ -240,6 +271,9 @@ class DeclarativeOp(Operation, Declarative):
         """Builds an op from its generic parts, reading the parameters that are still text."""
         op = super().create(**parts)
         codecs = {n: f.codec for n, f in cls.fields.items() if f.role == "param"}
+        # Some printers list properties among the attributes.
+        for name in [name for name in op.attributes if name in codecs or name == "segments"]:
+            op.properties[name] = op.attributes.pop(name)
         for name, param in op.properties.items():
             codec = _SEGMENTS if name == "segments" else codecs.get(name)
             if codec is None or not isinstance(param, Param):
@@ -252,6 +286,8 @@ class DeclarativeOp(Operation, Declarative):
         for name in codecs:
             if getattr(op, name) is MISSING:
                 raise ModelError(f"{cls.name} needs '{name}'")
+            if name in op.properties and cls.fields[name].is_default(getattr(op, name)):
+                del op.properties[name]
         return op
 
     @cached_property
@@ -268,16 +304,20 @@ class DeclarativeOp(Operation, Declarative):
                 yield name, typing.cast(Param, param)
 
     def set_param(self, name: str, value: object) -> None:
-        self.properties[name] = Param.of(value, self.fields[name].codec)
+        self.properties[name] = param = Param.of(value, self.fields[name].codec)
+        if self.fields[name].is_default(param.data):
+            del self.properties[name]
 
     def set_result_types(self, result_types: Sequence[Attribute]) -> None:
         self.results = SSAValues(OpResult(type_, self, i) for i, type_ in enumerate(result_types))
 
-    def replace(self, **changes: Any) -> Self:
-        """A new op that has the same fields, but for `changes`. Regions are copied."""
+    def replace(self, /, **changes: Any) -> Self:
+        """A new op that has the same fields, but for `changes`. Regions and attributes are copied."""
         kept = {name: getattr(self, name) for name in self.fields if name not in changes}
         copies = {name: part.clone() for name, part in kept.items() if isinstance(part, Region)}
-        return type(self)(**kept | copies, **changes)
+        op = type(self)(**kept | copies, **changes)
+        op.attributes.update(self.attributes)
+        return op
 
     def verify_(self) -> None:
         """Serves xDSL's `verify`. An op is only valid in the light of its function's guards, so

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _SPACE = re.compile(r"(?:\s|//[^\n]*)*")
 _WORD = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
+_ATTRIBUTE = re.compile(r'"|\w+\.', re.ASCII)
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
@@ -43,10 +44,10 @@ class Reader:
 
     def __init__(self, text: str, position: int = 0) -> None:
         self.text = text
-        self._advance(position)
+        self.move_to(position)
         self._depth = 0
 
-    def _advance(self, position: int) -> None:
+    def move_to(self, position: int) -> None:
         space = _SPACE.match(self.text, position)
         self.position = space.end() if space else position
 
@@ -61,7 +62,7 @@ class Reader:
 
     def accept(self, token: str) -> bool:
         if found := self.sees(token):
-            self._advance(self.position + len(token))
+            self.move_to(self.position + len(token))
         return found
 
     def expect(self, token: str) -> None:
@@ -71,7 +72,7 @@ class Reader:
     def match(self, pattern: re.Pattern[str], what: str) -> str:
         if (found := pattern.match(self.text, self.position)) is None:
             self.fail(f"expected {what}")
-        self._advance(found.end())
+        self.move_to(found.end())
         return found[0]
 
     def word(self) -> str:
@@ -246,10 +247,23 @@ def codec_for(annotation: Any) -> Codec:
     raise TypeError(f"{annotation} cannot be the type of a parameter")
 
 
-def read_fields(reader: Reader, codecs: dict[str, Codec], brackets: str = "{}") -> dict[str, Any]:
-    """Reads `{name = value, ...}`."""
+def show_attribute_name(name: str) -> str:
+    """A dot, as in `my.device`, or else quotes tell a discardable attribute from a parameter."""
+    return name if "." in name and _WORD.fullmatch(name) else quote(name)
+
+
+def read_fields(
+    reader: Reader,
+    codecs: dict[str, Codec],
+    brackets: str = "{}",
+    attribute: Callable[[str], None] | None = None,
+) -> dict[str, Any]:
+    """Reads `{name = value, ...}`. `attribute` reads what follows a discardable attribute's name."""
     values: dict[str, Any] = {}
     for _ in reader.items(brackets):
+        if attribute and _ATTRIBUTE.match(reader.text, reader.position):
+            attribute(reader.name())
+            continue
         if not codecs:
             reader.fail("expected no parameters")
         name = reader.choice(codecs)

@@ -18,7 +18,9 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import invert
 from tenfold.dialects.nn.window import to_channels_last
+from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes
+from tenfold.ir.declarative import describe
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts, at_most
 from tenfold.transforms.fold_constants import FoldConstants
@@ -41,12 +43,18 @@ def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
         return nn.GenerateShape((), op.input.type.shape, (op.input.type.rank,))
     if isinstance(op, nn.GenerateShape):
         return op.replace(inputs=()) if op.inputs else None
-    return op.replace(sources=()) if getattr(op, "sources", ()) else None
+    return op.without_size_sources()
 
 
 @pattern
 def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
-    return op.decompose(b) if op.has("decompose") and not op.has("element") else None
+    if op.has("element") and len(op.results) == 1:
+        return None
+    if op.has("element") and not op.has("decompose"):
+        message = f"{op.name} has {len(op.results)} results, and 'element' can give only one"
+        notes = ["instead, define 'decompose' with an op for each result, or 'loops'"]
+        raise UnsupportedError(message, describe(op.location), notes)
+    return op.decompose(b) if op.has("decompose") else None
 
 
 def _runs_along_rows(op: nn.Op | None, facts: Facts) -> TypeGuard[nn.Spatial]:

@@ -23,8 +23,9 @@ from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import ShrinkException
 
 from tenfold.dialects.nn.constants import weight_store
+from tenfold.dialects.roundtrip import expect_same_ir
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
-from tenfold.errors import Error, InputError, ModelError
+from tenfold.errors import Error, InputError
 from tenfold.ir.declarative import describe
 from tenfold.support.files import replacing
 from tenfold.tools import diagnostics, expectations, passes
@@ -240,9 +241,7 @@ def _list_passes() -> None:
 
 
 def _verify_roundtrip(module: ModuleOp, name: str) -> None:
-    custom = print_module(module)
     for generic in False, True:
-        form = f"<{'generic' if generic else 'custom'} form of {name}>"
-        diagnostics.remember_source(form, text := print_module(module, generic))
-        if print_module(parse_module(text, form)) != custom:
-            raise ModelError("it reads back as other IR", form)
+        form = f"{'generic' if generic else 'custom'} form of {name}"
+        diagnostics.remember_source(f"<{form}>", text := print_module(module, generic))
+        expect_same_ir(module, parse_module(text, f"<{form}>"), form)

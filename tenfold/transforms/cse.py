@@ -29,7 +29,8 @@ from tenfold.transforms import record
 def _key(op: nn.Op) -> Hashable:
     commutes = isinstance(op, nn.Binary) and op.commutes
     operands = frozenset(op.tensors) if commutes else tuple(op.tensors)
-    return type(op), operands, frozenset(op.properties.items()), tuple(op.result_types)
+    parts = frozenset(op.properties.items()), frozenset(op.attributes.items())
+    return type(op), operands, parts, tuple(op.result_types)
 
 
 def _merge(block: Block, seen: ChainMap[Hashable, nn.Op]) -> int:

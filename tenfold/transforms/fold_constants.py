@@ -113,8 +113,7 @@ def fold_into_recipe(op: nn.Op, b: Rewriter) -> Replacement:
 def drop_sources(module: ModuleOp) -> None:
     """An op holds its sizes as dims, so the tensors that they came from are redundant."""
     for op in list(module.walk()):
-        if isinstance(op, nn.Op) and getattr(op, "sources", ()):
-            bare = op.replace(sources=())
+        if isinstance(op, nn.Op) and (bare := op.without_size_sources()):
             bare.location = op.location
             bare.set_result_types(op.result_types)
             xdsl.rewriter.Rewriter.replace_op(op, bare)

@@ -78,6 +78,7 @@ class Op(DeclarativeOp):
     """`syntax` spells the op: `$field`, `$type` for the result's element, `{? optional ?}`.
 
     An optional part starts with a keyword, and is left out when its field has its default.
+    Discardable attributes follow all of it.
     """
 
     syntax: ClassVar[str]
@@ -109,6 +110,7 @@ class Op(DeclarativeOp):
                     self._print_field(printer, token[1:])
                 elif token not in ("{?", "?}"):
                     printer.print_string(token)
+        printer.print_op_attributes(self.attributes)
 
     def _is_default(self, name: str) -> bool:
         value = getattr(self, name)
@@ -152,6 +154,7 @@ class Op(DeclarativeOp):
             op = cls(**given)
         except ModelError as error:
             parser.raise_error(error.message)
+        op.attributes.update(parser.parse_optional_attr_dict())
         return op.typed(element.dtype, element.lanes) if element else op
 
     @classmethod

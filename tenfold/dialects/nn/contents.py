@@ -85,7 +85,11 @@ class Contents:
         elif op.pure and not op.regions and all(map(is_small, op.outputs)):
             if isinstance(op, Constant) or self._is_constant(op):
                 self._evaluate(op)
-            elif op.has("element") and not dtypes.is_float(op.result.type.dtype):
+            elif (
+                op.has("element")
+                and len(op.results) == 1
+                and not dtypes.is_float(op.result.type.dtype)
+            ):
                 self._trace(op, _Tracer(self, op, facts, guard))
 
     def _is_constant(self, op: Op) -> bool:

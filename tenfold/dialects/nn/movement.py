@@ -84,6 +84,7 @@ class Reshape(Op):
     shape: tuple[Dim, ...]
     sources: tuple[Value, ...] = ()
 
+    size_sources = "sources"
     moves_data = True
 
     def infer_types(self, facts: Facts) -> TensorType:
@@ -142,6 +143,7 @@ class Slice(Op):
     step: int = 1
     sources: tuple[Value, ...] = ()
 
+    size_sources = "sources"
     moves_data = True
 
     def infer_types(self, facts: Facts) -> TensorType:
@@ -222,6 +224,7 @@ class Expand(Op):
     shape: tuple[Dim, ...]
     sources: tuple[Value, ...] = ()
 
+    size_sources = "sources"
     moves_data = True
 
     def infer_types(self, facts: Facts) -> TensorType:
@@ -253,6 +256,7 @@ class Tile(Op):
     repeats: tuple[Dim, ...]
     sources: tuple[Value, ...] = ()
 
+    size_sources = "sources"
     moves_data = True
 
     def _padded(self, sizes: Shape) -> Shape:
@@ -287,6 +291,7 @@ class Pad(Op):
     value: Value | None = None
     sources: tuple[Value, ...] = ()
 
+    size_sources = "sources"
     moves_data = True
 
     def _axes(self) -> list[tuple[Dim, Dim, Dim]]:
@@ -357,6 +362,8 @@ class Iota(Op):
     name = "nn.iota"
     size: Dim
     sources: tuple[Value, ...] = ()
+
+    size_sources = "sources"
 
     def infer_types(self, facts: Facts) -> TensorType:
         facts.require(at_least(self.size, 0), f"the size {self.size} is negative")

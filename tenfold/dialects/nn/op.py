@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -14,10 +16,17 @@ from xdsl.printer import Printer
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.errors import ModelError
 from tenfold.ir import dtypes
-from tenfold.ir.declarative import DeclarativeOp, Field, describe, parse_operand, read_with
+from tenfold.ir.declarative import (
+    DeclarativeOp,
+    Field,
+    describe,
+    parse_operand,
+    read_attribute,
+    read_with,
+)
 from tenfold.ir.dtypes import Array
 from tenfold.ir.scalar import ElementBuilder, Index, LoopBuilder, Scalar
-from tenfold.ir.syntax import Reader, read_fields, walk_dims
+from tenfold.ir.syntax import Reader, read_fields, show_attribute_name, walk_dims
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import Dim, Shape
 from tenfold.shapes.facts import Facts
@@ -68,6 +77,10 @@ class Op(DeclarativeOp):
     moves_data: ClassVar[bool] = False
     """Whether each result element is a copy of an operand's, so that `evaluate` suits any dtype."""
 
+    size_sources: ClassVar[str | None] = None
+    """The operand field, if any, that only says in which tensors the model computed the sizes
+    among the parameters. The op never reads them."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" in vars(cls):
@@ -103,6 +116,11 @@ class Op(DeclarativeOp):
     def defined_symbols(self) -> Sequence[str]:
         """The symbols whose values are only known once this op has run."""
         return ()
+
+    def without_size_sources(self) -> Self | None:
+        """An equal op that has none of its `size_sources`, or None if this one has none."""
+        field = self.size_sources
+        return self.replace(**{field: ()}) if field and getattr(self, field) else None
 
     @classmethod
     def has(cls, method: Literal["evaluate", "element", "decompose", "loops", "permuted"]) -> bool:
@@ -179,7 +197,7 @@ class Op(DeclarativeOp):
         types = [inferred] if isinstance(inferred, TensorType) else inferred
         return [type_.map_dims(facts.simplify) for type_ in types]
 
-    # The syntax: `nn.conv %x, %w, bias %b {window = ...} : type`, then any regions.
+    # The syntax: `nn.conv %x, %w, bias %b {window = ..., my.note = 1} : type`, then any regions.
 
     def print(self, printer: Printer) -> None:
         separator = " "
@@ -192,6 +210,8 @@ class Op(DeclarativeOp):
             printer.print_string(separator + bare.codec.show(getattr(self, bare.name)))
         params = dict(self.params())
         shown = [f"{n} = {params[n].text}" for n in self.fields if n in params and n != self.bare]
+        for name, value in self.attributes.items():
+            shown.append(show_attribute_name(name) + f" = {value}" * (value != UnitAttr()))
         if shown:
             printer.print_string(f" {{{', '.join(shown)}}}")
         if self.results:
@@ -214,11 +234,18 @@ class Op(DeclarativeOp):
         given: dict[str, Any] = _parse_operands(parser, cls.fields)
         codecs = {n: f.codec for n, f in cls.fields.items() if f.role == "param" and n != cls.bare}
 
+        attributes: dict[str, Attribute] = {}
+
+        def read_discardable(reader: Reader, name: str) -> None:
+            if name in attributes or name in cls.fields:
+                reader.fail(f"'{name}' is already an attribute or a field of this op")
+            attributes[name] = read_attribute(parser, reader) if reader.accept("=") else UnitAttr()
+
         def read_rest(reader: Reader) -> list[TensorType] | None:
             if (bare := cls._bare_field()) is not None:
                 given[bare.name] = bare.codec.read(reader)
             if reader.sees("{"):
-                given.update(read_fields(reader, codecs))
+                given.update(read_fields(reader, codecs, "{}", partial(read_discardable, reader)))
             if not reader.accept(":"):
                 return None
             types = [TensorType.read(reader)]
@@ -232,6 +259,7 @@ class Op(DeclarativeOp):
                 given[name] = _parse_region(parser, name)
         try:
             op = cls(**given)
+            op.attributes.update(attributes)
             op.set_result_types(op.checked_types(Facts()) if types is None else types)
         except ModelError as error:
             parser.raise_error(error.message, start)

@@ -66,6 +66,8 @@ class Resize(Spatial):
     layout: Layout = "nchw"
     sources: tuple[Value, ...] = ()
 
+    size_sources = "sources"
+
     def infer_types(self, facts: Facts) -> TensorType:
         rank, crops = len(self.sizes), self.coordinates == "tf_crop_and_resize"
         batch, channels, old = self.split(self.checked_shape(rank))
