@@ -10,6 +10,7 @@ import pytest
 import tenfold
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import input_names, main_function
+from tenfold.errors import NeedsValues
 from tenfold.frontend.sources import load_module
 from tenfold.testing import check_pass
 from tenfold.transforms.optimize import Optimize
@@ -31,7 +32,10 @@ def read(name):
 
 def optimized(name):
     path, case = read(name)
-    module = load_module(path)
+    try:
+        module = load_module(path)
+    except NeedsValues as error:
+        module = load_module(path, fixed={n: arrays(case["inputs"][0])[n] for n in error.inputs})
     names = input_names(main_function(module))
     inputs = [[arrays(feeds)[name] for name in names] for feeds in case["inputs"]]
     return check_pass(Optimize(), module, inputs)

@@ -58,6 +58,8 @@ class _Scope:
     values: ChainMap[str, OnnxValue | AnyTensor]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]
+    homes: Mapping[str, _Scope]
+    """For each attribute that a caller gave, the scope in which it was written."""
     caller: str = ""
     """In a function's body: the name of the node that calls it, which errors then name."""
     depth: int = 0
@@ -94,7 +96,7 @@ class _Importer:
         for value, name in self.translation.inputs.items():
             value.name_hint = _name_hint(name)
             values[name] = _fix_input(b, value, name, fixed[name]) if name in fixed else value
-        items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}))
+        items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}, {}))
         if any(isinstance(item, TensorSequence) for item in items):
             raise UnsupportedError("a sequence cannot be an output of the model")
         outputs = b.tensors(items)
@@ -131,7 +133,8 @@ class _Importer:
         return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
 
     def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[OnnxValue]:
-        scope.values.update(initializers(graph))
+        for name, tensor in initializers(graph):
+            scope.values.maps[0].setdefault(name, tensor)  # For an input it is only a default.
         for node in in_order(graph.node):
             self._node(b, node, scope)
         values = [self._value(b, output.name, scope) for output in graph.output]
@@ -186,9 +189,11 @@ class _Importer:
             for attribute in node.attribute
             if not (reference := attribute.ref_attr_name) or reference in scope.attributes
         }
+        homes = {each.name: scope.homes.get(each.ref_attr_name, scope) for each in node.attribute}
         if (function := self.functions.get((domain, node.op_type, node.overload))) is not None:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
-            return self._call(b, function, inputs, defaults | attributes, scope, name)
+            homes = {key: homes[key] for key in attributes}
+            return self._call(b, function, inputs, defaults | attributes, scope, name, homes)
         # An op that is newer than the model's opset is checked all the same.
         schema = find_schema(domain, node.op_type, b.opset)
         if schema := schema or find_schema(domain, node.op_type, NEWEST_OPSET):
@@ -202,13 +207,18 @@ class _Importer:
             if not schema or not schema.has_body:
                 raise UnsupportedError(f"unsupported ops: {node.op_type}")
             padded = inputs + [None] * (len(node.input) - len(inputs))
-            body = schema.body(node, attributes, padded, b.opset)
-            return self._call(b, body, padded, schema.defaults() | attributes, scope, name)
+            # The body is many ops, and halves would round, or overflow, between each two.
+            wide = [x if x is None or isinstance(x, TensorSequence) else b.widen(x) for x in padded]
+            body = schema.body(node, attributes, wide, b.opset)
+            results = self._call(b, body, wide, schema.defaults() | attributes, scope, name, homes)
+            return results if wide == padded else schema.narrowed(b, padded, results)
 
         if (convert := find_converter(domain, node.op_type, b.opset)) is None:
             return standard_body()
         b.standard_body = standard_body
-        given = {key: self._attribute(value, scope) for key, value in attributes.items()}
+        given = {
+            key: self._attribute(value, scope, homes[key]) for key, value in attributes.items()
+        }
         return convert(b, inputs, given)
 
     def _call(
@@ -219,19 +229,24 @@ class _Importer:
         attributes: Mapping[str, AttributeProto],
         outer: _Scope,
         caller: str,
+        homes: Mapping[str, _Scope],
     ) -> Sequence[OnnxValue]:
         values: dict[str, OnnxValue | AnyTensor] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
         opsets = {**outer.opsets, **opsets_of(function)}
         scope = outer.deeper(
-            values=ChainMap(values), opsets=opsets, attributes=attributes, caller=caller
+            values=ChainMap(values),
+            opsets=opsets,
+            attributes=attributes,
+            homes=homes,
+            caller=caller,
         )
         for node in in_order(function.node):
             self._node(b, node, scope)
         return [self._value(b, name, scope) if name in values else None for name in function.output]
 
-    def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
-        """Strings are decoded, and a graph becomes a `Subgraph`."""
+    def _attribute(self, attribute: AttributeProto, scope: _Scope, home: _Scope) -> Any:
+        """Strings are decoded, and a graph becomes a `Subgraph` that sees the names of `home`."""
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type == attribute.STRING:
             return value.decode(errors="replace")
@@ -241,8 +256,15 @@ class _Importer:
             return value
 
         def build(b: NodeBuilder, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
-            given = zip((x.name for x in value.input), inputs, strict=True)
-            return self._graph(b, value, scope.deeper(values=scope.values.new_child(dict(given))))
+            names = [x.name for x in value.input]
+            if len(names) != len(inputs):  # Before IR version 4, initializers are listed too.
+                defaults = dict(initializers(value))
+                names = [name for name in names if name not in defaults]
+            b.expect(
+                len(names) == len(inputs), f"'{attribute.name}' must take {len(inputs)} inputs"
+            )
+            values = home.values.new_child(dict(zip(names, inputs, strict=True)))
+            return self._graph(b, value, replace(home, depth=scope.depth).deeper(values=values))
 
         return build
 

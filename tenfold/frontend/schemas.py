@@ -10,8 +10,11 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
+from tenfold.dialects import nn
 from tenfold.errors import ModelError
 from tenfold.frontend.registry import OnnxValue, TensorSequence
+from tenfold.ir.dtypes import F32
+from tenfold.ir.weights.onnx_file import TYPE_CODES
 
 NEWEST_OPSET = 29
 """A later opset may change the meaning of any op."""
@@ -53,6 +56,26 @@ class Schema:
         values = {name: attribute.default_value for name, attribute in self.attributes.items()}
         return {name: value for name, value in values.items() if value.type}
 
+    def narrowed(
+        self, b: nn.Builder, inputs: Sequence[OnnxValue], results: Sequence[OnnxValue]
+    ) -> list[OnnxValue]:
+        """Casts the results of a body that ran in float32 to the types that `inputs` call for.
+
+        A result has the type of the input with the same type variable, or else of the first input.
+        """
+        types = {
+            formal.type_str: x.type.dtype
+            for formal, x in zip(self.source.inputs, inputs, strict=False)
+            if x is not None and not isinstance(x, TensorSequence)
+        }
+        first = next(iter(types.values()))
+        return [
+            y
+            if y is None or isinstance(y, TensorSequence) or y.type.dtype != F32
+            else b.cast(y, types.get(formal.type_str, first))
+            for formal, y in zip(self.source.outputs, results, strict=False)
+        ]
+
     def body(
         self,
         node: NodeProto,
@@ -91,10 +114,9 @@ def find_schema(domain: str, op: str, opset: int) -> Schema | None:
         return None
     optional = defs.OpSchema.FormalParameterOption.Optional
     positions = (i for i, formal in enumerate(source.inputs) if formal.option == optional)
-    kinds = [
-        {"sequence" if "seq" in type_ else "tensor" for type_ in formal.types}
-        for formal in source.inputs
-    ]
+    allowed = {each.type_param_str: each.allowed_type_strs for each in source.type_constraints}
+    types = (allowed.get(formal.type_str, [formal.type_str]) for formal in source.inputs)
+    kinds = [{"sequence" if "seq" in type_ else "tensor" for type_ in each} for each in types]
     return Schema(source, source.attributes, frozenset(positions), kinds or [{"tensor"}])
 
 
@@ -102,4 +124,4 @@ def _type_proto(value: OnnxValue) -> onnx.TypeProto:
     if value is None or isinstance(value, TensorSequence):
         return onnx.TypeProto()
     shape = [str(size) if size.constant is None else int(size) for size in value.type.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.type.dtype), shape)
+    return helper.make_tensor_type_proto(TYPE_CODES[value.type.dtype], shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import onnx
 from onnx import ModelProto, NodeProto
 
 import tenfold.frontend.converters  # noqa: F401  # pyright: ignore[reportUnusedImport]
@@ -62,4 +63,7 @@ def _expect_known(opset: int | None) -> None:
         raise ModelError("the model does not say which opset it uses")
     if opset > NEWEST_OPSET:
         message = f"opset {opset} is newer than the newest that is supported, {NEWEST_OPSET}"
+        raise UnsupportedError(message)
+    if opset > (known := onnx.defs.onnx_opset_version()):
+        message = f"opset {opset} needs a newer onnx package: {onnx.__version__} ends at {known}"
         raise UnsupportedError(message)

@@ -54,6 +54,11 @@ def computed_in(dtype: DType) -> DType:
     return F32 if dtype in (F16, BF16) else dtype
 
 
+def widest(dtype: DType) -> DType:
+    """The 64-bit type of the same kind."""
+    return F64 if is_float(dtype) else U64 if dtype.kind == "u" else I64
+
+
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value."""
     if is_float(dtype):

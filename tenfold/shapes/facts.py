@@ -19,6 +19,10 @@ Relation = Literal["==", ">=", "<=", "broadcasts_to", "broadcasts_with"]
 _LONGEST_PERIOD = 256
 
 
+class Refuted(ModelError):
+    """A requirement on sizes can never hold. In a branch, that only rules out the branch."""
+
+
 @dataclass(frozen=True)
 class Condition:
     """A relation between two dims.
@@ -201,7 +205,7 @@ class Facts:
         if self.proves(condition):
             return
         if self.refutes(condition):
-            raise ModelError(message)
+            raise Refuted(message)
         self.pending.append((self.assume(condition), message))
 
     def unify(self, a: Dim, b: Dim, message: str) -> Dim:

@@ -83,17 +83,30 @@ def _unbind(block: Block, sizes: ChainMap[str, Dim]) -> int:
     for op in [op for op in block.ops if isinstance(op, nn.Op)]:
         for name, param in list(op.params()) if sizes else ():
             op.set_param(name, map_dims(param.data, lambda size: size.substitute(sizes)))
+        for result in op.outputs if sizes else ():
+            retype(result, result.type.map_dims(lambda size: size.substitute(sizes)))
         for region in op.regions:
             for argument in arguments(region.block):
                 retype(argument, argument.type.map_dims(lambda size: size.substitute(sizes)))
             unbound += _unbind(region.block, sizes.new_child())
         if isinstance(op, nn.Bind) and (size := _only_size(op.input)) is not None:
+            if size.names and _chooses_shapes(op):
+                continue
             sizes[op.symbol.name or ""] = size
             guard = nn.Guard(at_least(size, 0), f"the size {size} is negative")
             guard.location = op.location
             xdsl.rewriter.Rewriter.replace_op(op, guard)
             unbound += 1
     return unbound
+
+
+def _chooses_shapes(bind: nn.Bind) -> bool:
+    """Whether an nn.if merges its sizes by this symbol, whose value each branch then knows.
+
+    A branch would learn far less from the value of the expression that stands behind the symbol.
+    """
+    branches = (use.operation for use in bind.input.uses if isinstance(use.operation, nn.If))
+    return any(bind.symbol.names <= size.names for op in branches for size in op.dims())
 
 
 def _only_size(value: nn.Value) -> Dim | None:

@@ -13,7 +13,7 @@ from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.text import print_module
 from tenfold.frontend.saving import save_module
 from tenfold.frontend.sources import load_module, source_files
-from tests.frontend.models import model, run
+from tests.frontend.models import function, model, run
 
 W = np.arange(600, dtype=np.float32).reshape(2, 300)
 
@@ -199,6 +199,78 @@ def test_a_cache_of_links_to_blobs(tmp_path):
         (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
         (snapshot / name).symlink_to(f"../../blobs/{blob}")
     assert is_right(snapshot / "model.onnx")
+
+
+def hugging_face_cache(cache, location="weights.bin", shared=("model.onnx", "weights.bin")):
+    """The files in `shared` lie in the blobs of the whole cache, the others in the repository's."""
+    (snapshot := cache / "models--a--b" / "snapshots" / "1f" / "onnx").mkdir(parents=True)
+    blobs = save_apart(cache / "models--a--b" / "blobs", location).parent
+    for name, digest in ("model.onnx", "0a11"), ("weights.bin", "1b22"):
+        (blobs / name).rename(blobs / digest)
+        (snapshot / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared:
+            (cache / "blobs" / digest[:2]).mkdir(parents=True)
+            (blobs / digest).rename(cache / "blobs" / digest[:2] / digest)
+            (blobs / digest).symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize("shared", [["model.onnx"], ["weights.bin"], ["model.onnx", "weights.bin"]])
+def test_a_cache_whose_repositories_share_blobs(tmp_path, shared):
+    assert is_right(hugging_face_cache(tmp_path, shared=shared))
+
+
+@pytest.mark.parametrize("location", ["../../../../blobs/1b/1b22", "../../../../token", "link.bin"])
+def test_a_location_that_escapes_a_snapshot_is_refused(tmp_path, location):
+    path = hugging_face_cache(tmp_path, location)
+    (tmp_path / "token").write_bytes(W.tobytes())
+    (path.parent / "link.bin").symlink_to(tmp_path / "token")
+    with pytest.raises(tenfold.ModelError, match="outside the model's folder"):
+        load_module(path)
+
+
+def _in_sparse_values(source):
+    sparse = source.graph.sparse_initializer.add(dims=[2])
+    sparse.values.CopyFrom(source.graph.initializer.pop())
+    sparse.indices.CopyFrom(numpy_helper.from_array(np.array([0, 1])))
+    return sparse.values
+
+
+CONSTANT = "Constant <value = float[2] {1, 2}> ()"
+PLACES = {
+    "sparse": ("<float[2] w = {1, 2}> { y = Add (x, w) }", "", _in_sparse_values),
+    "subgraph": (
+        "<bool c = {1}> { y = If (c) <then_branch = t () => (r) <float[2] w = {1, 2}> "
+        "{ r = Add (x, w) }, else_branch = e () => (x) {}> }",
+        "",
+        lambda source: source.graph.node[0].attribute[0].g.initializer[0],
+    ),
+    "function": (
+        "{ y = local.F (x) }",
+        f"F (x) => (y) {{ w = {CONSTANT} y = Add (x, w) }}",
+        lambda source: source.functions[0].node[0].attribute[0].t,
+    ),
+    "default": (
+        "{ y = local.F (x) }",
+        "F <v: tensor = float[2] {1, 2}> (x) => (y) "
+        "{ w = Constant <value: tensor = @v> () y = Add (x, w) }",
+        lambda source: source.functions[0].attribute_proto[0].t,
+    ),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_changed_external_data_is_noticed_wherever_its_tensor_is(tmp_path, place):
+    graph, local, find = PLACES[place]
+    tensor = find(source := model(f"(float[2] x) => (y) {graph}", 20, local and function(local)))
+    tensor.ClearField("float_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="w.bin")
+    (path := tmp_path / "model.onnx").write_bytes(source.SerializeToString())
+    for values in [1, 2], [3, 4]:
+        (tmp_path / "new.bin").write_bytes(np.array(values, np.float32).tobytes())
+        (tmp_path / "new.bin").replace(tmp_path / "w.bin")
+        assert run(path, "c", x=[0, 0])[0].tolist() == values
 
 
 def test_damaged_bytes_give_errors_of_our_own(tmp_path):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Region
 
-from tenfold.dialects.nn.function import yielded
-from tenfold.dialects.nn.op import Op, Run, arguments
+from tenfold.dialects.nn.function import ControlFlow, yielded
+from tenfold.dialects.nn.op import Run, arguments
 from tenfold.dialects.nn.shapes import facts_of
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
-from tenfold.shapes.dims import Dim
+from tenfold.shapes.dims import Dim, Shape
 from tenfold.shapes.facts import Facts, at_least
 
 
@@ -24,7 +24,7 @@ def _agree(values: Sequence[Value], types: Sequence[TensorType], facts: Facts) -
     )
 
 
-class If(Op):
+class If(ControlFlow):
     """What one of two regions yields.
 
     The results have the first region's shapes, or else `shapes`, which each region's guards must
@@ -50,12 +50,15 @@ class If(Op):
             self.expect(not region.block.args, "the regions take no arguments")
         return types
 
+    def yield_shapes(self) -> Sequence[Shape]:
+        return self.shapes
+
     def evaluate(self, run: Run) -> Sequence[Array]:
         assert run.call is not None
         return run.call(self.then if run[self.condition].item() else self.otherwise, [])
 
 
-class Scan(Op):
+class Scan(ControlFlow):
     """Runs the body `count` times, on the iteration's number and the states.
 
     The body yields the next states and then any other values. The results are the last states, and
@@ -77,6 +80,9 @@ class Scan(Op):
         return types + [
             x.type.with_shape((self.count, *x.type.shape)) for x in values[len(types) :]
         ]
+
+    def yield_shapes(self) -> Sequence[Shape]:
+        return [state.type.shape for state in self.states]
 
     def evaluate(self, run: Run) -> Sequence[Array]:
         assert run.call is not None

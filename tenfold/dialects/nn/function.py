@@ -16,7 +16,7 @@ from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.errors import InputError, ModelError
 from tenfold.ir.dtypes import U64, Array
 from tenfold.ir.weights import WeightStore
-from tenfold.shapes.dims import LIMIT, Dim
+from tenfold.shapes.dims import LIMIT, Dim, Shape
 from tenfold.shapes.facts import Condition, Facts
 
 
@@ -101,6 +101,14 @@ def yielded(region: Region) -> tuple[Value, ...]:
     if len(region.blocks) != 1 or not isinstance(last := region.block.last_op, Yield):
         raise ModelError("a region must be one block that ends with nn.yield")
     return last.values
+
+
+class ControlFlow(Op):
+    """An op whose regions may not run at all, so that their guards are no facts outside them."""
+
+    def yield_shapes(self) -> Sequence[Shape]:
+        """The shapes that the op prescribes for the first values that its regions yield."""
+        raise NotImplementedError
 
 
 class Fused(Op):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialects.nn.builder import Builder, simplify_params
-from tenfold.dialects.nn.function import Fused, Guard, returned
-from tenfold.dialects.nn.movement import Reshape
+from tenfold.dialects.nn.function import ControlFlow, Fused, Guard, Yield, returned, yielded
+from tenfold.dialects.nn.movement import Expand, Reshape
 from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.shapes.facts import Condition, Facts
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Condition, Facts, Refuted, equal
 
 
 def _is_congruence(guard: Guard) -> bool:
@@ -102,8 +103,11 @@ def _refine_block(block: Block, facts: Facts) -> set[Condition]:
         for region in op.regions:
             for arg in arguments(region.block):
                 retype(arg, arg.type.map_dims(facts.simplify))
-            inner = facts if isinstance(op, Fused) else _order_guards(region.block, facts)
-            guarded |= _refine_block(region.block, inner)
+            if isinstance(op, ControlFlow):
+                guarded |= _refine_region(op, region, facts)
+            else:
+                inner = facts if isinstance(op, Fused) else _order_guards(region.block, facts)
+                guarded |= _refine_block(region.block, inner)
         simplify_params(op, facts)
         for result, type_ in zip(op.results, op.checked_types(facts), strict=True):
             retype(result, type_)
@@ -112,3 +116,34 @@ def _refine_block(block: Block, facts: Facts) -> set[Condition]:
             holder = op.parent_op()
             Builder(holder if isinstance(holder, Fused) else op, facts, op.location).guard_pending()
     return guarded
+
+
+def _refine_region(op: ControlFlow, region: Region, outer: Facts) -> set[Condition]:
+    """Sizes that became known may rule out a branch or a loop's body, and yet suit the model."""
+    block, types, shapes = region.block, [x.type for x in yielded(region)], op.yield_shapes()
+    try:
+        guarded = _refine_block(block, facts := _order_guards(block, outer))
+        for x, shape in zip(yielded(region), shapes, strict=False):
+            for condition in map(equal, x.type.shape, shape):
+                facts.require(condition, f"a result of {op.name} must have the shape {list(shape)}")
+    except Refuted as error:
+        types[: len(shapes)] = map(TensorType.with_shape, types, shapes)
+        _make_unreachable(block, types, outer, str(error))
+        return set()
+    guarded.update(condition for condition, _ in facts.pending)
+    Builder(block.last_op or block, facts, op.location).guard_pending()
+    return guarded
+
+
+def _make_unreachable(block: Block, types: list[TensorType], outer: Facts, reason: str) -> None:
+    """Replaces the ops of `block` with a guard that fails, and a yield of zeros."""
+    for op in reversed(list(block.ops)):
+        op.detach()
+        op.drop_all_references()
+    b = Builder(block, outer.fork())
+    b.place(Guard(equal(0, 1), reason))
+    zeros: list[Value] = []
+    for type_ in types:
+        shape = tuple(dims.ZERO if outer.bounds(size)[1] < 0 else size for size in type_.shape)
+        zeros.append(b(Expand(b.constant(0, type_.dtype), shape)))
+    b.insert(Yield(tuple(zeros)))

@@ -13,7 +13,7 @@ from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import F32, F64, I64
+from tenfold.ir.dtypes import F32, F64, I64, DType
 
 _SAME_NAME = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Exp Expm1 Floor IsNaN Less
@@ -39,9 +39,15 @@ def greater(b: NodeBuilder, x: Value, y: Value) -> Value:
     return b.less(y, x) if b.op_type == "Greater" else b.less_equal(y, x)
 
 
-@converter("Sum", "Max", "Min")
-def variadic(b: NodeBuilder, *inputs: Value) -> Value:
-    return reduce({"Sum": b.add, "Max": b.max, "Min": b.min}[b.op_type], inputs)
+@converter("Max", "Min")
+def extreme(b: NodeBuilder, *inputs: Value) -> Value:
+    return reduce(b.max if b.op_type == "Max" else b.min, inputs)
+
+
+@converter("Sum")
+def sum_(b: NodeBuilder, *inputs: Value) -> Value:
+    dtype = inputs[0].type.dtype
+    return b.cast(reduce(b.add, map(b.widen, inputs) if len(inputs) > 2 else inputs), dtype)
 
 
 @converter("Mean")
@@ -69,7 +75,27 @@ def power(b: NodeBuilder, x: Value, y: Value) -> Value:
     common = dtype if dtype == y.type.dtype else dtypes.computed_in(dtype)
     if F64 in (dtype, y.type.dtype) or dtypes.is_integer(dtype):
         common = F64
-    return b.cast(b.pow(b.cast(x, common), b.cast(y, common)), dtype)
+    base, exponent = b.cast(x, common), b.cast(y, common)
+    if dtypes.is_integer(y.type.dtype) and _may_round(b, y, common):
+        # As a float, a large odd exponent would be even.
+        is_negative = b.less(b.min(base, b.div(1, base)), 0)  # The quotient tells -0.0.
+        flips = b.both(is_negative, b.equal(b.both(y, 1), 1))
+        magnitude = b.pow(b(nn.Abs(base)), exponent)
+        return b.cast(b.where(flips, b(nn.Neg(magnitude)), magnitude), dtype)
+    result = b.pow(base, exponent)
+    if dtype == I64:  # A whole power may have more digits than a float64.
+        whole = b.cast(exponent, I64)
+        is_whole = b.both(b.equal(b.cast(whole, F64), exponent), b.less_equal(0, whole))
+        is_exact = b.both(is_whole, b.less(b(nn.Abs(result)), 2.0**63))
+        return b.where(is_exact, _integer_power(b, x, whole), b.cast(result, I64))
+    return b.cast(result, dtype)
+
+
+def _may_round(b: NodeBuilder, integers: Value, dtype: DType) -> bool:
+    """Whether a cast to float32 or float64 may change some of the integers."""
+    known = b.known(integers)
+    values = dtypes.limits(integers.type.dtype) if known is None else known.ravel().tolist()
+    return any(abs(value) > 2 ** (np.finfo(dtype).nmant + 1) for value in values)
 
 
 def _integer_power(b: NodeBuilder, x: Value, y: Value) -> Value:
@@ -143,7 +169,8 @@ def gelu(b: NodeBuilder, x: Value, *, approximate: str = "none") -> Value:
 
 @converter("LeakyRelu")
 def leaky_relu(b: NodeBuilder, x: Value, *, alpha: float = 0.01) -> Value:
-    return b.where(b.less(x, 0), b.mul(x, alpha), x)
+    wide = b.widen(x)
+    return b.cast(b.where(b.less(wide, 0), b.mul(wide, alpha), wide), x.type.dtype)
 
 
 @converter("PRelu", since=7)
@@ -161,4 +188,4 @@ def shrink(b: NodeBuilder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -
 
 @converter("HardSigmoid")
 def hard_sigmoid(b: NodeBuilder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return b.min(b.max(b.add(b.mul(x, alpha), beta), 0), 1)
+    return b.cast(b.min(b.max(b.add(b.mul(b.widen(x), alpha), beta), 0), 1), x.type.dtype)

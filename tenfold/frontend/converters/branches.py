@@ -12,7 +12,7 @@ from tenfold.errors import UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Subgraph
 from tenfold.frontend.registry import OnnxValue, converter
 from tenfold.shapes import dims
-from tenfold.shapes.facts import Facts, at_least, equal
+from tenfold.shapes.facts import Facts, Refuted, at_least, equal
 
 
 class _RanksDiffer(UnsupportedError):
@@ -34,13 +34,21 @@ def branch(
 ) -> Sequence[Value]:
     """An nn.if of what the two functions build."""
     blocks = Block(), Block()
-    builders = map(b.inside, blocks)
-    results = [end_region(inner, side(inner)) for side, inner in zip(sides, builders, strict=True)]
-    pairs = [(x.type.shape, y.type.shape) for x, y in zip(*results, strict=True)]
-    if any(len(first) != len(second) for first, second in pairs):
+    results: list[Sequence[Value]] = []
+    try:
+        for side, inner in zip(sides, map(b.inside, blocks), strict=True):
+            results.append(end_region(inner, side(inner)))
+        pairs = [(x.type.shape, y.type.shape) for x, y in zip(*results, strict=True)]
+        if any(len(first) != len(second) for first, second in pairs):
+            raise _RanksDiffer(f"{b.op_type} is not supported with results that differ in rank")
+    except (Refuted, _RanksDiffer) as error:
         for block in blocks:
             block.drop_all_references()
-        raise _RanksDiffer(f"{b.op_type} is not supported with results that differ in rank")
+        if isinstance(error, _RanksDiffer):
+            raise
+        # The ops of one side do not suit these sizes, so a run must take the other.
+        b.require(equal(b.bind(condition, "taken"), len(results)), str(error))
+        return b.tensors(sides[1 - len(results)](b))
     taken = dims.ONE
     if not all(b.facts.same_shape(*pair) for pair in pairs):
         taken = b.bind(condition, "taken")

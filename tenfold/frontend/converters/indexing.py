@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import get_args
 
-import numpy as np
-
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.indexing import Combiner
@@ -46,9 +44,11 @@ def _scatter(
     updates: Value,
     reduction: str,
 ) -> Value:
+    dtype = x.type.dtype
+    if reduction in ("add", "mul") and dtypes.computed_in(dtype) != dtype:
+        return b.cast(_scatter(b, kind, b.widen(x), indices, b.widen(updates), reduction), dtype)
     if reduction == "mean":
-        dtype = x.type.dtype
-        wide = np.dtype(f"{dtype.kind}8") if dtypes.is_integer(dtype) else dtypes.computed_in(dtype)
+        wide = dtypes.widest(dtype) if dtypes.is_integer(dtype) else dtypes.computed_in(dtype)
         one = b.constant(1, wide)
         ones = b.expand(one, x.type.shape), indices, b.expand(one, updates.type.shape)
         total = _scatter(b, kind, b.cast(x, wide), indices, b.cast(updates, wide), "add")

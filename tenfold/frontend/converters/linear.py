@@ -46,8 +46,15 @@ def gemm(
     y = b.transpose(y, (1, 0)) if transB else y
     if c is not None and alpha == beta == 1 and c.type.shape == y.type.shape[1:]:
         return matmul(b, x, y, c)
-    z = matmul(b, x, y)
-    wide = F64 if dtypes.is_integer(z.type.dtype) and (alpha % 1 or beta % 1) else z.type.dtype
+    if alpha == 1 and (c is None or not beta):
+        return matmul(b, x, y)
+    # The product may overflow where the result does not. Integers that wrap come back by themselves,
+    # unless they are scaled by a fraction.
+    b.expect(y.type.dtype == (dtype := x.type.dtype), "A and B differ in element type")
+    wide = summed = dtypes.computed_in(dtype)
+    if dtypes.is_integer(dtype) and (alpha % 1 or beta % 1):
+        wide, summed = F64, F64 if dtype.itemsize == 8 else dtypes.widest(dtype)
+    z = matmul(b, b.cast(x, summed), b.cast(y, summed))
     z = b.cast(z, wide) if alpha == 1 else b.mul(b.cast(z, wide), alpha)
     if c is not None and beta:
         c = b.cast(c, wide) if beta == 1 else b.mul(b.cast(c, wide), beta)
@@ -55,7 +62,7 @@ def gemm(
         for size, full in zip(c.type.shape[::-1], z.type.shape[::-1], strict=False):
             b.require(Condition(size, "broadcasts_to", full), f"C has the size {size}, not {full}")
         z = b.add(z, c)
-    return b.cast(z, x.type.dtype)
+    return b.cast(z, dtype)
 
 
 Term = tuple[Value, list[str]]
@@ -76,12 +83,15 @@ def einsum(b: NodeBuilder, *inputs: Value, equation: str) -> Value:
     valid = all(x.type.rank == len(labels) for x, labels in terms)
     valid &= len(set(output)) == len(output) and counts.keys() >= set(output)
     b.expect(valid, f"the equation '{equation}' does not suit the inputs")
+    uses = Counter(label for labels in (output, *(t[1] for t in terms)) for label in set(labels))
+    if len(terms) > 2 or (len(terms) == 2 and 1 in uses.values()):  # It is more than one matmul.
+        terms = [(b.widen(x), labels) for x, labels in terms]
     result, *rest = (_diagonal(b, term) for term in terms)
     while rest:
         other = rest.pop(0)
         result = _contract(b, result, other, set(output).union(*(labels for _, labels in rest)))
     x, labels = _sum_others(b, result, set(output))
-    return b.transpose(x, [labels.index(label) for label in output])
+    return b.cast(b.transpose(x, [labels.index(label) for label in output]), inputs[0].type.dtype)
 
 
 def _labels(spelling: str, rank: int) -> list[str]:

@@ -204,4 +204,18 @@ def _unrolled(
             keep_going, *items = body(b, [number, b.constant(True), *states])
         condition, states = condition and b.tensors([keep_going])[0], items[: len(states)]
         rows.append(b.tensors(items[len(states) :]))
+    if not rows and any(b.wanted[len(states) :]):
+        return [*states, *_empty_scan_outputs(b, states, body)]
     return [*states, *(b.stack(column, 0) for column in zip(*rows, strict=True))]
+
+
+def _empty_scan_outputs(b: NodeBuilder, states: Sequence[OnnxValue], body: Subgraph) -> list[Value]:
+    """Those of a loop that never runs. Their rows have the types that a first iteration gives."""
+
+    def step(b: NodeBuilder, iteration: Value, _: Sequence[Value]) -> Sequence[Value]:
+        return b.tensors(body(b, [iteration, b.constant(True), *states])[1 + len(states) :])
+
+    outer = set(b.translation.symbols)
+    types = [x.type for x in _trial_iteration(b, (), with_iteration(step))]
+    inner = dict.fromkeys(b.translation.symbols - outer, 0)
+    return [b.full((0, *(size.substitute(inner) for size in t.shape)), 0, t.dtype) for t in types]

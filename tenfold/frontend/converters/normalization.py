@@ -57,8 +57,8 @@ def instance_norm(
     if channels := scale.type.size.constant:
         b.require(equal(x.type.shape[1], channels), "the input and the scale differ in channels")
         return b(nn.GroupNorm(x, channels, _shortest_decimal(epsilon, x), scale, bias))
-    y = b(nn.LayerNorm(x, 2, epsilon))
-    return b.add(b.mul(y, _per_channel(b, scale, x)), _per_channel(b, bias, x))
+    scale, bias = (_per_channel(b, b.widen(vector), x) for vector in (scale, bias))
+    return b.cast(b.add(b.mul(b(nn.LayerNorm(b.widen(x), 2, epsilon)), scale), bias), x.type.dtype)
 
 
 @converter("GroupNormalization")
@@ -93,8 +93,9 @@ def _affine(
     epsilon = _shortest_decimal(epsilon, x)
     if all(v is None or v.type == x.type.with_shape(x.type.shape[axis:]) for v in (scale, bias)):
         return b(kind(x, axis, epsilon, scale, bias))
-    y = b.mul(b.cast(b(kind(x, axis, epsilon)), scale.type.dtype), scale)
-    return y if bias is None else b.add(y, bias)
+    factor = b.widen(scale)
+    y = b.mul(b.cast(b(kind(b.widen(x), axis, epsilon)), factor.type.dtype), factor)
+    return b.cast(y if bias is None else b.add(y, b.widen(bias)), scale.type.dtype)
 
 
 @converter("LayerNormalization")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from tenfold.dialects import nn
@@ -34,6 +35,8 @@ def reduction(
 ) -> Value:
     shape, dtype = x.type.shape, x.type.dtype
     chosen = b.axes(axes, len(shape)) or range(0 if noop_with_empty_axes else len(shape))
+    if b.op_type == "ReduceMean" and dtypes.is_integer(dtype):
+        return _integer_mean(b, x, chosen, bool(keepdims))
     if b.op_type in _PLAIN:
         return b.reduce(_PLAIN[b.op_type], x, chosen, bool(keepdims))
     exact = dtypes.is_float(dtype) or b.op_type in ("ReduceL1", "ReduceSumSquare")
@@ -53,6 +56,21 @@ def reduction(
             y = b.add(b(nn.Log(b.reduce("sum", b(nn.Exp(b.sub(x, peak))), chosen))), peak)
     kept = [size for axis, size in enumerate(y.type.shape) if keepdims or axis not in chosen]
     return b.reshape(b.cast(y, dtype), kept)
+
+
+def _integer_mean(b: NodeBuilder, x: Value, axes: Sequence[int], keep: bool) -> Value:
+    """The mean, rounded towards 0. It always fits the type, and the sum need not."""
+    dtype = x.type.dtype
+    count = b.max(b.scalar(dims.product(x.type.shape[a] for a in axes), dtypes.widest(dtype)), 1)
+    if dtype.itemsize < 8:
+        return b.cast(b.div(b.reduce("sum", b.cast(x, count.type.dtype), axes, keep), count), dtype)
+    # No type is wider, so sum the quotients and the remainders apart.
+    whole, rest = (b.reduce("sum", part(x, count), axes, keep) for part in (b.div, b.rem))
+    whole, rest = b.add(whole, b.div(rest, count)), b.rem(rest, count)
+    too_high, too_low = (
+        b.both(b.less(0, p), b.less(q, 0)) for p, q in ((whole, rest), (rest, whole))
+    )
+    return b.add(b.sub(whole, b.cast(too_high, dtype)), b.cast(too_low, dtype))
 
 
 def arg_reduce(

@@ -80,9 +80,10 @@ def stft(
     b.require(at_least(stride, 1), "the step must be positive")
     b.require(at_least(size, width), "the signal is shorter than a frame")
     starts = b.mul(b.iota((size - width) // stride + 1, 1), b.scalar(stride))
-    frames = b.take(x, b.add(starts, b.iota(width)), 1)
-    frames = frames if window is None else b.mul(frames, b.reshape(window, (width, 1)))
-    return _transform(b, frames, width, inverse=False, one_sided=bool(onesided))
+    frames = b.take(b.widen(x), b.add(starts, b.iota(width)), 1)
+    frames = frames if window is None else b.mul(frames, b.reshape(b.widen(window), (width, 1)))
+    y = _transform(b, frames, width, inverse=False, one_sided=bool(onesided))
+    return b.cast(y, x.type.dtype)
 
 
 @converter("MelWeightMatrix")

@@ -77,11 +77,13 @@ def range_(
     b: NodeBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
     dtype = start.type.dtype
-    start, limit, delta = (b.widen(b.reshape(x, ())) for x in (start, limit, delta))
+    start, limit, delta = (b.reshape(x, ()) for x in (start, limit, delta))
     step, first = b.known(delta), b.known(start)
     b.expect(step is None or step != 0, "the step of a range must not be 0")
     if dtypes.is_float(dtype):
-        quotient = b.div(b.cast(b.sub(limit, start), F64), b.cast(delta, F64))
+        # In float32 the distance, or a multiple of the step, might round or overflow.
+        start, limit, delta = (b.cast(x, F64) for x in (start, limit, delta))
+        quotient = b.div(b.sub(limit, start), delta)
         (count,) = b.sizes(b.max(b.cast(b(nn.Ceil(quotient)), I64), 0))
     elif step is not None and None not in (*b.elements(start), *b.elements(limit)):
         span = (b.sizes(limit)[0] - b.sizes(start)[0]) * int(np.sign(step))

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,9 +21,16 @@ from tenfold.shapes.dims import expect_possible
 
 AnyTensor = TensorProto | SparseTensorProto
 
-ELEMENT_TYPES: dict[int, DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.NAMES
+_HOLD_TENSORS = {
+    f"{kind}Proto" for kind in ("Graph", "Function", "Node", "Attribute", "SparseTensor", "Tensor")
 }
+
+_SPELLINGS = {dtypes.F32: "FLOAT", dtypes.F64: "DOUBLE"}
+ELEMENT_TYPES: dict[int, DType] = {
+    TensorProto.DataType.Value(_SPELLINGS.get(dtype, dtype.name.upper())): dtype
+    for dtype in dtypes.NAMES
+}
+TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
 
 def element_type(code: int) -> DType:
@@ -61,7 +69,9 @@ class ModelFile:
         bodies = (_tensors_in(function.node) for function in model.functions)
         for tensors in initializers(model.graph), _tensors_in(model.graph.node), *bodies:
             for name, tensor in tensors:
-                key = f"{name}#{len(self._tensors)}" if name in self._tensors else str(name)
+                key = str(name)
+                while key in self._tensors:
+                    key = f"{key}#{len(self._tensors)}"
                 # While we hold a message, protobuf returns that same object, so its id is a key.
                 self._tensors[key], self._keys[id(tensor)] = tensor, key
 
@@ -84,9 +94,9 @@ class ModelFile:
 
     def entries(self) -> tuple[dict[str, Callable[[], Array]], list[Path]]:
         """A reader for each key, and the other files that hold data, which are checked now."""
-        for key, tensor in self._tensors.items():
-            if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL:
-                self._external_bytes(tensor, key)
+        for tensor in _all_tensors(self.model):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                self._external_bytes(tensor, self.key(tensor) or tensor.name)
         entries = {key: partial(self.read, tensor) for key, tensor in self._tensors.items()}
         return entries, [part for part in self._maps if part != self.path]
 
@@ -101,8 +111,13 @@ class ModelFile:
                 return dense
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external_bytes(tensor, name).view(dtype).reshape(shape)
+            if dtype == dtypes.BF16:  # Before version 1.19, onnx has no NumPy type for it.
+                bits = (
+                    np.frombuffer(tensor.raw_data, "<u2") if tensor.raw_data else tensor.int32_data
+                )
+                return np.array(bits, dtypes.U16).view(dtype).reshape(shape)
             return numpy_helper.to_array(tensor)
-        except (ValueError, IndexError, TypeError, MemoryError):
+        except (ValueError, IndexError, TypeError, MemoryError, OverflowError):
             message = f"the data of '{name}' does not make {dtype}{list(shape)}"
             raise ModelError(message, str(self.path or "")) from None
 
@@ -133,14 +148,31 @@ class ModelFile:
             raise ModelError(message)
         if not location:
             return self.path
-        # A model that is itself a link, as in Hugging Face's cache, may have its data beside its
-        # target too.
-        folders = self.path.parent.resolve(), self.path.resolve().parent
         path = self.path.parent / str(location).replace("\0", "")
-        if not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+        if not _may_hold_data(path, self.path):
             message = f"the data of '{name}' is outside the model's folder, in '{location}'"
             raise ModelError(message, str(self.path))
         return path
+
+
+def _may_hold_data(path: Path, model: Path) -> bool:
+    """Whether `path` leads into the model's folder, or into the store that the model is linked to."""
+    folder = model.parent.resolve()
+    allowed = [folder, model.resolve().parent]
+    if Path(os.path.abspath(path)).is_relative_to(os.path.abspath(model.parent)):
+        # Hugging Face links <cache>/<repository>/snapshots/<revision>/... to a file in
+        # <cache>/<repository>/blobs, which may be a link to <cache>/blobs/<2 hex digits>/<hash>.
+        repositories = [each.parent for each in folder.parents if each.name == "snapshots"]
+        allowed += [root / "blobs" for each in repositories for root in (each, each.parent)]
+    return any(map(Path(os.path.realpath(path)).is_relative_to, allowed))
+
+
+def _all_tensors(message: Any) -> Iterator[TensorProto]:
+    """Every dense tensor in a message at any depth, with the parts of sparse ones."""
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name in _HOLD_TENSORS:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from [part] if isinstance(part, TensorProto) else _all_tensors(part)
 
 
 def _tensors_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, AnyTensor]]:

@@ -42,7 +42,8 @@ def _candidates(op: nn.Binary, b: Rewriter) -> Iterator[tuple[Affine, nn.Value]]
         if not (isinstance(inner, Affine) and is_constant(constant) and x.type == op.result.type):
             continue
         # Halves would round, and might overflow, where the model's own arithmetic does not.
-        if x.type.dtype not in (dtypes.F32, dtypes.F64) and not isinstance(op, nn.Add):
+        is_first_bias = isinstance(op, nn.Add) and inner.bias is None
+        if x.type.dtype not in (dtypes.F32, dtypes.F64) and not is_first_bias:
             continue
         axes = _channel_axes(inner)
         channels = tuple(x.type.shape[axis] for axis in axes)

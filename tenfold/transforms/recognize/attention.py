@@ -18,6 +18,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 from tenfold.dialects import nn
+from tenfold.ir import dtypes
 from tenfold.shapes import dims
 from tenfold.transforms.canonicalize import broadcast_to, unexpanded, with_operands
 from tenfold.transforms.matching import scaled, splat
@@ -57,8 +58,11 @@ def _other(op: nn.Binary | nn.Where, x: nn.Value) -> nn.Value:
 
 
 def _scales_query(op: nn.Binary, x: nn.Value) -> bool:
-    """Whether `op` scales the bare product `x` by one number, if only known at run time."""
-    product = nn.producer(x)
+    """Whether `op` scales the bare product `x` by one number, if only known at run time.
+
+    A query of halves might overflow or vanish if it were scaled instead.
+    """
+    product = nn.producer(x) if dtypes.computed_in(x.type.dtype) == x.type.dtype else None
     return isinstance(product, nn.MatMul) and not product.bias and _other(op, x).type.size == 1
 
 
