@@ -9,7 +9,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint types unit filecheck test-slow test-zoo fuzz conformance bench zoo
+.PHONY: help demo test lint types unit filecheck test-slow test-hosts test-zoo fuzz conformance bench zoo
 
 help:  ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -34,6 +34,14 @@ filecheck: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev  ## other targets, sanitizers, the wheel, the browser
 	$(BIN)/pytest -q -n auto -m "slow and not zoo"
+
+# A target that this machine can run, and the kilobytes of its caches.
+HOSTS ?= generic $(if $(filter x86_64 amd64,$(shell uname -m)),x86-64-v3,aarch64),48,2048,107520
+
+test-hosts: $(VENV)/.installed-dev  ## pytest again, on machines with other vectors and caches
+	for host in $(HOSTS); do \
+	    TENFOLD_TEST_HOST=$$host PYTHONPATH=$(CURDIR)/tests/other_host $(MAKE) unit || exit; \
+	done
 
 test-zoo: $(VENV)/.installed-dev zoo  ## real models against onnxruntime
 	$(BIN)/pytest -q -m zoo

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tenfold.backend import spelling
-from tenfold.backend.instructions import Instructions, size_of
-from tenfold.backend.writer import Writer
+from tenfold.backend.instructions import Instructions
+from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects.loop import Element
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U16, U32, U64, Array, DType
@@ -57,7 +57,7 @@ class Arithmetic:
     def __init__(self, writer: Writer, target: Target) -> None:
         self._writer = writer
         self._type = writer.type
-        self._fuses = target.family != "generic"
+        self._fuses = target.has_fma
         self.instructions = Instructions(writer, target)
 
     def define(self, element: Element, expression: str) -> Value:
@@ -236,15 +236,28 @@ class Arithmetic:
         return self._resized(a, result).text
 
     def _saturated(self, a: Value, result: Element) -> str | None:
-        if result.dtype.itemsize < 4:
-            value = self.cast(a, I32)
-            for kind, limit in zip(("larger", "smaller"), dtypes.limits(result.dtype), strict=True):
-                bound = self.constant(np.array(limit, I32), a.lanes)
-                value = self.apply(kind, [value, bound], value.element)
-            return self.cast(value, result.dtype).text
-        # x86 gives the lowest integer for whatever is out of range.
-        truncated = self._instruction("truncate", [a], result)
-        return truncated and f"({truncated} ^ ({a} >= 0x1p31f)) & ({a} <= INFINITY)"
+        """From f32 to an integer. C defines that only within range, so the clamp comes first."""
+        words = Element(I32, a.lanes)
+        bits, floats = self._type(words), self._type(a.element)
+        if result.dtype == I32:
+            low = self._bounded(a, "larger", -(2**31))
+            fitting = f"({floats})(({bits}){low} & ({a} < 0x1p31f))"
+            return f"__builtin_convertvector({fitting}, {bits}) | (({a} >= 0x1p31f) & INT32_MAX)"
+        if result.dtype.itemsize >= 4:
+            return None
+        # An instruction for i32 saturates, and takes NaN to zero, by itself.
+        direct = self._instruction("cast", [a], words)
+        numbers = f"({floats})(({bits}){a} & ({a} == {a}))"
+        value = self.define(words, direct) if direct else self.define(a.element, numbers)
+        for kind, limit in zip(("larger", "smaller"), dtypes.limits(result.dtype), strict=True):
+            value = self._bounded(value, kind, limit)
+        if not direct:
+            value = self.define(words, f"__builtin_convertvector({value}, {bits})")
+        return self.cast(value, result.dtype).text
+
+    def _bounded(self, value: Value, kind: str, limit: float) -> Value:
+        bound = self.constant(np.array(limit, value.dtype), value.lanes)
+        return self.apply(kind, [value, bound], value.element)
 
 
 def _lane(value: Value, lane: str) -> Value:

@@ -9,11 +9,10 @@ from __future__ import annotations
 from xdsl.ir import Operation
 
 from tenfold.backend import spelling
-from tenfold.backend.instructions import size_of
+from tenfold.backend.accesses import Pointer, Root
 from tenfold.backend.kernels import Body, Kernels
-from tenfold.backend.memory import Pointer, Root
 from tenfold.backend.packing import Layout
-from tenfold.backend.writer import CheckedWriter
+from tenfold.backend.writer import CheckedWriter, size_of
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import call_place, parameters_of
 from tenfold.errors import ModelError, UnsupportedError
@@ -169,18 +168,10 @@ class Entry(Body):
                 lines += [f"static const tenfold_port tf_{name}[] = {{", *map(_row, ports), "};"]
         counts = f"{len(self.signature.inputs)}, {len(self.signature.outputs)}"
         info = f'"{target.name}", {counts}, {", ".join(lists)}, {self.layout.size}, "{fingerprint}"'
-        features = " | ".join(_FEATURES[name] for name in target.features if name in _FEATURES)
-        program = f"const tf_program tf_this_program = {{\n    {{{info}}},\n    {features or 0}, tf_entry,\n}};"
-        return "\n".join([*lines, program])
-
-
-_FEATURES = {
-    "avx2": "TF_AVX2",
-    "avxvnni": "TF_AVX_VNNI",
-    "avx512f": "TF_AVX512",
-    "avx512vnni": "TF_AVX512_VNNI",
-    "dotprod": "TF_DOTPROD",
-}
+        lines.append(f"static int tf_is_supported(void) {{ return {target.cpu_test}; }}")
+        fields = f".info = {{{info}}}", ".entry = tf_entry", ".is_supported = tf_is_supported"
+        lines += ["const tf_program tf_this_program = {", *(f"    {f}," for f in fields), "};"]
+        return "\n".join(lines)
 
 
 def _takes_memory(op: Operation) -> bool:

@@ -9,11 +9,10 @@ from itertools import compress
 from xdsl.ir import Operation, Region, SSAValue
 
 from tenfold.backend import spelling
+from tenfold.backend.accesses import Accesses, Pointer, Root
 from tenfold.backend.arithmetic import Arithmetic, Value
-from tenfold.backend.instructions import size_of
 from tenfold.backend.integer import integer_expression
-from tenfold.backend.memory import Memory, Pointer, Root
-from tenfold.backend.writer import Writer
+from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects import loop
 from tenfold.dialects.loop import IntegerOp
 from tenfold.dialects.loop.verifier import parameters_of
@@ -63,7 +62,7 @@ class Body:
     def __init__(self, kernels: Kernels, writer: Writer, name: str) -> None:
         self.kernels, self.writer, self.name = kernels, writer, name
         self.arithmetic = Arithmetic(writer, kernels.target)
-        self.memory = Memory(writer, self.arithmetic, kernels.target)
+        self.accesses = Accesses(writer, self.arithmetic, kernels.target)
         self.values: dict[SSAValue, Value] = {}
         self.pointers: dict[SSAValue, Pointer] = {}
         self.substitutes: dict[str, Dim] = {}
@@ -125,15 +124,15 @@ class Body:
         values, pointers = self.values, self.pointers
         match op:
             case loop.Load():
-                values[op.results[0]] = self.memory.load(*self._access(op), op.element)
+                values[op.results[0]] = self.accesses.load(*self._access(op), op.element)
             case loop.Store():
-                self.memory.store(values[op.value], *self._access(op))
+                self.accesses.store(values[op.value], *self._access(op))
             case loop.Arithmetic():
                 kind, args = op.name.removeprefix("loop."), [values[arg] for arg in op.args]
                 values[op.results[0]] = self.arithmetic.apply(kind, args, op.element)
             case IntegerOp():
                 args = [values[arg] for arg in op.operands]
-                text = integer_expression(op, args, self.writer, self.kernels.target)
+                text = integer_expression(op, args, self.writer, self.arithmetic.instructions)
                 values[op.results[0]] = self.arithmetic.define(op.element, text)
             case loop.Constant():
                 values[op.results[0]] = self.arithmetic.constant(op.value.array, op.element.lanes)
@@ -149,7 +148,7 @@ class Body:
             case loop.View():
                 pointers[op.results[0]] = pointers[op.buffer].view(self.dim(op.offset), op.element)
             case loop.Prefetch():
-                self.memory.prefetch(pointers[op.buffer], self.dim(op.index))
+                self.accesses.prefetch(pointers[op.buffer], self.dim(op.index))
             case loop.Local():
                 self._local(op)
             case loop.For():
@@ -231,7 +230,7 @@ class Body:
         self.checks |= callee.checks
         pointers = [self.pointers[buffer] for buffer in op.buffers]
         self.writer.written.update(p.root.name for p in compress(pointers, callee.writes))
-        args = list(map(self.memory.address, pointers))
+        args = list(map(self.accesses.address, pointers))
         args += map(self.index, op.sizes)
         self.writer.prelude[callee.name] = callee.prototype
         return f"{callee.name}({', '.join(['run'] * callee.takes_run + args)});"

@@ -7,6 +7,7 @@ import numpy as np
 from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.syntax import show_scalar
 from tenfold.runtime.code import inert
 
 _RESERVED = re.compile(
@@ -88,5 +89,5 @@ def literal(value: Array | np.generic) -> str:
     if dtype.kind != "f":
         return f"{value.item()}u" if dtype == dtypes.U64 else integer(int(value.item()))
     if np.isfinite(value):
-        return str(dtype.type(value)) + "f" * (dtype == dtypes.F32)
+        return show_scalar(dtype.type(value)) + "f" * (dtype == dtypes.F32)
     return "NAN" if np.isnan(value) else "INFINITY" if value.item() > 0 else "-INFINITY"

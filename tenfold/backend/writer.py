@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,6 +16,12 @@ from tenfold.shapes.facts import Condition
 
 _is_nonnegative = lru_cache(maxsize=4096)(dims.is_nonnegative)
 _ELSE = "else"
+
+
+def size_of(element: Element) -> int:
+    """The bytes of a value. A lane of a vector of bools takes four."""
+    is_mask = element.dtype == BOOL and element.lanes > 1
+    return element.lanes * (4 if is_mask else element.dtype.itemsize)
 
 
 @dataclass
@@ -64,6 +70,12 @@ class Writer:
 
     def function(self, head: str) -> str:
         return "\n".join([f"{head} {{", *_indented(self._scopes[0].lines), "}"])
+
+    def helper(self, returned: str, name: str, parameters: str, body: Sequence[str]) -> str:
+        """Puts an inline function into the prelude, and returns its name."""
+        head = f"static inline TF_TARGET {returned} {name}({parameters}) {{"
+        self.prelude[name] = "\n".join([head, *_indented(body), "}"])
+        return name
 
     def type(self, element: Element) -> str:
         """The lanes of a vector of bools are masks of 32 bits."""
@@ -193,5 +205,5 @@ _STANDARD = {
 }
 
 
-def _indented(lines: list[str]) -> list[str]:
+def _indented(lines: Sequence[str]) -> list[str]:
     return ["} else {" if line == _ELSE else f"    {line}" for line in lines]

@@ -134,7 +134,7 @@ Operand = Scalar | float
 
 
 def constant(value: Any, dtype: DType) -> Scalar:
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         return Scalar.get("constant", dtype, data=np.array(value, dtype).tobytes())
 
 

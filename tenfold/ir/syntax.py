@@ -194,6 +194,13 @@ def show_float(value: float) -> str:
     return repr(float(value))
 
 
+def show_scalar(value: Any) -> str:
+    """The shortest text that reads back as this NumPy scalar. Unlike `str`, it has no options."""
+    if value.dtype.kind == "f":
+        return show_float(float(np.format_float_scientific(value, unique=True)))
+    return str(value.item()).lower()
+
+
 def _unchanged(value: T) -> T:
     return value
 

@@ -76,5 +76,5 @@ class PrepareIntegers(LoweringPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, IntegerMatMul | IntegerConv) for inner in op.walk()):
-            signs = [make_unsigned] * (get_target(self.target).family == "x86")
+            signs = [make_unsigned] * (get_target(self.target).dot in ("vnni", "avx2"))
             rewrite(op, [*signs, centre_weights, depthwise_in_floats], self.name)

@@ -17,6 +17,7 @@ import numpy as np
 
 from tenfold.errors import InputError, ModelError
 from tenfold.runtime.signature import Port, Signature
+from tenfold.targets import Target, get_target
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
@@ -55,12 +56,14 @@ class Code:
 
     @staticmethod
     def of(
-        target: str, signature: Signature, calls: Sequence[Call], sources: Mapping[str, str]
+        target: Target, signature: Signature, calls: Sequence[Call], sources: Mapping[str, str]
     ) -> Code:
         manifest = {
             "format": _FORMAT,
             "version": _VERSION,
-            "target": target,
+            "target": target.name,
+            "architecture": target.architecture,
+            "flags": list(target.flags),
             "inputs": [_port_record(port) for port in signature.inputs],
             "outputs": [_port_record(port) for port in signature.outputs],
             "sources": list(sources),
@@ -75,7 +78,14 @@ class Code:
         try:
             names = [name for name in manifest["files"] if name not in (WEIGHTS, EMBEDDED)]
             code = Code(manifest, {name: (folder / name).read_text("utf-8") for name in names})
-            _ = code.signature, code.name, code.target, code.sources, code.headers, code.runtime
+            _ = (
+                code.signature,
+                code.name,
+                code.architecture,
+                code.sources,
+                code.headers,
+                code.runtime,
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"this compiled folder is damaged: {error}", str(folder)) from None
         return code
@@ -87,6 +97,18 @@ class Code:
     @property
     def target(self) -> str:
         return self.manifest["target"]
+
+    @property
+    def architecture(self) -> str | None:
+        """None if the code runs on any. A manifest may leave it out for a built-in target."""
+        if "architecture" in self.manifest:
+            return self.manifest["architecture"]
+        return get_target(self.target).architecture
+
+    @property
+    def flags(self) -> list[str]:
+        """The options that the target needs from the C compiler."""
+        return self.manifest.get("flags", [])
 
     @property
     def sources(self) -> dict[str, str]:
@@ -121,6 +143,7 @@ class Code:
             "embedded": str(int(embedded)),
             "target": self.target,
             "sources": " ".join(units),
+            "flags": "".join(f" {flag}" for flag in self.flags),
             "ports": "\n".join(f"   {inert(line)}" for line in ports),
         }
         files = self.sources | {file: support_file(file, **fields) for file in _SUPPORT}

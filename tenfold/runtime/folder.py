@@ -30,7 +30,7 @@ def fill(folder: Path, code: Code, weights: Chunks) -> None:
     with (folder / WEIGHTS).open("wb") as file:
         file.writelines(weights)
     if EMBEDDED in code.manifest["files"]:
-        _embed(folder, is_iso=code.target == "generic")
+        _embed(folder, is_iso=code.architecture is None)
 
 
 def _embed(folder: Path, is_iso: bool) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tenfold.errors import UnsupportedError
 from tenfold.runtime.code import Code
 from tenfold.runtime.session import Library, Session, allocate, shared_pool
-from tenfold.targets import get_target
+from tenfold.support import host
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
@@ -24,9 +24,8 @@ class Native:
         self._idle: list[Session] = []
         self._library: Library | None = None
         # Code for another processor can still be saved.
-        if get_target(code.target).is_for_this_machine():
-            with suppress(UnsupportedError):
-                self._open()
+        with suppress(UnsupportedError):
+            self._open()
 
     def __reduce__(self) -> tuple[Callable[..., Native], tuple[object, ...]]:
         return _unpickle, (
@@ -38,7 +37,7 @@ class Native:
 
     def _open(self) -> Library:
         if self._library is None:
-            if not get_target(self.code.target).is_for_this_machine():
+            if self.code.architecture not in (None, host.architecture()):
                 raise UnsupportedError(f"this machine cannot run code for {self.code.target}")
             self._library = Library(self.code, self.weights)
             shared_pool(self.threads)

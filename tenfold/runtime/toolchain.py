@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ _LIBRARY = "library.so"
 
 def model_library(code: Code) -> ctypes.CDLL:
     """Models that differ only in their weights share one."""
-    return _library(code.sources, code.headers, code.runtime)
+    return _library(code.sources, code.headers, code.runtime, code.flags)
 
 
 def pool_library() -> ctypes.CDLL:
@@ -45,24 +46,28 @@ def _headers() -> dict[str, str]:
 
 
 def _library(
-    units: Mapping[str, str], headers: Mapping[str, str], runtime: str | None = None
+    units: Mapping[str, str],
+    headers: Mapping[str, str],
+    runtime: str | None = None,
+    flags: Sequence[str] = (),
 ) -> ctypes.CDLL:
     def build(folder: Path) -> cache.Stamps:
         import tempfile
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            objects = _compile(Path(scratch), units, headers)
+            objects = _compile(Path(scratch), units, headers, flags)
             if runtime is not None:
                 Path(scratch, "runtime.o").write_bytes(_runtime_object(runtime, headers))
                 objects.append("runtime.o")
             _run(Path(scratch), [["-shared", *objects, "-lm", "-pthread", "-o", f"../{_LIBRARY}"]])
         return {}
 
-    return cache.fetch((_toolchain(), units, headers, runtime), build, _load)
+    return cache.fetch((_toolchain(), units, headers, runtime, flags), build, _load)
 
 
 def _toolchain() -> object:
-    return os.environ.get("CC"), _FLAGS, sys.platform, os.uname().machine
+    """It names the processor, since a compiler may be set up to build for the one at hand."""
+    return os.environ.get("CC"), _FLAGS, sys.platform, host.processor()
 
 
 def _runtime_object(text: str, headers: Mapping[str, str]) -> bytes:
@@ -76,13 +81,16 @@ def _runtime_object(text: str, headers: Mapping[str, str]) -> bytes:
     return cache.fetch(key, build, lambda folder: (folder / "runtime.o").read_bytes())
 
 
-def _compile(folder: Path, units: Mapping[str, str], headers: Mapping[str, str]) -> list[str]:
+def _compile(
+    folder: Path, units: Mapping[str, str], headers: Mapping[str, str], flags: Sequence[str] = ()
+) -> list[str]:
     """Returns the names of the objects."""
     for name, text in {**headers, **units}.items():
         (folder / name).write_text(text, "utf-8")
     longest_first = sorted(units, key=lambda name: -len(units[name]))
     objects = {name: f"{Path(name).stem}.o" for name in longest_first}
-    _run(folder, [[*_FLAGS, "-pipe", "-c", name, "-o", made] for name, made in objects.items()])
+    options = [*_FLAGS, *flags, "-pipe", "-c"]
+    _run(folder, [[*options, name, "-o", made] for name, made in objects.items()])
     return list(objects.values())
 
 
@@ -94,14 +102,14 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
     from tenfold.support.progress import progress
 
     compiler = host.c_compiler()
+    baseline = host.baseline_flags(compiler)
 
     def call(arguments: Sequence[str]) -> None:
-        command = [*compiler, *arguments]
+        command = [*compiler, *baseline, *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
-            lines = [line for line in done.stderr.splitlines() if line.strip()]
-            notes = [line for line in lines if "error" in line.lower()][:5] or lines[-5:]
-            raise BuildError(f"the C compiler '{' '.join(compiler)}' failed", notes=notes)
+            message = f"the C compiler '{' '.join(compiler)}' failed"
+            raise BuildError(message, notes=_causes(done.stderr))
 
     executor = ThreadPoolExecutor(host.cores())
     try:
@@ -111,6 +119,14 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
                 show(f"compiled {count} of {len(jobs)} C files")
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _causes(output: str) -> list[str]:
+    """The lines of a compiler's output that say why it failed. An #error explains all the others."""
+    if refusal := re.search(r'# *error "(.*)"', output):
+        return [refusal[1]]
+    lines = [line for line in output.splitlines() if line.strip()]
+    return [line for line in lines if "error" in line.lower()][:5] or lines[-5:]
 
 
 def _load(folder: Path) -> ctypes.CDLL:

@@ -503,7 +503,8 @@ def scale(size: DimLike, factor: float) -> Dim:
     size = dim(size)
     if size.constant is not None:
         return dim(_scaled(size.constant, factor))
-    return Atom.get("scale", (size,), str(np.float32(factor))).dim
+    shortest = float(np.format_float_scientific(np.float32(factor), unique=True))
+    return Atom.get("scale", (size,), repr(shortest)).dim
 
 
 _BUILDERS: dict[Kind, Callable[[Dim, Dim, Ranges], Dim]] = {

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
@@ -32,21 +33,49 @@ def c_compiler() -> tuple[str, ...]:
     raise BuildError("no C compiler was found", notes=[advice])
 
 
+def architecture() -> str:
+    """As Linux names it. macOS and the BSDs have other names."""
+    machine = os.uname().machine
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
+
+def _macros(compiler: tuple[str, ...], *flags: str) -> frozenset[str] | None:
+    """What the compiler defines under these flags, or None if it rejects them."""
+    import subprocess
+
+    command = [*compiler, *flags, "-dM", "-E", "-x", "c", os.devnull]
+    done = subprocess.run(command, capture_output=True, errors="replace")
+    defines = (line for line in done.stdout.splitlines() if line.startswith("#define "))
+    return None if done.returncode else frozenset(line.split()[1] for line in defines)
+
+
 @cache
 def native_macros(compiler: tuple[str, ...]) -> frozenset[str]:
     """The macros that the compiler defines when it builds for this very processor."""
-    import subprocess
+    flags = ["-march=native"] if architecture() == "x86_64" else ["-mcpu=native", "-march=native"]
+    for flag in flags:
+        if (macros := _macros(compiler, flag)) is not None:
+            return macros
+    if (macros := _macros(compiler)) is None:
+        return frozenset()  # It does not work at all, which building will report.
+    warnings.warn(
+        f"the C compiler '{' '.join(compiler)}' rejects {flags[0]}, so the target 'native' has only "
+        "the instructions that it uses by default; name a target to get others",
+        stacklevel=1,
+    )
+    return macros
 
-    flag = "-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"
-    command = [*compiler, flag, "-dM", "-E", "-x", "c", os.devnull]
-    text = subprocess.run(command, capture_output=True, text=True).stdout
-    return frozenset(line.split()[1] for line in text.splitlines() if line.startswith("#define "))
+
+@cache
+def baseline_flags(compiler: tuple[str, ...]) -> list[str]:
+    """zig builds for the processor at hand unless it gets this flag, which the others reject."""
+    return ["-mcpu=baseline"] if _macros(compiler, "-Werror", "-mcpu=baseline") else []
 
 
 @cache
 def processor() -> str:
     """Text that differs between kinds of processor, and is quicker to get than the macros."""
-    lines = [os.uname().machine]
+    lines = [architecture()]
     with suppress(OSError), open("/proc/cpuinfo") as file:
         first = takewhile(str.strip, file)
         lines += [line for line in first if line.startswith(("model", "flags", "CPU", "Features"))]

@@ -3,7 +3,8 @@
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -34,6 +35,16 @@ def export(source, folder, target="native", **options):
     return folder
 
 
+COMPILERS = "gcc", "clang-19", "zig"
+"""Those that every target is tried with."""
+
+
+def runs_here(target):
+    """Whether this very processor has its instructions."""
+    is_ours = target.architecture in (None, host.architecture())
+    return is_ours and host.native_macros(host.c_compiler()).issuperset(target.macros)
+
+
 @dataclass(frozen=True)
 class Toolchain:
     """A compiler, and how to run on this machine what it makes for a target."""
@@ -41,33 +52,47 @@ class Toolchain:
     target: str = "native"
     compiler: str = "cc"
     flags: str = ""
+    system: str = "linux-gnu"
 
     def __str__(self):
-        return " ".join(filter(None, (self.target, self.compiler, self.flags)))
+        system = self.system * (self.system != "linux-gnu")
+        return " ".join(filter(None, (self.target, self.compiler, self.flags, system)))
+
+    @property
+    def architecture(self):
+        return get_target(self.target).architecture or host.architecture()
 
     @property
     def is_cross(self):
-        return not get_target(self.target).is_for_this_machine()
+        return self.architecture != host.architecture()
 
     @property
     def command(self):
+        if self.compiler == "zig":
+            pytest.importorskip("ziglang")
+            is_ours = self.system == "linux-gnu" and not self.is_cross
+            triple = [] if is_ours else ["-target", f"{self.architecture}-{self.system}"]
+            return " ".join([sys.executable, "-m", "ziglang", "cc", *triple])
         need(self.compiler)
         if not self.is_cross:
             return self.compiler
-        triple = {"arm": "aarch64-linux-gnu", "x86": "x86_64-linux-gnu"}[
-            get_target(self.target).family
-        ]
-        need(f"{triple}-gcc")
-        return f"clang --target={triple}" if self.compiler == "clang" else f"{triple}-gcc"
+        need(f"{(triple := f'{self.architecture}-linux-gnu')}-gcc")
+        return f"{self.compiler} --target={triple}" if "clang" in self.compiler else f"{triple}-gcc"
+
+    @property
+    def can_run(self):
+        """QEMU has every target's instructions but for AVX-512 and AVX-VNNI."""
+        target = get_target(self.target)
+        is_emulated = not {"__AVX512F__", "__AVXVNNI__"} & set(target.macros)
+        return self.system == "linux-gnu" and (runs_here(target) or is_emulated)
 
     @property
     def launcher(self):
-        target = get_target(self.target)
-        if self.is_cross and target.family == "arm":
-            need("qemu-aarch64")
-            return ["qemu-aarch64", "-cpu", "max"]
-        if not host.native_macros(host.c_compiler()).issuperset(target.macros):
-            pytest.skip(f"this processor cannot run {target.name}")
+        if not self.can_run:
+            pytest.skip(f"this processor cannot run {self.target}")
+        if not runs_here(get_target(self.target)):
+            need(emulator := f"qemu-{self.architecture}")
+            return [emulator, "-cpu", "max"]
         # The sanitizers of older compilers cannot cope with newer kernels' random addresses.
         return ["setarch", "-R"] if "-fsanitize" in self.flags and shutil.which("setarch") else []
 
@@ -78,9 +103,13 @@ class Toolchain:
             if subprocess.run(probe, input=b"int main(void) {}", capture_output=True).returncode:
                 pytest.skip(f"{self.compiler} lacks the libraries for {self.flags}")
         settings = [f"CC={self.command}", f"CFLAGS={STRICT} {self.flags}"]
-        call(
-            "make", f"-j{host.cores()}", *settings, *["LDFLAGS=-static"] * self.is_cross, cwd=folder
-        )
+        settings += ["LDFLAGS=-static"] * (self.is_cross and self.system == "linux-gnu")
+        settings += [f"AR={sys.executable} -m ziglang ar"] * (self.system != "linux-gnu")
+        if self.compiler == "zig" and self.is_cross and self.system == "linux-gnu":
+            # To link, zig would spend minutes on building a C library.
+            call("make", "libmodel.a", *settings, cwd=folder)
+            return replace(self, compiler="gcc").make(folder)
+        call("make", f"-j{host.cores()}", *settings, cwd=folder)
         return folder
 
     def attempt(self, folder, feeds, threads=1, weights="model.weights", program="./model_run"):

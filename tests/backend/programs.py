@@ -58,7 +58,7 @@ class Table:
     def add(self, label, source, result, lanes, body):
         """`body` makes %r from %a, %b, %c and the mask %m, or else stores to %y itself."""
         v, row = f"{lanes}x" * (lanes > 1), len(self.rows[result])
-        body = body.replace("$S", v + source).replace("$R", v + result).replace("$V", v)
+        body = body.replace("$S", v + source).replace("$R", v + result).replace("$T", result)
         loads = [f"%{x} = loop.load %x[i + {k * N}] : {v}{source}" for k, x in enumerate("abc")]
         loads.append(f"%m = loop.load %bits[i] : {v}i1")
         used = [load for load in loads if any(load[:2] + end in body for end in " ,")]
@@ -109,6 +109,44 @@ def every_op(target, widths, types=tuple(dtypes.BY_NAME)):
         _arithmetic(table, name, lanes)
         _movement(table, name, lanes)
     return table
+
+
+def every_instruction(target):
+    """Uses each entry of the target's table, and the portable casts that are built on them."""
+    table = Table(target)
+    for key in table.target.instructions:
+        op, *types = key.split()
+        vectors = [vector.replace("u", "ui").split("x") for vector in types]
+        (source, lanes), result = (vectors[0][0], int(vectors[0][1])), vectors[-1][0]
+        if op in PRIMITIVES:
+            operands = ", ".join(["%a", "%b", "%c"][: PRIMITIVES[op].arity])
+            table.add(op, source, result, lanes, f"%r = loop.{op} {operands} : $R")
+        elif op.endswith("dot"):
+            table.add(op, "i32", "i32", lanes, _dot(op, vectors[1], vectors[-1]))
+        else:
+            source = result if op == "select" else source
+            body = _FORMS[op].format(lanes=lanes, twice=2 * lanes, picks=[*range(2 * lanes)])
+            table.add(op, source, result, lanes, body)
+    for result in "i8", "ui8", "i16", "ui16", "i32":
+        table.add("cast", "f32", result, table.target.lanes, "%r = loop.cast %a : $R")
+    return table
+
+
+_FORMS = {
+    "cast": "%r = loop.cast %a : $R",
+    "select": "%r = loop.select %m, %a, %b : $R",
+    "partial_load": "%r = loop.load %x[i + 155] count 34 + n - i : $R",
+    "partial_store": "loop.store %a, %y[i] loop.store %b, %y[i] count 34 + n - i",
+    "join": "%r = loop.shuffle %a, %b {picks} : {twice}x$T loop.store %r, %y[i] count 64 - i",
+}
+
+
+def _dot(op, *factors):
+    loads = (
+        f"%{x}s = loop.view %x[i + {k * N}] : {name} %{x} = loop.load %{x}s[0] : {lanes}x{name}"
+        for k, (x, (name, lanes)) in enumerate(zip("pq", factors, strict=True), 1)
+    )
+    return f"{' '.join(loads)} %r = loop.dot %a, %p, %q {'saturate true' * (op != 'dot')} : $R"
 
 
 def _arithmetic(table, name, lanes):

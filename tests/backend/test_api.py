@@ -219,7 +219,7 @@ def test_a_list_of_scales_is_converted():
 
 
 def test_code_for_another_machine_is_saved_but_not_run(tmp_path):
-    target = "x86-64-v3" if os.uname().machine != "x86_64" else "aarch64"
+    target = "x86-64-v3" if tenfold.support.host.architecture() != "x86_64" else "aarch64"
     tenfold.compile(programs.matmul(target)).save(tmp_path)
     with pytest.raises(tenfold.UnsupportedError, match=f"cannot run code for {target}"):
         tenfold.load(tmp_path).run(None, FEEDS)

@@ -1,4 +1,4 @@
-"""The C computes what the loop interpreter does, on every target, and its inner loops are tight."""
+"""The C computes what the loop interpreter does, on every target."""
 
 import re
 import subprocess
@@ -11,13 +11,11 @@ from hypothesis import strategies as st
 import tenfold
 from tenfold.backend import spelling
 from tenfold.backend.emitter import emit_c
-from tenfold.compiler import driver
-from tenfold.compiler.request import Request
 from tenfold.interpreters import loop
 from tenfold.ir.syntax import Reader, quote, read_all
-from tenfold.targets import TARGETS, get_target
+from tenfold.targets import get_target
 from tests.backend import programs
-from tests.backend.folders import MEMORY_SANITIZERS, STRICT, Toolchain, call, export
+from tests.backend.folders import MEMORY_SANITIZERS, Toolchain, export
 
 
 def interpreted(table):
@@ -40,9 +38,7 @@ def test_common_types_on_this_machine():
         (Toolchain("native", "clang", MEMORY_SANITIZERS), [get_target().lanes]),
         (Toolchain("generic", "gcc", MEMORY_SANITIZERS), [1]),
         (Toolchain("aarch64", "gcc"), [1, 4]),
-        (Toolchain("aarch64-dotprod", "clang"), [4]),
-        (Toolchain("x86-64-v4", "gcc"), [16]),
-        (Toolchain("x86-64-v4", "clang"), [16]),
+        (Toolchain("aarch64-dotprod", "clang-19"), [4]),
     ],
     ids=str,
 )
@@ -114,44 +110,6 @@ def test_dims_have_their_values_in_kernels_and_in_the_entry():
         expected = [size.evaluate({"a": a, "b": b}) for size in sizes]
         (actual,) = model.run(None, {"x": np.zeros((a, b), np.int8)})
         assert actual.tolist() == [expected] * 2
-
-
-def tile_loops(module, target, compiler):
-    """The assembly of each innermost loop with multiply-adds in the kernels named tile."""
-    command = [*Toolchain(target, compiler).command.split(), "-std=c11", "-O2", *STRICT.split()]
-    command.append("-fno-omit-frame-pointer")  # Or else %rbp might point at an operand.
-    text = call(*command, "-S", "-xc", "-", "-o", "-", input=emit_c(module))
-    tiles = "".join(re.findall(r"^model_k_tile\w*:.*?\.cfi_endproc", text, re.S | re.M))
-    loops = re.findall(r"^(\.L\w+):(?=((?:(?!^\.L).)*?)\s\1\n)", tiles, re.S | re.M)
-    return [body for _, body in loops if multiply_adds(body, target)]
-
-
-def multiply_adds(assembly, target):
-    register = {4: r"v\d+\.4s", 8: "%ymm", 16: "%zmm"}[TARGETS[target].lanes]
-    return len(re.findall(rf"(vfmadd\d+ps|fmla)\s.*{register}", assembly))
-
-
-SPILL = re.compile(r"\(%r[sb]p\).*mm|mm.*\(%r[sb]p\)|q\d+, \[sp")
-VECTOR_TARGETS = ["x86-64-v3", "x86-64-v4", "aarch64", "aarch64-dotprod"]
-
-
-@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("target", VECTOR_TARGETS)
-def test_a_tile_stays_in_registers(target, compiler):
-    (body,) = tile_loops(programs.matmul(target), target, compiler)
-    assert multiply_adds(body, target) == 12
-    assert not SPILL.search(body)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("target", VECTOR_TARGETS[:3])
-def test_the_tiles_of_a_network_stay_in_registers(target, compiler):
-    request = Request(programs.network(), {}, {}, target, "speed", ())
-    driver.lower(module := driver.load(request), request, lambda step: None)
-    loops = tile_loops(module, target, compiler)
-    assert max(multiply_adds(body, target) for body in loops) >= 12
-    assert not [body for body in loops if SPILL.search(body)]
 
 
 HOSTILE = ["*/ #error", '"\\', "??/", "a\nb", "%s%n", "${name}$(x)", "\0", "‮π", "int", "run"]

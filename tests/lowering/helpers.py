@@ -11,6 +11,7 @@ from tenfold.interpreters import loop, reference
 from tenfold.lowering.lower import Lower
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
+from tenfold.targets import get_target
 
 
 class Graph(nn.Builder):
@@ -47,6 +48,11 @@ def lowered(module, **options):
     return module
 
 
+def for_this_machine(module):
+    """Keeps the loops of lowered IR, and has its C use whichever instructions there are here."""
+    module.body.block.last_op.set_param("target", get_target().name)
+
+
 def kernel_names(module):
     return {op.symbol.partition(".")[0] for op in module.ops if op.name == "loop.kernel"}
 
@@ -62,9 +68,14 @@ def assert_close(actual, expected):
 
 
 def check(graph, outputs, *cases, engine="loop", threads=(1, 3), **options):
-    """Runs the lowered graph at each set of sizes, and returns its kernels' names."""
+    """Runs the lowered graph at each set of sizes, and returns its kernels' names.
+
+    The schedules are those of a named target, so that they are the same on every machine.
+    """
     module = graph.module(*outputs)
-    low = lowered(module, **options)
+    low = lowered(module, **{"target": "x86-64-v3", **options})
+    if engine == "c":
+        for_this_machine(low)
     for count in threads:
         model = tenfold.compile(low, threads=count) if engine == "c" else None
         for sizes in cases or [{}]:

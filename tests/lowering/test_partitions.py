@@ -10,8 +10,7 @@ import tenfold
 from tenfold.dialects import nn
 from tenfold.interpreters import reference
 from tenfold.support import host
-from tenfold.targets import get_target
-from tests.lowering.helpers import Graph, assert_close, lowered
+from tests.lowering.helpers import Graph, assert_close, for_this_machine, lowered
 from tests.lowering.test_schedules import conv
 
 
@@ -76,7 +75,7 @@ def test_any_partition_gives_the_same_values(target, seed, monkeypatch):
         target=target,
         hints=(f"h={8 << seed % 3}", f"w={8 << seed % 3}", f"s={16 << 3 * (seed % 3)}"),
     )
-    low.body.block.last_op.set_param("target", get_target().name)
+    for_this_machine(low)
     monkeypatch.setattr(host, "cores", lambda: 64)
     models = [tenfold.compile(low, threads=threads) for threads in (1, 2, 7, 64)]
     for _ in range(4):

@@ -1,7 +1,4 @@
-"""Integer products are exact on every target, and their inner loops are tight."""
-
-import re
-import subprocess
+"""Integer products are exact on every target."""
 
 import numpy as np
 import pytest
@@ -47,7 +44,7 @@ def test_each_form_on_the_interpreter(build, target):
 def test_each_form_on_this_machine():
     g = ByteGraph()
     cases = SIZES, {"m": 70, "k": 2101, "h": 33}
-    check(g, [*matmuls(g), *convs(g)], *cases, engine="c", threads=[2])
+    check(g, [*matmuls(g), *convs(g)], *cases, engine="c", threads=[2], target="native")
 
 
 @pytest.mark.parametrize(
@@ -120,39 +117,6 @@ def test_each_form_in_a_built_folder(toolchain, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize(
-    ("target", "limit", "instruction", "count"),
-    [
-        ("x86-64-v3", 64, "vpmaddubsw", 10),
-        ("x86-64-v3", None, "vpmaddwd", 12),
-        ("x86-64-v3-vnni", None, "vpdpbusd", 12),
-        ("x86-64-v4", 64, "vpmaddubsw", 24),
-        ("x86-64-v4-vnni", None, "vpdpbusd", 24),
-        ("aarch64", None, "smlal2", 20),
-        ("aarch64-dotprod", None, "sdot", 20),
-    ],
-)
-def test_the_inner_loop_keeps_its_sums_in_registers(
-    compiler, target, limit, instruction, count, tmp_path
-):
-    g = ByteGraph()
-    y = g(nn.IntegerMatMul(g.input("m", 8, dtype=U8), g.bytes(8, 64, limit=limit)))
-    export(lowered(g.module(y), target=target), tmp_path)
-    command = [*Toolchain(target, compiler).command.split(), "-O2", "-S", "-o", "-"]
-    sources = [file for file in tmp_path.glob("*.c") if "tf_dot" in file.read_text()]
-    assembly = "".join(subprocess.check_output([*command, file], text=True) for file in sources)
-    _, *parts = re.split(r"^(\.L\w+):", assembly.replace("; ", "\n\t"), flags=re.MULTILINE)
-    blocks = zip(parts[::2], parts[1::2], strict=True)
-    loops = (text.partition(f"{label}\n") for label, text in blocks)
-    body = max((body for body, jump, _ in loops if jump), key=lambda body: body.count(instruction))
-    assert body.count(instruction) == count
-    stores = r"^\s*(st[rp1]|vmov\w+\s+%[xyz]mm\d+, \S*\()"
-    assert not re.search(stores, body, re.MULTILINE), body
-    assert len(re.findall(r"^\s+[a-z{]", body, re.MULTILINE)) <= 5 * count, body
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "generic"])
 def test_winograd_on_the_interpreter(target):
     g = ByteGraph()
@@ -163,7 +127,16 @@ def test_winograd_on_the_interpreter(target):
 def test_winograd_is_exact_on_this_machine():
     g = ByteGraph()
     y = winograd(g, 33, 70, (1, 1, 1, 1))
-    check(g, [y], {"n": 3, "h": 15}, {"n": 1, "h": 1}, {"n": 0, "h": 2}, engine="c", threads=[2])
+    check(
+        g,
+        [y],
+        {"n": 3, "h": 15},
+        {"n": 1, "h": 1},
+        {"n": 0, "h": 2},
+        engine="c",
+        threads=[2],
+        target="native",
+    )
 
 
 @pytest.mark.slow

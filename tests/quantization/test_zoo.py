@@ -11,6 +11,7 @@ import tenfold
 from tenfold.dialects.text import new_context, print_module
 from tenfold.frontend.sources import load_module
 from tenfold.transforms.optimize import Optimize
+from tests.backend.folders import COMPILERS, Toolchain
 
 pytestmark = pytest.mark.zoo
 
@@ -20,7 +21,9 @@ ZOO = Path(__file__).parents[2] / "benchmarks" / "zoo"
 @pytest.mark.parametrize(
     ("name", "original"), [("resnet50_qdq", "resnet50"), ("minilm_int8", "minilm")]
 )
-def test_as_close_to_the_float_model_as_onnxruntime(name, original):
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_as_close_to_the_float_model_as_onnxruntime(name, original, compiler, monkeypatch):
+    monkeypatch.setenv("CC", Toolchain("native", compiler).command)
     exact = onnxruntime.SessionOptions()
     exact.add_session_config_entry("session.x64quantprecision", "1")
     peer = onnxruntime.InferenceSession(ZOO / f"{name}.onnx", exact)

@@ -16,6 +16,7 @@ from tenfold.interpreters import reference
 from tenfold.transforms.fuse_shape_ops import FuseShapeOps
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.split_shape_ops import SplitShapeOps
+from tests.backend.folders import Toolchain
 
 pytestmark = pytest.mark.zoo
 
@@ -59,6 +60,13 @@ def check_against_onnxruntime(name, *samples):
 @pytest.mark.parametrize("name", HOLDS)
 def test_one_binary_matches_onnxruntime_at_both_shapes(name):
     check_against_onnxruntime(name, "inputs", "alt")
+
+
+@pytest.mark.parametrize("compiler", ["clang-19", "zig"])
+@pytest.mark.parametrize("name", [*(name for name in HOLDS if not name.endswith("_ts")), "piper"])
+def test_other_compilers_than_cc(name, compiler, monkeypatch):
+    monkeypatch.setenv("CC", Toolchain("native", compiler).command)
+    check_against_onnxruntime(name, "inputs", *["alt"] * (name != "piper"))
 
 
 ROUNDING = pytest.mark.xfail(

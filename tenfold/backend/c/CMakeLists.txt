@@ -2,6 +2,13 @@
 cmake_minimum_required(VERSION 3.13)
 project(${name} C)
 
+# zig builds for the processor at hand unless told otherwise. No other compiler takes this option.
+include(CheckCCompilerFlag)
+check_c_compiler_flag("-Werror -mcpu=baseline" TENFOLD_TAKES_BASELINE)
+if(TENFOLD_TAKES_BASELINE)
+    string(PREPEND CMAKE_C_FLAGS "-mcpu=baseline ")
+endif()
+
 add_library(tenfold_${name} ${sources})
 add_library(tenfold::${name} ALIAS tenfold_${name})
 set_target_properties(tenfold_${name} PROPERTIES
@@ -11,7 +18,7 @@ set_source_files_properties(weights.c PROPERTIES
     COMPILE_DEFINITIONS "TENFOLD_WEIGHTS_PATH=\"${CMAKE_CURRENT_SOURCE_DIR}/model.weights\""
     OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/model.weights")
 if(NOT MSVC)
-    target_compile_options(tenfold_${name} PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+    target_compile_options(tenfold_${name} PRIVATE -O2 -ffp-contract=off -fno-math-errno${flags})
     target_link_libraries(tenfold_${name} PUBLIC m)
 endif()
 

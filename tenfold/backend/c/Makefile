@@ -1,7 +1,9 @@
 # Builds lib${name}.a and model_run. CC, CFLAGS, LDFLAGS and AR are honoured.
 SOURCES = ${sources}
 OBJECTS = $(SOURCES:.c=.o)
-FLAGS = -std=c11 -O2 -ffp-contract=off -fno-math-errno -fPIC
+# zig builds for the processor at hand unless told otherwise. No other compiler takes this option.
+BASELINE != $(CC) -Werror -mcpu=baseline -E -xc /dev/null >/dev/null 2>&1 && echo -mcpu=baseline || :
+FLAGS = $(BASELINE) -std=c11 -O2 -ffp-contract=off -fno-math-errno -fPIC${flags}
 LDLIBS = -lm -pthread
 
 all: lib${name}.a model_run
@@ -11,7 +13,7 @@ lib${name}.a: $(OBJECTS)
 	$(AR) rcs $@ $(OBJECTS)
 
 model_run: model_run.o lib${name}.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ model_run.o lib${name}.a $(LDLIBS)
+	$(CC) $(BASELINE) $(CFLAGS) $(LDFLAGS) -o $@ model_run.o lib${name}.a $(LDLIBS)
 
 $(OBJECTS) model_run.o: model.h tenfold.h runtime.h arithmetic.h model.weights
 

@@ -15,12 +15,16 @@
 #error "this code needs infinities and NaN: compile it without -ffast-math"
 #endif
 
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#endif
 #ifdef __GNUC__
 /* Unrolling leaves some values unused, and vectors that are too wide never cross a call. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"
 #pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 #define TF_ALIAS __attribute__((may_alias))
 #define TF_PREFETCH(base, bytes) __builtin_prefetch((void *)((uintptr_t)(base) + (bytes)), 0, 2)
 #else
@@ -71,10 +75,12 @@ typedef double TF_ALIAS f64;
 
 #ifdef __clang__
 #pragma STDC FP_CONTRACT ON
+#define TF_GCC_OR_CLANG(gcc, clang) clang
 #define TF_FMA(a, b, c, builtin) ((a) * (b) + (c))
 #define TF_SHUFFLE(picks, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #define TF_ROLLED _Pragma("nounroll")
 #else
+#define TF_GCC_OR_CLANG(gcc, clang) gcc
 #define TF_FMA(a, b, c, builtin) builtin
 #define TF_SHUFFLE(picks, a, b, ...) __builtin_shuffle(a, b, (picks){__VA_ARGS__})
 #define TF_ROLLED
@@ -82,8 +88,17 @@ typedef double TF_ALIAS f64;
 
 /* Indices */
 
-static inline int64_t tf_min(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t tf_max(int64_t a, int64_t b) { return a > b ? a : b; }
+/* On x86, gcc moves the minima and maxima that it recognizes into vector registers, which a tile
+   then lacks. Only the option -mno-stv turns that off, so we hide them from it instead. */
+static inline int64_t tf_hidden(int64_t a) {
+#if defined(__GNUC__) && !defined(__clang__) && defined(__x86_64__)
+    __asm__("" : "+r"(a));
+#endif
+    return a;
+}
+
+static inline int64_t tf_min(int64_t a, int64_t b) { return tf_hidden(a) < b ? a : b; }
+static inline int64_t tf_max(int64_t a, int64_t b) { return tf_hidden(a) > b ? a : b; }
 static inline int64_t tf_broadcast(int64_t a, int64_t b) { return a == 1 ? b : a; }
 
 static inline int64_t tf_floordiv(int64_t a, int64_t b) {

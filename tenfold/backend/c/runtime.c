@@ -33,11 +33,21 @@ static unsigned cpu_features(void) {
 #include <sys/auxv.h>
 
 static unsigned cpu_features(void) { return getauxval(AT_HWCAP) & 1ul << 20 ? TF_DOTPROD : 0; }
+#elif defined(__aarch64__) && defined(__FreeBSD__)
+#include <sys/auxv.h>
+
+static unsigned cpu_features(void) {
+    unsigned long bits = 0;
+    elf_aux_info(AT_HWCAP, &bits, sizeof bits);
+    return bits & 1ul << 20 ? TF_DOTPROD : 0;
+}
 #elif defined(__ARM_FEATURE_DOTPROD)
 static unsigned cpu_features(void) { return TF_DOTPROD; }
 #else
 static unsigned cpu_features(void) { return 0; }
 #endif
+
+int tf_cpu_has(unsigned features) { return !(features & ~cpu_features()); }
 
 /* What the entry calls */
 
@@ -189,7 +199,8 @@ tenfold_status TF_NAME(open)(
     }
 #endif
     if (!model) tf_fail(&run, TENFOLD_BAD_ARGUMENT, "`model` is NULL");
-    if (tf_this_program.features & ~cpu_features())
+    const tf_program *program = &tf_this_program;
+    if (!tf_cpu_has(program->features) || (program->is_supported && !program->is_supported()))
         tf_fail(&run, TENFOLD_UNSUPPORTED_CPU,
                 "this processor lacks instructions of the target %s", run.info->target);
     check_weights(&run, weights, size);

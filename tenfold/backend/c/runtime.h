@@ -43,12 +43,15 @@ enum { TF_AVX2 = 1, TF_AVX_VNNI = 2, TF_AVX512 = 4, TF_AVX512_VNNI = 8, TF_DOTPR
 
 typedef struct {
     tenfold_info info;
+    /* The processor must have these features, and pass the test if there is one. */
     unsigned features;
     void (*entry)(tf_run *run);
+    int (*is_supported)(void);
 } tf_program;
 
 #define tf_this_program TF_NAME(tf_program)
 #define tf_embedded_weights TF_NAME(tf_embedded_weights)
+#define tf_cpu_has TF_NAME(tf_cpu_has)
 #define tf_fail TF_NAME(tf_fail)
 #define tf_size TF_NAME(tf_size)
 #define tf_symbol TF_NAME(tf_symbol)
@@ -62,6 +65,7 @@ typedef struct {
 
 extern const tf_program tf_this_program;
 
+TF_INTERNAL int tf_cpu_has(unsigned features);
 /* Ends the work. Only the first failure is reported. */
 TF_INTERNAL void tf_fail(tf_run *run, tenfold_status status, const char *format, ...);
 /* A size that was computed twice: exactly but for wrapping, and roughly but without wrapping. */

@@ -73,7 +73,7 @@ class Builder:
         self.facts.pending.clear()
 
     def constant(self, value: Any, dtype: DType | None = None) -> Value:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", under="ignore"):
             return self(Constant(Dense(np.asarray(value, dtype))))
 
     def like(self, value: float, other: Value) -> Value:

@@ -21,7 +21,7 @@ from tenfold.errors import ModelError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import Param, read_with
 from tenfold.ir.dtypes import Array, DType
-from tenfold.ir.syntax import Reader, codec_for, quote, read_fields
+from tenfold.ir.syntax import Reader, codec_for, quote, read_fields, show_scalar
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import expect_possible
 from tenfold.shapes.facts import Facts
@@ -56,7 +56,7 @@ class Dense:
     def _text(self) -> str:
         flat = self.array.ravel()
         # Halves print through f32, which holds them exactly and reads back to the same half.
-        items = [str(item).lower() for item in flat.astype(dtypes.computed_in(flat.dtype))]
+        items = map(show_scalar, flat.astype(dtypes.computed_in(flat.dtype)))
         return f"{_show_type(self.array.shape, flat.dtype)}[{', '.join(items)}]"
 
     def __str__(self) -> str:
@@ -74,7 +74,7 @@ class Dense:
         if len(items) != math.prod(shape):
             reader.fail(f"expected {math.prod(shape)} elements, not {len(items)}")
         try:
-            with np.errstate(over="raise"):
+            with np.errstate(all="ignore", over="raise"):
                 return Dense(np.array(items, dtype).reshape(shape))
         except (OverflowError, FloatingPointError):
             reader.fail(f"an element does not fit {dtypes.NAMES[dtype]}")

@@ -62,7 +62,8 @@ class IntegerTile(Tile):
         height: int,
         b: Sequence[Address],
     ) -> None:
-        columns = [self._factors(code, vector, self.lanes * self.group) for vector in b]
+        loads = (self._factors(code, vector, self.lanes * self.group) for vector in b)
+        columns = list(loads) if height > 1 else loads  # One row takes too many to hold them all.
         with code.loop("r", height, unroll=True) as r:
             row = self._factors(code, a + r * a_stride, self.group)
             if self.lanes > 1:

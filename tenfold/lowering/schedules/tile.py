@@ -76,16 +76,9 @@ class Tile:
         """The shape that wastes least on a matrix of this many columns, and leaves `spare` registers."""
         if target.lanes == 1:
             return Tile(3, 4, 1)
-        # Rows, vectors and relative time. On Arm each row of a occupies a register.
-        if target.family == "arm":
-            shapes = [(5, 4, 1.0), (6, 3, 1.06), (8, 2, 1.08), (8, 1, 1.35)]
-        elif target.registers < 32:
-            shapes = [(6, 2, 1.0), (4, 3, 1.04), (8, 1, 1.25)]
-        else:
-            shapes = [(6, 4, 1.0), (8, 3, 1.06), (8, 2, 1.08), (8, 1, 1.35)]
         tiles = {
             Tile(rows, vectors, target.lanes): time
-            for rows, vectors, time in shapes
+            for rows, vectors, time in target.tiles
             if (rows + 1) * vectors + 1 + spare <= target.registers
         }
         count = dims.dim(columns).constant or 192

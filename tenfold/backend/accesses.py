@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tenfold.backend.arithmetic import Arithmetic, Value
-from tenfold.backend.instructions import size_of
 from tenfold.backend.spelling import grouped
-from tenfold.backend.writer import Writer
+from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects.loop import Element
 from tenfold.ir.dtypes import BOOL, U8
 from tenfold.shapes import dims
@@ -39,12 +38,15 @@ class Pointer:
         return Pointer(self.root, element, self.offset + offset * size_of(self.element))
 
 
-class Memory:
+class Accesses:
+    """Prints the loads and stores of one function."""
+
     def __init__(self, writer: Writer, arithmetic: Arithmetic, target: Target) -> None:
         self._writer = writer
         self._arithmetic = arithmetic
         self._instructions = arithmetic.instructions
-        self._iso = target.family == "generic"
+        self._iso = target.lanes == 1
+        self._register_size = 4 * target.lanes
 
     def _base(self, root: Root, ctype: str) -> str:
         if root.writer is not self._writer:
@@ -131,11 +133,7 @@ class Memory:
         vector, address = self._writer.type(value.element), self.address(pointer, index)
         if stride == 1 and count is None:
             return self._writer.line(f"TF_AT({vector}, {address}) = {value};")
-        if (
-            stride == 1
-            and count is not None
-            and (store := self._instructions.partial_store(value.element))
-        ):
+        if stride == 1 and count is not None and (store := self._partial_store(value.element)):
             return self._writer.line(f"{store}({address}, {self._writer.index(count)}, {value});")
         start, step, limit = self._pieces(pointer, address, stride, count, value.lanes)
         if known := value.lanes if count is None else count.constant:
@@ -147,6 +145,33 @@ class Memory:
         if whole := _whole(stride, step, count, limit, value.lanes):
             self._writer.line(f"if ({whole}) TF_AT({vector}, {start}) = {value};")
         self._writer.line(f"else {apart}" if whole else apart)
+
+    def _partial_store(self, element: Element) -> str | None:
+        """The target's instruction, or else a function that stores a piece for each bit of the count."""
+        writer, lanes, size = self._writer, element.lanes, size_of(element)
+        if (name := self._instructions.partial_store(element)) or size > self._register_size:
+            return name
+        vector, picks = map(writer.type, (element, Element(np.dtype(f"i{size // lanes}"), lanes)))
+        body = [
+            f"if (count >= {lanes}) TF_AT({vector}, p) = v;",
+            f"if (count >= {lanes} || count < 1) return;",
+        ]
+        while lanes := lanes // 2:
+            size //= 2
+            word = np.dtype(f"i{min(size, 8)}")
+            words = writer.type(Element(word, size_of(element) // word.itemsize))
+            piece = Element(word, size // word.itemsize)
+            low = ", ".join(f"(({words})v)[{i}]" for i in range(piece.lanes))
+            rest = ", ".join(str(lane ^ lanes) for lane in range(element.lanes))
+            body += [
+                f"if (count & {lanes}) {{",
+                f"    const {writer.type(piece)} low = {{{low}}};",
+                f"    p = (char *)memcpy(p, &low, {size}) + {size};",
+                *[f"    v = TF_SHUFFLE({picks}, v, v, {rest});"] * (lanes > 1),
+                "}",
+            ]
+        parameters = f"void *p, int64_t count, {vector} v"
+        return writer.helper("void", f"tf_partial_store_{vector}", parameters, body)
 
     def _pieces(
         self, pointer: Pointer, address: str, stride: Dim, count: Dim | None, lanes: int

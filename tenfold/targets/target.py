@@ -1,0 +1,69 @@
+"""What the compiler knows of a kind of processor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+KB, MB = 2**10, 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A kind of processor: what schedules need to know of it, and how C is written for it."""
+
+    name: str
+    architecture: str | None
+    """As `uname -m` prints it on Linux, or None if the code runs on any."""
+    lanes: int
+    """How many f32 a vector register holds."""
+    registers: int
+    """How many vector registers there are."""
+    tiles: Sequence[tuple[int, int, float]] = field(hash=False)
+    """The register tiles of a matrix product: rows, vectors in a row, and relative time."""
+    l1: int = 32 * KB
+    l2: int = 256 * KB
+    l3: int = 2 * MB
+    instructions: Mapping[str, str] = field(default_factory=dict[str, str], hash=False)
+    """The C for ops that vector extensions lack or do slowly, such as
+    `{"sqrt f32x4": "_mm_sqrt_ps(a)"}`. docs/plugins.md gives the forms."""
+    preamble: str = ""
+    """C that precedes the kernels. It may define TF_TARGET as an attribute for each of them."""
+    flags: Sequence[str] = field(default=(), hash=False)
+    """Options for the C compiler, where no attribute can enable the instructions."""
+    cpu_test: str = "1"
+    """A C expression that is true on a processor that has the instructions."""
+    macros: Sequence[str] = field(default=(), hash=False)
+    """What a compiler defines when it builds for such a processor. `native` goes by these."""
+
+    @property
+    def has_fma(self) -> bool:
+        return f"fma f32x{self.lanes}" in self.instructions
+
+    @property
+    def dot(self) -> Literal["vnni", "avx2", "sdot", "none"]:
+        """How it multiplies bytes: unsigned by signed, the same with saturation, or both signed."""
+        sums, unsigned, signed = f"i32x{self.lanes}", f"u8x{4 * self.lanes}", f"i8x{4 * self.lanes}"
+        if f"dot {sums} {unsigned} {signed}" in self.instructions:
+            return "vnni"
+        if f"dot {sums} {signed}" in self.instructions:
+            return "sdot"
+        return (
+            "avx2" if f"saturating_dot {sums} {unsigned} {signed}" in self.instructions else "none"
+        )
+
+
+def require_architecture(macro: str, name: str) -> str:
+    """C that refuses a compiler for another architecture."""
+    return f'#ifndef {macro}\n#error "this code is for {name}"\n#endif\n'
+
+
+def require_compiler(name: str, gcc: int, clang: int) -> str:
+    """C that refuses older compilers, and those that have no vector extensions."""
+    advice = "the target generic suits any compiler"
+    return (
+        f"#if defined(__clang__) ? __clang_major__ < {clang} : __GNUC__ < {gcc}\n"
+        f'#error "the target {name} needs gcc {gcc} or clang {clang}, or newer; {advice}"\n'
+        "#endif\n"
+    )
