@@ -32,7 +32,7 @@ unit: $(VENV)/.installed-dev
 filecheck: $(VENV)/.installed-dev
 	$(BIN)/lit -sv filecheck
 
-test-slow: $(VENV)/.installed-dev  ## other targets, sanitizers, the wheel, the browser
+test-slow: $(VENV)/.installed-dev $(VENV)/.installed-examples  ## other targets, sanitizers, the wheel, the browser
 	$(BIN)/pytest -q -n auto -m "slow and not zoo"
 
 # A target that this machine can run, and the kilobytes of its caches.

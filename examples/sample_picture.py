@@ -1,6 +1,6 @@
 """Samples a picture from the diffusion model google/ddpm-cifar10-32, and saves it as a PNG.
 
-    pip install ".[zoo]"
+    pip install ".[diffusion]"
     python examples/sample_picture.py picture.png
 
 PyTorch is only used once, to export the published weights to ONNX.

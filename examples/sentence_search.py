@@ -5,16 +5,19 @@ python examples/sentence_search.py "what should I cook tonight?" [sentences.txt]
 """
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import tokenizers
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import tenfold
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 BATCH = 32
+LONGEST = 256
 SENTENCES = [
     "The train to the coast leaves at a quarter past nine.",
     "Simmer the lentils with garlic and serve them over rice.",
@@ -25,9 +28,19 @@ SENTENCES = [
 ]
 
 
-def embed(model: tenfold.Model, tokenizer: Tokenizer, texts: list[str]) -> np.ndarray:
+def batch_encoder(path: str) -> Callable[[list[str]], list[tokenizers.Encoding]]:
+    """Turns texts into tokens, padded to one length."""
+    tokenizer = tokenizers.Tokenizer.from_file(path)
+    if tokenizers.__version__.startswith("0."):  # The transformers package still needs these.
+        tokenizer.enable_padding()
+        tokenizer.enable_truncation(LONGEST)
+        return tokenizer.encode_batch
+    padding, truncation = tokenizers.Padding(), tokenizers.Truncation(LONGEST)
+    return partial(tokenizer.compile().encode_batch, padding=padding, truncation=truncation)
+
+
+def embed(model: tenfold.Model, encodings: list[tokenizers.Encoding]) -> np.ndarray:
     """The mean of each text's token vectors, at unit length. Any batch and length will do."""
-    encodings = tokenizer.encode_batch(texts)
     mask = np.array([encoding.attention_mask for encoding in encodings])
     feeds = {
         "input_ids": np.array([encoding.ids for encoding in encodings]),
@@ -46,14 +59,12 @@ def main() -> None:
     args = parser.parse_args()
     sentences = args.file.read_text("utf-8").splitlines() if args.file else SENTENCES
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(256)
+    encode = batch_encoder(hf_hub_download(REPOSITORY, "tokenizer.json"))
     model = tenfold.compile(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
     texts = [args.query, *sentences]
     batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
-    vectors = np.concatenate([embed(model, tokenizer, batch) for batch in batches])
+    vectors = np.concatenate([embed(model, encode(batch)) for batch in batches])
     scores = vectors[1:] @ vectors[0]
     for best in np.argsort(-scores)[:3]:
         print(f"{scores[best]:5.2f}  {sentences[best]}")

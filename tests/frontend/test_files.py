@@ -273,6 +273,21 @@ def test_changed_external_data_is_noticed_wherever_its_tensor_is(tmp_path, place
         assert run(path, "c", x=[0, 0])[0].tolist() == values
 
 
+def test_an_opset_that_the_onnx_package_does_not_know(monkeypatch):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 19)
+    with pytest.raises(tenfold.UnsupportedError, match="opset 20 needs a newer onnx package"):
+        load_module(weighted())
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_constants_of_bfloat16(raw):
+    source = model("() => (y) { y = Cast <to = 1> (w) }")
+    bits = np.array([0x3FC0, 0xC000], "<u2")
+    data = {"raw_data": bits.tobytes()} if raw else {"int32_data": bits.tolist()}
+    source.graph.initializer.add(name="w", dims=[2], data_type=onnx.TensorProto.BFLOAT16, **data)
+    assert run(source)[0].tolist() == [1.5, -2]
+
+
 def test_damaged_bytes_give_errors_of_our_own(tmp_path):
     source = model("""(float[n, 2, 4, 4] x, bool c) => (z)
     <float[2, 2, 1, 1] w = {1, 2, 3, 4}, int64[2] shape = {0, -1}, float[4] s = {1, 1, 2, 2}> {

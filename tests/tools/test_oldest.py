@@ -1,0 +1,64 @@
+"""Tenfold works with the oldest version of each dependency that pyproject.toml allows."""
+
+import os
+import subprocess
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+import onnx
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+INSTALLED = [*PROJECT["dependencies"], *EXTRAS["testing"], *EXTRAS["examples"]]
+
+TESTS = [
+    "tests/frontend/test_files.py",
+    "tests/testing",
+    "tests/tools/test_commands.py",
+    "tests/test_examples.py",
+]
+
+RUN_CASES = """
+import pathlib, sys
+from tests import test_cases
+
+read = test_cases.read
+test_cases.read = lambda name: (pathlib.Path(sys.argv[1], f"{name}.onnx"), read(name)[1])
+for name in test_cases.NAMES:
+    for engine in "reference", "loop":
+        test_cases.test_stored_outputs(name, engine)
+"""
+
+
+def oldest(text):
+    requirement = Requirement(text)
+    (version,) = (each.version for each in requirement.specifier if each.operator in (">=", "=="))
+    return f"{requirement.name}=={version}"
+
+
+def test_every_lower_bound_is_a_version_that_is_tested():
+    others = {text for extra in EXTRAS.values() for text in extra} - set(INSTALLED)
+    pinned = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
+    assert all(map(oldest, INSTALLED)) and set(map(oldest, others)) <= set(pinned)
+
+
+@pytest.mark.slow
+def test_with_the_oldest_dependencies(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    python = tmp_path / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, *map(oldest, INSTALLED), "pytest", "onnxruntime", "-e", ROOT], check=True)
+    # An old onnx parses less of ONNX's text syntax. So the cases go to it in binary form, and two
+    # tests whose models are in the newer syntax stay out.
+    for case in (ROOT / "tests" / "cases").glob("*.onnxtxt"):
+        onnx.save(onnx.parser.parse_model(case.read_text("utf-8")), tmp_path / f"{case.stem}.onnx")
+    subprocess.run([python, "-c", RUN_CASES, tmp_path], cwd=ROOT, check=True)
+    chosen = "(not slow or test_demo or test_sentence_search) and not utf8 and not damaged_bytes"
+    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *TESTS]
+    path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"PATH": path}, check=True)
