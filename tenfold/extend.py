@@ -1,7 +1,7 @@
 """Everything that a plugin needs, under names that stay. See docs/plugins.md.
 
 An op registers by subclassing `nn.Op` with a `name`. `@optimization` adds a pattern or a pass to
-the pipelines, and `@converter` maps an ONNX op to nn ops.
+the pipelines, `@converter` maps an ONNX op to nn ops, and `register_target` adds a processor.
 """
 
 # A plugin is warned when it replaces something built in, so all of that is defined first.
@@ -13,6 +13,7 @@ from tenfold.frontend.registry import converter
 from tenfold.ir import scalar
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
+from tenfold.targets import Target, register_target
 from tenfold.transforms.matching import splat
 from tenfold.transforms.places import optimization
 from tenfold.transforms.rewriter import (
@@ -32,6 +33,7 @@ __all__ = [
     "PatternPass",
     "Replacement",
     "Rewriter",
+    "Target",
     "at_least",
     "at_most",
     "commuted",
@@ -39,6 +41,7 @@ __all__ = [
     "equal",
     "nn",
     "optimization",
+    "register_target",
     "scalar",
     "sole_producer",
     "splat",

@@ -14,6 +14,7 @@ import tenfold
 from tenfold.runtime.code import support_file
 from tenfold.runtime.profiling import Timing
 from tenfold.runtime.signature import Port
+from tenfold.targets import Target
 from tenfold.tools import main, opt
 
 
@@ -31,7 +32,7 @@ def python():
     for name, x in vars(tenfold.Model).items():
         if not name.startswith("_"):
             yield f"Model.{name}{parameters(x) if callable(x) else ''}"
-    for kind in Port, Timing:
+    for kind in Port, Timing, Target:
         yield f"{kind.__name__}: {' '.join(field.name for field in dataclasses.fields(kind))}"
     for module in "tenfold.extend", "tenfold.testing", "tenfold.onnx_backend":
         yield from (f"{module}.{name}" for name in import_module(module).__all__)

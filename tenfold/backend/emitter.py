@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.backend.entry import Entry
+from tenfold.backend.instructions import check_instructions
 from tenfold.backend.kernels import Function, Kernels
 from tenfold.backend.packing import Layout
 from tenfold.dialects.loop.verifier import entry_of, kernels_of
@@ -32,6 +33,7 @@ class _Printed:
     def of(module: ModuleOp) -> "_Printed":
         op = entry_of(module)
         kernels = Kernels(kernels_of(module), get_target(op.target))
+        check_instructions(kernels.target)
         entry, functions = Entry(kernels, op), list(kernels.printed.values())
         texts = [op.target, entry.text, *(f.text for f in functions), *entry.layout.offsets]
         digest = hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()
@@ -88,4 +90,4 @@ def _preamble(target: Target) -> str:
     """Only kernels have the attribute TF_TARGET, so the test of the processor runs anywhere."""
     # Older compilers lack some of the vector extensions.
     compilers = require_compiler(target.name, gcc=9, clang=10) * (target.lanes > 1)
-    return f"{compilers}{target.preamble}\n#ifndef TF_TARGET\n#define TF_TARGET\n#endif".lstrip()
+    return f"{compilers}{target.preamble.strip()}\n#ifndef TF_TARGET\n#define TF_TARGET\n#endif".lstrip()

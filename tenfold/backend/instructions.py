@@ -10,11 +10,33 @@ from collections.abc import Sequence
 from tenfold.backend import spelling
 from tenfold.backend.writer import Writer
 from tenfold.dialects.loop import Element
+from tenfold.errors import InputError
 from tenfold.ir import dtypes
+from tenfold.ir.primitives import PRIMITIVES
 from tenfold.targets import Target
 
 _LANE_TYPES = {spelling.scalar_type(dtype): dtype for dtype in dtypes.NAMES}
 _VECTOR_TYPE = re.compile(rf"\b({'|'.join(_LANE_TYPES)})x(\d+)\b")
+_ON_TWO_TYPES = "cast", "bitcast", "join", "select", "eq", "lt", "le"
+_TYPE_COUNTS = {
+    **dict.fromkeys([*PRIMITIVES, "partial_load", "partial_store"], (1,)),
+    **dict.fromkeys(_ON_TWO_TYPES, (2,)),
+    "dot": (2, 3),
+    "saturating_dot": (3,),
+}
+
+
+def check_instructions(target: Target) -> None:
+    """A key that is misspelled would never match, and the code would only be slower."""
+    for key in target.instructions:
+        op, *types = key.split(" ")
+        counts = _TYPE_COUNTS.get(op, ())
+        are_vectors = all(map(_VECTOR_TYPE.fullmatch, types))
+        if not (are_vectors and len(set(types)) == len(types) and len(types) in counts):
+            form = "a key is an op and its distinct vector types, such as 'cast u8x4 i32x4'"
+            notes = [form if counts else f"the ops are {', '.join(sorted(_TYPE_COUNTS))}"]
+            message = f"the target '{target.name}' has the unknown instruction '{key}'"
+            raise InputError(message, notes=notes)
 
 
 class Instructions:

@@ -1,15 +1,13 @@
-"""The processors that code can be scheduled for, a module for each family."""
+"""The processors that code can be scheduled for, a module for each family, which registers its own."""
 
 from dataclasses import replace
 
 from tenfold.errors import BuildError, InputError
 from tenfold.support import host
-from tenfold.targets import arm, generic, x86
-from tenfold.targets.target import Target
+from tenfold.targets import arm, generic, x86  # pyright: ignore[reportUnusedImport]
+from tenfold.targets.target import TARGETS, Target, register_target
 
-__all__ = ["TARGETS", "Target", "get_target"]
-
-TARGETS = {target.name: target for family in (x86, arm, generic) for target in family.TARGETS}
+__all__ = ["TARGETS", "Target", "get_target", "register_target"]
 
 
 def get_target(name: str = "native") -> Target:
@@ -18,7 +16,8 @@ def get_target(name: str = "native") -> Target:
         return _native()
     if name not in TARGETS:
         choices = ", ".join(["native", *sorted(TARGETS)])
-        raise InputError(f"there is no target '{name}'", notes=[f"the targets are {choices}"])
+        notes = [f"the targets are {choices}; a plugin can add others"]
+        raise InputError(f"there is no target '{name}'", notes=notes)
     return TARGETS[name]
 
 
@@ -26,7 +25,7 @@ def _native() -> Target:
     """The one with the widest vectors, and then the most extensions."""
     ours = (t for t in TARGETS.values() if t.macros and t.architecture == host.architecture())
     usable = [target for target in ours if _native_macros().issuperset(target.macros)]
-    best = max(usable, key=lambda t: (t.lanes, len(t.macros)), default=TARGETS["generic"])
+    best = max(usable, key=lambda t: (t.lanes, len(t.macros)), default=generic.GENERIC)
     sizes = host.cache_sizes()
     return replace(
         best, l1=sizes.get(1, best.l1), l2=sizes.get(2, best.l2), l3=sizes.get(3, best.l3)

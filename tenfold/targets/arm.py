@@ -5,7 +5,7 @@ Instructions are the intrinsics of <arm_neon.h>. The builtins behind them change
 
 from dataclasses import replace
 
-from tenfold.targets.target import Target, require_architecture
+from tenfold.targets.target import Target, register_target, require_architecture
 
 # Even lanes go to the low half, odd ones to the high. Dots that share an operand share that step.
 _WORD_DOT = """\
@@ -65,4 +65,5 @@ _DOTPROD = replace(
     macros=[*_NEON.macros, "__ARM_FEATURE_DOTPROD"],
 )
 
-TARGETS = [_NEON, _DOTPROD]
+register_target(_NEON)
+register_target(_DOTPROD)

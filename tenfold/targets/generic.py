@@ -1,5 +1,7 @@
 """Scalar code in ISO C, for any processor and any compiler."""
 
-from tenfold.targets.target import Target
+from tenfold.targets.target import Target, register_target
 
-TARGETS = [Target(name="generic", architecture=None, lanes=1, registers=16, tiles=[(3, 4, 1.0)])]
+GENERIC = register_target(
+    Target(name="generic", architecture=None, lanes=1, registers=16, tiles=[(3, 4, 1.0)])
+)

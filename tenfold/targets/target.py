@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+from tenfold.errors import InputError
+from tenfold.support.registry import Table
 
 KB, MB = 2**10, 2**20
 
@@ -37,6 +41,28 @@ class Target:
     macros: Sequence[str] = field(default=(), hash=False)
     """What a compiler defines when it builds for such a processor. `native` goes by these."""
 
+    def __post_init__(self) -> None:
+        for fault in self._faults():
+            raise InputError(f"the target {self.name!r} is invalid: {fault}")
+
+    def _faults(self) -> Iterator[str]:
+        """The name and the flags go into C, makefiles and commands, so they must be plain."""
+        if not re.fullmatch(r"[A-Za-z][\w.-]*", self.name, re.ASCII) or self.name == "native":
+            yield "a name has letters, digits, dots, hyphens and underscores, and is not 'native'"
+        if self.lanes not in (1, 4, 8, 16):
+            yield f"lanes must be 1, 4, 8 or 16, not {self.lanes!r}"
+        if min(self.l1, self.l2, self.l3) < 4 * KB:
+            yield "l1, l2 and l3 are in bytes, and at least 4096"
+        if any(len(tile) != 3 or min(tile) <= 0 for tile in self.tiles):
+            yield "a tile is three positive numbers: rows, vectors and relative time"
+        needs = [(rows + 1) * vectors + 2 for rows, vectors, _ in self.tiles]
+        if not needs or (self.lanes > 1 and min(needs) > self.registers):
+            yield "one tile at least must fit in the registers: (rows + 1) * vectors + 2 of them"
+        if isinstance(self.macros, str):
+            yield "macros must be a list of names"
+        if not all(re.fullmatch(r"-[\w=+,.:/-]+", flag, re.ASCII) for flag in self.flags):
+            yield "flags must be a list of options such as '-mavx', without spaces or quotes"
+
     @property
     def has_fma(self) -> bool:
         return f"fma f32x{self.lanes}" in self.instructions
@@ -52,6 +78,14 @@ class Target:
         return (
             "avx2" if f"saturating_dot {sums} {unsigned} {signed}" in self.instructions else "none"
         )
+
+
+TARGETS = Table[Target]("target")
+
+
+def register_target(target: Target) -> Target:
+    """Makes it a choice for `target=` and `--target`."""
+    return TARGETS.define(target.name, target)
 
 
 def require_architecture(macro: str, name: str) -> str:

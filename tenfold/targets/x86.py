@@ -6,7 +6,14 @@ file. Where clang finds an instruction in portable code it gets that, as it drop
 
 from collections.abc import Iterator
 
-from tenfold.targets.target import KB, MB, Target, require_architecture, require_compiler
+from tenfold.targets.target import (
+    KB,
+    MB,
+    Target,
+    register_target,
+    require_architecture,
+    require_compiler,
+)
 
 _Entries = Iterator[tuple[str, str]]
 
@@ -176,4 +183,7 @@ def _target(level: int, vnni: bool) -> Target:
 _NARROW_TILES = (6, 2, 1.0), (4, 3, 1.04), (8, 1, 1.25)
 _WIDE_TILES = (6, 4, 1.0), (8, 3, 1.06), (8, 2, 1.08), (8, 1, 1.35)
 
-TARGETS = [_target(level, vnni) for level in (3, 4) for vnni in (False, True)]
+register_target(_target(3, vnni=False))
+register_target(_target(3, vnni=True))
+register_target(_target(4, vnni=False))
+register_target(_target(4, vnni=True))

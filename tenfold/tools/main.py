@@ -45,7 +45,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--dim": _SIZES | {"help": "fix a symbolic size"},
     "--hint": _SIZES | {"help": "a size to be fastest at, which made-up inputs also get"},
     "--target": {
-        "help": "native (default), x86-64-v3[-vnni], x86-64-v4[-vnni], aarch64[-dotprod], generic"
+        "help": "native (default), x86-64-v3[-vnni], x86-64-v4[-vnni], aarch64[-dotprod], generic, "
+        "or a plugin's"
     },
     "--optimize": {
         "choices": ["speed", "size"],

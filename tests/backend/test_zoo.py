@@ -1,16 +1,28 @@
 """The folders of real models, built as their users would."""
 
+import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 
+import tenfold
+from tenfold.support import host
 from tests.backend.folders import STRICT, Toolchain, call, export, need
 
 pytestmark = pytest.mark.zoo
 
 ZOO = Path(__file__).parents[2] / "benchmarks" / "zoo"
+
+
+def matches_onnxruntime(name, run):
+    session = onnxruntime.InferenceSession(ZOO / f"{name}.onnx")
+    for sample in "inputs", "alt":
+        feeds = dict(np.load(ZOO / f"{name}.{sample}.npz"))
+        for found, wanted in zip(run(feeds), session.run(None, feeds), strict=True):
+            np.testing.assert_allclose(found, wanted, 0, 2e-4 * np.abs(wanted).max(), strict=True)
 
 
 @pytest.mark.parametrize("name", ["unfold", "mobilenet_v2", "minilm", "resblock"])
@@ -34,12 +46,20 @@ def test_model_run_matches_onnxruntime(name, toolchain, tool, tmp_path):
         settings = f"-DCMAKE_C_COMPILER={toolchain.command}", f"-DCMAKE_C_FLAGS={STRICT}"
         call("cmake", "-B", "build", "-DCMAKE_RUNTIME_OUTPUT_DIRECTORY=..", *settings, cwd=tmp_path)
         call("cmake", "--build", "build", "-j2", cwd=tmp_path)
-    session = onnxruntime.InferenceSession(ZOO / f"{name}.onnx")
-    for sample in "inputs", "alt":
-        feeds = dict(np.load(ZOO / f"{name}.{sample}.npz"))
-        outputs = toolchain.run(tmp_path, feeds, threads=2)
-        for found, wanted in zip(outputs, session.run(None, feeds), strict=True):
-            np.testing.assert_allclose(found, wanted, 0, 2e-4 * np.abs(wanted).max(), strict=True)
+    matches_onnxruntime(name, partial(toolchain.run, tmp_path, threads=2))
+
+
+@pytest.mark.skipif(host.architecture() != "x86_64", reason="the example is for x86-64")
+@pytest.mark.parametrize("name", ["unfold", "mobilenet_v2", "minilm", "resblock", "unet"])
+def test_a_plugins_target_runs_them_in_vector_code(name, tmp_path):
+    need("objdump")
+    plugin = Path(__file__).parents[2] / "examples" / "targets" / "sse42.py"
+    tenfold.compile(ZOO / f"{name}.onnx", target="x86-64-v2", plugins=[plugin]).save(tmp_path)
+    matches_onnxruntime(name, partial(tenfold.load(tmp_path).run, None))
+    call("make", "-j2", "libmodel.a", cwd=tmp_path)
+    text = call("objdump", "-dr", tmp_path / "libmodel.a")
+    assert text.count("\tmulps") > 4 * text.count("\tmulss")
+    assert not re.search(r"%[yz]mm|\bfmaf\b", text)
 
 
 def test_resnet50_has_little_code(tmp_path):

@@ -12,7 +12,9 @@ from tests.lowering.helpers import lowered
 from tests.quantization.graphs import U8, ByteGraph
 from tests.targets.assembly import SPILL, assembly, inner_loops
 
-PRODUCT = re.compile(r"^\s*(\{vex\}\s*)?(v?fmadd\d+ps|fmla|vpdp\w+|v?pmaddwd|sdot|smlal2)\b", re.M)
+PRODUCT = re.compile(
+    r"^\s*(\{vex\}\s*)?(vfmadd\d+ps|mulps|fmla|vpdp\w+|v?pmaddwd|sdot|smlal2)\b", re.M
+)
 """The instruction that a tile has once for each of its sums."""
 
 
