@@ -38,7 +38,8 @@ def optimized(name):
         module = load_module(path, fixed={n: arrays(case["inputs"][0])[n] for n in error.inputs})
     names = input_names(main_function(module))
     inputs = [[arrays(feeds)[name] for name in names] for feeds in case["inputs"]]
-    return check_pass(Optimize(), module, inputs)
+    # An unfold needs an image as large as its window.
+    return check_pass(Optimize(), module, inputs, may_require="a window of")
 
 
 @pytest.mark.parametrize("engine", ["reference", "loop", pytest.param("c", marks=pytest.mark.slow)])

@@ -47,8 +47,7 @@ def stages(request: Request) -> list[ModulePass]:
     from tenfold.lowering.lower import Lower
     from tenfold.transforms.optimize import Optimize
 
-    hints = tuple(f"{name}={size}" for name, size in request.hints.items())
-    return list(flatten([Optimize(), Lower(request.target, hints, request.optimize)]))
+    return list(flatten([Optimize(), Lower(**request.pass_options())]))
 
 
 def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:

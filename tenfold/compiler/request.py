@@ -41,6 +41,11 @@ class Request:
         for plugin in self.plugins:
             check_type("a plugin", plugin, str | os.PathLike, "a path")
 
+    def pass_options(self) -> dict[str, Any]:
+        """As the passes of `lower` take them."""
+        hints = tuple(f"{name}={size}" for name, size in self.hints.items())
+        return {"target": self.target, "hints": hints, "optimize": self.optimize}
+
     def plugin_files(self) -> list[str]:
         return [os.path.realpath(plugin) for plugin in self.plugins]
 

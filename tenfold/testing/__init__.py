@@ -13,7 +13,8 @@
 Each check draws inputs of several sizes, unless it is given some.
 """
 
-from tenfold.testing.checks import assert_close, check_engines, check_op, check_pass, module_of
+from tenfold.testing.checks import check_engines, check_op, check_pass, module_of
+from tenfold.testing.closeness import assert_close
 from tenfold.testing.strategies import inputs, shapes, tensor_types
 
 __all__ = [

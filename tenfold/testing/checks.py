@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from difflib import unified_diff
 from pathlib import Path
 
@@ -14,18 +15,19 @@ from xdsl.passes import ModulePass
 import tenfold
 from tenfold.compiler import plugins
 from tenfold.compiler.request import EngineName
+from tenfold.compiler.sizes import InputSizes
 from tenfold.dialects import nn, text
 from tenfold.dialects.nn.function import input_names, main_function, new_module
 from tenfold.dialects.nn.op import arguments
-from tenfold.errors import InputError
+from tenfold.dialects.roundtrip import expect_same_ir
+from tenfold.errors import InputError, ModelError
 from tenfold.frontend.sources import load_module
 from tenfold.interpreters import reference
-from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.ir.syntax import read_all
 from tenfold.shapes.facts import Facts
+from tenfold.testing.closeness import Example
 from tenfold.testing.samples import Sampler
-from tenfold.transforms.matching import precision
 from tenfold.transforms.pipeline import flatten
 
 Inputs = Sequence[Sequence[Array]] | None
@@ -35,26 +37,8 @@ Source = ModuleOp | Path | str
 """A module, a model's file, or IR text."""
 
 _RUNS = 6
-_TOLERANCE = 2e-4
-
-
-def assert_close(actual: Sequence[Array], expected: Sequence[Array], what: str = "") -> None:
-    """Shapes, types, integers, NaN and infinities are equal, and other floats close.
-
-    Close is within 2e-4, or for halves a few roundings, of 1 or of the largest element.
-    """
-    assert len(actual) == len(expected), f"{what}: {len(actual)} outputs, not {len(expected)}"
-    for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
-        where = f"{what}, output {number}"
-        types = [f"{array.dtype}{list(array.shape)}" for array in (found, wanted)]
-        assert types[0] == types[1], f"{where}: {types[0]}, not {types[1]}"
-        if not dtypes.is_float(wanted.dtype):
-            np.testing.assert_array_equal(found, wanted, where)
-            continue
-        tolerance = max(_TOLERANCE, 4 * 2.0 ** -precision(wanted.dtype)[0])
-        found, wanted = found.astype(dtypes.F64), wanted.astype(dtypes.F64)
-        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-        np.testing.assert_allclose(found, wanted, 0, tolerance * largest, err_msg=where)
+_MOST_ELEMENTS = 2**22
+"""The largest inputs that are run to see whether a guard refuses them."""
 
 
 def module_of(build: Callable[..., nn.Op], *types: nn.TensorType | str) -> ModuleOp:
@@ -73,21 +57,20 @@ def _load(source: Source) -> ModuleOp:
         return load_module(text.parse_module(source) if isinstance(source, str) else source)
 
 
-def _runs(module: ModuleOp, inputs: Inputs) -> list[tuple[Sequence[Array], list[Array]]]:
-    """Inputs with their right outputs. The reference also checks each op's inferred shapes."""
+def _examples(module: ModuleOp, inputs: Inputs) -> list[Example]:
     if inputs is not None:
-        return [(arrays, reference.run(module, arrays)) for arrays in inputs]
-    runs: list[tuple[Sequence[Array], list[Array]]] = []
+        return [Example(module, arrays) for arrays in inputs]
+    examples: list[Example] = []
     refusal = None
     for arrays in map(Sampler(module), range(10 * _RUNS)):
         try:
-            runs.append((arrays, reference.run(module, arrays)))
+            examples.append(Example(module, arrays))
         except InputError as error:
             refusal = error
-        if len(runs) == _RUNS:
+        if len(examples) == _RUNS:
             break
-    assert runs, f"every drawn input was refused, so give the inputs explicitly: {refusal}"
-    return runs
+    assert examples, f"every drawn input was refused, so give the inputs explicitly: {refusal}"
+    return examples
 
 
 def _assert_same_text(before: str, after: str, what: str) -> None:
@@ -100,12 +83,12 @@ def check_engines(
 ) -> None:
     """The engines give what the reference gives on the module as it is."""
     module = _load(source)
-    runs, names = _runs(module, inputs), input_names(main_function(module))
+    examples, names = _examples(module, inputs), input_names(main_function(module))
     for engine in engines:
         model = tenfold.compile(module, engine=engine)
-        for arrays, expected in runs:
-            actual = model.run(None, dict(zip(names, arrays, strict=True)), seed=0)
-            assert_close(actual, expected, f"engine {engine} on {[a.shape for a in arrays]}")
+        for example in examples:
+            actual = model.run(None, dict(zip(names, example.inputs, strict=True)), seed=0)
+            example.assert_right(actual, f"engine {engine}")
 
 
 def check_op(
@@ -119,29 +102,65 @@ def check_op(
     `build` is the op's class, or a function that adds its parameters.
     """
     module = module_of(build, *types)
-    printed = text.print_module(module)
-    for generic in False, True:
-        parsed = _load(text.print_module(module, generic))
-        _assert_same_text(printed, text.print_module(parsed), "the op reads back differently")
+    for form in "custom", "generic":
+        parsed = _load(text.print_module(module, generic=form == "generic"))
+        try:
+            expect_same_ir(module, parsed, f"{form} form")
+        except ModelError as error:
+            raise AssertionError(f"the op reads back differently: {error}") from None
     check_engines(module, inputs, engines)
 
 
-def check_pass(step: ModulePass, source: Source, inputs: Inputs = None) -> ModuleOp:
-    """Each stage leaves valid IR with the same values, and a second run changes nothing.
+def check_pass(
+    step: ModulePass, source: Source, inputs: Inputs = None, *, may_require: str | None = None
+) -> ModuleOp:
+    """Each stage leaves valid IR that accepts the same inputs and gives the same values, and a
+    second run changes nothing.
 
-    Returns the result of the pass. The source is left as it is.
+    A new guard is allowed if its reason holds the text `may_require`. Returns the result of the
+    pass, and leaves the source as it is.
     """
-    module = _load(source)
-    runs = _runs(module, inputs)
+    original = _load(source)
+    examples, module = _examples(original, inputs), original.clone()
     before = text.print_module(module)
     for stage in flatten([step]):
         stage.apply(text.new_context(), module)
         text.verify_module(module)
         if before != (before := text.print_module(module)):
-            for arrays, expected in runs:
-                what = f"after {stage.name} on {[array.shape for array in arrays]}"
-                assert_close(reference.run(module, arrays), expected, what)
+            harder = _against_new_guards(original, module, stage, may_require)
+            for example in [*examples, *harder]:
+                try:
+                    actual = reference.run(module, example.inputs)
+                except InputError as error:
+                    raise AssertionError(f"after {stage.name}, {example} fails: {error}") from None
+                example.assert_right(actual, f"after {stage.name}")
     again = module.clone()
     step.apply(text.new_context(), again)
     _assert_same_text(before, text.print_module(again), f"a second {step.name} changes the IR")
     return module
+
+
+def _against_new_guards(
+    old: ModuleOp, new: ModuleOp, stage: ModulePass, allowed: str | None
+) -> Iterator[Example]:
+    """Looks for inputs that `old` takes and a guard of `new` does not.
+
+    Where shapes alone decide that, it fails at once. Otherwise only a run can tell, so it gives
+    the inputs to try.
+    """
+    sampler, after = Sampler(old), InputSizes(new)
+    before, rng = sampler.accepted, np.random.default_rng(0)
+    later = {c: reason for c, reason in after.later.items() if c not in before.later}
+    for condition, reason in (after.conditions | later).items():
+        if allowed is not None and allowed in reason:
+            continue
+        if before.facts.proves(condition) or not (suspects := sampler.against(condition)):
+            continue
+        is_certain = condition in after.conditions and not before.has_later_needs
+        assert not is_certain, (
+            f"{stage.name} adds the guard {condition}, which refuses {suspects[0]}"
+        )
+        small = [sizes for sizes in suspects if sampler.elements(sizes) <= _MOST_ELEMENTS]
+        for sizes in small[:2] + small[2:][-2:]:
+            with suppress(InputError):
+                yield Example(old, sampler.arrays(sizes, rng))

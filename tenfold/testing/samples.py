@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import re
+from collections.abc import Mapping
+
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialects import nn
-from tenfold.dialects.nn.function import main_function
-from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.nn.shapes import refine_shapes
+from tenfold.compiler.sizes import InputSizes
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array, DType
-from tenfold.shapes import dims
+from tenfold.shapes.facts import Condition
 
 _EXCESS = 0, 1, 2, 3, 4, 7, 17
 """How far a size lies above its least value: the edge cases, and one beyond any vector's width."""
@@ -31,32 +32,33 @@ class Sampler:
     """Draws inputs whose sizes pass the module's guards."""
 
     def __init__(self, module: ModuleOp) -> None:
-        function = main_function(module.clone())
-        self.facts = refine_shapes(function)
-        self.types = [argument.type for argument in arguments(function.body.block)]
-        self.names = sorted({name for t in self.types for size in t.shape for name in size.names})
-        guards = (op.condition for op in function.body.ops if isinstance(op, nn.Guard))
-        self.conditions = [guard for guard in guards if guard.names.issubset(self.names)]
-
-    def sizes(self, rng: np.random.Generator) -> dict[str, int]:
-        symbols = {name: dims.symbol(name) for name in self.names}
-        ranges = {name: self.facts.bounds(symbol) for name, symbol in symbols.items()}
-        for _ in range(_ATTEMPTS):
-            drawn = {
-                n: min(low + int(rng.choice(_EXCESS)), high) for n, (low, high) in ranges.items()
-            }
-            # The factored form rounds a size to its multiple, and gives equal symbols one value.
-            sizes = {
-                n: self.facts.factored(symbol).evaluate(drawn) for n, symbol in symbols.items()
-            }
-            if min(sizes.values(), default=0) >= 0 and all(c.holds(sizes) for c in self.conditions):
-                return sizes
-        raise AssertionError("no small sizes pass the guards: give the inputs explicitly")
+        self.accepted = InputSizes(module)
 
     def __call__(self, seed: int) -> list[Array]:
-        rng = np.random.default_rng(seed)
-        sizes = self.sizes(rng)
-        shapes = (tuple(size.evaluate(sizes) for size in t.shape) for t in self.types)
-        return [
-            random_array(shape, t.dtype, rng) for shape, t in zip(shapes, self.types, strict=True)
-        ]
+        rng, ranges = np.random.default_rng(seed), self.accepted.ranges
+        for _ in range(_ATTEMPTS):
+            drawn = {name: low + int(rng.choice(_EXCESS)) for name, (low, _) in ranges.items()}
+            if (sizes := self.accepted.near(drawn)) is not None:
+                return self.arrays(sizes, rng)
+        raise AssertionError("no small sizes pass the guards: give the inputs explicitly")
+
+    def arrays(self, sizes: Mapping[str, int], rng: np.random.Generator) -> list[Array]:
+        pairs = zip(self.accepted.shapes(sizes), self.accepted.types, strict=True)
+        return [random_array(shape, type_.dtype, rng) for shape, type_ in pairs]
+
+    def against(self, condition: Condition) -> list[dict[str, int]]:
+        """Accepted sizes that break `condition`, the smallest first. If it speaks of sizes that
+        depend on data, they only lie around its constants."""
+        rng = np.random.default_rng(0)
+        constants = [int(digits) for digits in re.findall(r"\b[0-9]+\b", str(condition))]
+        pool = [*_EXCESS, *(n for c in constants for n in (c - 1, c + 1, 2 * c + 1, 4 * c))]
+        found: dict[tuple[int, ...], dict[str, int]] = {}
+        for _ in range(_ATTEMPTS // 10):
+            drawn = {name: pool[rng.integers(len(pool))] for name in self.accepted.ranges}
+            sizes = self.accepted.near(drawn)
+            if sizes and not (condition.names.issubset(sizes) and condition.holds(sizes)):
+                found[tuple(sizes.values())] = sizes
+        return sorted(found.values(), key=self.elements)
+
+    def elements(self, sizes: Mapping[str, int]) -> int:
+        return sum(map(math.prod, self.accepted.shapes(sizes)))

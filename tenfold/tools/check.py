@@ -7,8 +7,10 @@ import os
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,25 +18,23 @@ from typing import Literal
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 import tenfold
 from tenfold.compiler.driver import signature_of
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
-from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.text import verify_module
-from tenfold.errors import BuildError, Error, InputError
+from tenfold.errors import BuildError, Error, InputError, UnsupportedError
 from tenfold.interpreters import loop as loop_interpreter
 from tenfold.interpreters import reference
 from tenfold.ir import dtypes
-from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array
 from tenfold.lowering.nominal import Nominal
-from tenfold.tools import passes
+from tenfold.tools import blame, passes
 from tenfold.tools.diagnostics import Diagnostic
-from tenfold.tools.display import print_json, print_table
+from tenfold.tools.display import print_json, print_table, show_shapes
 from tenfold.tools.subject import Subject
 
 LOOP_BUDGET = 1_000_000
@@ -49,6 +49,7 @@ class Verdict:
     difference: float | None = None
     detail: str = ""
     notes: list[str] = field(default_factory=list[str])
+    pattern: str | None = None
 
     @property
     def is_fault(self) -> bool:
@@ -73,22 +74,39 @@ def difference(actual: Array, expected: Array) -> float:
     return gap / (largest or 1)
 
 
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One set of inputs, and the outputs that the model as imported gives for it."""
+
+    feeds: Mapping[str, Array]
+    inputs: Sequence[Array]
+    expected: Sequence[Array]
+
+
 class Checker:
     """Holds the outputs of a module as it is now, which its later forms must give too."""
 
     def __init__(
-        self, module: ModuleOp, feeds: Mapping[str, Array], tolerance: float, threads: int
+        self, module: ModuleOp, feeds: Sequence[Mapping[str, Array]], subject: Subject
     ) -> None:
+        """The model must take the first of the `feeds`. Others that it refuses are left out."""
         if is_lowered(module):
             raise InputError("this needs a model of nn ops, which say what is right")
-        self.module, self.feeds, self.tolerance, self.threads = module, feeds, tolerance, threads
-        self.signature = signature_of(module)
-        self.inputs = self.signature.arrange(feeds)
-        self.expected = reference.run(module, self.inputs)
+        self.module, self.subject, self.signature = module, subject, signature_of(module)
+        self.trials = [self._trial(feeds[0])]
+        for other in feeds[1:]:
+            with suppress(InputError):
+                self.trials.append(self._trial(other))
+        self.trial = self.trials[0]
+        """The one that ran last, and so shows the fault if there is one."""
         self.sound = module
         """The last nn module that was right."""
         self.applied = 0
         """How many passes led to `sound`."""
+
+    def _trial(self, feeds: Mapping[str, Array]) -> Trial:
+        inputs = self.signature.arrange(feeds)
+        return Trial(feeds, inputs, reference.run(self.module, inputs))
 
     def verdicts(self, stages: Sequence[ModulePass]) -> Iterator[Verdict]:
         """Applies the passes to the module in turn, and then compiles it, until one goes wrong."""
@@ -96,86 +114,85 @@ class Checker:
             earlier: dict[SSAValue, SSAValue] = {}
             if not is_lowered(self.module):
                 self.sound, self.applied = self.module.clone(earlier), number
-            yield (verdict := self._judge(stage, earlier))
+            verdict = _or_failure(stage.name, "", partial(self._after, stage, self.module))
+            if verdict.status == "differs" and verdict.engine == "reference":
+                modules = self.sound, self.module
+                note = blame.first_wrong_value(*modules, earlier, self.trial.inputs, self._agree)
+                verdict.notes.extend(filter(None, [note]))
+            yield verdict
             if verdict.is_fault:
                 return
         if is_lowered(self.module) and not any(
             isinstance(op, loop.Alloc) for op in self.module.walk()
         ):
-            yield self._judge(None, {})
+            yield _or_failure("emit", "c", self._compiled)
 
-    def _judge(self, stage: ModulePass | None, earlier: dict[SSAValue, SSAValue]) -> Verdict:
-        """Without a stage, it is the turn of the C code."""
-        name, engine = (stage.name, "") if stage else ("emit", "c")
+    def explained(self, fault: Verdict, stages: Sequence[ModulePass]) -> Verdict:
+        """The last verdict on `stages`, with the inputs that show it and the pattern to blame."""
+        notes, stage = list(fault.notes), stages[self.applied] if stages else None
+        if len(self.trials) > 1:
+            notes.append(f"the inputs are {show_shapes(self.trial.feeds)}")
+        if stage is None or is_lowered(self.module):
+            return replace(fault, notes=notes)
+        trials, self.trials = self.trials, [self.trial]
+        found = blame.first_wrong_rewrite(
+            lambda: _or_failure("", "", partial(self._after, stage, self.sound.clone())).is_fault
+        )
+        self.trials = trials
+        notes += [f"the pattern at fault is '{found[0]}', on the op at {found[1]}"] if found else []
+        return replace(fault, notes=notes, pattern=found and found[0])
+
+    def _after(self, stage: ModulePass, module: ModuleOp) -> Verdict:
+        passes.apply(stage, module)
+        verify_module(module)
+        if not is_lowered(module):
+            return self._compare(stage.name, "reference", lambda t: reference.run(module, t.inputs))
+        works = [self._work(module, trial) for trial in self.trials]
+        if min(works) > LOOP_BUDGET:
+            detail = f"{min(works):,} flops and bytes; its budget is {LOOP_BUDGET:,}"
+            return Verdict(stage.name, "loop", "skipped", None, detail)
+        small = [t for t, work in zip(self.trials, works, strict=True) if work <= LOOP_BUDGET]
+        run = partial(loop_interpreter.run, module)
+        return self._compare(
+            stage.name, "loop", lambda t: run(t.inputs, self.subject.threads), small
+        )
+
+    def _compiled(self) -> Verdict:
+        plugins = self.subject.request.plugins
+        model = tenfold.compile(self.module, threads=self.subject.threads, plugins=plugins)
         try:
-            if stage is None:
-                model = tenfold.compile(self.module, threads=self.threads)
-                return self._compare(name, engine, model.run(None, self.feeds, seed=0))
-            passes.apply(stage, self.module)
-            verify_module(self.module)
-            engine = "loop" if is_lowered(self.module) else "reference"
-            if engine == "reference":
-                verdict = self._compare(name, engine, reference.run(self.module, self.inputs))
-                if verdict.is_fault:
-                    verdict.notes.extend(self._first_wrong_value(earlier))
-                return verdict
-            if (work := self._work()) > LOOP_BUDGET:
-                detail = f"{work:,} flops and bytes; its budget is {LOOP_BUDGET:,}"
-                return Verdict(name, engine, "skipped", None, detail)
-            return self._compare(
-                name, engine, loop_interpreter.run(self.module, self.inputs, self.threads)
-            )
-        except BuildError:
-            raise
-        except Error as error:
-            return Verdict(name, engine, "fails", None, str(error))
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            notes = [f"raised at {frame.filename}:{frame.lineno}"]
-            return Verdict(name, engine, "fails", None, f"{type(error).__name__}: {error}", notes)
+            return self._compare("emit", "c", lambda trial: model.run(None, trial.feeds, seed=0))
+        except UnsupportedError as error:  # The code is for another processor.
+            return Verdict("emit", "c", "skipped", None, error.message)
 
-    def _work(self) -> int:
+    def _work(self, module: ModuleOp, trial: Trial) -> int:
         sizes = Nominal()  # It has a guess for the sizes that depend on data.
-        sizes.update(self.signature.bind(self.inputs))
-        calls = [op for op in entry_of(self.module).walk() if isinstance(op, loop.Call)]
+        sizes.update(self.signature.bind(trial.inputs))
+        calls = [op for op in entry_of(module).walk() if isinstance(op, loop.Call)]
         return sum(sizes(call.flops + call.traffic) for call in calls)
 
     def _agree(self, actual: Array, expected: Array) -> bool:
         """A half cannot be closer than its own rounding."""
         rounding = {dtypes.F16: 2**-9, dtypes.BF16: 2**-6}.get(expected.dtype, 0)
-        return difference(actual, expected) <= self.tolerance + rounding
+        return difference(actual, expected) <= self.subject.args.tolerance + rounding
 
-    def _compare(self, stage: str, engine: str, outputs: Sequence[Array]) -> Verdict:
-        triples = list(zip(self.signature.outputs, outputs, self.expected, strict=True))
-        for port, actual, expected in triples:
-            if not self._agree(actual, expected):
-                detail = f"output '{port.name}' {_explain(actual, expected)}"
-                return Verdict(stage, engine, "differs", difference(actual, expected), detail)
-        return Verdict(
-            stage, engine, "agrees", max((difference(a, e) for _, a, e in triples), default=0)
-        )
-
-    def _first_wrong_value(self, earlier: Mapping[SSAValue, SSAValue]) -> list[str]:
-        """Finds the first op that survived the pass and went wrong, then the operand to blame."""
-        before, after = (values_of(module, self.inputs) for module in (self.sound, self.module))
-        block, old_block = (main_function(m).body.block for m in (self.module, self.sound))
-        for op in block.ops:
-            if op is block.last_op:
-                old = old_block.last_op
-            elif op.results and (result := earlier.get(op.results[0])) is not None:
-                if self._agree(after[op.results[0]], before[result]):
-                    continue
-                old = result.owner
-            else:
-                continue
-            assert isinstance(old, Operation)
-            olds = [before[value] for value in old.operands]
-            wrong = (v for v in op.operands if not any(self._agree(after[v], a) for a in olds))
-            if (value := next(wrong, op.results[0] if op.results else None)) is not None:
-                owner = value.owner if isinstance(value.owner, Operation) else op
-                place = describe(owner.location) or "an unknown place"
-                return [f"the first wrong value is the {value.type} of {owner.name}, at {place}"]
-        return []
+    def _compare(
+        self,
+        stage: str,
+        engine: str,
+        run: Callable[[Trial], Sequence[Array]],
+        trials: Sequence[Trial] = (),
+    ) -> Verdict:
+        largest = 0.0
+        for trial in trials or self.trials:
+            self.trial = trial
+            outputs = zip(self.signature.outputs, run(trial), trial.expected, strict=True)
+            for port, actual, expected in outputs:
+                largest = max(largest, gap := difference(actual, expected))
+                if not self._agree(actual, expected):
+                    detail = f"output '{port.name}' {_explain(actual, expected)}"
+                    return Verdict(stage, engine, "differs", gap, detail)
+        return Verdict(stage, engine, "agrees", largest)
 
     def against_onnxruntime(self, path: Path) -> Verdict:
         def skipped(why: str) -> Verdict:
@@ -192,20 +209,29 @@ class Checker:
         peer.set_default_logger_severity(4)
         options = peer.SessionOptions()
         options.graph_optimization_level = peer.GraphOptimizationLevel.ORT_DISABLE_ALL
+        outputs: dict[Trial, list[Array]] = {}
         try:
-            outputs = peer.InferenceSession(path, options).run(None, dict(self.feeds))
+            session = peer.InferenceSession(path, options)
+            for trial in self.trials:
+                outputs[trial] = session.run(None, dict(trial.feeds))
         except Exception as error:
-            return skipped(f"it refuses: {str(error).splitlines()[0]}")
-        return self._compare("import", "onnxruntime", outputs)
+            if not outputs:
+                return skipped(f"it refuses: {str(error).splitlines()[0]}")
+        return self._compare("import", "onnxruntime", outputs.__getitem__, list(outputs))
 
 
-def values_of(module: ModuleOp, inputs: Sequence[Array]) -> dict[SSAValue, Array]:
-    """Every value of a run on the reference engine."""
-    values = dict[SSAValue, Array](zip(main_function(module).body.block.args, inputs, strict=True))
-    reference.run(
-        module, inputs, lambda op, arrays: values.update(zip(op.results, arrays, strict=True))
-    )
-    return values
+def _or_failure(stage: str, engine: str, judge: Callable[[], Verdict]) -> Verdict:
+    """What a faulty pass raises is a verdict too."""
+    try:
+        return judge()
+    except BuildError:
+        raise
+    except Error as error:
+        return Verdict(stage, engine, "fails", None, str(error))
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        notes = [f"raised at {frame.filename}:{frame.lineno}"]
+        return Verdict(stage, engine, "fails", None, f"{type(error).__name__}: {error}", notes)
 
 
 def _explain(actual: Array, expected: Array) -> str:
@@ -221,9 +247,11 @@ def _explain(actual: Array, expected: Array) -> str:
 
 def command(args: Namespace) -> int:
     subject = Subject(args)
-    checker = Checker(*subject.imported(), args.tolerance, subject.threads)
+    checker = Checker(*subject.imported_with_trials(), subject)
     stages = subject.stages(args.passes)
     verdicts = [checker.against_onnxruntime(args.model), *checker.verdicts(stages)]
+    if len(verdicts) > 1 and verdicts[-1].is_fault:
+        verdicts[-1] = checker.explained(verdicts[-1], stages)
     faults = [verdict for verdict in verdicts if verdict.is_fault]
     if args.json:
         print_json({"ok": not faults, "stages": [vars(verdict) for verdict in verdicts]})

@@ -17,8 +17,11 @@ from tenfold.tools.diagnostics import suggestion
 from tenfold.transforms import PASSES
 
 
-def parse_passes(text: str) -> list[ModulePass]:
-    """Reads a pipeline such as `optimize,lower{target=generic}`."""
+def parse_passes(text: str, **defaults: object) -> list[ModulePass]:
+    """Reads a pipeline such as `optimize,lower{target=generic}`.
+
+    A pass gets those of `defaults` that it has as options, unless the text gives them.
+    """
     passes: list[ModulePass] = []
     try:
         for spec in parse_pipeline(text):
@@ -27,7 +30,9 @@ def parse_passes(text: str) -> list[ModulePass]:
                 raise InputError(message, notes=["tenfold-opt --list-passes shows them all"])
             kind = PASSES[spec.name]()
             try:
-                passes.append(kind.from_spec(spec))
+                names = {field.name for field in dataclasses.fields(kind)} - spec.parameters.keys()
+                given = {name: value for name, value in defaults.items() if name in names}
+                passes.append(dataclasses.replace(kind.from_spec(spec), **given))
             except ValueError as error:
                 notes = [f"its options are: {', '.join(options(kind)) or 'none'}"]
                 raise InputError(str(error), f"pass '{spec.name}'", notes) from None

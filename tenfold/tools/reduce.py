@@ -11,7 +11,7 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -30,7 +30,8 @@ from tenfold.frontend.saving import save_module
 from tenfold.frontend.sources import load_module
 from tenfold.ir.dtypes import Array
 from tenfold.tools.arrays import write_arrays
-from tenfold.tools.check import Checker, Verdict, values_of
+from tenfold.tools.blame import values_of
+from tenfold.tools.check import Checker, Verdict
 from tenfold.tools.display import print_json
 from tenfold.tools.subject import Subject
 
@@ -146,11 +147,12 @@ def command(args: Namespace) -> int:
         if path.resolve() in sources:
             raise InputError("the result would replace this; choose another name", str(path))
     subject = Subject(args)
-    checker = Checker(*subject.imported(), args.tolerance, subject.threads)
+    checker = Checker(*subject.imported_with_trials(), subject)
     stages = subject.stages(args.passes)
     verdicts = list(checker.verdicts(stages))
     if not verdicts or not (fault := verdicts[-1]).is_fault:
         raise InputError("the engines agree after every pass, so there is nothing to reduce")
+    pattern = checker.explained(fault, stages).pattern
     suspects = stages[checker.applied : len(verdicts)]
 
     def fails(case: Case) -> bool:
@@ -161,10 +163,13 @@ def command(args: Namespace) -> int:
         fault = found
         return True
 
-    case = shrink(Case(checker.sound, checker.feeds), fails)
+    case = shrink(Case(checker.sound, checker.trial.feeds), fails)
     pipeline, text = ",".join(map(str, suspects)), print_module(case.module)
     summary = f"{len(case.ops)} op{'s' * (len(case.ops) != 1)} left; {fault.diagnostic().place}: {fault.detail}"
     print(summary, file=sys.stderr)
+    if pattern:
+        fault = replace(fault, pattern=pattern)
+        print(f"note: the pattern at fault is '{pattern}'", file=sys.stderr)
     if args.output:
         save_module(case.module, args.output)
         write_arrays(inputs := args.output.with_suffix(".npz"), case.feeds)
@@ -180,7 +185,7 @@ def command(args: Namespace) -> int:
 
 def _last_verdict(case: Case, stages: Sequence[ModulePass], like: Checker) -> Verdict | None:
     try:
-        checker = Checker(case.module.clone(), case.feeds, like.tolerance, like.threads)
+        checker = Checker(case.module.clone(), [case.feeds], like.subject)
     except Error:
         return None
     return list(checker.verdicts(stages))[-1]

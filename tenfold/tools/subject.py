@@ -18,6 +18,7 @@ from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.runtime.signature import Port, Signature, dims_of
 from tenfold.tools.arrays import read_arrays
+from tenfold.tools.display import show_shapes
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -77,27 +78,42 @@ class Subject:
                 request = replace(request, fixed={name: given[name] for name in error.inputs})
         return module, self._made_up(driver.signature_of(module).inputs) if given is None else given
 
+    def imported_with_trials(self) -> tuple[ModuleOp, list[Mapping[str, Array]]]:
+        """Like `imported`, but made-up feeds come in several shapes."""
+        from tenfold.compiler.driver import signature_of
+        from tenfold.compiler.sizes import InputSizes
+        from tenfold.dialects.loop.verifier import is_lowered
+
+        module, feeds = self.imported()
+        if self._given is not None or is_lowered(module):
+            return module, [feeds]
+        ports = signature_of(module).inputs
+        others = InputSizes(module).unlike(self._typical_sizes(ports), self.request.hints)
+        return module, [feeds, *(self._made_up(ports, sizes) for sizes in others)]
+
     def stages(self, pipeline: str | None = None) -> list[ModulePass]:
         """The passes of `pipeline`, or else those that compile the model."""
         from tenfold.compiler import driver
+        from tenfold.targets import get_target
         from tenfold.tools.passes import parse_passes
         from tenfold.transforms.pipeline import flatten
 
+        get_target(self.request.target)  # A slip in its name is no fault of a pass.
         if pipeline is None:
             return driver.stages(self.request)
-        return list(flatten(parse_passes(pipeline)))
+        options = self.request.pass_options().items()
+        given = {name: value for name, value in options if value and value not in _DEFAULTS}
+        return list(flatten(parse_passes(pipeline, **given)))
 
     @cached_property
     def _given(self) -> dict[str, Array] | None:
         return self.args.inputs and read_arrays(self.args.inputs)
 
-    def _made_up(self, ports: Sequence[Port]) -> dict[str, Array]:
+    def _made_up(
+        self, ports: Sequence[Port], sizes: Mapping[str, int] | None = None
+    ) -> dict[str, Array]:
         """Normal noise for floats, and 0 or 1 otherwise, which suit masks and indices alike."""
-        from tenfold.dialects.nn import tensor
-        from tenfold.lowering.nominal import Nominal
-
-        sizes = Nominal(tensor(dims_of(port)) for port in ports)
-        sizes.update(self.request.hints)
+        sizes = self._typical_sizes(ports) if sizes is None else sizes
         random = np.random.default_rng(0)
         feeds: dict[str, Array] = {}
         for port in ports:
@@ -110,6 +126,14 @@ class Subject:
                 noise if dtypes.is_float(port.dtype) else noise > -1, port.dtype
             )
         if feeds:
-            shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
+            shapes = show_shapes(feeds)
             print(f"note: made-up inputs (see --inputs and --hint): {shapes}", file=sys.stderr)
         return feeds
+
+    def _typical_sizes(self, ports: Sequence[Port]) -> dict[str, int]:
+        from tenfold.dialects.nn import tensor
+        from tenfold.lowering.nominal import Nominal
+
+        sizes = Nominal(tensor(dims_of(port)) for port in ports)
+        sizes.update(self.request.hints)
+        return sizes

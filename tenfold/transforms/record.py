@@ -1,7 +1,11 @@
-"""What passes tell the user who asks: how often each rewrite fired, and why one declined."""
+"""What passes tell the user who asks: how often each rewrite fired, and why one declined.
+
+A record can also limit the number of rewrites, so that bisecting finds the one that does harm.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Generator
 from contextlib import contextmanager
@@ -25,19 +29,28 @@ class Record:
     statistics: Counter[tuple[str, str]] = field(default_factory=Counter[tuple[str, str]])
     """Counts by the names of the pass and of the rewrite."""
     remarks: list[Remark] = field(default_factory=list[Remark])
+    limit: float = math.inf
+    """No pattern is tried once there have been this many rewrites."""
+    rewrites: int = 0
+    last_tried: tuple[str, Attribute] | None = None
+    """The name of a pattern, and the location of the op that it was given."""
 
 
 _current: ContextVar[Record | None] = ContextVar("record", default=None)
 
 
 @contextmanager
-def recording() -> Generator[Record]:
+def recording(limit: float = math.inf) -> Generator[Record]:
     """Collects the statistics and remarks of the passes that run inside."""
-    token = _current.set(record := Record())
+    token = _current.set(record := Record(limit=limit))
     try:
         yield record
     finally:
         _current.reset(token)
+
+
+def current() -> Record | None:
+    return _current.get()
 
 
 def count(pass_name: str, what: str, times: int = 1) -> None:

@@ -136,6 +136,7 @@ class _Driver:
         """Empty when the guards have changed."""
         self.fired = Counter[str]()
         self.declined: list[tuple[nn.Op, str]] = []
+        self.record = record.current() or record.Record()
         self.budget = _REWRITES_PER_OP * sum(1 for _ in function.walk())
 
     def _patterns_for(self, kind: type[nn.Op]) -> list[Pattern]:
@@ -177,6 +178,9 @@ class _Driver:
         assert op.parent is not None
         b = Rewriter(op, self.facts_in(op.parent))
         for pattern in self.patterns_for(type(op)):
+            if self.record.rewrites >= self.record.limit:
+                break
+            self.record.last_tried = pattern.__name__, op.location
             try:
                 replacement = pattern(op, b)
             except Decline as decline:
@@ -200,6 +204,7 @@ class _Driver:
 
     def charge(self, name: str, op: nn.Op) -> None:
         self.fired[name] += 1
+        self.record.rewrites += 1
         self.budget -= 1
         if self.budget < 0:
             busiest = ", ".join(name for name, _ in self.fired.most_common(2))

@@ -58,7 +58,9 @@ class Trial:
         return max(total.evaluate(sizes) for sizes in self.sizes)
 
     def check_passes(self):
-        check_pass(Optimize(), load_module(model_of([self.graph])), self.inputs)
+        module = load_module(model_of([self.graph]))
+        # An unfold needs an image as large as its window.
+        check_pass(Optimize(), module, self.inputs, may_require="a window of")
 
     def check_against_onnxruntime(self):
         """Returns how many runs were compared.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,73 @@ def test_a_wrong_kernel_is_reduced_to_its_op(cli, small):
     )
     assert (result["fault"]["stage"], result["ops"]) == ("convert-to-loops", 1)
     assert "test.squash" in result["ir"]
+
+
+PATTERNS = """
+from tenfold.extend import nn, optimization
+
+@optimization
+def harmless(op: nn.Add, b):
+    return nn.Mul(op.lhs, b.like(2, op.lhs))
+
+@optimization
+def guilty(op: nn.Softmax, b):
+    {}
+
+@optimization
+def innocent(op: nn.Tanh, b):
+    return None
+"""
+
+
+@pytest.mark.parametrize("body", ["return nn.Relu(op.input)", "return 1 / 0"])
+def test_the_pattern_at_fault_is_named(cli, small, body):
+    Path("wrong.py").write_text(PATTERNS.format(body))
+    outcome = cli("tenfold check small.onnx --inputs in.npz --plugin wrong.py")
+    assert outcome.err.startswith("error: pass 'plugin-patterns'")
+    assert "the pattern at fault is 'guilty', on the op at node 'y'" in outcome.err
+    outcome = cli("tenfold reduce small.onnx --inputs in.npz --plugin wrong.py -o few.mlir")
+    assert "'guilty'" in cli(outcome.err.partition("to see it again: ")[2]).err
+
+
+def test_a_fault_that_a_batch_of_one_hides(cli, small):
+    body = "return b.reshape(b(nn.Softmax(b.reshape(x, [x.type.size]), 0)), x.type.shape)"
+    Path("wrong.py").write_text(PATTERNS.format(f"if (x := op.input).type.rank > 1: {body}"))
+    assert cli("tenfold check small.onnx --plugin wrong.py --hint n=1 -p optimize").status == 0
+    outcome = cli("tenfold check small.onnx --plugin wrong.py")
+    assert outcome.status == 1
+    assert "the inputs are x [3, 12]" in outcome.err
+
+
+SPY = """
+from dataclasses import dataclass
+from xdsl.passes import ModulePass
+from tenfold.extend import optimization
+
+@optimization
+@dataclass(frozen=True)
+class Spy(ModulePass):
+    name = "spy"
+
+    def apply(self, ctx, module):
+        raise ValueError([op.target for op in module.ops if op.name == "loop.entry"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("lower", "seen"), [("lower", "aarch64"), ("lower{target=generic}", "generic")]
+)
+def test_a_given_pipeline_takes_the_target(cli, small, lower, seen):
+    Path("spy.py").write_text(SPY)
+    outcome = cli(f"tenfold check small.onnx --plugin spy.py --target aarch64 -p {lower},spy")
+    assert f"ValueError: ['{seen}']" in outcome.err
+
+
+def test_code_for_another_machine_is_skipped(cli, small):
+    target = "x86-64-v3" if platform.machine() in ("arm64", "aarch64") else "aarch64"
+    outcome = cli(f"tenfold check small.onnx --target {target} -p lower --json")
+    *_, loops, c = json.loads(outcome.out)["stages"]
+    assert (outcome.status, loops["status"], c["status"]) == (0, "agrees", "skipped")
 
 
 @pytest.mark.zoo
