@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tenfold.backend.arithmetic import Arithmetic, Value
+from tenfold.backend.arithmetic import ArithmeticPrinter, CValue
 from tenfold.backend.spelling import grouped
 from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects.loop import Element
@@ -27,7 +27,10 @@ class Root:
 
 @dataclass(frozen=True)
 class Pointer:
-    """A buffer. A view is no variable, so each access is plainly based on a restrict pointer."""
+    """A buffer, as an offset from a root.
+
+    A view gets no C variable of its own, so that the compiler sees the restrict pointer in each access.
+    """
 
     root: Root
     element: Element
@@ -38,10 +41,10 @@ class Pointer:
         return Pointer(self.root, element, self.offset + offset * size_of(self.element))
 
 
-class Accesses:
+class AccessPrinter:
     """Prints the loads and stores of one function."""
 
-    def __init__(self, writer: Writer, arithmetic: Arithmetic, target: Target) -> None:
+    def __init__(self, writer: Writer, arithmetic: ArithmeticPrinter, target: Target) -> None:
         self._writer = writer
         self._arithmetic = arithmetic
         self._instructions = arithmetic.instructions
@@ -78,7 +81,7 @@ class Accesses:
 
     def load(
         self, pointer: Pointer, index: Dim, stride: Dim, count: Dim | None, element: Element
-    ) -> Value:
+    ) -> CValue:
         define, lanes = self._arithmetic.define, element.lanes
         count = _partial(count, lanes)
         if count == 0:
@@ -117,7 +120,7 @@ class Accesses:
         return f"{whole} ? ({vector})TF_AT({vector}, {start}) : {apart}" if whole else apart
 
     def store(
-        self, value: Value, pointer: Pointer, index: Dim, stride: Dim, count: Dim | None
+        self, value: CValue, pointer: Pointer, index: Dim, stride: Dim, count: Dim | None
     ) -> None:
         if (count := _partial(count, value.lanes)) == 0:
             return
@@ -189,7 +192,7 @@ class Accesses:
         )
 
     def _copier(self, kind: str, element: Element) -> str:
-        """In ISO C only memcpy may touch memory that has held another type."""
+        """A function that loads or stores by memcpy, as ISO C demands of memory that changes type."""
         ctype = self._writer.type(element)
         name = f"tf_{kind}_{ctype}"
         self._writer.prelude[name] = "static inline " + (
@@ -205,7 +208,7 @@ def _in_memory(element: Element) -> Element:
 
 
 def _partial(count: Dim | None, lanes: int) -> Dim | None:
-    """None if all lanes count, and 0 if none does."""
+    """The count of a masked access, simplified: None if it covers all lanes, and 0 if none."""
     if count is None:
         return None
     low, high = count.bounds()
@@ -213,7 +216,7 @@ def _partial(count: Dim | None, lanes: int) -> Dim | None:
 
 
 def _whole(stride: Dim, step: str, count: Dim | None, limit: str, lanes: int) -> str:
-    """The condition under which one plain access does it, unless that can never hold."""
+    """The C condition under which the access is contiguous and unmasked; empty if it never is."""
     if stride.constant not in (None, 1) or (count is not None and count.constant is not None):
         return ""
     conditions = [f"{step} == 1"] * (stride != 1) + [f"{limit} == {lanes}"] * (count is not None)

@@ -23,12 +23,12 @@ _WRAPPING = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"eq": "==", "lt": "<", "le": "<="}
 _PARTIAL = {"div": "/", "rem": "%", "shl": "<<", "shr": ">>"}
-"""What C leaves undefined for some integers."""
+"""The operators that C leaves undefined for some second operands."""
 _LIBM = {"abs": "fabs", "rem": "fmod", "sigmoid": "tf_sigmoid"}
 
 
 @dataclass(frozen=True)
-class Value:
+class CValue:
     """A C variable, or another expression that binds as tightly and costs as little."""
 
     text: str
@@ -53,28 +53,30 @@ def _integers(kind: str, like: Element) -> Element:
     return Element(np.dtype(f"{kind}{size_of(like) // like.lanes}"), like.lanes)
 
 
-class Arithmetic:
+class ArithmeticPrinter:
+    """Prints the arithmetic of one function. Each result is a new C variable."""
+
     def __init__(self, writer: Writer, target: Target) -> None:
         self._writer = writer
         self._type = writer.type
         self._fuses = target.has_fma
         self.instructions = Instructions(writer, target)
 
-    def define(self, element: Element, expression: str) -> Value:
-        return Value(self._writer.define(self._type(element), expression), element)
+    def define(self, element: Element, expression: str) -> CValue:
+        return CValue(self._writer.define(self._type(element), expression), element)
 
-    def constant(self, array: Array, lanes: int) -> Value:
+    def constant(self, array: Array, lanes: int) -> CValue:
         element = Element(array.dtype, lanes)
         if array.size > 1:
             masks = -array.astype(I32) if array.dtype == BOOL else array
             return self.define(element, f"{{{', '.join(map(spelling.literal, masks.flat))}}}")
         known = int(array.item()) if dtypes.is_integer(array.dtype) else None
-        scalar = Value(spelling.literal(array.reshape(())), Element(array.dtype), known)
+        scalar = CValue(spelling.literal(array.reshape(())), Element(array.dtype), known)
         if lanes > 1:
             return self.splat(scalar, lanes)
         return replace(self.define(element, scalar.text), integer=known)
 
-    def splat(self, scalar: Value, lanes: int) -> Value:
+    def splat(self, scalar: CValue, lanes: int) -> CValue:
         if lanes == 1:
             return scalar
         element = Element(scalar.dtype, lanes)
@@ -83,7 +85,7 @@ class Arithmetic:
         lane = f"-{scalar}" if scalar.dtype == BOOL else scalar
         return replace(self.define(element, f"{name}({lane})"), integer=scalar.integer)
 
-    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, first: CValue, second: CValue, picks: Sequence[int]) -> CValue:
         if len(picks) != first.lanes:
             lanes = ", ".join(
                 f"{(first, second)[i // first.lanes]}[{i % first.lanes}]" for i in picks
@@ -95,7 +97,7 @@ class Arithmetic:
         picks_type = self._type(_integers("i", first.element))
         return self.define(first.element, f"TF_SHUFFLE({picks_type}, {first}, {second}, {numbers})")
 
-    def fold(self, kind: str, value: Value) -> Value:
+    def fold(self, kind: str, value: CValue) -> CValue:
         if (half := value.lanes) == 1:
             return value
         while half := half // 2:
@@ -107,7 +109,7 @@ class Arithmetic:
             value = self.apply(kind, [value, other], value.element)
         return self.define(Element(value.dtype), _lane(value, "0").text)
 
-    def apply(self, kind: str, args: Sequence[Value], result: Element) -> Value:
+    def apply(self, kind: str, args: Sequence[CValue], result: Element) -> CValue:
         """`kind` is a primitive, select, cast or bitcast."""
         if kind in ("cast", "bitcast") and args[0].element == result:
             return args[0]
@@ -120,16 +122,16 @@ class Arithmetic:
             expression = f"TF_LANES({self._type(result)}, {result.lanes}, {lane})"
         return self.define(result, expression)
 
-    def cast(self, value: Value, dtype: DType) -> Value:
+    def cast(self, value: CValue, dtype: DType) -> CValue:
         return self.apply("cast", [value], Element(dtype, value.lanes))
 
-    def _instruction(self, kind: str, args: Sequence[Value], result: Element) -> str | None:
+    def _instruction(self, kind: str, args: Sequence[CValue], result: Element) -> str | None:
         name = self.instructions.find(kind, [arg.element for arg in args], result)
         return name and f"{name}({', '.join(map(str, args))})"
 
     # Scalars
 
-    def _scalar(self, kind: str, args: Sequence[Value], result: DType) -> str:
+    def _scalar(self, kind: str, args: Sequence[CValue], result: DType) -> str:
         a, b, dtype = args[0], args[-1], args[0].dtype
         ctype = spelling.scalar_type(result)
         match kind:
@@ -157,7 +159,7 @@ class Arithmetic:
 
     # Vectors
 
-    def _vector(self, kind: str, args: Sequence[Value], result: Element) -> str | None:
+    def _vector(self, kind: str, args: Sequence[CValue], result: Element) -> str | None:
         a, b, ctype = args[0], args[-1], self._type(result)
         match kind:
             case "cast":
@@ -193,7 +195,7 @@ class Arithmetic:
             case _:
                 return self._vector_integer(kind, a, b)
 
-    def _vector_integer(self, kind: str, a: Value, b: Value) -> str | None:
+    def _vector_integer(self, kind: str, a: CValue, b: CValue) -> str | None:
         ctype, unsigned = self._type(a.element), self._type(_integers("u", a.element))
         if kind in _WRAPPING:
             return f"({ctype})(({unsigned}){a} {_WRAPPING[kind]} ({unsigned}){b})"
@@ -205,15 +207,15 @@ class Arithmetic:
             return f"({ctype})(({unsigned}){a} << {b.integer})"
         return f"{a} >> {b.integer}" if kind == "shr" else f"{a} {_PARTIAL[kind]} {b}"
 
-    def _resized(self, value: Value, result: Element) -> Value:
-        """Integers or masks at another width. gcc only vectorises a step of a factor of two."""
+    def _resized(self, value: CValue, result: Element) -> CValue:
+        """Converts integers or masks to another width, by factors of two, which gcc can vectorize."""
         while (size := size_of(value.element)) != size_of(result):
             width = (size * 2 if size < size_of(result) else size // 2) // value.lanes
             step = Element(np.dtype(f"i{width}"), value.lanes)
             value = self.define(step, f"__builtin_convertvector({value}, {self._type(step)})")
-        return Value(f"({self._type(result)}){value}", result)
+        return CValue(f"({self._type(result)}){value}", result)
 
-    def _vector_cast(self, a: Value, result: Element) -> str | None:
+    def _vector_cast(self, a: CValue, result: Element) -> str | None:
         source, dtype, lanes, ctype = a.dtype, result.dtype, a.lanes, self._type(result)
         if source == BF16 and dtype == F32:
             bits = self.apply("bitcast", [a], Element(U16, lanes))
@@ -235,7 +237,7 @@ class Arithmetic:
             return f"__builtin_convertvector({a}, {ctype})"
         return self._resized(a, result).text
 
-    def _saturated(self, a: Value, result: Element) -> str | None:
+    def _saturated(self, a: CValue, result: Element) -> str | None:
         """From f32 to an integer. C defines that only within range, so the clamp comes first."""
         words = Element(I32, a.lanes)
         bits, floats = self._type(words), self._type(a.element)
@@ -255,17 +257,17 @@ class Arithmetic:
             value = self.define(words, f"__builtin_convertvector({value}, {bits})")
         return self.cast(value, result.dtype).text
 
-    def _bounded(self, value: Value, kind: str, limit: float) -> Value:
+    def _bounded(self, value: CValue, kind: str, limit: float) -> CValue:
         bound = self.constant(np.array(limit, value.dtype), value.lanes)
         return self.apply(kind, [value, bound], value.element)
 
 
-def _lane(value: Value, lane: str) -> Value:
+def _lane(value: CValue, lane: str) -> CValue:
     text = f"({value}[{lane}] & 1)" if value.dtype == BOOL else f"{value}[{lane}]"
-    return Value(text, Element(value.dtype), value.integer)
+    return CValue(text, Element(value.dtype), value.integer)
 
 
-def _float_formula(kind: str, args: Sequence[Value]) -> str | None:
+def _float_formula(kind: str, args: Sequence[CValue]) -> str | None:
     if kind in ("add", "sub", "mul", "div"):
         return f"{args[0]} {_WRAPPING.get(kind, '/')} {args[1]}"
     if kind == "fma":
@@ -273,15 +275,15 @@ def _float_formula(kind: str, args: Sequence[Value]) -> str | None:
     return f"-{args[0]}" if kind == "neg" else None
 
 
-def _is_defined(kind: str, b: Value) -> bool:
+def _is_defined(kind: str, b: CValue) -> bool:
     """Whether C's operator is right for this second operand."""
     if kind not in _PARTIAL or b.integer is None:
         return False
     return b.integer > 0 if kind in ("div", "rem") else 0 <= b.integer < 8 * b.dtype.itemsize
 
 
-def _scalar_integer(kind: str, a: Value, b: Value) -> str:
-    """Unsigned arithmetic wraps, provided that C does not promote it to int."""
+def _scalar_integer(kind: str, a: CValue, b: CValue) -> str:
+    """Integer arithmetic that wraps. It is done unsigned, in a type too wide to be promoted to int."""
     unsigned = spelling.scalar_type(U64 if a.dtype.itemsize == 8 else U32)
     if kind in _WRAPPING:
         return f"({unsigned}){a} {_WRAPPING[kind]} ({unsigned}){b}"

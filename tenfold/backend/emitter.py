@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.backend.entry import Entry
+from tenfold.backend.entry import EntryPrinter
 from tenfold.backend.instructions import check_instructions
-from tenfold.backend.kernels import Function, Kernels
+from tenfold.backend.kernels import KernelPrinter, PrintedKernel
 from tenfold.backend.packing import Layout
 from tenfold.dialects.loop.verifier import entry_of, kernels_of
 from tenfold.runtime.code import HEADERS, Code, support_file
@@ -25,21 +25,21 @@ _INCLUDES = '#include "arithmetic.h"\n#include "runtime.h"'
 @dataclass(frozen=True)
 class _Printed:
     target: Target
-    kernels: list[Function]
-    entry: Entry
+    kernels: list[PrintedKernel]
+    entry: EntryPrinter
     fingerprint: str
 
     @staticmethod
     def of(module: ModuleOp) -> "_Printed":
         op = entry_of(module)
-        kernels = Kernels(kernels_of(module), get_target(op.target))
+        kernels = KernelPrinter(kernels_of(module), get_target(op.target))
         check_instructions(kernels.target)
-        entry, functions = Entry(kernels, op), list(kernels.printed.values())
+        entry, functions = EntryPrinter(kernels, op), list(kernels.printed.values())
         texts = [op.target, entry.text, *(f.text for f in functions), *entry.layout.offsets]
         digest = hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()
         return _Printed(kernels.target, functions, entry, digest[:32])
 
-    def unit(self, kernels: Sequence[Function], with_entry: bool) -> str:
+    def unit(self, kernels: Sequence[PrintedKernel], with_entry: bool) -> str:
         preludes = [kernel.prelude for kernel in kernels] + [self.entry.writer.prelude] * with_entry
         prelude = {name: text for part in preludes for name, text in part.items()}
         parts = [_preamble(self.target), "\n".join(prelude.values())]
@@ -71,13 +71,13 @@ def emit_code(module: ModuleOp) -> tuple[Code, Layout]:
     return code, entry.layout
 
 
-def _split(kernels: Sequence[Function]) -> list[list[Function]]:
+def _split(kernels: Sequence[PrintedKernel]) -> list[list[PrintedKernel]]:
     """Groups of about equal length, an even number of them if more than one, to compile at once."""
     lines = {kernel.name: kernel.text.count("\n") for kernel in kernels}
     total = sum(lines.values())
     pairs = math.ceil(total / _LINES_PER_FILE / 2)
     count = min(2 * pairs, _MOST_FILES, len(kernels)) if total > _LINES_PER_FILE // 3 else 1
-    groups: list[list[Function]] = [[] for _ in range(count)]
+    groups: list[list[PrintedKernel]] = [[] for _ in range(count)]
     loads = [0] * count
     for kernel in sorted(kernels, key=lambda kernel: -lines[kernel.name]):
         lightest = loads.index(min(loads))

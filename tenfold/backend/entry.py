@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from tenfold.backend import spelling
 from tenfold.backend.accesses import Pointer, Root
-from tenfold.backend.kernels import Body, Kernels
+from tenfold.backend.kernels import FunctionPrinter, KernelPrinter
 from tenfold.backend.packing import Layout
 from tenfold.backend.writer import CheckedWriter, size_of
 from tenfold.dialects import loop
@@ -18,19 +18,19 @@ from tenfold.dialects.loop.verifier import call_place, parameters_of
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.runtime.abi import MAX_RANK
-from tenfold.runtime.code import Call
+from tenfold.runtime.code import CallRecord
 from tenfold.runtime.signature import Port, Signature, shape_text
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, equal
 
 
-class Entry(Body):
-    def __init__(self, kernels: Kernels, op: loop.Entry) -> None:
+class EntryPrinter(FunctionPrinter):
+    def __init__(self, kernels: KernelPrinter, op: loop.Entry) -> None:
         super().__init__(kernels, CheckedWriter(), "tf_entry")
         self.signature, self._outputs = Signature.of(op), op.outputs
         self.layout = Layout()
-        self.calls: list[Call] = []
+        self.calls: list[CallRecord] = []
         self._definitions: dict[str, Dim] = {}
         self._weights = Root("run->weights", "char", self.writer)
         self._unsized = set(filter(_takes_memory, op.walk()))
@@ -125,7 +125,7 @@ class Entry(Body):
         if self.kernels[op.callee].checks:
             self.writer.line(f"if (tf_faulted(run, {_place(call_place(op))})) return;")
         costs = (str(self._from_inputs(size)) for size in (op.flops, op.traffic))
-        self.calls.append(Call(op.callee, op.nodes, *costs))
+        self.calls.append(CallRecord(op.callee, op.nodes, *costs))
 
     def _guard(self, op: loop.Guard) -> None:
         error = self.signature.guard_error(op.condition, op.reason, {}, describe(op.location))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tenfold.backend.arithmetic import Value
+from tenfold.backend.arithmetic import CValue
 from tenfold.backend.instructions import Instructions
 from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects.loop import Dot, Element, IntegerOp
@@ -12,7 +12,7 @@ from tenfold.ir.dtypes import I32
 
 
 def integer_expression(
-    op: IntegerOp, args: Sequence[Value], writer: Writer, instructions: Instructions
+    op: IntegerOp, args: Sequence[CValue], writer: Writer, instructions: Instructions
 ) -> str:
     if not isinstance(op, Dot):
         words = Element(I32, size_of(op.element) // 4)

@@ -9,8 +9,8 @@ from itertools import compress
 from xdsl.ir import Operation, Region, SSAValue
 
 from tenfold.backend import spelling
-from tenfold.backend.accesses import Accesses, Pointer, Root
-from tenfold.backend.arithmetic import Arithmetic, Value
+from tenfold.backend.accesses import AccessPrinter, Pointer, Root
+from tenfold.backend.arithmetic import ArithmeticPrinter, CValue
 from tenfold.backend.integer import integer_expression
 from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects import loop
@@ -24,7 +24,7 @@ from tenfold.targets import Target
 
 
 @dataclass
-class Function:
+class PrintedKernel:
     """A kernel in C."""
 
     name: str
@@ -39,38 +39,40 @@ class Function:
 
 
 @dataclass
-class Kernels:
+class KernelPrinter:
     """Prints each kernel when it is first called."""
 
     ops: Mapping[str, loop.Kernel]
     target: Target
-    printed: dict[str, Function] = field(default_factory=dict[str, Function])
+    printed: dict[str, PrintedKernel] = field(default_factory=dict[str, PrintedKernel])
 
     def __post_init__(self) -> None:
         self._names = spelling.Names()
 
-    def __getitem__(self, symbol: str) -> Function:
+    def __getitem__(self, symbol: str) -> PrintedKernel:
         if symbol not in self.printed:
             name = self._names.fresh(f"k_{symbol}")
-            self.printed[symbol] = Body(self, Writer(), f"tf_{name}").kernel(self.ops[symbol])
+            self.printed[symbol] = FunctionPrinter(self, Writer(), f"tf_{name}").kernel(
+                self.ops[symbol]
+            )
         return self.printed[symbol]
 
 
-class Body:
-    """The body of one C function."""
+class FunctionPrinter:
+    """Prints the ops of one C function: a kernel, a task of a parallel loop, or the entry."""
 
-    def __init__(self, kernels: Kernels, writer: Writer, name: str) -> None:
+    def __init__(self, kernels: KernelPrinter, writer: Writer, name: str) -> None:
         self.kernels, self.writer, self.name = kernels, writer, name
-        self.arithmetic = Arithmetic(writer, kernels.target)
-        self.accesses = Accesses(writer, self.arithmetic, kernels.target)
-        self.values: dict[SSAValue, Value] = {}
+        self.arithmetic = ArithmeticPrinter(writer, kernels.target)
+        self.accesses = AccessPrinter(writer, self.arithmetic, kernels.target)
+        self.values: dict[SSAValue, CValue] = {}
         self.pointers: dict[SSAValue, Pointer] = {}
         self.substitutes: dict[str, Dim] = {}
-        """What stands for the counters of unrolled loops, and for symbols that their copies name."""
+        """Replacements for symbols: the values of unrolled counters, and new names for redefined ones."""
         self.takes_run = self.checks = False
         self._tasks: list[str] = []
 
-    def kernel(self, op: loop.Kernel) -> Function:
+    def kernel(self, op: loop.Kernel) -> PrintedKernel:
         roots = [
             self.root(arg, arg.type.data, arg.name_hint or "buffer") for arg in parameters_of(op)
         ]
@@ -86,7 +88,9 @@ class Body:
         self.writer.prelude[self.name] = prototype
         writes = [root.name in written for root in roots]
         prelude = self.writer.prelude
-        return Function(self.name, text, prototype, prelude, writes, self.takes_run, self.checks)
+        return PrintedKernel(
+            self.name, text, prototype, prelude, writes, self.takes_run, self.checks
+        )
 
     # Names
 
@@ -207,7 +211,7 @@ class Body:
         self.substitutes = outside
 
     def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
-        """A loop that is scheduled for vectors already fills the registers."""
+        """The `for (...)`. clang may not unroll vector loops, which already fill the registers."""
         rolled = "TF_ROLLED " if self.kernels.target.lanes > 1 else ""
         return f"{rolled}for ({start}; {condition}; {step})"
 
@@ -236,9 +240,9 @@ class Body:
         return f"{callee.name}({', '.join(['run'] * callee.takes_run + args)});"
 
     def _parallel(self, op: loop.Parallel) -> None:
-        """The body becomes a function, whose parameters are restrict, behind a pool's task."""
+        """Prints the body as a function with restrict parameters, and a task of the pool that calls it."""
         name = f"{self.name}__{len(self._tasks)}"
-        body = Body(self.kernels, Writer(self.writer), name)
+        body = FunctionPrinter(self.kernels, Writer(self.writer), name)
         body.pointers, body.substitutes = self.pointers, dict(self.substitutes)
         own = [f"int64_t {body.declare(symbol)}" for symbol in (op.counter, op.worker)]
         body.region(op.body)

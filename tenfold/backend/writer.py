@@ -28,11 +28,14 @@ def size_of(element: Element) -> int:
 class _Scope:
     lines: list[str] = field(default_factory=list[str])
     variables: dict[str | Atom | Dim, str] = field(default_factory=dict[str | Atom | Dim, str])
-    """Those that hold a symbol, by its name, or another atom or a whole dim."""
+    """The C variables of this block, by what they hold: a symbol's name, an atom or a dim."""
 
 
 class Writer:
-    """A writer with an `outer` one writes a task, which captures what it uses from there."""
+    """Collects the lines and variables of one C function.
+
+    One with an `outer` writer writes a task of that function, and records what it uses from there.
+    """
 
     def __init__(self, outer: Writer | None = None) -> None:
         self.outer = outer
@@ -113,7 +116,7 @@ class Writer:
         return f"{self.index(condition.lhs)} {condition.relation} {self.index(condition.rhs)}"
 
     def _polynomial(self, size: Dim, cast: str = "") -> str:
-        """Whatever changes least often comes first, since C may not reorder signed arithmetic."""
+        """A sum with the terms of outer loops first, so that the C compiler can hoist them together."""
 
         def term(monomial: Monomial, coefficient: int) -> tuple[int, bool, str]:
             found = sorted(map(self._atom, monomial))
@@ -148,7 +151,7 @@ class Writer:
         return depth, name
 
     def _depth(self, atom: Atom) -> int:
-        """An atom is computed outside every loop that it does not depend on."""
+        """The block to compute an atom in: the outermost in which all its symbols are defined."""
         return max((self._atom(symbol)[0] for symbol in atom.symbols), default=0)
 
     def _expression(self, atom: Atom) -> str:
@@ -166,7 +169,7 @@ class Writer:
 
 
 class CheckedWriter(Writer):
-    """For the entry, where any size may overflow. Each dim is computed once."""
+    """The writer of the entry. It checks each dim for overflow, and computes it only once."""
 
     def index(self, size: Dim) -> str:
         if size.constant is not None or size.atom is not None:

@@ -33,7 +33,7 @@ _VERSION = 1
 _SUPPORT = "model.h", *HEADERS, "runtime.c", "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
 
 
-class Call(NamedTuple):
+class CallRecord(NamedTuple):
     """One of the entry's calls. Its costs are the text of dims."""
 
     kernel: str
@@ -56,7 +56,10 @@ class Code:
 
     @staticmethod
     def of(
-        target: Target, signature: Signature, calls: Sequence[Call], sources: Mapping[str, str]
+        target: Target,
+        signature: Signature,
+        calls: Sequence[CallRecord],
+        sources: Mapping[str, str],
     ) -> Code:
         manifest = {
             "format": _FORMAT,
@@ -124,8 +127,8 @@ class Code:
         return self.files["runtime.c"]
 
     @property
-    def calls(self) -> list[Call]:
-        return [Call(**record) for record in self.manifest["calls"]]
+    def calls(self) -> list[CallRecord]:
+        return [CallRecord(**record) for record in self.manifest["calls"]]
 
     @cached_property
     def signature(self) -> Signature:

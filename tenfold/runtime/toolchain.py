@@ -18,7 +18,7 @@ _LIBRARY = "library.so"
 
 
 def model_library(code: Code) -> ctypes.CDLL:
-    """Models that differ only in their weights share one."""
+    """Builds and loads a model's code. Models that differ only in their weights share the library."""
     return _library(code.sources, code.headers, code.runtime, code.flags)
 
 
@@ -66,12 +66,12 @@ def _library(
 
 
 def _toolchain() -> object:
-    """It names the processor, since a compiler may be set up to build for the one at hand."""
+    """The part of a cache key that says how C is built. A compiler may build for this processor."""
     return os.environ.get("CC"), _FLAGS, sys.platform, host.processor()
 
 
 def _runtime_object(text: str, headers: Mapping[str, str]) -> bytes:
-    """It is the same for most libraries, so it has an entry of its own."""
+    """runtime.c, compiled. Most libraries share it, so it has its own entry in the cache."""
 
     def build(folder: Path) -> cache.Stamps:
         _compile(folder, {"runtime.c": text}, headers)

@@ -34,7 +34,7 @@ def c_compiler() -> tuple[str, ...]:
 
 
 def architecture() -> str:
-    """As Linux names it. macOS and the BSDs have other names."""
+    """This machine's architecture, by its name on Linux. macOS and the BSDs have others."""
     machine = os.uname().machine
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
@@ -89,7 +89,7 @@ def cores() -> int:
 
 @cache
 def memory() -> int:
-    """In bytes."""
+    """The bytes of physical memory."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 import tenfold
-from tenfold.backend.kernels import Kernels
+from tenfold.backend.kernels import KernelPrinter
 from tenfold.compiler.driver import signature_of
 from tenfold.dialects.loop.verifier import entry_of, is_lowered, kernels_of
 from tenfold.dialects.text import print_module
@@ -77,7 +77,7 @@ def _cells(texts: Iterable[str]) -> str:
 
 
 def _kernels(module: ModuleOp, rows: Sequence[profile.Row]) -> str:
-    functions = Kernels(kernels_of(module), get_target(entry_of(module).target))
+    functions = KernelPrinter(kernels_of(module), get_target(entry_of(module).target))
     parts = [f'<div class="row head">{_cells(head.lstrip(">") for head in profile.HEADS)}</div>']
     for row in rows:
         summary = f'<summary class="row">{_cells(row.cells())}</summary>'
