@@ -82,7 +82,7 @@ class FunctionPrinter:
         parameters = [f"{pointer_type(r.name, r.ctype)}restrict {r.name}" for r in roots] + sizes
         listed = ", ".join(["tf_run *run"] * self.takes_run + parameters) or "void"
         head = f"TF_INTERNAL TF_TARGET void {self.name}({listed})"
-        comment = [spelling.comment(op.comment)] if op.comment else []
+        comment = [spelling.comment(text) for text in (op.comment, op.schedule) if text]
         text = "\n".join([*comment, *self._tasks, self.writer.function(head)])
         prototype = f"#define {self.name} TF_NAME({self.name[3:]})\n{head};"
         self.writer.prelude[self.name] = prototype
@@ -172,7 +172,7 @@ class FunctionPrinter:
             case loop.Parallel():
                 self._parallel(op)
             case _:
-                raise ModelError(f"{op.name} cannot become C here")
+                raise ModelError(f"{op.name} cannot become C", notes=["run the pass lower"])
 
     def _access(self, op: loop.Load | loop.Store) -> tuple[Pointer, Dim, Dim, Dim | None]:
         count = None if op.count is None else self.dim(op.count)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,6 +16,7 @@ from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.function import input_names, main_function, output_names, returned
 from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.scheduling import TuningAttr, has_schedule
 from tenfold.dialects.text import new_context
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
@@ -50,9 +52,22 @@ def stages(request: Request) -> list[ModulePass]:
     return list(flatten([Optimize(), Lower(**request.pass_options())]))
 
 
+def remaining(module: ModuleOp, steps: Sequence[ModulePass]) -> Sequence[ModulePass]:
+    """The steps that IR of any stage still needs. Graph passes would undo a choice of schedules."""
+    if is_lowered(module):
+        first = "expand-schedules"
+    elif TuningAttr.name in module.attributes:
+        first = "select-schedules"
+    elif any(map(has_schedule, module.walk())):
+        first = "prepare-integers"
+    else:
+        return steps
+    return list(dropwhile(lambda step: step.name != first, steps))
+
+
 def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
     context = new_context()
-    for step in [] if is_lowered(module) else stages(request):
+    for step in remaining(module, stages(request)):
         show(step.name)
         step.apply(context, module)
 

@@ -30,7 +30,7 @@ class Interpreted:
     def of(request: Request, threads: int, lowered: bool) -> Interpreted:
         with progress() as show, without_collector(), using(request.plugins):
             module = driver.load(request)
-            if lowered:
+            if lowered and not is_lowered(module):
                 driver.lower(module, request, show)
         return Interpreted(module, threads, [Path(plugin).absolute() for plugin in request.plugins])
 

@@ -31,6 +31,7 @@ from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import verify_loops
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import OPS
+from tenfold.dialects.nn.scheduling import ScheduleAttr, TuningAttr
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_function
 from tenfold.errors import Error, ModelError
@@ -38,7 +39,9 @@ from tenfold.ir.declarative import DeclarativeOp, Param, describe, verify_holder
 
 
 def nn_dialect() -> Dialect:
-    return Dialect("nn", list(OPS.values()), [TensorType, Param, WeightsAttr])
+    return Dialect(
+        "nn", list(OPS.values()), [TensorType, Param, WeightsAttr, ScheduleAttr, TuningAttr]
+    )
 
 
 def loop_dialect() -> Dialect:

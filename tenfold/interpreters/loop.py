@@ -7,9 +7,8 @@ a dependence on either shows.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -17,19 +16,19 @@ from xdsl.ir import Operation, Region
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop import IntegerOp
+from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.verifier import call_place, entry_of, kernels_of, parameters_of
 from tenfold.dialects.nn.constants import weight_store
-from tenfold.errors import InputError, ModelError
+from tenfold.errors import InputError
+from tenfold.interpreters.blocks import run_compute, run_gemm
+from tenfold.interpreters.memory import Frame, Memory, Pointer, Step, invalid, load, store, view
+from tenfold.interpreters.nests import NestRunner
+from tenfold.interpreters.values import arithmetic, fold
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
-from tenfold.ir.dtypes import Array, DType
-from tenfold.ir.primitives import PRIMITIVES
+from tenfold.ir.dtypes import Array
 from tenfold.runtime.signature import Signature
 from tenfold.shapes import dims
-
-Frame = dict[Any, Any]
-"""A function's symbols, by name, and its values, by identity. A value is an array of its lanes."""
-Step = Callable[[Frame], None]
 
 
 def run(module: ModuleOp, inputs: Sequence[Array], threads: int = 1, seed: int = 0) -> list[Array]:
@@ -37,45 +36,14 @@ def run(module: ModuleOp, inputs: Sequence[Array], threads: int = 1, seed: int =
         return _Machine(module, threads, seed).run(inputs)
 
 
-class _Memory:
-    def __init__(self, data: Array, writable: bool = True) -> None:
-        self.bytes = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-        self.writable = writable
-        self._typed: dict[DType, Array] = {}
-
-    @staticmethod
-    def undefined(size: int) -> _Memory:
-        try:
-            return _Memory(np.full(size, 0xFF, np.uint8))
-        except (MemoryError, ValueError):
-            raise InputError(f"cannot get {size} bytes of memory for these inputs") from None
-
-    def grow(self, size: int) -> None:
-        if size > self.bytes.size:
-            old, self.bytes, self._typed = self.bytes, _Memory.undefined(size).bytes, {}
-            self.bytes[: old.size] = old
-
-    def __getitem__(self, dtype: DType) -> Array:
-        if (typed := self._typed.get(dtype)) is None:
-            whole = self.bytes.size - self.bytes.size % dtype.itemsize
-            typed = self._typed[dtype] = self.bytes[:whole].view(dtype)
-        return typed
-
-
-@dataclass
-class _Pointer:
-    memory: _Memory
-    start: int = 0
-    """In scalars of the buffer's type."""
-
-
 class _Machine:
     def __init__(self, module: ModuleOp, threads: int, seed: int) -> None:
         self._entry, self._kernels = entry_of(module), kernels_of(module)
         self._threads, self._seed = threads, seed
+        self._callers = Callers(module)
         self._bodies: dict[str, Step] = {}
         self._outputs: dict[int, Array] = {}
-        self._workspace = _Memory.undefined(0)
+        self._workspace = Memory.undefined(0)
         self._fault: str | None = None
 
     @cached_property
@@ -85,10 +53,10 @@ class _Machine:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         frame: Frame = {**self._signature.bind(inputs), loop.THREADS.name: self._threads}
         for arg, array in zip(parameters_of(self._entry), inputs, strict=True):
-            frame[id(arg)] = _Pointer(_Memory(array, writable=False))
+            frame[id(arg)] = Pointer(Memory(array, writable=False))
         self._region(self._entry.body, in_entry=True)(frame)
         if len(self._outputs) < len(self._entry.outputs):
-            raise _invalid(self._entry, "ended without reaching each loop.output")
+            raise invalid(self._entry, "ended without reaching each loop.output")
         return [self._outputs[number] for number in sorted(self._outputs)]
 
     def _region(self, region: Region, in_entry: bool) -> Step:
@@ -101,12 +69,14 @@ class _Machine:
         return execute
 
     def _step(self, op: Operation, in_entry: bool) -> Step:
+        if isinstance(op, loop.ScalarRoot):
+            return lambda frame: NestRunner(frame, self._fail).run(op)
         if op.results:
             key, compute = id(op.results[0]), self._value(op)
             return lambda frame: frame.__setitem__(key, compute(frame))
         match op:
             case loop.Store():
-                return _store(op)
+                return store(op)
             case loop.For():
                 return self._for(op, in_entry)
             case loop.Parallel():
@@ -116,20 +86,25 @@ class _Machine:
                 return lambda f: (then if all(c.holds(f) for c in conditions) else otherwise)(f)
             case loop.Let(value=size):
                 return _definition(
-                    op, op.symbol, size.evaluate, _too_large if in_entry else _invalid
+                    op, op.symbol, size.evaluate, _too_large if in_entry else invalid
                 )
             case loop.Bind():
-                value, fail = id(op.value), _out_of_range if in_entry else _invalid
+                value, fail = id(op.value), _out_of_range if in_entry else invalid
                 return _definition(op, op.symbol, lambda frame: int(frame[value][0]), fail)
             case loop.Guard():
                 return lambda frame: self._guard(op, frame)
             case loop.Check() | loop.Call():
                 step = self._check(op) if isinstance(op, loop.Check) else self._call(op)
                 return self._reporting(op, step) if in_entry else step
+            case loop.Compute():
+                facts = self._callers.facts(cast(loop.Kernel, op.parent_op()))
+                return lambda frame: run_compute(op, frame, facts)
+            case loop.Gemm():
+                return lambda frame: run_gemm(op, frame)
             case loop.Prefetch():
                 return lambda frame: None
             case _:
-                raise _invalid(op, "cannot be interpreted")
+                raise invalid(op, "cannot be interpreted")
 
     # Control
 
@@ -164,7 +139,7 @@ class _Machine:
         def execute(frame: Frame) -> None:
             inner: Frame = {name: size.evaluate(frame) for name, size in sizes}
             if any(value < 0 for value in inner.values()):
-                raise _invalid(op, f"a size is negative: {inner}")
+                raise invalid(op, f"a size is negative: {inner}")
             body(inner | {parameter: frame[argument] for parameter, argument in buffers})
 
         return execute
@@ -176,9 +151,12 @@ class _Machine:
     def _check(self, op: loop.Check) -> Step:
         def execute(frame: Frame) -> None:
             if not frame[id(op.condition)].all():
-                self._fault = op.reason
+                self._fail(op.reason)
 
         return execute
+
+    def _fail(self, reason: str) -> None:
+        self._fault = reason
 
     def _reporting(self, op: loop.Check | loop.Call, step: Step) -> Step:
         place = call_place(op) if isinstance(op, loop.Call) else describe(op.location)
@@ -201,9 +179,9 @@ class _Machine:
         )
         match op:
             case loop.Load():
-                return _load(op)
+                return load(op)
             case loop.Arithmetic():
-                function = _arithmetic(op)
+                function = arithmetic(op)
                 return lambda frame: function(*[frame[key] for key in keys])
             case IntegerOp():
                 return lambda frame: op.evaluate(*[frame[key] for key in keys])
@@ -218,45 +196,37 @@ class _Machine:
                 picks = np.array(op.picks)
                 return lambda frame: np.concatenate([frame[key] for key in keys])[picks]
             case loop.Fold(kind=kind):
-                return lambda frame: _fold(kind, frame[keys[0]])
+                return lambda frame: fold(kind, frame[keys[0]])
             case loop.View():
-                return lambda frame: _view(op, frame[keys[0]], op.offset.evaluate(frame))
+                return lambda frame: view(op, frame[keys[0]], op.offset.evaluate(frame))
             case loop.Local() | loop.Alloc():
                 size = dims.dim(op.size) * lanes * dtype.itemsize
-                return lambda frame: _Pointer(_Memory.undefined(size.evaluate(frame)))
+                return lambda frame: Pointer(Memory.undefined(size.evaluate(frame)))
             case loop.Workspace():
                 return lambda frame: self._grown(op.size.evaluate(frame) * dtype.itemsize)
             case loop.Output():
                 return lambda frame: self._output(op.number, frame)
             case loop.Seed():
-                return lambda _: _Pointer(_Memory(np.array(self._seed, dtypes.U64), False))
+                return lambda _: Pointer(Memory(np.array(self._seed, dtypes.U64), False))
             case loop.Weight():
-                return lambda _: _Pointer(_Memory(op.recipe.evaluate(weight_store(op)), False))
+                return lambda _: Pointer(Memory(op.recipe.evaluate(weight_store(op)), False))
             case _:
-                raise _invalid(op, "cannot be interpreted")
+                raise invalid(op, "cannot be interpreted")
 
-    def _grown(self, size: int) -> _Pointer:
+    def _grown(self, size: int) -> Pointer:
         self._workspace.grow(size)
-        return _Pointer(self._workspace)
+        return Pointer(self._workspace)
 
-    def _output(self, number: int, frame: Frame) -> _Pointer:
+    def _output(self, number: int, frame: Frame) -> Pointer:
         port = self._entry.outputs[number].type
         shape = [size.evaluate(frame) for size in port.shape]
         if number not in self._outputs:
-            memory = _Memory.undefined(port.size.evaluate(frame) * port.dtype.itemsize)
+            memory = Memory.undefined(port.size.evaluate(frame) * port.dtype.itemsize)
             try:
                 self._outputs[number] = memory[port.dtype].reshape(shape)
             except ValueError as error:
                 raise InputError(f"these inputs need too much memory: {error}") from None
-        return _Pointer(_Memory(self._outputs[number]))
-
-
-def _invalid(op: Operation, message: str) -> ModelError:
-    function = op
-    while not isinstance(function, loop.Function) and (parent := function.parent_op()):
-        function = parent
-    inside = f" in '{function.symbol}'" if isinstance(function, loop.Kernel) else ""
-    return ModelError(f"{op.name}{inside}: {message}", describe(op.location))
+        return Pointer(Memory(self._outputs[number]))
 
 
 def _out_of_range(op: Operation, message: str) -> InputError:
@@ -279,82 +249,5 @@ def _definition(
         value = frame[name] = compute(frame)
         if not 0 <= value <= dims.LIMIT:
             raise error(op, f"out of range: {value}")
-
-    return execute
-
-
-def _arithmetic(op: loop.Arithmetic) -> Callable[..., Array]:
-    dtype = op.element.dtype
-
-    def cast(value: Array) -> Array:
-        return dtypes.convert(value, dtype)
-
-    def bitcast(value: Array) -> Array:
-        return value.view(dtype)
-
-    special = {"select": np.where, "cast": cast, "bitcast": bitcast}
-    kind = op.name.removeprefix("loop.")
-    return special.get(kind) or PRIMITIVES[kind].evaluate
-
-
-def _fold(kind: str, lanes: Array) -> Array:
-    while (half := lanes.size // 2) > 0:
-        lanes = PRIMITIVES[kind].evaluate(lanes[:half], lanes[half:])
-    return lanes
-
-
-def _view(op: loop.View, pointer: _Pointer, offset: int) -> _Pointer:
-    old = op.buffer.type
-    position = (pointer.start + offset * old.lanes) * old.dtype.itemsize
-    start, rest = divmod(position, op.element.dtype.itemsize)
-    if rest:
-        raise _invalid(op, f"byte {position} is misaligned for {op.element}")
-    return _Pointer(pointer.memory, start)
-
-
-def _access(op: loop.Load | loop.Store, lanes: int) -> Callable[[Frame], tuple[Array, Any, int]]:
-    """Gives the memory, the subscript of the active lanes in it, and their number."""
-    key, dtype, width = id(op.buffer), op.buffer.type.dtype, op.buffer.type.lanes
-    index, stride, count = op.index, op.stride, op.count
-
-    def locate(frame: Frame) -> tuple[Array, Any, int]:
-        pointer: _Pointer = frame[key]
-        data, step = pointer.memory[dtype], stride.evaluate(frame)
-        active = lanes if count is None else min(count.evaluate(frame), lanes)
-        if active <= 0:
-            return data, slice(0), 0
-        first = pointer.start + index.evaluate(frame) * width
-        last = first + (active - 1) * step
-        if not (0 <= first < data.size and 0 <= last < data.size):
-            raise _invalid(op, f"elements {first} to {last} are outside a buffer of {data.size}")
-        subscript = slice(first, last + 1, step) if step > 0 else first + np.arange(active) * step
-        return data, subscript, active
-
-    return locate
-
-
-def _load(op: loop.Load) -> Callable[[Frame], Array]:
-    lanes = op.element.lanes
-    locate = _access(op, lanes)
-
-    def compute(frame: Frame) -> Array:
-        data, subscript, active = locate(frame)
-        if active == lanes:
-            return data[subscript].copy()
-        value = np.zeros(lanes, data.dtype)
-        value[:active] = data[subscript]
-        return value
-
-    return compute
-
-
-def _store(op: loop.Store) -> Step:
-    locate, value, buffer = _access(op, op.value.type.lanes), id(op.value), id(op.buffer)
-
-    def execute(frame: Frame) -> None:
-        data, subscript, active = locate(frame)
-        if not frame[buffer].memory.writable:
-            raise _invalid(op, "inputs and weights cannot be written")
-        data[subscript] = frame[value][:active]
 
     return execute

@@ -42,6 +42,11 @@ def run(
         raise InputError(f"there is not enough memory: {error}") from None
 
 
+def run_block(block: Block, inputs: Sequence[Array], state: nn.Run, facts: Facts) -> list[Array]:
+    """Runs a block that stands outside any function, at the sizes in `state`."""
+    return _Engine(Signature((), ()), state, None).call(_plan(block, facts), inputs)
+
+
 @dataclass
 class _Step:
     op: nn.Op

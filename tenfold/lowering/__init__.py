@@ -5,11 +5,16 @@ from tenfold.transforms import define_passes
 define_passes(
     __name__,
     {
-        "convert-to-loops": "convert_to_loops:ConvertToLoops",
+        "bufferize": "bufferize:Bufferize",
+        "convert-to-loops": "lower:ConvertToLoops",
         "decompose": "decompose:Decompose",
+        "expand-gemm": "expand_gemm:ExpandGemm",
+        "expand-schedules": "expand_schedules:ExpandSchedules",
         "fuse-kernels": "fuse_kernels:FuseKernels",
         "lower": "lower:Lower",
         "prepare-integers": "prepare_integers:PrepareIntegers",
         "plan-memory": "plan_memory:PlanMemory",
+        "select-schedules": "select_schedules:SelectSchedules",
+        "vectorize": "vectorize.vectorize:Vectorize",
     },
 )

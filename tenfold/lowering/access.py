@@ -54,18 +54,19 @@ def access_of(op: nn.Op, facts: Facts, nominal: Nominal) -> Access:
 
 
 def producers_in_step(value: nn.Value, facts: Facts, nominal: Nominal) -> Iterator[nn.Op]:
-    """The ops of a block, last first, whose elements reach `value` only at their own position."""
+    """The ops of a kernel, last first, whose elements reach `value` only at their own position."""
     in_step, elsewhere = {value}, set[nn.Value]()
     op = nn.producer(value)
     while isinstance(op, nn.Op):
-        if op.results and op.outputs[0] in in_step - elsewhere and op.has("element"):
+        is_reached = len(op.results) == 1 and op.result in in_step - elsewhere
+        if is_reached:
             yield op
+        if is_reached and op.has("element"):
             for read in access_of(op, facts, nominal).reads:
                 (in_step if read.in_step else elsewhere).add(op.tensors[read.operand])
         else:
             elsewhere.update(op.tensors)
-        # Outside an nn.fused, a kernel is one op.
-        op = op.prev_op if isinstance(op.parent_op(), nn.Fused) else None
+        op = op.prev_op
 
 
 class _Probe(ElementBuilder):

@@ -10,17 +10,21 @@ becomes statistics, and arithmetic that fuses into whatever reads it:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeGuard
+
+from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import invert
+from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.window import to_channels_last
 from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
+from tenfold.lowering.schedules.selection import candidates
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts, at_most
 from tenfold.transforms.fold_constants import FoldConstants
@@ -30,6 +34,7 @@ from tenfold.transforms.rewriter import (
     Patterns,
     Replacement,
     Rewriter,
+    rewrite,
     sole_producer,
 )
 
@@ -48,13 +53,14 @@ def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
 
 @pattern
 def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
+    """An op that a schedule may take waits for `select-schedules`."""
     if op.has("element") and len(op.results) == 1:
         return None
     if op.has("element") and not op.has("decompose"):
         message = f"{op.name} has {len(op.results)} results, and 'element' can give only one"
         notes = ["instead, define 'decompose' with an op for each result, or 'loops'"]
         raise UnsupportedError(message, describe(op.location), notes)
-    return op.decompose(b) if op.has("decompose") else None
+    return op.decompose(b) if op.has("decompose") and not candidates(op) else None
 
 
 def _runs_along_rows(op: nn.Op | None, facts: Facts) -> TypeGuard[nn.Spatial]:
@@ -118,6 +124,8 @@ def group_norm_in_parts(op: nn.GroupNorm, b: Rewriter) -> Replacement:
 @pattern
 def unfold_and_matmul_as_conv(op: nn.MatMul, b: Rewriter) -> Replacement:
     """Patches times a constant are a convolution."""
+    if has_schedule(op):
+        return None
     if op.rhs.type.rank != 2 or nn.recipe_of(op.rhs) is None or op.rhs.type.dtype.kind == "u":
         return None
     match nn.producer(op.lhs):
@@ -147,7 +155,7 @@ def repeat_multiplied_channels(op: nn.Conv, b: Rewriter) -> Replacement:
 def _feeds_attention(op: nn.MatMul) -> bool:
     """Whether the product is a projection by constants whose result is only rearranged for attention."""
     constants = [op.rhs] if op.bias is None else [op.rhs, op.bias]
-    if op.rhs.type.rank != 2 or any(nn.recipe_of(value) is None for value in constants):
+    if has_schedule(op) or op.rhs.type.rank != 2 or None in map(nn.recipe_of, constants):
         return False
     user = op.result.get_user_of_unique_use()
     while isinstance(user, nn.Reshape | nn.Transpose):
@@ -186,6 +194,15 @@ def merge_projections(op: nn.Attention, b: Rewriter) -> Replacement:
         for step in paths[field][1:]:
             operands[field] = b(step.replace(input=operands[field]))
     return op.replace(**operands)
+
+
+def decompose_unscheduled(module: ModuleOp, ops: Collection[nn.Op]) -> None:
+    """Decomposes ops that all their schedules have declined."""
+
+    def declined(op: nn.Op, b: Rewriter) -> Replacement:
+        return op.decompose(b) if op in ops else None
+
+    rewrite(module, [declined, *Decompose().patterns()], Decompose.name)
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,11 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.lowering.access import Access, Read, access_of
-from tenfold.lowering.schedules import Schedule, schedule_for
+from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.selection import tuned_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
-from tenfold.transforms import locations
+from tenfold.transforms import locations, record
 from tenfold.transforms.rewriter import remove_dead_ops
 
 _MOST_OPS = 40
@@ -104,6 +105,10 @@ class _Fuser:
                 if op in self.schedules:
                     kernel.absorbed = kernel.anchor is not None
                     kernel.anchor = kernel.anchor or op
+                    if kernel.absorbed:
+                        host = self.schedules[kernel.anchor].name
+                        message = f"{op.name}: joins a {host} kernel, whose schedule takes over"
+                        record.remark(FuseKernels.name, op.location, message)
                 kernel.reduces |= access.reduces
                 kernel.work += access.work
             for route, times in routes.items():
@@ -126,7 +131,7 @@ class _Fuser:
         if isinstance(op, nn.Constant):
             if op.result.type.size == 1:
                 self.accesses[op] = Access()
-        elif (schedule := schedule_for(op, self.tuning)) is not None:
+        elif (schedule := tuned_schedule(op, self.tuning, self.facts)) is not None:
             self.schedules[op] = schedule
             size = self.tuning.nominal(op.result.type.size)
             self.accesses[op] = Access(
@@ -227,7 +232,7 @@ class FuseKernels(LoweringPass):
         for function in functions(op):
             facts = refine_shapes(function)
             remove_dead_ops(function)
-            self._fuse(function.body.block, facts, self.tuning(function))
+            self._fuse(function.body.block, facts, self.tuning(op, function))
             remove_dead_ops(function)
 
     def _fuse(self, block: Block, facts: Facts, tuning: Tuning) -> None:

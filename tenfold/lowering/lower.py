@@ -1,4 +1,4 @@
-"""The pipeline from nn ops to loops. The IR after each stage prints, parses and runs."""
+"""The pipelines from nn ops to loops. The IR after each step prints, parses and runs."""
 
 from __future__ import annotations
 
@@ -7,15 +7,31 @@ from dataclasses import asdict, dataclass
 
 from xdsl.passes import ModulePass
 
-from tenfold.lowering.convert_to_loops import ConvertToLoops
+from tenfold.lowering.bufferize import Bufferize
 from tenfold.lowering.decompose import Decompose
+from tenfold.lowering.expand_gemm import ExpandGemm
+from tenfold.lowering.expand_schedules import ExpandSchedules
 from tenfold.lowering.fuse_kernels import FuseKernels
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.lowering.prepare_integers import PrepareIntegers
+from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.tuning import LoweringPass
+from tenfold.lowering.vectorize.vectorize import Vectorize
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.pipeline import Pipeline
 from tenfold.transforms.places import plugins_at
+
+
+@dataclass(frozen=True)
+class ConvertToLoops(LoweringPass, Pipeline):
+    """Runs bufferize, expand-schedules, expand-gemm and vectorize."""
+
+    name = "convert-to-loops"
+
+    def stages(self) -> Sequence[ModulePass]:
+        return [
+            step(**asdict(self)) for step in (Bufferize, ExpandSchedules, ExpandGemm, Vectorize)
+        ]
 
 
 @dataclass(frozen=True)
@@ -25,14 +41,17 @@ class Lower(LoweringPass, Pipeline):
     name = "lower"
 
     def stages(self) -> Sequence[ModulePass]:
-        late = plugins_at("before-select-schedules", **asdict(self))
+        options = asdict(self)
+        late = plugins_at("before-select-schedules", **options)
         return [
-            *plugins_at("before-lower", **asdict(self)),
-            self.alike(PrepareIntegers),
+            *plugins_at("before-lower", **options),
+            PrepareIntegers(**options),
             Decompose(),
             CSE(),
             *([*late, Decompose()] if late else []),  # Plugins may bring ops that decompose.
-            self.alike(FuseKernels),
-            self.alike(ConvertToLoops),
+            SelectSchedules(**options),
+            *plugins_at("after-select-schedules", **options),
+            FuseKernels(**options),
+            ConvertToLoops(**options),
             PlanMemory(self.hints),
         ]

@@ -24,6 +24,7 @@ from xdsl.passes import ModulePass
 from tenfold.dialects import loop
 from tenfold.ir import dtypes
 from tenfold.lowering.nominal import Nominal
+from tenfold.lowering.tuning import entries, recorded_options
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 
@@ -145,10 +146,11 @@ class PlanMemory(ModulePass):
     hints: tuple[str, ...] = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for entry in (inner for inner in op.ops if isinstance(inner, loop.Entry)):
+        hints = (recorded.hints if (recorded := recorded_options(op)) else ()) + self.hints
+        for entry in entries(op):
             binds = [inner for inner in entry.walk() if isinstance(inner, loop.Bind)]
             buffers = _buffers(entry, binds)
-            _arrange(buffers, Nominal((port.type for port in entry.inputs), self.hints))
+            _arrange(buffers, Nominal((port.type for port in entry.inputs), hints))
             taken = {n for port in entry.inputs for size in port.type.shape for n in size.names}
             taken.update(str(bind.symbol.name) for bind in binds)
             clashes = (name for name in taken if name.startswith(("offset", "bytes")))

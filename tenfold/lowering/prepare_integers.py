@@ -22,9 +22,8 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
 from tenfold.ir.dtypes import F32, I8, I16, I32
-from tenfold.lowering.builders.kernel import computed
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.targets import get_target
+from tenfold.lowering.weights import computed
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
 
@@ -76,5 +75,5 @@ class PrepareIntegers(LoweringPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, IntegerMatMul | IntegerConv) for inner in op.walk()):
-            signs = [make_unsigned] * (get_target(self.target).dot in ("vnni", "avx2"))
+            signs = [make_unsigned] * (self.tuning(op).target.dot in ("vnni", "avx2"))
             rewrite(op, [*signs, centre_weights, depthwise_in_floats], self.name)

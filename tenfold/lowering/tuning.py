@@ -1,42 +1,74 @@
-"""The options that the passes of `lower` share."""
+"""What the decisions of lowering go by, and how each step finds that in its options or the IR."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tenfold.dialects import loop
 from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.scheduling import TuningAttr, TuningOptions
 from tenfold.errors import InputError
 from tenfold.lowering.nominal import Nominal
 from tenfold.targets import Target, get_target
 
-P = TypeVar("P", bound="LoweringPass")
-
 
 @dataclass(frozen=True)
 class Tuning:
-    """What cost decisions go by."""
-
     target: Target
     nominal: Nominal
     small: bool
     """Whether small weights matter more than speed."""
 
 
+def recorded_options(module: ModuleOp) -> TuningOptions | None:
+    attribute = module.attributes.get(TuningAttr.name)
+    return attribute.data if isinstance(attribute, TuningAttr) else None
+
+
+def entries(module: ModuleOp) -> list[loop.Entry]:
+    return [op for op in module.ops if isinstance(op, loop.Entry)]
+
+
 @dataclass(frozen=True)
 class LoweringPass(ModulePass):
+    """A pass with the options of `lower`. One that is left at its default takes its value from the
+    module's `nn.tuning`. Once there is an entry, its target holds."""
+
     target: str = "native"
     hints: tuple[str, ...] = ()
     optimize: str = "speed"
 
-    def alike(self, other: type[P]) -> P:
-        return other(self.target, self.hints, self.optimize)
-
-    def tuning(self, function: func.FuncOp) -> Tuning:
+    def options(self, module: ModuleOp) -> TuningOptions:
         if self.optimize not in ("speed", "size"):
             raise InputError(f"optimize must be 'speed' or 'size', not '{self.optimize}'")
-        nominal = Nominal((arg.type for arg in arguments(function.body.block)), self.hints)
-        return Tuning(get_target(self.target), nominal, self.optimize == "size")
+        recorded = recorded_options(module)
+        name = recorded.target if recorded and self.target == "native" else self.target
+        name = next((entry.target for entry in entries(module)), name)
+        if recorded is None or name != recorded.target:
+            target = get_target(name)
+            caches = (target.l1, target.l2, target.l3) if name == "native" else ()
+            recorded = replace(recorded or TuningOptions(name), target=target.name, caches=caches)
+        optimize: Literal["speed", "size"] = (
+            "size" if self.optimize == "size" else recorded.optimize
+        )
+        added = tuple(hint for hint in self.hints if hint not in recorded.hints)
+        return replace(recorded, hints=recorded.hints + added, optimize=optimize)
+
+    def record_options(self, module: ModuleOp) -> None:
+        module.attributes[TuningAttr.name] = TuningAttr(self.options(module))
+
+    def tuning(self, module: ModuleOp, function: func.FuncOp | None = None) -> Tuning:
+        """For `function`, or else for the module's entry and kernels."""
+        options = self.options(module)
+        caches = dict(zip(("l1", "l2", "l3"), options.caches, strict=False))
+        ports = [port for entry in entries(module) for port in entry.inputs]
+        inputs = arguments(function.body.block) if function else ports
+        nominal = Nominal((x.type for x in inputs), options.hints)
+        return Tuning(
+            replace(get_target(options.target), **caches), nominal, options.optimize == "size"
+        )

@@ -24,6 +24,7 @@ Place = Literal[
     "after-fuse-resblock",
     "before-lower",
     "before-select-schedules",
+    "after-select-schedules",
 ]
 """In the order in which a compile reaches them. docs/plugins.md says what each one sees."""
 

@@ -22,6 +22,7 @@ from tenfold.dialects.loop.control import (
     Bind,
     Call,
     Check,
+    Compute,
     Entry,
     For,
     Guard,
@@ -31,6 +32,7 @@ from tenfold.dialects.loop.control import (
     Parallel,
     Port,
 )
+from tenfold.dialects.loop.gemm import Gemm, OperandFormat, Tile
 from tenfold.dialects.loop.integer import Dot, IntegerOp, Repeat
 from tenfold.dialects.loop.memory import (
     Alloc,
@@ -44,6 +46,7 @@ from tenfold.dialects.loop.memory import (
     Weight,
     Workspace,
 )
+from tenfold.dialects.loop.nests import Checked, Choose, Nest, Range, Reduce, ScalarRoot, Yield
 from tenfold.dialects.loop.op import (
     OPS,
     Buffer,
@@ -57,8 +60,9 @@ from tenfold.dialects.loop.op import (
 
 __all__ = [
     "ARITHMETIC", "OPS", "THREADS", "Alloc", "Arithmetic", "Bind", "Bitcast", "Buffer",
-    "BufferType", "Call", "Cast", "Check", "Constant", "Dot", "Element", "Entry", "Fold", "For",
-    "Function", "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Op", "Output",
-    "Parallel", "Port", "Prefetch", "Repeat", "Seed", "Select", "Shuffle", "Size", "Splat", "Store",
-    "Value", "ValueType", "View", "Weight", "Workspace",
+    "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute", "Constant", "Dot",
+    "Element", "Entry", "Fold", "For", "Function", "Gemm", "Guard", "If", "IntegerOp", "Kernel",
+    "Let", "Load", "Local", "Nest", "Op", "OperandFormat", "Output", "Parallel", "Port", "Prefetch",
+    "Range", "Reduce", "Repeat", "ScalarRoot", "Seed", "Select", "Shuffle", "Size", "Splat",
+    "Store", "Tile", "Value", "ValueType", "View", "Weight", "Workspace", "Yield",
 ]  # fmt: skip

@@ -35,14 +35,18 @@ class Port:
 
 
 class Kernel(Function):
-    """A function of buffers and sizes. The comment, such as its source nodes, goes into the C."""
+    """A function of buffers and sizes. The comment, such as its source nodes, goes into the C.
+
+    `schedule` records the one that wrote its loops.
+    """
 
     name = "loop.kernel"
     symbol: str
     sizes: tuple[Dim, ...]
     comment: str = ""
+    schedule: str = ""
 
-    syntax = " $symbol $sizes{? comment $comment?} $body"
+    syntax = " $symbol $sizes{? comment $comment?}{? schedule $schedule?} $body"
 
 
 class Entry(Function):
@@ -57,6 +61,23 @@ class Entry(Function):
     target: str
 
     syntax = " $inputs -> $outputs target $target $body"
+
+
+class Compute(Op):
+    """Reads `inputs` as row-major tensors, runs nn ops on them, and writes what they yield to
+    `outputs`. The pass `expand-schedules` replaces it with loops.
+
+    It is the only op of its kernel, which the entry calls with its own symbols and whose ops may
+    rely on the entry's guards. For the inputs that `weights` numbers, calls pass a `loop.weight`.
+    """
+
+    name, has_arguments = "loop.compute", True
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    body: Region
+    weights: tuple[int, ...] = ()
+
+    syntax = " ($inputs) into ($outputs){? weights $weights?} $body"
 
 
 class Call(Op):
@@ -84,6 +105,7 @@ class For(Op):
     step: int = 1
     unroll: bool = False
 
+    defining = ("counter",)
     syntax = " $counter = $start to $stop{? step $step?}{? unroll $unroll?} $body"
 
 
@@ -100,6 +122,7 @@ class Parallel(Op):
     worker: Dim
     body: Region
 
+    defining = "counter", "worker"
     syntax = " $counter to $count worker $worker $body"
 
 
@@ -121,6 +144,7 @@ class Let(Op):
     symbol: Dim
     value: Dim
 
+    defining = ("symbol",)
     syntax = " $symbol = $value"
 
 
@@ -131,6 +155,7 @@ class Bind(Op):
     symbol: Dim
     value: Value
 
+    defining = ("symbol",)
     syntax = " $symbol = $value"
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tenfold.dialects.loop.op import Buffer, BufferType, Op, Value, ValueType
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.shapes import dims
@@ -25,6 +27,13 @@ class View(Op):
     offset: Dim
 
     syntax = " $buffer[$offset] : $type"
+
+
+def origin(buffer: Buffer) -> Buffer:
+    """The buffer behind all views."""
+    while isinstance(buffer.owner, View):
+        buffer = buffer.owner.buffer
+    return buffer
 
 
 class Alloc(Op):
@@ -68,6 +77,9 @@ class Weight(Op):
     recipe: Recipe
 
     syntax = " $recipe : $type"
+
+    def used_dims(self) -> Iterator[Dim]:
+        return iter(())
 
 
 class Seed(Op):

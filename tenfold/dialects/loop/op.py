@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, cast
 
@@ -14,7 +15,8 @@ from tenfold.errors import ModelError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import DeclarativeOp, parse_operand, read_with
 from tenfold.ir.dtypes import DType
-from tenfold.ir.syntax import Reader
+from tenfold.ir.syntax import Reader, walk_dims
+from tenfold.shapes.dims import Dim
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,10 @@ class Op(DeclarativeOp):
 
     syntax: ClassVar[str]
     returns: ClassVar[type[ValueType] | type[BufferType] | None] = None
+    defining: ClassVar[tuple[str, ...]] = ()
+    """The fields that are symbols which the op defines."""
+    has_arguments: ClassVar[bool] = False
+    """Whether its region takes arguments."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -99,6 +105,15 @@ class Op(DeclarativeOp):
     def element(self) -> Element:
         """That of the result."""
         return cast(_ElementType, self.results[0].type).data
+
+    def defined_symbols(self) -> Sequence[Dim]:
+        return [getattr(self, name) for name in self.defining]
+
+    def used_dims(self) -> Iterator[Dim]:
+        """The dims that are evaluated where the op stands."""
+        for name, param in self.params():
+            if name not in self.defining:
+                yield from [param.data] if isinstance(param.data, Dim) else walk_dims(param.data)
 
     def print(self, printer: Printer) -> None:
         for part in _parts(self.syntax):
@@ -125,7 +140,7 @@ class Op(DeclarativeOp):
         if field.role == "param":
             printer.print_string(field.codec.show(value))
         elif field.role == "region":
-            if isinstance(self, Function):
+            if self.has_arguments:
                 printer.print_string("(")
                 printer.print_list(value.block.args, printer.print_block_argument)
                 printer.print_string(") ")
@@ -164,7 +179,7 @@ class Op(DeclarativeOp):
         match (field := cls.fields[name]).role:
             case "param":
                 return read_with(parser, field.codec.read)
-            case "region" if issubclass(cls, Function):
+            case "region" if cls.has_arguments:
                 args = parser.parse_comma_separated_list(
                     parser.Delimiter.PAREN, lambda: _parse_argument(parser)
                 )
@@ -184,6 +199,7 @@ class Op(DeclarativeOp):
 class Function(Op):
     """Its body takes buffers. A buffer that it writes overlaps no other that it takes."""
 
+    has_arguments = True
     body: Region
 
 

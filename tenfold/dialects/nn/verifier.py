@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import cast
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
@@ -35,6 +36,18 @@ def verify_function(function: func.FuncOp) -> None:
     if list(declared) != actual or function.function_type.inputs.data != block.arg_types:
         types = ", ".join(map(str, actual))
         raise ModelError(f"the signature differs from the body, which returns ({types})", place)
+
+
+def verify_body(block: Block, facts: Facts, symbols: set[str]) -> None:
+    """Checks the body of an op of another dialect, which takes tensors and ends with nn.yield."""
+    holder = cast(Operation, block.parent_op())
+    place = describe(holder.location)
+    if not all(isinstance(arg.type, TensorType) for arg in block.args):
+        raise ModelError(f"{holder.name}: its body takes tensors", place)
+    if not isinstance(block.last_op, Yield):
+        raise ModelError(f"{holder.name}: its body must end with nn.yield", place)
+    _expect_bound((size for arg in arguments(block) for size in arg.type.shape), symbols, holder)
+    _verify_block(block, facts, set(), symbols)
 
 
 def _expect_bound(sizes: Iterable[Dim], symbols: set[str], op: Operation) -> None:

@@ -8,13 +8,16 @@ from typing import TypeVar
 from xdsl.ir import SSAValue
 
 from tenfold.dialects import nn
+from tenfold.dialects.loop.nests import Combiner
 from tenfold.dialects.nn.movement import linearize
 from tenfold.errors import Error, ModelError
 from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Scalar
 from tenfold.lowering.builders.function import Address, FunctionBuilder, atom_of, decide
-from tenfold.lowering.builders.graph import Combiner, Reducer, extent, own_dims
-from tenfold.lowering.vectorize.reductions import ReducingEmitter, identity
+from tenfold.lowering.builders.graph import Reducer, extent, own_dims
+from tenfold.lowering.builders.module import ModuleBuilder
+from tenfold.lowering.builders.writer import Writer
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
 from tenfold.shapes.facts import Condition, Facts, at_least, at_most
@@ -23,8 +26,8 @@ Source = Callable[[Index], Scalar]
 T = TypeVar("T")
 
 
-def row_major(memory: Address, shape: dims.Shape) -> Source:
-    return lambda index: memory[linearize(index, shape)]
+def row_major(address: Address, shape: dims.Shape) -> Source:
+    return lambda index: address[linearize(index, shape)]
 
 
 def element_of(op: nn.Op, b: ElementBuilder, index: Index) -> Scalar:
@@ -38,14 +41,46 @@ def element_of(op: nn.Op, b: ElementBuilder, index: Index) -> Scalar:
     return value.to(op.result.type.dtype).to(dtypes.computed_in(op.result.type.dtype))
 
 
-class Composer(ElementBuilder):
-    """Loading a value that is not among `sources` computes it from its op."""
+def identity(kind: Combiner, dtype: DType) -> Scalar:
+    low, high = dtypes.limits(dtype)
+    return scalar.constant({"sum": 0, "prod": 1, "min": high}.get(kind, low), dtype)
 
-    def __init__(self, code: FunctionBuilder, facts: Facts) -> None:
-        self.code = code
+
+def reduction(kind: Combiner, counters: Sequence[Atom], term: Scalar) -> Scalar:
+    if any(extent(counter) == 0 for counter in counters):
+        return identity(kind, term.dtype)
+    reducer = Reducer(kind, tuple(counters))
+    return Scalar.get("reduce", term.dtype, (term,), reducer) if counters else term
+
+
+def choice(
+    conditions: Sequence[Condition], then: Callable[[], Scalar], otherwise: Callable[[], Operand]
+) -> Scalar:
+    """A side that the ranges of the indices rule out is not built."""
+    tests = [
+        at_least(side, 0)
+        for test in conditions
+        for side in ([test.slack, -test.slack] if test.relation == "==" else [test.slack])
+    ]
+    truths = [decide(test) for test in tests]
+    if all(truths):
+        return then()
+    second = otherwise()
+    if False in truths:
+        return second if isinstance(second, Scalar) else scalar.constant(second, then().dtype)
+    first = then()
+    open_ = tuple(test for test, truth in zip(tests, truths, strict=True) if truth is None)
+    return Scalar.get("choose", first.dtype, (first, scalar.lift(second, first.dtype)), open_)
+
+
+class Composer(FunctionBuilder, ElementBuilder):
+    """Loading a value that nobody has provided computes it from the `element` of its op."""
+
+    def __init__(self, module: ModuleBuilder, facts: Facts) -> None:
+        super().__init__(module)
         self.facts = facts
-        self.emitter = ReducingEmitter(code)
-        self.graph = self.emitter.graph
+        self.writer = Writer(self)
+        self.graph = self.writer.graph
         self.sources: dict[SSAValue, Source] = {}
         self._known: dict[tuple[SSAValue, tuple[Dim, ...]], Scalar] = {}
         self._indices: dict[tuple[Scalar, Dim], Dim] = {}
@@ -87,13 +122,7 @@ class Composer(ElementBuilder):
 
     def reduce(self, kind: Combiner, extents: Sequence[DimLike], term: Source) -> Scalar:
         counters, (value,) = self.over("r", extents, lambda index: [term(index)])
-        if 0 in extents:
-            return identity(kind, value.dtype)
-        return (
-            Scalar.get("reduce", value.dtype, (value,), Reducer(kind, counters))
-            if counters
-            else value
-        )
+        return reduction(kind, counters, value)
 
     def choose(
         self,
@@ -101,28 +130,15 @@ class Composer(ElementBuilder):
         then: Callable[[], Scalar],
         otherwise: Callable[[], Operand],
     ) -> Scalar:
-        tests = [
-            at_least(side, 0)
-            for test in conditions
-            for side in ([test.slack, -test.slack] if test.relation == "==" else [test.slack])
-        ]
-        truths = [decide(test) for test in tests]
-        if all(truths):
-            return then()
-        second = otherwise()
-        if False in truths:
-            return second if isinstance(second, Scalar) else scalar.constant(second, then().dtype)
-        first = then()
-        open_ = tuple(test for test, truth in zip(tests, truths, strict=True) if truth is None)
-        return Scalar.get("choose", first.dtype, (first, scalar.lift(second, first.dtype)), open_)
+        return choice(conditions, then, otherwise)
 
     def index(self, position: Scalar, extent: DimLike) -> Dim:
         key = position.to(dtypes.I64), dims.dim(extent)
         if key not in self._indices:
             valid = key[0].bits_as(dtypes.U64) < scalar.size(extent, dtypes.U64)
             safe = scalar.check(valid, scalar.where(valid, key[0], 0), "an index is out of range")
-            symbol = self._indices[key] = self.code.symbol("data", extent)
-            self.code.derived[atom_of(symbol)] = safe
+            symbol = self._indices[key] = self.symbol("data", extent)
+            self.derived[atom_of(symbol)] = safe
         return self._indices[key]
 
     def over(
@@ -135,9 +151,7 @@ class Composer(ElementBuilder):
         """
         factors = [[dims.dim(size)] if size != 1 else [] for size in extents]
         while True:
-            counters = [
-                [atom_of(self.code.symbol(hint, size)) for size in axis] for axis in factors
-            ]
+            counters = [[atom_of(self.symbol(hint, size)) for size in axis] for axis in factors]
             index = [
                 linearize([c.dim for c in axis], tuple(map(extent, axis))) for axis in counters
             ]

@@ -7,55 +7,25 @@ meanwhile thus lands before the loop, which is how expressions are hoisted.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from xdsl.ir import Block, Region
 
 from tenfold.dialects import loop
 from tenfold.dialects.nn.constants import Dense
+from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Scalar
+from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.nominal import Nominal
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
 from tenfold.shapes.facts import Condition, at_least
-from tenfold.targets import Target
-
-
-class ModuleBuilder:
-    """The kernels of one module. Each is built once, however many calls it has."""
-
-    def __init__(self, target: Target, nominal: Nominal, symbols: set[str]) -> None:
-        self.target = target
-        self.nominal = nominal
-        self.symbols = symbols
-        """Those of the model, which kernels must not shadow."""
-        self.kernels: list[loop.Kernel] = []
-        self._routines: dict[Hashable, loop.Kernel] = {}
-        self._names = Counter[str]()
-
-    def add(
-        self, name: str, code: FunctionBuilder, sizes: Sequence[Dim], comment: str
-    ) -> loop.Kernel:
-        self._names[name] += 1
-        if self._names[name] > 1:
-            name = f"{name}.{self._names[name]}"
-        self.kernels.append(loop.Kernel(Region(code.block), name, tuple(sizes), comment))
-        return self.kernels[-1]
-
-    def routine(self, build: Callable[..., str], *options: Hashable) -> loop.Kernel:
-        """A kernel that other kernels share. `build(code, *options)` returns its name."""
-        if (build, options) not in self._routines:
-            code = FunctionBuilder(self)
-            name = build(code, *options)
-            comment = (build.__doc__ or "").partition("\n")[0]
-            self._routines[build, options] = self.add(name, code, code.sizes, comment)
-        return self._routines[build, options]
 
 
 @dataclass(frozen=True)
@@ -69,19 +39,11 @@ class Address:
     def dtype(self) -> DType:
         return self.buffer.type.dtype
 
-    @property
-    def origin(self) -> loop.Buffer:
-        """The buffer behind all views."""
-        buffer = self.buffer
-        while isinstance(buffer.owner, loop.View):
-            buffer = buffer.owner.buffer
-        return buffer
-
     def __add__(self, offset: DimLike) -> Address:
         return Address(self.buffer, self.offset + offset)
 
     def __getitem__(self, offset: DimLike) -> Scalar:
-        """Reads lazily: put a `FunctionBuilder.scope` around the use if the function also writes there."""
+        """A node that loads when it is emitted, not when it is made."""
         node = Scalar.get("load", self.dtype, data=self + offset)
         return node.to(dtypes.computed_in(self.dtype))
 
@@ -95,7 +57,7 @@ class Spread:
     """The values that a loop counter takes at once: counter + copy * distance + lane."""
 
     lanes: int = 1
-    copies: int = 1
+    unroll: int = 1
     distance: int = 0
     count: Dim | None = None
     """The number of lanes in use, if that may be fewer than all."""
@@ -104,7 +66,7 @@ class Spread:
 
     @property
     def step(self) -> int:
-        return self.lanes * self.copies
+        return self.lanes * self.unroll
 
 
 Fence = Literal["none", "effects", "hoisting", "values"]
@@ -128,19 +90,38 @@ def atom_of(symbol: Dim) -> Atom:
     return atom
 
 
+class Iteration(NamedTuple):
+    """One of a `parallel_for`."""
+
+    number: Dim
+    worker: Dim
+    first: Dim
+    """The first iteration of the same task, whose private memory this one finds as it was left."""
+
+
+_TASK = 6000
+"""The instructions that make a task worth handing to another thread."""
+
+
+def wanted_tasks(per_thread: int) -> Dim:
+    """A few tasks for each thread even out their speeds. A lone thread needs just one."""
+    return dims.minimum(per_thread * loop.THREADS, 1 + 2 * per_thread * (loop.THREADS - 1))
+
+
 class FunctionBuilder:
-    def __init__(self, library: ModuleBuilder) -> None:
-        self.library = library
-        self.target = library.target
+    def __init__(self, module: ModuleBuilder, taken: Iterable[str] = ()) -> None:
+        """`taken` names the symbols of a function that exists already."""
+        self.module = module
+        self.target = module.tuning.target
         self.nominal = Nominal()
-        self.nominal.update(library.nominal)
+        self.nominal.update(module.tuning.nominal)
         self.block = Block()
         self.scopes = [Scope(self.block)]
         self.sizes: list[Dim] = []
         self.derived: dict[Atom, Scalar] = {}
-        """The symbols that stand for data, such as a gather's index."""
+        """The node behind each symbol that stands for data, such as a gather's index."""
         self._counts = Counter[str]()
-        self._own: set[str] = set()
+        self._own = set(taken)
         self._used: set[str] = set()
 
     def symbol(self, hint: str, below: DimLike | None = None, nominal: int = 0) -> Dim:
@@ -148,7 +129,7 @@ class FunctionBuilder:
         while True:
             name = f"{hint}{self._counts[hint] or ''}"
             self._counts[hint] += 1
-            if name not in self.library.symbols and name not in self._own:
+            if name not in self.module.symbols and name not in self._own:
                 break
         self._own.add(name)
         self.nominal[name] = nominal
@@ -184,30 +165,30 @@ class FunctionBuilder:
         self.add(op.typed(dtype, lanes))
         return cast(loop.Value, op.results[0])
 
-    def memory(self, op: loop.Op, dtype: DType, lanes: int = 1, hint: str | None = None) -> Address:
+    def buffer(self, op: loop.Op, dtype: DType, lanes: int = 1, hint: str | None = None) -> Address:
         self.add(op.typed(dtype, lanes))
         op.results[0].name_hint = hint
         return Address(cast(loop.Buffer, op.results[0]))
 
     def local(self, size: int, dtype: DType = dtypes.F32, lanes: int = 1) -> Address:
-        return self.memory(loop.Local(size), dtype, lanes)
+        return self.buffer(loop.Local(size), dtype, lanes)
 
-    def view(self, memory: Address, dtype: DType | None = None) -> Address:
-        """`memory` as a buffer of its own, so that its offset is computed once."""
-        dtype = dtype or memory.dtype
-        if memory.offset == 0 and dtype == memory.dtype:
-            return memory
-        return self.memory(loop.View(memory.buffer, self.dim(memory.offset)), dtype)
+    def view(self, address: Address, dtype: DType | None = None) -> Address:
+        """`address` as a buffer of its own, so that its offset is computed once."""
+        dtype = dtype or address.dtype
+        if address.offset == 0 and dtype == address.dtype:
+            return address
+        return self.buffer(loop.View(address.buffer, self.dim(address.offset)), dtype)
 
     def constant(self, value: object, dtype: DType, lanes: int = 1) -> loop.Value:
         return self.value(loop.Constant(Dense(np.array(value, dtype))), dtype, lanes)
 
-    def load(self, memory: Address, lanes: int = 1) -> loop.Value:
-        op = loop.Load(memory.buffer, self.dim(memory.offset))
-        return self.value(op, memory.dtype, max(lanes, memory.buffer.type.lanes))
+    def load_from(self, address: Address, lanes: int = 1) -> loop.Value:
+        op = loop.Load(address.buffer, self.dim(address.offset))
+        return self.value(op, address.dtype, max(lanes, address.buffer.type.lanes))
 
-    def store(self, value: loop.Value, memory: Address) -> None:
-        self.add(loop.Store(value, memory.buffer, self.dim(memory.offset)))
+    def store_to(self, value: loop.Value, address: Address) -> None:
+        self.add(loop.Store(value, address.buffer, self.dim(address.offset)))
 
     def arithmetic(self, kind: str, *args: loop.Value, dtype: DType | None = None) -> loop.Value:
         last = args[-1].type
@@ -232,8 +213,21 @@ class FunctionBuilder:
     def call(
         self, kernel: loop.Kernel, buffers: Sequence[Address], sizes: Iterable[DimLike]
     ) -> None:
-        views = tuple(self.view(memory).buffer for memory in buffers)
+        views = tuple(self.view(address).buffer for address in buffers)
         self.add(loop.Call(kernel.symbol, views, tuple(map(self.dim, sizes))))
+
+    @contextmanager
+    def replacing(self, op: loop.Op) -> Generator[None]:
+        """What is built inside takes the place of `op`, whose results must be unused by then."""
+        with self.enter(Scope(Block(), "values")) as inner:
+            yield
+        assert op.parent is not None
+        for new in list(inner.block.ops):
+            new.detach()
+            new.location = op.location
+            op.parent.insert_op_before(new, op)
+        op.detach()
+        op.drop_all_references()
 
     @contextmanager
     def enter(self, scope: Scope) -> Generator[Scope]:
@@ -284,7 +278,7 @@ class FunctionBuilder:
             yield counter
 
     @contextmanager
-    def parallel(self, count: DimLike) -> Generator[tuple[Dim, Dim]]:
+    def _tasks(self, count: DimLike) -> Generator[tuple[Dim, Dim]]:
         """Gives the task and the worker."""
         count = self.dim(count)
         if count == 1:
@@ -296,8 +290,32 @@ class FunctionBuilder:
             yield task, worker
         self.add(loop.Parallel(task, count, worker, Region(inner.block)))
 
+    @contextmanager
+    def parallel_for(
+        self, count: DimLike, cost: DimLike, per_thread: int = 8
+    ) -> Generator[Iteration]:
+        """A loop whose iterations, which take about `cost` instructions in all, run on any thread.
+
+        Each task runs consecutive iterations, and there are up to `per_thread` tasks a thread.
+        """
+        count = self.let("units", count)
+        worthwhile = dims.minimum(dims.dim(cost) // _TASK, count)
+        tasks = dims.ONE
+        if worthwhile.bounds()[1] > 1:
+            wanted = dims.minimum(worthwhile, wanted_tasks(per_thread))
+            tasks = self.let("tasks", dims.maximum(wanted, 1))
+        with self._tasks(tasks) as (task, worker):
+            first = self.let("first", task * count // tasks)
+            with self.loop("unit", self.let("stop", (task + 1) * count // tasks), first) as index:
+                yield Iteration(index, worker, first)
+
+    def indices(self, position: Dim, shape: Sequence[DimLike], hint: str = "u") -> list[Dim]:
+        """Names the parts of a row-major position."""
+        return [self.let(hint, part) for part in delinearize(position, dims.shape_of(shape))]
+
     def branches(self, *conditions: Condition) -> Iterator[bool]:
-        """Yields True inside the branch where all conditions hold, then False inside the other.
+        """Builds two versions of some code: yields True inside the branch where all conditions
+        hold, then False inside the other.
 
         A branch that can never run is left out.
         """
@@ -321,16 +339,22 @@ class FunctionBuilder:
             regions.append(Region(inner.block))
         self.add(loop.If(tuple(open_), *regions))
 
-    def when(self, *conditions: Condition) -> Iterator[None]:
-        """`for _ in code.when(...)` is a branch with no other side."""
-        for taken in self.branches(*conditions):
-            if taken:
+    @contextmanager
+    def when(self, *conditions: Condition) -> Generator[None]:
+        """An if without an else. What is built under conditions that can never hold is dropped."""
+        is_built = False
+        for holds in self.branches(*conditions):
+            if holds:
+                is_built = True
                 yield
+        if not is_built:
+            with self.enter(Scope(Block(), "values")) as dead:
+                yield
+            dead.block.drop_all_references()
 
-    def when_true(self, flag: loop.Value) -> Iterator[bool]:
-        """Like `branches`, on a bool scalar."""
-        number = self.bind("flag", self.arithmetic("cast", flag, dtype=dtypes.I64))
-        return self.branches(at_least(number, 1))
+    def is_true(self, flag: loop.Value) -> Condition:
+        """The condition that a bool scalar is true."""
+        return at_least(self.bind("flag", self.arithmetic("cast", flag, dtype=dtypes.I64)), 1)
 
 
 def decide(condition: Condition) -> bool | None:

@@ -1,41 +1,40 @@
-"""The frame that a schedule fills: a kernel's buffers, its prologues and its epilogue."""
+"""The builder of one kernel: its buffers, and the ops that are fused before and after its anchor."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
-
-from xdsl.ir import Block, BlockArgument
 
 from tenfold.dialects import loop, nn
-from tenfold.dialects.nn.constants import Computed, Recipe
+from tenfold.dialects.loop import Tile
+from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.movement import linearize, reindex
 from tenfold.dialects.nn.op import arguments
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.compose import Composer, Source, row_major
-from tenfold.lowering.builders.function import Address, FunctionBuilder, ModuleBuilder
-from tenfold.lowering.vectorize.nests import nest
+from tenfold.lowering.builders.compose import Source, row_major
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.module import ModuleBuilder
+from tenfold.lowering.builders.nests import NestBuilder
+from tenfold.lowering.builders.panels import pack_panels, packed_panels
+from tenfold.lowering.weights import Packer, computed, is_weight
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Facts
 
-Packer = Callable[[Recipe], Recipe]
-
 
 @dataclass(frozen=True)
-class Operand:
+class Input:
     number: int
     pack: Packer | None = None
-    """How a constant is rearranged when compiling."""
+    """How a weight is rearranged when compiling."""
 
 
 @dataclass(frozen=True)
-class Result:
+class Output:
     number: int
 
 
@@ -45,51 +44,62 @@ class Scratch:
     dtype: DType
 
 
-Argument = Operand | Result | Scratch
+Argument = Input | Output | Scratch
 """What a call passes for one buffer of a kernel."""
 
 
-def computed(kind: type[nn.Op], /, *operands: Recipe, **params: Any) -> Recipe:
-    """The recipe that applies an op to others."""
-    placeholders: Sequence[Any] = Block(arg_types=[operand.type for operand in operands]).args
-    return Computed.of(kind(*placeholders, **params), operands)
+class KernelBuilder(NestBuilder):
+    """Writes the loops that replace a `loop.compute`.
 
+    `load` on an operand of the anchor computes the prologue, and `finish` the epilogue. Buffers
+    become parameters when they are first used, so a weight is passed only as it is packed.
+    """
 
-def is_weight(value: nn.Value) -> bool:
-    """Whether `value`, which may be an argument of an nn.fused, can be packed when compiling."""
-    if isinstance(value, BlockArgument) and isinstance(fused := value.block.parent_op(), nn.Fused):
-        return nn.recipe_of(fused.inputs[value.index]) is not None
-    return nn.recipe_of(value) is not None and value.type.size != 1
-
-
-class KernelBuilder:
-    """Buffers become parameters when they are first used, so a weight is only passed as packed."""
-
-    def __init__(self, op: nn.Op, library: ModuleBuilder, facts: Facts) -> None:
-        self.code = FunctionBuilder(library)
-        self.b = Composer(self.code, facts)
+    def __init__(
+        self, module: ModuleBuilder, facts: Facts, op: loop.Compute, anchor: nn.Op | None
+    ) -> None:
+        super().__init__(module, facts)
         self.arguments: list[Argument] = []
-        fused = isinstance(op, nn.Fused)
-        self.inputs = arguments(op.body.block) if fused else op.tensors
-        self.outputs = yielded(op.body) if fused else op.outputs
+        self.inputs, self.outputs = arguments(op.body.block), yielded(op.body)
         self.results = [
-            self._buffer(Result(i), "y", value.type.dtype) for i, value in enumerate(self.outputs)
+            self._buffer(Output(i), "y", value.type.dtype) for i, value in enumerate(self.outputs)
         ]
+        self._anchor = anchor
         for value in self.inputs:
-            self.b.provide(value, self._stored(value))
+            self.provide(value, self._stored(value))
 
     def _buffer(self, argument: Argument, hint: str, dtype: DType) -> Address:
         self.arguments.append(argument)
-        return self.code.parameter(hint, dtype)
+        return self.parameter(hint, dtype)
 
     def _stored(self, value: nn.Value) -> Source:
-        operand = Operand(self.inputs.index(value))
-        memory = cache(lambda: self._buffer(operand, "x", value.type.dtype))
-        return lambda index: row_major(memory(), value.type.shape)(index)
+        argument = Input(self.inputs.index(value))
+        address = cache(lambda: self._buffer(argument, "x", value.type.dtype))
+        return lambda index: row_major(address(), value.type.shape)(index)
 
     def packed(self, value: nn.Value, pack: Packer, dtype: DType = dtypes.F32) -> Address:
-        """A constant input, as `pack` rearranges it."""
-        return self._buffer(Operand(self.inputs.index(value), pack), "w", dtype)
+        """A weight, as `pack` rearranges it."""
+        return self._buffer(Input(self.inputs.index(value), pack), "w", dtype)
+
+    def panels(self, matrix: nn.Value, tile: Tile, transposed: bool = False) -> Address:
+        """An operand of the shape [depth, columns], or its transpose, as `gemm` takes it in f32.
+
+        A weight is packed when compiling. Any other is packed here, so call this outside all loops.
+        """
+        order = slice(None, None, -1 if transposed else 1)
+        depth, columns = matrix.type.shape[order]
+
+        def pack(recipe: Recipe) -> Recipe:
+            recipe = computed(nn.Transpose, recipe, perm=(1, 0)) if transposed else recipe
+            return packed_panels(computed(nn.Reshape, recipe, shape=(1, depth, columns)), tile)
+
+        if is_weight(matrix):
+            return self.packed(matrix, pack)
+        into = self.scratch("panels", depth * dims.round_up(columns, tile.columns))
+        pack_panels(
+            self, into, (depth,), columns, lambda k, j: self.load(matrix, [*k, j][order]), tile
+        )
+        return into
 
     def scratch(self, hint: str, size: DimLike, dtype: DType = dtypes.F32) -> Address:
         """Undefined memory. Its size may depend on the model's symbols and the threads alone."""
@@ -100,26 +110,26 @@ class KernelBuilder:
     ) -> Callable[[Dim], Address]:
         """Scratch memory for each worker, on cache lines of its own. Unused, it takes no room."""
         share = dims.round_up(size, 64 // dtype.itemsize)
-        memory = cache(lambda: self.scratch(hint, share * loop.THREADS, dtype))
-        return lambda worker: self.code.view(memory() + worker * share)
+        address = cache(lambda: self.scratch(hint, share * loop.THREADS, dtype))
+        return lambda worker: self.view(address() + worker * share)
 
     def store(self, index: Index) -> Scalar:
-        """The node that computes and stores one element of the result."""
+        """The node that computes and stores one element of the kernel's result."""
         (output,) = self.outputs
-        return self.results[0].write(
-            linearize(index, output.type.shape), self.b.load(output, index)
-        )
+        return self.results[0].write(linearize(index, output.type.shape), self.load(output, index))
 
-    def emit_nest(self) -> None:
-        """Takes the generic path."""
-        nest(self.b, self.outputs[0].type.shape, lambda index: [self.store(index)], parallel=True)
+    def generic_nest(self) -> None:
+        """Computes the whole kernel from the `element` functions of its ops."""
+        self.nest(self.outputs[0].type.shape, self.store, parallel=True)
 
     def supply(self, op: nn.Op, value: Scalar) -> None:
-        """Gives the element of `op` that is needed next. It must be read in step."""
+        """Makes the next load of `op`'s result give `value`, whatever its index."""
         dtype = op.result.type.dtype
-        self.b.provide(op.result, lambda _: value.to(dtype).to(dtypes.computed_in(dtype)))
+        self.provide(op.result, lambda _: value.to(dtype).to(dtypes.computed_in(dtype)))
 
-    def finish(self, anchor: nn.Op, index: Index, value: Scalar) -> Scalar:
-        """Like `store`, given the element at `index` of the anchor's result."""
-        self.supply(anchor, value)
-        return self.store(reindex(index, anchor.result.type.shape, self.outputs[0].type.shape))
+    def finish(self, index: Index, value: Scalar) -> Scalar:
+        """The node that stores the epilogue of `value`, the anchor's element at `index`."""
+        assert self._anchor is not None
+        self.supply(self._anchor, value)
+        shapes = self._anchor.result.type.shape, self.outputs[0].type.shape
+        return self.store(reindex(dims.shape_of(index), *shapes))

@@ -1,54 +1,39 @@
-"""Decides where in a function each node is emitted, and opens the loops that spread counters.
+"""Decides where in a function each node of an expression is emitted.
 
-A node is emitted once, in the outermost scope that defines all it depends on. If it depends on a
-counter that is spread over lanes or copies, it becomes vectors, one for each copy.
+A node is emitted once, in the outermost scope that defines all it depends on.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Literal, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
 from tenfold.dialects import loop
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.function import FunctionBuilder, Spread, atom_of
-from tenfold.lowering.builders.graph import Graph, Loop
-from tenfold.shapes import dims
-from tenfold.shapes.dims import Atom, Dim, DimLike
+from tenfold.lowering.builders.function import FunctionBuilder
+from tenfold.lowering.builders.graph import Graph
+from tenfold.shapes.dims import Atom, Dim
 
 T = TypeVar("T")
-
-Values = list[loop.Value]
-"""One for each copy, or one that serves all."""
-
-Spreads = dict[Atom, Spread]
+V = TypeVar("V")
 
 
-def lanes_of(spreads: Spreads) -> int:
-    return max((spread.lanes for spread in spreads.values()), default=1)
+class Placer(ABC, Generic[V]):
+    """A node that is emitted becomes a `V`."""
 
-
-def copies_of(spreads: Spreads) -> int:
-    return max((spread.copies for spread in spreads.values()), default=1)
-
-
-def count_of(spreads: Spreads) -> Dim | None:
-    return next((spread.count for spread in spreads.values() if spread.count is not None), None)
-
-
-class Placer(ABC):
-    def __init__(self, code: FunctionBuilder) -> None:
-        self.code = code
-        self.graph = Graph(code)
+    def __init__(self, code: FunctionBuilder, graph: Graph) -> None:
+        self.code, self.graph = code, graph
 
     @abstractmethod
-    def build(self, node: Scalar) -> Values:
-        """Emits a node that has no values yet, in the current scope."""
+    def build(self, node: Scalar) -> V:
+        """Emits a node for the first time, in the current scope."""
 
-    def emit(self, node: Scalar) -> Values:
+    @abstractmethod
+    def scalar(self, node: Scalar) -> loop.Value:
+        """Emits a node that has a single value."""
+
+    def emit(self, node: Scalar) -> V:
         return self.once(
             node, self.graph.free(node), lambda: self.build(node), self.graph.is_pure(node)
         )
@@ -68,6 +53,7 @@ class Placer(ABC):
     def once(
         self, key: Hashable, symbols: frozenset[Atom], build: Callable[[], T], pure: bool = False
     ) -> T:
+        """What `build` gives, which runs only if no scope in reach has done so under `key`."""
         scopes = self.code.scopes
         first, place = self._depth(symbols, pure)
         for scope in scopes[first:]:
@@ -78,34 +64,6 @@ class Placer(ABC):
         self.code.scopes = scopes
         return result
 
-    def spreads(self, symbols: frozenset[Atom]) -> Spreads:
-        """Those of `symbols` that take several values at once."""
-        found = {
-            a: s for scope in self.code.scopes for a, s in scope.defines.items() if a in symbols
-        }
-        return {a: s for a, s in found.items() if s.lanes > 1 or s.copies > 1}
-
-    def pin(self, node: Scalar) -> Scalar:
-        """Emits a node here and now, and returns one that stands for its value from then on."""
-        with self.code.scope():
-            values = self.emit(node)
-        return self.wrap(values)
-
-    def wrap(self, values: Values) -> Scalar:
-        """A node for values that exist already. It must not outlive the current scope."""
-        token = atom_of(self.code.symbol("pin"))
-        scope = self.code.scopes[-1]
-        scope.defines[token] = Spread(values[0].type.lanes, len(values))
-        node = Scalar.get("pinned", values[0].type.dtype, data=token)
-        scope.emitted[node] = values
-        return node
-
-    def run(self, *nodes: Scalar) -> None:
-        """Emits stores here and now."""
-        with self.code.scope():
-            for node in nodes:
-                self.emit(node)
-
     def dim(self, value: Dim) -> Dim:
         """`value`, with the data that it depends on computed and named."""
         names: dict[str, Dim] = {}
@@ -114,81 +72,6 @@ class Placer(ABC):
             names[atom.name] = self.once(
                 atom,
                 self.graph.free(data),
-                lambda data=data: self.code.bind("at", self.emit(data)[0]),
+                lambda data=data: self.code.bind("at", self.scalar(data)),
             )
         return value.substitute(names)
-
-    @contextmanager
-    def looping(
-        self,
-        over: Loop,
-        start: DimLike = 0,
-        stop: DimLike | None = None,
-        spread: Spread | None = None,
-        unroll: bool = False,
-        end: Literal["even", "masked", "overlapped"] = "even",
-    ) -> Generator[Spread]:
-        """A last step that would pass `stop` is masked, or moves back over the one before it."""
-        code, spread = self.code, spread or Spread()
-        first, last = (
-            self.dim(dims.dim(bound)) for bound in (start, over.extent if stop is None else stop)
-        )
-        is_renamed = len(over.counters) > 1 or end == "overlapped"
-        counter = code.symbol("i", over.extent) if is_renamed else over.counter.dim
-        with code.counting(counter, first, last, spread.step, unroll) as scope:
-            if end == "masked":
-                here = (
-                    code.dim(first) if dims.is_nonnegative(first + spread.step - last) else counter
-                )
-                spread = replace(spread, count=dims.minimum(code.dim(last) - here, spread.lanes))
-            elif end == "overlapped":
-                moved = dims.minimum(counter, code.dim(last) - spread.step)
-                counter, spread = code.symbol("i", over.extent), replace(spread, aligned=False)
-                code.add(loop.Let(counter, moved))
-            scope.defines.update(dict.fromkeys(over.counters, Spread()))
-            scope.defines[over.counter] = spread
-            if is_renamed:
-                scope.renames = {atom.name: dims.ZERO for atom in over.counters}
-                scope.renames[over.counter.name] = counter
-            yield spread
-
-    def spreading(
-        self,
-        over: Loop,
-        spread: Spread,
-        start: DimLike = 0,
-        stop: DimLike | None = None,
-        overlap: bool = False,
-    ) -> Iterator[Spread]:
-        """Yields inside the main loop, and then inside those of the remainder if there may be one.
-
-        `start` is a multiple of the step, and so is `stop` unless it is the loop's extent. With
-        `overlap` an index may come twice, and the range holds a step if the extent does.
-        """
-        start, stop = dims.dim(start), over.extent if stop is None else dims.dim(stop)
-        lanes, step = spread.lanes, spread.step
-        is_even = over.extent.is_multiple_of(step)
-        border, end = stop if is_even else stop // step * step, "even"
-        # Whole vectors that are left over take no longer than an overlapping step.
-        is_ragged = lanes == 1 or not over.extent.is_multiple_of(lanes)
-        if overlap and not is_even and is_ragged and over.extent.bounds()[1] > step:
-            is_long = dims.is_nonnegative(over.extent - step)
-            border = stop if is_long else dims.minimum(stop, over.extent // step * 2 * step)
-            end = "overlapped"
-        if border != start:
-            with self.looping(over, start, border, spread, end=end) as own:
-                yield own
-        if border == stop:
-            return
-        # A fixed extent has whole vectors and at most one masked; any other is not worth two loops.
-        whole, rest = stop if over.extent.is_multiple_of(lanes) else border, Spread(lanes)
-        if stop.constant is not None and end == "even":
-            whole = stop // lanes * lanes
-            if lanes > 1 and (copies := int(whole - border) // lanes) > 1:
-                rest = replace(spread, copies=copies, aligned=False)
-        if whole != border:
-            with self.looping(over, border, whole, rest) as own:
-                yield own
-        if whole != stop:
-            with self.looping(over, whole, stop, Spread(lanes), end="masked") as own:
-                yield own

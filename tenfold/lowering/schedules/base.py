@@ -1,38 +1,129 @@
-"""What a tuned schedule is."""
+"""What a schedule is. The built-in ones and those of plugins are defined alike."""
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
 
 from tenfold.dialects import nn
+from tenfold.dialects.loop import Tile
+from tenfold.dialects.nn.scheduling import Choice
 from tenfold.ir import dtypes
+from tenfold.ir.syntax import Codec, TextError, codec_for, read_all
 from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.tiles import best_tile, tile_fault
+from tenfold.lowering.tuning import Tuning
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim
+from tenfold.shapes.dims import DimLike
+from tenfold.shapes.facts import Facts
+from tenfold.support.registry import Table
+from tenfold.transforms.rewriter import Decline
+
+T = TypeVar("T")
+
+SCHEDULES = Table["type[Schedule]"]("schedule")
+"""Defining a subclass of `Schedule` with a `name` registers it."""
+
+
+class parameter(cached_property[T]):
+    """Marks a method of a schedule whose value is printed in the IR, where a user may change it.
+
+    The method gives the default, and its return annotation the syntax.
+    """
+
+    @cached_property
+    def codec(self) -> Codec:
+        return codec_for(inspect.get_annotations(self.func, eval_str=True)["return"])
 
 
 class Schedule(ABC):
-    """A way to compute one op that beats the generic nest. It reads operands with `kernel.b.load`,
-    which brings in the prologue, and hands results to `kernel.finish`, which adds the epilogue."""
+    """One way to compute an op: an algorithm with its parameters.
+
+    A subclass has a `name`, says which ops it serves by annotating `op`, and defines `cost` and
+    `emit`. Of the schedules that serve an op and do not decline it, the cheapest is selected.
+    """
 
     name: ClassVar[str]
     has_epilogue: ClassVar[bool] = True
+    """Whether ops that follow may join its kernel."""
+
+    serves: ClassVar[Any] = nn.Op
+    parameters: ClassVar[dict[str, parameter[Any]]] = {}
+    op: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.serves = inspect.get_annotations(cls, eval_str=True).get("op", cls.serves)
+        own: dict[str, parameter[Any]] = {
+            n: p for n, p in vars(cls).items() if isinstance(p, parameter)
+        }
+        cls.parameters = cls.parameters | own
+        if "name" in vars(cls):
+            if not (cls.name.isidentifier() and cls.name.isascii()):
+                raise TypeError(f"the name of a schedule must be one word, unlike '{cls.name}'")
+            SCHEDULES.define(cls.name, cls)
+
+    def __init__(self, op: nn.Op, tuning: Tuning, facts: Facts) -> None:
+        self.op, self.facts = op, facts
+        self.target, self.nominal, self.is_small = tuning.target, tuning.nominal, tuning.small
+
+    def check(self) -> None:  # noqa: B027
+        """Raises `Decline` unless the schedule, with its parameters, computes the op correctly."""
+
+    @abstractmethod
+    def cost(self) -> float:
+        """About how many cycles one core takes at the nominal sizes.
+
+        Raising `Decline` keeps the schedule from being selected, but a user may still ask for it.
+        """
+
+    @abstractmethod
+    def emit(self, b: KernelBuilder) -> None:
+        """Writes the loops. They read operands with `b.load`, and store with `b.finish`."""
+
+    def flops(self) -> DimLike:
+        """The arithmetic that the kernel does, for profiles."""
+        return dims.ZERO
 
     def reuse(self, operand: nn.Value) -> float:
-        """How often each element of the operand is loaded."""
+        """How often each element of the operand is loaded, and so its prologue computed."""
         return 1
 
     def absorbs(self, op: nn.Op) -> bool:
         """Whether the prologue of the first operand may hold `op`, which has a schedule too."""
         return False
 
-    def flops(self) -> Dim:
-        """The arithmetic that the kernel does, for profiles."""
-        return dims.ZERO
+    def expect(self, holds: object, reason: str) -> None:
+        if not holds:
+            raise Decline(reason)
 
-    @abstractmethod
-    def emit(self, kernel: KernelBuilder) -> None: ...
+    def best_tile(self, columns: DimLike) -> Tile:
+        """The target's best register tile for a matrix of f32 with this many columns."""
+        return best_tile(self.target, columns)
+
+    def expect_tile(self, tile: Tile) -> None:
+        self.expect(not (fault := tile_fault(tile, self.target)), fault or "")
+
+    def expect_f32(self) -> None:
+        self.expect(computes_in_f32(self.op), "it computes in f32, on tensors that are not empty")
+
+    def set_parameters(self, choice: Choice) -> None:
+        for name, text in choice.parameters:
+            known = ", ".join(self.parameters) or "none"
+            self.expect(name in self.parameters, f"it has no parameter '{name}'; it has {known}")
+            try:
+                setattr(self, name, read_all(text, self.parameters[name].codec.read))
+            except TextError as error:
+                raise Decline(f"{name} = {text}: {error}") from None
+
+    def choice(self) -> Choice:
+        values = ((name, each, getattr(self, name)) for name, each in self.parameters.items())
+        shown = (
+            (name, each.codec.show(value)) for name, each, value in values if value is not None
+        )
+        return Choice(self.name, tuple(shown))
 
 
 def computes_in_f32(op: nn.Op) -> bool:

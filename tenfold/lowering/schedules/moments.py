@@ -7,37 +7,34 @@ for each group: combine its channels' by Chan's formula
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.kernel import KernelBuilder
-from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.tuning import Tuning
-from tenfold.lowering.vectorize.nests import nest
+from tenfold.lowering.schedules.base import Schedule
 from tenfold.shapes import dims
 
 
-@dataclass(frozen=True)
 class Moments(Schedule):
     name = "moments"
     has_epilogue = False
     op: GroupMoments
 
-    @staticmethod
-    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
-        return Moments(op) if isinstance(op, GroupMoments) and computes_in_f32(op) else None
+    def check(self) -> None:
+        self.expect_f32()
+
+    def cost(self) -> float:
+        return 3 * self.nominal(self.op.input.type.size) / self.target.lanes
 
     def reuse(self, operand: nn.Value) -> float:
         return 2
 
-    def emit(self, kernel: KernelBuilder) -> None:
-        b, op = kernel.b, self.op
+    def emit(self, b: KernelBuilder) -> None:
+        op = self.op
         images, *sizes, channels = op.input.type.shape
         width, cells = channels // op.groups, scalar.size(dims.product(sizes), op.result.type.dtype)
-        means = kernel.scratch("moments", 2 * images * channels)
+        means = b.scratch("moments", 2 * images * channels)
         squares = means + images * channels
 
         def per_channel(index: Index) -> list[Scalar]:
@@ -62,7 +59,7 @@ class Moments(Schedule):
             variance = b.reduce("sum", [width], spread) / (count * cells)
             c = group * width + member
             both = mean, op.factor(b, c, variance)
-            return [kernel.finish(op, [dims.dim(part), n, c], both[part]) for part in range(2)]
+            return [b.finish([dims.dim(part), n, c], both[part]) for part in range(2)]
 
-        nest(b, [images, channels], per_channel, parallel=True)
-        nest(b, [images, op.groups, width], per_group)
+        b.nest([images, channels], per_channel, parallel=True)
+        b.nest([images, op.groups, width], per_group)

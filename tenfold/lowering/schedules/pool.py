@@ -7,53 +7,62 @@ parallel over (image, block of lines)                  channels first, each chan
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.scalar import Index, Operand, Reduction, Scalar
+from tenfold.lowering.builders.compose import identity
 from tenfold.lowering.builders.kernel import KernelBuilder
-from tenfold.lowering.schedules.base import Schedule, computes_in_f32
-from tenfold.lowering.tuning import Tuning
-from tenfold.lowering.vectorize.nests import nest, parallel_for
-from tenfold.lowering.vectorize.reductions import identity
+from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product
 from tenfold.shapes.facts import at_least, equal
 
 
-@dataclass(frozen=True)
 class SeparablePool(Schedule):
     name = "pool"
     op: nn.Pool
 
-    @staticmethod
-    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
-        if not isinstance(op, nn.Pool) or not computes_in_f32(op) or op.window.rank < 2:
-            return None
-        # With channels in the lanes, only windows that overlap much repay a second pass.
-        if op.is_channels_last and op.window.kernel[-1] <= 2 * op.window.all_strides[-1]:
-            return None
-        _, _, sizes = op.split(op.result.type.shape)
-        return None if sizes[-1] == 1 else SeparablePool(op)
+    @parameter
+    def cells(self) -> int:
+        """How many cells the lines of a block hold between the passes. A block has at least one line."""
+        return self.target.l1 // 8
 
-    def _widths(self, kernel: KernelBuilder, width: Dim) -> Callable[[Dim], Operand]:
+    def check(self) -> None:
+        self.expect_f32()
+        self.expect(self.op.window.rank >= 2, "the window must have two axes or more")
+        self.expect(0 < self.cells < 2**30, "cells must be positive and below 2^30")
+
+    def cost(self) -> float:
+        op, (*down, across), stride = self.op, self.op.window.kernel, self.op.window.all_strides[-1]
+        self.expect(
+            not op.is_channels_last or across > 2 * stride,
+            "with channels in the lanes, only windows that overlap much repay a second pass",
+        )
+        self.expect(op.split(op.result.type.shape)[2][-1] != 1, "a line has one window")
+        return (
+            self.nominal(op.result.type.size)
+            * (math.prod(down) * stride + across)
+            / self.target.lanes
+        )
+
+    def _widths(self, b: KernelBuilder, width: Dim) -> Callable[[Dim], Operand]:
         """How many cells along a line a mean counts at each position."""
         op = self.op
         if op.kind != "mean" or not op.window.leaves_image:
             return lambda _: op.window.kernel[-1]
-        table = kernel.scratch("widths", width)
-        nest(kernel.b, [width], lambda x: [table.write(x[0], scalar.size(op.covered(-1, x[0])))])
+        table = b.scratch("widths", width)
+        b.nest([width], lambda x: table.write(x[0], scalar.size(op.covered(-1, x[0]))))
         return lambda x: table[x]
 
     def reuse(self, operand: nn.Value) -> float:
         window = self.op.window
         return max(int(product(window.kernel[:-1])) / int(product(window.all_strides[:-1])), 1)
 
-    def emit(self, kernel: KernelBuilder) -> None:
-        code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
+    def emit(self, b: KernelBuilder) -> None:
+        op, window = self.op, self.op.window
         kind: Reduction = "max" if op.kind == "max" else "sum"
         neutral = identity(kind, dtypes.F32)
         images, channels, (*planes, height, width) = op.split(op.result.type.shape)
@@ -62,21 +71,22 @@ class SeparablePool(Schedule):
         stride, gap, before = window.all_strides[-1], window.all_dilations[-1], window.before[-1]
         reach = dims.maximum((width - 1) * stride + window.spans[-1], before + cells)
         padded = reach if window.leaves_image else cells
-        fitting = dims.floordiv(code.target.l1 // 8, padded * inner)
+        fitting = dims.floordiv(self.cells, padded * inner)
         most = dims.minimum(dims.maximum(fitting, 1), height)
-        private = kernel.private("lines", most * padded * inner)
-        padded, blocks = code.let("padded", padded), code.let("blocks", dims.ceildiv(height, most))
-        widths = self._widths(kernel, width)
+        private = b.private("lines", most * padded * inner)
+        padded, blocks = b.let("padded", padded), b.let("blocks", dims.ceildiv(height, most))
+        widths = self._widths(b, width)
         units = (images, outer, *planes, blocks)
-        for unit, first_unit, worker in parallel_for(code, product(units), op.input.type.size // 2):
-            n, c, *place, block = (code.let("u", part) for part in delinearize(unit, units))
-            first = code.let("first", block * height // blocks)
-            count = code.let("count", (block + 1) * height // blocks - first)
-            lines = private(worker)
-            for _ in code.when(equal(unit, first_unit)) if window.leaves_image else ():
-                nest(b, [most * padded * inner], lambda i: [lines.write(i[0], neutral)])
+        with b.parallel_for(product(units), op.input.type.size // 2) as unit:
+            n, c, *place, block = b.indices(unit.number, units)
+            first = b.let("first", block * height // blocks)
+            count = b.let("count", (block + 1) * height // blocks - first)
+            lines = private(unit.worker)
+            if window.leaves_image:
+                with b.when(equal(unit.number, unit.first)):
+                    b.nest([most * padded * inner], lambda i: lines.write(i[0], neutral))
 
-            def down(index: Index) -> list[Scalar]:
+            def down(index: Index) -> Scalar:
                 y, x, channel = index
 
                 def cell(tap: Index) -> Scalar:
@@ -89,9 +99,9 @@ class SeparablePool(Schedule):
                     )
 
                 total = b.reduce(kind, window.kernel[:-1], cell)
-                return [lines.write((y * padded + before + x) * inner + channel, total)]
+                return lines.write((y * padded + before + x) * inner + channel, total)
 
-            def across(index: Index) -> list[Scalar]:
+            def across(index: Index) -> Scalar:
                 y, x, channel = index
                 start, position = lines + (y * padded + x * stride) * inner, [*place, first + y]
                 taps = window.kernel[-1:]
@@ -99,7 +109,7 @@ class SeparablePool(Schedule):
                 if op.kind == "mean":
                     rows = product(op.covered(axis, i) for axis, i in enumerate(position))
                     total /= scalar.size(rows, dtypes.F32) * widths(x)
-                return [kernel.finish(op, op.join(n, c + channel, [*position, x]), total)]
+                return b.finish(op.join(n, c + channel, [*position, x]), total)
 
-            nest(b, [count, cells, inner], down)
-            nest(b, [count, width, inner], across)
+            b.nest([count, cells, inner], down)
+            b.nest([count, width, inner], across)

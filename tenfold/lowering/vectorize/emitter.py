@@ -1,4 +1,4 @@
-"""Turns each kind of scalar node into loop IR."""
+"""Turns each kind of scalar node into vector ops, for the counters that are spread around it."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from tenfold.ir.dtypes import BOOL, I32, I64, DType
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering import maths
 from tenfold.lowering.builders.function import Address
-from tenfold.lowering.builders.graph import is_broadcast_stride, own_dims
-from tenfold.lowering.builders.placement import (
-    Placer,
+from tenfold.lowering.builders.graph import own_dims
+from tenfold.lowering.vectorize import shuffles
+from tenfold.lowering.vectorize.cost import is_broadcast_stride
+from tenfold.lowering.vectorize.spreading import (
+    Spreader,
     Spreads,
     Values,
-    copies_of,
     count_of,
     lanes_of,
+    unroll_of,
 )
-from tenfold.lowering.vectorize import shuffles
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition, at_least, equal
@@ -31,10 +32,10 @@ _AHEAD = 256
 """How many bytes ahead a transpose prefetches: it reads more rows than the processor follows."""
 
 
-class Emitter(Placer):
+class Emitter(Spreader):
     """Emits every kind of node but reductions, which `reductions.ReducingEmitter` adds."""
 
-    def widened(self, node: Scalar, lanes: int, copies: int = 1) -> Values:
+    def widened(self, node: Scalar, lanes: int, unroll: int = 1) -> Values:
         """The node's values, in this many lanes and copies."""
 
         def splat() -> Values:
@@ -47,7 +48,7 @@ class Emitter(Placer):
             values = self.emit(node)
         else:
             values = self.once((node, lanes), symbols, splat, self.graph.is_pure(node))
-        return values * (copies // len(values))
+        return values * (unroll // len(values))
 
     def build(self, node: Scalar) -> Values:
         spreads = self.spreads(self.graph.free(node))
@@ -78,7 +79,7 @@ class Emitter(Placer):
             case _ if (expanded := self._rewritten(node)) is not None:
                 return self.emit(expanded)
             case _:
-                args = [self.widened(a, lanes_of(spreads), copies_of(spreads)) for a in node.args]
+                args = [self.widened(a, lanes_of(spreads), unroll_of(spreads)) for a in node.args]
                 return [
                     self.code.arithmetic(node.kind, *row, dtype=node.dtype)
                     for row in zip(*args, strict=True)
@@ -112,7 +113,9 @@ class Emitter(Placer):
             ]
 
         return self.merge(
-            node.dtype, spreads, (mended() if rare else near for rare in code.when_true(found))
+            node.dtype,
+            spreads,
+            (mended() if rare else near for rare in code.branches(code.is_true(found))),
         )
 
     @abstractmethod
@@ -125,30 +128,30 @@ class Emitter(Placer):
             stride = self.graph.stride(value, atom)
             assert stride is not None
             lane += stride * (spread.lanes > 1)
-            copy += stride * spread.distance * (spread.copies > 1)
+            copy += stride * spread.distance * (spread.unroll > 1)
         return lane, copy
 
     def _access(
-        self, memory: Address, index: Dim, stride: Dim, spreads: Spreads
+        self, address: Address, index: Dim, stride: Dim, spreads: Spreads
     ) -> tuple[loop.Buffer, Dim, Dim, Dim | None]:
         stride = self.code.dim(self.dim(stride)) if lanes_of(spreads) > 1 else dims.ONE
-        return memory.buffer, self.code.dim(self.dim(index)), stride, count_of(spreads)
+        return address.buffer, self.code.dim(self.dim(index)), stride, count_of(spreads)
 
     def _load(self, node: Scalar, spreads: Spreads) -> Values:
-        code, memory = self.code, cast(Address, node.data)
-        lanes, copies, count = lanes_of(spreads), copies_of(spreads), count_of(spreads)
-        lane, copy = self._strides(memory.offset, spreads)
+        code, address = self.code, cast(Address, node.data)
+        lanes, unroll, count = lanes_of(spreads), unroll_of(spreads), count_of(spreads)
+        lane, copy = self._strides(address.offset, spreads)
 
         def loads(stride: Dim, distance: Dim) -> Values:
-            places = (memory.offset + distance * c for c in range(copies))
-            accesses = (self._access(memory, place, stride, spreads) for place in places)
+            places = (address.offset + distance * c for c in range(unroll))
+            accesses = (self._access(address, place, stride, spreads) for place in places)
             return [code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
 
         def at(offset: DimLike) -> Dim:
-            return code.dim(self.dim(memory.offset + offset))
+            return code.dim(self.dim(address.offset + offset))
 
         def run(offset: Dim, length: int, used: Dim | None = None) -> loop.Value:
-            return code.value(loop.Load(memory.buffer, at(offset), count=used), node.dtype, length)
+            return code.value(loop.Load(address.buffer, at(offset), count=used), node.dtype, length)
 
         if lanes > 1 and lane == 2:
 
@@ -158,11 +161,13 @@ class Emitter(Placer):
                 )
 
             return [
-                shuffles.every_other(code, half(c, 0), half(c, lanes - 1)) for c in range(copies)
+                shuffles.every_other(code, half(c, 0), half(c, lanes - 1)) for c in range(unroll)
             ]
-        if lanes == copies > 1 and copy == 1 and lane != 1 and count is None:
-            for c in range(copies):
-                code.add(loop.Prefetch(memory.buffer, at(lane * c + _AHEAD // node.dtype.itemsize)))
+        if lanes == unroll > 1 and copy == 1 and lane != 1 and count is None:
+            for c in range(unroll):
+                code.add(
+                    loop.Prefetch(address.buffer, at(lane * c + _AHEAD // node.dtype.itemsize))
+                )
             return shuffles.transposed(
                 code, lanes, lambda row, first, n: run(lane * row + first, n)
             )
@@ -174,14 +179,14 @@ class Emitter(Placer):
         )
 
     def _store(self, node: Scalar, spreads: Spreads) -> Values:
-        memory: Address = node.data
-        lane, copy = self._strides(memory.offset, spreads)
-        values = self.widened(node.args[0], lanes_of(spreads), copies_of(spreads))
+        address: Address = node.data
+        lane, copy = self._strides(address.offset, spreads)
+        values = self.widened(node.args[0], lanes_of(spreads), unroll_of(spreads))
         stored, lanes = values, lanes_of(spreads)
         if (lane, copy, len(values)) == (2, 1, 2) and lanes > 1 and count_of(spreads) is None:
             stored, lane, copy = shuffles.interleave(self.code, *values), dims.ONE, dims.dim(lanes)
         for c, value in enumerate(stored):
-            access = self._access(memory, memory.offset + copy * c, lane, spreads)
+            access = self._access(address, address.offset + copy * c, lane, spreads)
             self.code.add(loop.Store(value, *access))
         return values
 
@@ -202,7 +207,7 @@ class Emitter(Placer):
             one = one if dtype == I64 else code.arithmetic("cast", one, dtype=dtype)
             return code.value(loop.Splat(one), dtype, lanes) if lanes > 1 else one
 
-        firsts = [size(value + copy * c) for c in range(copies_of(spreads))]
+        firsts = [size(value + copy * c) for c in range(unroll_of(spreads))]
         if lanes == 1:
             return firsts
         steps = code.arithmetic("mul", code.constant(range(lanes), dtype, lanes), size(lane))
@@ -224,21 +229,21 @@ class Emitter(Placer):
                 idle = self.code.arithmetic("not", self.active_lanes(count, lanes))
                 holds = self.code.arithmetic("or", holds, idle)
             self.code.add(loop.Check(holds, node.data))
-        return self.widened(value, lanes, copies_of(spreads))
+        return self.widened(value, lanes, unroll_of(spreads))
 
     def merge(self, dtype: DType, spreads: Spreads, sides: Iterable[Values]) -> Values:
         """The values of whichever branch ran. `sides` must emit each inside its branch."""
-        slots = self.code.local(copies_of(spreads), dtype, lanes_of(spreads))
+        slots = self.code.local(unroll_of(spreads), dtype, lanes_of(spreads))
         for values in sides:
             for c, value in enumerate(values):
-                self.code.store(value, slots + c)
-        return [self.code.load(slots + c) for c in range(copies_of(spreads))]
+                self.code.store_to(value, slots + c)
+        return [self.code.load_from(slots + c) for c in range(unroll_of(spreads))]
 
     def least(self, slack: Dim, spreads: Spreads) -> Dim:
         """The least that `slack` is in any lane and copy."""
         for atom, spread in spreads.items():
             if int(stride := self.graph.stride(slack, atom) or 0) < 0:
-                last = spread.lanes - 1 + (spread.copies - 1) * spread.distance
+                last = spread.lanes - 1 + (spread.unroll - 1) * spread.distance
                 slack += stride * (last if spread.count is None else spread.count - 1)
         return slack
 
@@ -247,7 +252,7 @@ class Emitter(Placer):
         slacks = [condition.slack for condition in node.data if condition not in assumed]
 
         def side(first: bool) -> Values:
-            return self.widened(node.args[not first], lanes_of(spreads), copies_of(spreads))
+            return self.widened(node.args[not first], lanes_of(spreads), unroll_of(spreads))
 
         def everywhere(slacks: Iterable[Dim]) -> Iterator[bool]:
             return self.code.branches(
@@ -289,23 +294,23 @@ class Emitter(Placer):
 
     def _copy_by_copy(self, node: Scalar, spreads: Spreads) -> Values:
         values: Values = []
-        for c in range(copies_of(spreads)):
+        for c in range(unroll_of(spreads)):
             with self.code.scope(
-                {a: a.dim + c * s.distance for a, s in spreads.items() if s.copies > 1}
+                {a: a.dim + c * s.distance for a, s in spreads.items() if s.unroll > 1}
             ):
                 values += self.emit(node)
         return values
 
     def lane_by_lane(self, node: Scalar, spreads: Spreads) -> Values:
         """The way out for what no vector instruction does: a scalar loop over the lanes."""
-        code, lanes, copies = self.code, lanes_of(spreads), copies_of(spreads)
+        code, lanes, unroll = self.code, lanes_of(spreads), unroll_of(spreads)
         count = count_of(spreads)
-        slots = code.local(lanes * copies, node.dtype)
-        with code.loop("copy", copies) as copy, code.loop("lane", count or lanes) as lane:
+        slots = code.local(lanes * unroll, node.dtype)
+        with code.loop("copy", unroll) as copy, code.loop("lane", count or lanes) as lane:
             moved = {
                 a: a.dim + copy * s.distance + lane * (s.lanes > 1) for a, s in spreads.items()
             }
             with code.scope(moved):
-                code.store(self.emit(node)[0], slots + (copy * lanes + lane))
-        loads = (loop.Load(slots.buffer, dims.dim(c * lanes), count=count) for c in range(copies))
+                code.store_to(self.emit(node)[0], slots + (copy * lanes + lane))
+        loads = (loop.Load(slots.buffer, dims.dim(c * lanes), count=count) for c in range(unroll))
         return [code.value(load, node.dtype, lanes) for load in loads]

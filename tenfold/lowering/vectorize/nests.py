@@ -1,4 +1,4 @@
-"""The generic path: one vectorised, parallel loop nest around any expressions.
+"""Orders the loops of one nest, and chooses their lanes, unrolling and tasks.
 
     parallel over runs of units        a unit: the outer loops, and a block of the next
       for each other loop              in memory order; reductions are hoisted between them
@@ -11,95 +11,48 @@ contiguous along it, to interleave pairs when the stores are, or to share a load
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from tenfold.dialects import loop
-from tenfold.dialects.nn.movement import delinearize
-from tenfold.ir import scalar
-from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.compose import Composer
-from tenfold.lowering.builders.function import Address, FunctionBuilder, Spread
-from tenfold.lowering.builders.graph import Loop, work
+from tenfold.ir.scalar import Scalar
+from tenfold.lowering.builders.function import Spread
+from tenfold.lowering.builders.graph import work
+from tenfold.lowering.vectorize.cost import Loop
+from tenfold.lowering.vectorize.emitter import Emitter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 
-_TASK = 6000
-"""The instructions that make a task worth handing to another thread."""
 _UNIT = 1000
 """The instructions that make it negligible to find a unit's indices by division."""
 
 
-def wanted_tasks(per_thread: int) -> Dim:
-    """A few tasks for each thread even out their speeds. A lone thread needs just one."""
-    return dims.minimum(per_thread * loop.THREADS, 1 + 2 * per_thread * (loop.THREADS - 1))
+class VectorNest:
+    """`roots` are the nodes that each iteration emits, in order."""
 
-
-def parallel_for(
-    code: FunctionBuilder, units: DimLike, cost: DimLike, per_thread: int = 8
-) -> Iterator[tuple[Dim, Dim, Dim]]:
-    """Deals out units of work, which take about `cost` instructions in all, in runs.
-
-    Yields, inside the loops, the unit, the first unit of its run, and the worker.
-    """
-    units = code.let("units", units)
-    worthwhile = dims.minimum(dims.dim(cost) // _TASK, units)
-    tasks = dims.ONE
-    if worthwhile.bounds()[1] > 1:
-        tasks = code.let(
-            "tasks", dims.maximum(dims.minimum(worthwhile, wanted_tasks(per_thread)), 1)
-        )
-    with code.parallel(tasks) as (task, worker):
-        first = code.let("first", task * units // tasks)
-        with code.loop("unit", code.let("stop", (task + 1) * units // tasks), first) as unit:
-            yield unit, first, worker
-
-
-def leading(code: FunctionBuilder, count: Dim, whole: Dim, step: int) -> Dim:
-    """Names `count`, the size of a part of `whole`, keeping it visible that vectors divide it.
-
-    Parts begin at multiples of `step`.
-    """
-    lanes = code.target.lanes
-    unit = next(n for n in (2 * lanes, lanes, 1) if step % n == 0 and whole.is_multiple_of(n))
-    return unit * code.let("count", count // unit)
-
-
-def fill(b: Composer, memory: Address, count: DimLike) -> None:
-    """Stores zeros."""
-    nest(b, [count], lambda index: [memory.write(index[0], scalar.constant(0, memory.dtype))])
-
-
-def nest(
-    b: Composer,
-    extents: Sequence[DimLike],
-    stores: Callable[[Index], Sequence[Scalar]],
-    parallel: bool = False,
-) -> None:
-    """Emits the stores at every index below `extents`, in any order."""
-    if 0 not in extents:
-        with b.code.scope():
-            counters, roots = b.over("i", extents, stores)
-            if roots:
-                _Nest(b, counters, roots).emit(parallel)
-
-
-class _Nest:
-    def __init__(self, b: Composer, counters: Sequence[dims.Atom], roots: Sequence[Scalar]) -> None:
-        self.code, self.emitter, self.graph = b.code, b.emitter, b.graph
+    def __init__(
+        self, emitter: Emitter, counters: Sequence[dims.Atom], roots: Sequence[Scalar]
+    ) -> None:
+        self.code, self.emitter, self.graph = emitter.code, emitter, emitter.graph
         self.roots = roots
         self.nodes = list(self.graph.walk(roots))
         self.reductions = [node for node in self.nodes if node.kind == "reduce"]
         loops = self.graph.merged(roots, counters)
         self.cost, self.vector = self.graph.plan(roots, loops)
+        self.is_repeatable = self.graph.is_repeatable(roots)
+        if self.vector and not self.is_repeatable and self._reloads(self.vector):
+            self.vector = None
         self.lanes = self.graph.lanes(self.vector) if self.vector else 1
         self.across, self.abreast = next(self._second_loops(loops), (None, 1))
-        self.is_repeatable = self.graph.is_repeatable(roots)
-        self.copies = self._copies()
+        self.unroll = self._unroll_factor()
         # A reduction is computed once only if the loops that it does not depend on are inside it.
         self.loops = sorted(
             loops,
             key=lambda over: (-self._dependents(over), over is self.vector, over is self.across),
         )
+
+    def _reloads(self, vector: Loop) -> bool:
+        """Whether a store that goes lane by lane would load again what an earlier one replaced."""
+        later = [root for root in self.roots if root.kind == "store"][1:]
+        return not all(self.graph.is_regular(store, vector.counter) for store in later)
 
     def _dependents(self, over: Loop) -> int:
         return sum(over.counter in self.graph.free(node) for node in self.reductions)
@@ -149,7 +102,7 @@ class _Nest:
             elif over.extent == 2 and (2, 1) in strides("store", over):
                 yield over, 2
 
-    def _copies(self) -> int:
+    def _unroll_factor(self) -> int:
         """Several vectors at once hide the latency of a reduction or a long formula."""
         if self.vector is None or self.across:
             return 1
@@ -177,7 +130,7 @@ class _Nest:
 
     def _step(self, over: Loop) -> int:
         if over is self.vector:
-            return self.lanes * self.copies
+            return self.lanes * self.unroll
         return self.abreast if over is self.across else 1
 
     def _overlaps(self, over: Loop) -> bool:
@@ -205,8 +158,8 @@ class _Nest:
         blocks = dims.maximum(dims.ceildiv(over.extent - spare, block), 1)
         shape = (*(o.extent for o in outer), blocks)
         total = dims.product(o.extent for o in self.loops[: depth + 1]) * math.ceil(8 * cost) // 8
-        for unit, _, _ in parallel_for(code, dims.product(shape), total):
-            *index, part = (code.let("u", i) for i in delinearize(unit, shape))
+        with code.parallel_for(dims.product(shape), total) as unit:
+            *index, part = code.indices(unit.number, shape)
             renames = {atom: dims.ZERO for o in outer for atom in o.counters}
             renames.update({o.counter: i for o, i in zip(outer, index, strict=True)})
             reach = part * block + block + spare * dims.maximum(part + 2 - blocks, 0)
@@ -224,7 +177,7 @@ class _Nest:
             return
         over, lanes = loops[0], self.lanes
         spread = (
-            Spread(lanes, self.copies, lanes)
+            Spread(lanes, self.unroll, lanes)
             if over is self.vector
             else Spread(1, self._step(over), 1)
         )

@@ -8,13 +8,15 @@ from contextlib import ExitStack
 from typing import Any
 
 from tenfold.dialects import loop
+from tenfold.dialects.loop.nests import Combiner
 from tenfold.ir import dtypes, scalar
-from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Scalar
+from tenfold.lowering.builders.compose import identity
 from tenfold.lowering.builders.function import Address, Spread
-from tenfold.lowering.builders.graph import Combiner, Loop, extent, work
-from tenfold.lowering.builders.placement import Spreads, Values, copies_of, lanes_of
+from tenfold.lowering.builders.graph import extent, work
+from tenfold.lowering.vectorize.cost import Loop
 from tenfold.lowering.vectorize.emitter import Emitter
+from tenfold.lowering.vectorize.spreading import Spreads, Values, lanes_of, unroll_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
@@ -24,11 +26,6 @@ _RUN = 16384
 
 _UNROLLED = 32
 """A window of at most this many cells has no loops."""
-
-
-def identity(kind: Combiner, dtype: DType) -> Scalar:
-    low, high = dtypes.limits(dtype)
-    return scalar.constant({"sum": 0, "prod": 1, "min": high}.get(kind, low), dtype)
 
 
 def _combine(kind: Combiner, total: Scalar, term: Scalar) -> Scalar:
@@ -49,7 +46,7 @@ class ReducingEmitter(Emitter):
     def reduce(self, node: Scalar, spreads: Spreads) -> Values:
         kind: Combiner = node.data.kind
         loops = self.graph.merged(node.args, node.data.counters)
-        lanes, copies, vector = lanes_of(spreads), copies_of(spreads), None
+        lanes, unroll, vector = lanes_of(spreads), unroll_of(spreads), None
         if (
             not spreads
             and node.dtype != dtypes.BOOL
@@ -57,24 +54,24 @@ class ReducingEmitter(Emitter):
         ):
             loops = [*(over for over in loops if over is not vector), vector]
             lanes = self.graph.lanes(vector)
-            copies = self._independent_chains(node, vector)
-        totals = self._accumulators(node, lanes, copies)
+            unroll = self._independent_chains(node, vector)
+        totals = self._accumulators(node, lanes, unroll)
         terms = math.prod(over.extent for over in loops)
         overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
-        for run, start, stop in self._runs(node, loops[0], terms, totals, copies):
-            for unroll in self._versions(node, spreads, vector):
+        for run, start, stop in self._runs(node, loops[0], terms, totals, unroll):
+            for flatten in self._versions(node, spreads, vector):
                 with ExitStack() as stack:
                     bounds = start, stop
                     for over in loops[: -1 if vector else None]:
-                        stack.enter_context(self.looping(over, *bounds, unroll=unroll))
+                        stack.enter_context(self.looping(over, *bounds, flatten=flatten))
                         bounds = dims.ZERO, None
                     if vector is None:
-                        self._accumulate(node, run, Spread(lanes, copies))
+                        self._accumulate(node, run, Spread(lanes, unroll))
                         continue
-                    spread = Spread(lanes, copies, lanes)
+                    spread = Spread(lanes, unroll, lanes)
                     for own in self.spreading(vector, spread, *bounds, overlap):
                         self._accumulate(node, run, own)
-        values = [self.code.load(totals + c) for c in range(copies)]
+        values = [self.code.load_from(totals + c) for c in range(unroll)]
         return [self._across_lanes(kind, values)] if vector else values
 
     def _independent_chains(self, node: Scalar, vector: Loop) -> int:
@@ -83,16 +80,16 @@ class ReducingEmitter(Emitter):
         term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
         return next(n for n in (4, 2, 1) if n == 1 or (vectors >= n * n and term * n <= 100))
 
-    def _accumulators(self, node: Scalar, lanes: int, copies: int) -> Address:
-        slots = self.code.local(copies, node.dtype, lanes)
+    def _accumulators(self, node: Scalar, lanes: int, unroll: int) -> Address:
+        slots = self.code.local(unroll, node.dtype, lanes)
         for c, start in enumerate(
-            self.widened(identity(node.data.kind, node.dtype), lanes, copies)
+            self.widened(identity(node.data.kind, node.dtype), lanes, unroll)
         ):
-            self.code.store(start, slots + c)
+            self.code.store_to(start, slots + c)
         return slots
 
     def _runs(
-        self, node: Scalar, outer: Loop, terms: dims.DimLike, totals: Address, copies: int
+        self, node: Scalar, outer: Loop, terms: dims.DimLike, totals: Address, unroll: int
     ) -> Iterator[tuple[Address, Dim, Dim]]:
         """The accumulators and the part of the outer loop for each run of a long sum."""
         code = self.code
@@ -105,19 +102,20 @@ class ReducingEmitter(Emitter):
             return
         length = max(_RUN * code.nominal(outer.extent) // code.nominal(terms) // 64, 1) * 64
         with code.loop("run", dims.ceildiv(outer.extent, length)) as run:
-            sums = self._accumulators(node, totals.buffer.type.lanes, copies)
+            sums = self._accumulators(node, totals.buffer.type.lanes, unroll)
             yield (
                 sums,
                 run * length,
                 code.let("stop", dims.minimum(run * length + length, outer.extent)),
             )
-            for c in range(copies):
-                code.store(
-                    code.arithmetic("add", code.load(totals + c), code.load(sums + c)), totals + c
+            for c in range(unroll):
+                code.store_to(
+                    code.arithmetic("add", code.load_from(totals + c), code.load_from(sums + c)),
+                    totals + c,
                 )
 
     def _versions(self, node: Scalar, spreads: Spreads, vector: Loop | None) -> Iterator[bool]:
-        """Gives a window that lies wholly inside its image code without tests. Yields `unroll`."""
+        """Gives a window that lies wholly inside its image code without tests. Yields whether to unroll its loops wholly."""
         counters = node.data.counters
         cells = dims.product(map(extent, counters)).constant
         is_small = cells is not None and cells <= _UNROLLED and not vector
@@ -153,9 +151,9 @@ class ReducingEmitter(Emitter):
             (neutral,) = self.widened(identity(kind, node.dtype), spread.lanes)
             active = self.active_lanes(spread.count, spread.lanes)
             term = self.wrap([code.arithmetic("select", active, value, neutral)])
-        totals = self.wrap([code.load(slots + c) for c in range(spread.copies)])
+        totals = self.wrap([code.load_from(slots + c) for c in range(spread.unroll)])
         for c, total in enumerate(self.emit(_combine(kind, totals, term))):
-            code.store(total, slots + c)
+            code.store_to(total, slots + c)
 
     def _across_lanes(self, kind: Combiner, values: Sequence[loop.Value]) -> loop.Value:
         nodes = [self.wrap([value]) for value in values]

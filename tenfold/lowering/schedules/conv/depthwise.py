@@ -8,38 +8,58 @@ for each band (see band.py), which holds a few vectors of channels
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tenfold.dialects import nn
+from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.access import producers_in_step
-from tenfold.lowering.builders.kernel import KernelBuilder, computed, is_weight
-from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.builders.panels import packed_panels
+from tenfold.lowering.schedules.base import computes_in_f32, parameter
 from tenfold.lowering.schedules.conv import filters
-from tenfold.lowering.schedules.conv.band import LINE, Band, Banded, has_window
+from tenfold.lowering.schedules.conv.band import LINE, Band, Banded
+from tenfold.lowering.schedules.costs import staging_cycles
 from tenfold.lowering.schedules.gemm.matrices import as_matrix
-from tenfold.lowering.schedules.tile import Tile
-from tenfold.lowering.tuning import Tuning
-from tenfold.lowering.vectorize.nests import leading, nest
+from tenfold.lowering.weights import computed, is_weight
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 
 
-@dataclass(frozen=True)
 class Depthwise(Banded):
     name = "depthwise"
-    tile: Tile
 
-    @staticmethod
-    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
-        if not isinstance(op, nn.Conv) or not has_window(op) or op.groups == 1:
-            return None
-        if op.filter.type.shape[:2] != (op.groups, 1):
-            return None
-        tile = Tile.choose(tuning.target, op.groups)
-        return Depthwise(op, tuning, tile.width * max(min(32, op.groups) // tile.width, 1), tile)
+    @parameter
+    def tile(self) -> Tile:
+        """The register tile of the 1x1 conv. A band holds whole tiles of channels."""
+        return self.best_tile(self.op.groups)
+
+    @parameter
+    def block(self) -> Tile:
+        """The most lines, and positions of a line, that a band serves."""
+        return self.default_block(self.parts, self.target.l2 // 2)
+
+    @property
+    def channels(self) -> int:
+        return self.tile.columns * max(min(32, self.op.groups) // self.tile.columns, 1)
+
+    @property
+    def parts(self) -> int:
+        return -(-self.op.groups // self.channels)
+
+    def check(self) -> None:
+        is_depthwise = self.op.groups > 1 and self.op.filter.type.shape[:2] == (self.op.groups, 1)
+        self.expect(is_depthwise, "each channel must be a group with one output")
+        super().check()
+        self.expect_tile(self.tile)
+
+    def cost(self) -> float:
+        size = self.nominal(self.op.result.type.size)
+        return self.nominal(self.flops()) / (2 * self.target.lanes) + staging_cycles(
+            self.target, size
+        )
 
     def absorbs(self, op: nn.Op) -> bool:
         return (
@@ -50,31 +70,29 @@ class Depthwise(Banded):
             and computes_in_f32(op)
         )
 
-    def emit(self, kernel: KernelBuilder) -> None:
-        code, b, op, window = kernel.code, kernel.b, self.op, self.op.window
-        parts = -(-op.groups // self.channels)
-        before = (
-            ()
-            if op.input in kernel.inputs
-            else producers_in_step(op.input, b.facts, self.tuning.nominal)
-        )
+    def emit(self, b: KernelBuilder) -> None:
+        op, window = self.op, self.op.window
+        before = () if op.input in b.inputs else producers_in_step(op.input, b.facts, self.nominal)
         inner = next((p for p in before if isinstance(p, nn.Conv) and self.absorbs(p)), None)
-        # Whole lines of the input lie together, as the rows of one matrix.
-        line = op.result.type.shape[-2] if inner else LINE
-        block = self.block(line, parts, code.target.l2 // 2)
-        filter_ = kernel.packed(op.filter, filters.outputs_last, op.filter.type.dtype)
+        lines, line = self.block.rows, dims.dim(self.block.columns)
+        if inner:
+            # Only whole lines of the input are the rows of one matrix, so longer ones must be fewer.
+            line = op.result.type.shape[-2]
+            lines = max(lines // -(-self.nominal(line) // self.block.columns), 1)
+        block = self.positions(lines, line)
+        filter_ = b.packed(op.filter, filters.outputs_last, op.filter.type.dtype)
         cost = self.flops() + (2 * inner.input.type.size * op.groups if inner else 0)
-        for band in self.bands(kernel, block, parts, cost // self.tile.lanes):
+        with self.bands(b, block, self.parts, cost // b.target.lanes) as band:
             channel, channels = band.part * self.channels, dims.dim(self.channels)
             if op.groups % self.channels:
                 count = dims.minimum(channels, op.groups - channel)
-                channels = leading(code, count, dims.dim(op.groups), self.channels)
+                channels = b.part_size(count, dims.dim(op.groups), self.channels)
             if inner is None:
                 self.stage(b, band, channel, channels)
             else:
-                self._widen(kernel, inner, band, channel, channels)
+                self._widen(b, inner, band, channel, channels)
 
-            def store(index: Index) -> list[Scalar]:
+            def store(index: Index) -> Scalar:
                 *position, c = index
 
                 def term(tap: Index) -> Scalar:
@@ -86,59 +104,58 @@ class Depthwise(Banded):
 
                 total = b.reduce("sum", window.kernel, term)
                 total = total if op.bias is None else total + b.load(op.bias, [channel + c])
-                return [kernel.finish(op, band.target(index, channel), total)]
+                return b.finish(band.target(index, channel), total)
 
-            nest(b, [*band.counts, channels], store)
+            b.nest([*band.counts, channels], store)
 
     def _widen(
-        self, kernel: KernelBuilder, conv: nn.Conv, band: Band, channel: Dim, channels: Dim
+        self, b: KernelBuilder, conv: nn.Conv, band: Band, channel: Dim, channels: Dim
     ) -> None:
         """Stages the band from the input of the 1x1 conv."""
-        code, b, tile = kernel.code, kernel.b, self.tile
+        tile = self.tile
         _, height, width, depth = conv.input.type.shape
         most = dims.maximum(dims.floordiv(2 * LINE, width), 1)
 
         def pack(filter_: Recipe) -> Recipe:
             matrix = computed(nn.Reshape, filter_, shape=(1, self.op.groups, depth))
-            return tile.pack(computed(nn.Transpose, matrix, perm=(0, 2, 1)))
+            return packed_panels(computed(nn.Transpose, matrix, perm=(0, 2, 1)), tile)
 
         def element(row: Dim, k: Index) -> Scalar:
             return b.load(
                 conv.input, [row // width // height, row // width % height, row % width, *k]
             )
 
-        weights = kernel.packed(conv.filter, pack) + channel * depth
-        sums = kernel.private("sums", most * width * self.channels)(band.worker)
+        weights = b.packed(conv.filter, pack) + channel * depth
+        sums = b.private("sums", most * width * self.channels)(band.worker)
         matrix = as_matrix(b, conv.input.type.shape[0] * height * width, (depth,), element)
-        panels = dims.ceildiv(channels, tile.width)
-        pieces = code.let("pieces", dims.ceildiv(band.present[0], most))
-        with code.loop("piece", pieces) as piece:
-            first = code.let("first", piece * band.present[0] // pieces)
-            lines = code.let("lines", (piece + 1) * band.present[0] // pieces - first)
-            row = code.let("row", (band.image * height + band.cell[0] + first) * width)
+        panels = dims.ceildiv(channels, tile.columns)
+        pieces = b.let("pieces", dims.ceildiv(band.present[0], most))
+        with b.loop("piece", pieces) as piece:
+            first = b.let("first", piece * band.present[0] // pieces)
+            lines = b.let("lines", (piece + 1) * band.present[0] // pieces - first)
+            row = b.let("row", (band.image * height + band.cell[0] + first) * width)
             if matrix is None:
-                left, stride = kernel.private("staged", most * width * depth)(band.worker), depth
-                nest(
-                    b,
+                left, stride = b.private("staged", most * width * depth)(band.worker), depth
+                b.nest(
                     [lines * width, depth],
-                    lambda i: [left.write(i[0] * depth + i[1], element(row + i[0], i[1:]))],
+                    lambda i: left.write(i[0] * depth + i[1], element(row + i[0], i[1:])),
                 )
             else:
                 left, stride = matrix.at(row).start, matrix.stride
-            tile.multiply(
-                code, left, weights, sums, rows=lines * width, panels=panels, depth=depth,
+            b.gemm(
+                tile, left, weights, sums, rows=lines * width, panels=panels, depth=depth,
                 a_stride=stride, c_stride=self.channels,
-                beyond=(dims.round_up(self.op.groups, tile.width) - channel - panels * tile.width) * depth,
+                prefetch=(dims.round_up(self.op.groups, tile.columns) - channel - panels * tile.columns) * depth,
             )  # fmt: skip
 
-            def store(index: Index) -> list[Scalar]:
+            def store(index: Index) -> Scalar:
                 y, x, c = index
                 total = sums[(y * width + band.cell[1] + x) * self.channels + c]
-                kernel.supply(
+                b.supply(
                     conv, total if conv.bias is None else total + b.load(conv.bias, [channel + c])
                 )
                 held = [first + y, x, c]
-                return [band.write(held, b.load(self.op.input, band.source(held, channel)))]
+                return band.write(held, b.load(self.op.input, band.source(held, channel)))
 
-            nest(b, [lines, band.present[1], channels], store)
+            b.nest([lines, band.present[1], channels], store)
         b.withdraw(conv.result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Recipe
-from tenfold.lowering.builders.kernel import computed
+from tenfold.lowering.weights import computed
 from tenfold.shapes.dims import product
 
 

@@ -14,79 +14,105 @@ A NaN or an infinity in the input spreads to all outputs of the tiles that hold 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tenfold.dialects import loop, nn
+from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
-from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.compose import Composer
-from tenfold.lowering.builders.function import Address, FunctionBuilder
-from tenfold.lowering.builders.kernel import KernelBuilder, computed, is_weight
-from tenfold.lowering.schedules.base import Schedule, computes_in_f32
+from tenfold.lowering.builders.function import Address, wanted_tasks
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.builders.nests import NestBuilder
+from tenfold.lowering.builders.panels import packed_panels
+from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.lowering.schedules.conv.cook_toom import Transform
-from tenfold.lowering.schedules.tile import Tile
-from tenfold.lowering.tuning import Tuning
-from tenfold.lowering.vectorize.nests import fill, leading, nest, parallel_for, wanted_tasks
+from tenfold.lowering.schedules.costs import gemm_cycles, staging_cycles
+from tenfold.lowering.weights import computed, is_weight
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import Facts, at_least
+from tenfold.shapes.dims import Dim, Shape
+from tenfold.shapes.facts import at_least
 
 _CHUNK = 32
 """The channels that the input transform takes at a time."""
 
-_BYTES_PER_CYCLE = 5
-"""What one core gets from memory."""
+
+def expect_plain_3x3(schedule: Schedule, op: nn.Conv | nn.IntegerConv) -> None:
+    window = op.window
+    is_plain = window.kernel == (3, 3) and not (window.strides or window.dilations or op.groups > 1)
+    schedule.expect(is_plain, "the window must be 3x3, without strides, dilations or groups")
+    schedule.expect(op.is_channels_last, "the layout must be nhwc")
+    schedule.expect(is_weight(op.filter), "the filter must be a weight")
 
 
-def _cycles(op: nn.Conv, tuning: Tuning, outputs: int) -> float:
-    """An estimate for tiles of `outputs` squared. 1 stands for the direct form."""
-    images, columns, sizes = op.split([tuning.nominal(size) for size in op.result.type.shape])
-    depth, lanes = tuning.nominal(op.filter.type.shape[1]), tuning.target.lanes
-    planes, tiles = (outputs + 2) ** 2, images * -(-sizes[0] // outputs) * -(-sizes[1] // outputs)
-    columns = -(-columns // lanes) * lanes
-    # A tile of few rows waits for its sums, and a short depth for the tile's start and end.
-    arithmetic = planes * max(tiles, 4) * (depth + 4) * columns / (2 * lanes)
-    staging = depth if outputs == 1 else 3 * (max(depth, _CHUNK) + columns)
-    memory = 4 * planes * depth * columns / _BYTES_PER_CYCLE
-    return (
-        max(arithmetic, memory)
-        + min(arithmetic, memory) / 4
-        + 1.5 * planes * tiles * staging / lanes
-    )
-
-
-@dataclass(frozen=True)
 class Winograd(Schedule):
     name = "winograd"
     op: nn.Conv
-    tuning: Tuning
-    outputs: int
 
-    @staticmethod
-    def match(op: nn.Op, tuning: Tuning) -> Schedule | None:
-        if not isinstance(op, nn.Conv) or tuning.small or not computes_in_f32(op):
-            return None
-        window = op.window
-        if window.kernel != (3, 3) or window.strides or window.dilations or op.groups > 1:
-            return None
-        if not op.is_channels_last or not is_weight(op.filter) or int(op.filter.type.shape[1]) < 16:
-            return None
-        outputs = min((1, 2, 4), key=lambda outputs: _cycles(op, tuning, outputs))
-        return Winograd(op, tuning, outputs) if outputs > 1 else None
+    @parameter
+    def outputs(self) -> int:
+        """The side of a tile of outputs: 2 or 4."""
+        return min((2, 4), key=self._cycles)
+
+    @parameter
+    def tile(self) -> Tile:
+        """The sums that stay in registers."""
+        return self.best_tile(self.op.filter.type.shape[0])
+
+    @parameter
+    def block(self) -> Tile:
+        """About how many tiles of outputs, and how many channels of them, a task multiplies at a time."""
+        target, planes = self.target, (self.outputs + 2) ** 2
+        columns, depth = map(int, self.op.filter.type.shape[:2])
+        # Large weights come from memory once for each band, so they want many tiles in it.
+        is_heavy = 4 * planes * depth * columns > target.l3 // 4
+        padded = -(-depth // target.lanes) * target.lanes
+        tiles = 96 if is_heavy else max(target.l2 // (4 * planes * padded), 32)
+        images, down, across = self.tiles
+        held = self.nominal(_rows_of(tiles, across, images * down) * across)
+        room = target.l2 * 5 // 8 // (4 * planes * held * self.tile.columns)
+        panels = -(-columns // self.tile.columns)
+        together = next(n for n in (4, 2, 1) if n == 1 or (n <= room and panels % (2 * n) == 0))
+        return Tile(tiles, together * self.tile.columns)
+
+    @property
+    def tiles(self) -> Shape:
+        """How many there are: images, down and across."""
+        images, height, width, _ = self.op.result.type.shape
+        return images, dims.ceildiv(height, self.outputs), dims.ceildiv(width, self.outputs)
+
+    def check(self) -> None:
+        expect_plain_3x3(self, self.op)
+        self.expect_f32()
+        self.expect(self.outputs in (2, 4), "outputs must be 2 or 4")
+        self.expect_tile(self.tile)
+
+    def cost(self) -> float:
+        self.expect(not self.is_small, "its weights are larger, and the goal is size")
+        depth = int(self.op.filter.type.shape[1])
+        self.expect(depth >= 16, "fewer than 16 input channels do not repay the transforms")
+        return self._cycles(self.outputs)
+
+    def _cycles(self, outputs: int) -> float:
+        images, height, width, columns = map(self.nominal, self.op.result.type.shape)
+        depth, lanes = int(self.op.filter.type.shape[1]), self.target.lanes
+        planes, tiles = (outputs + 2) ** 2, images * -(-height // outputs) * -(-width // outputs)
+        transformed = planes * tiles * (max(depth, _CHUNK) + -(-columns // lanes) * lanes)
+        products = gemm_cycles(self.target, planes, tiles, depth, columns)
+        return products + 3 * staging_cycles(self.target, transformed)
 
     def flops(self) -> Dim:
-        images, columns, sizes = self.op.split(self.op.result.type.shape)
-        tiles = images * dims.product(dims.ceildiv(size, self.outputs) for size in sizes)
-        return 2 * (self.outputs + 2) ** 2 * tiles * columns * self.op.filter.type.shape[1]
+        return (
+            2
+            * (self.outputs + 2) ** 2
+            * dims.product((*self.tiles, *self.op.filter.type.shape[:2]))
+        )
 
-    def emit(self, kernel: KernelBuilder) -> None:
-        _Emission(self.op, kernel, Transform(self.outputs, self._is_doubled(kernel.b))).emit()
+    def emit(self, b: KernelBuilder) -> None:
+        _Emission(self, b, Transform(self.outputs, self._is_doubled(b))).emit()
 
-    def _is_doubled(self, b: Composer) -> bool:
+    def _is_doubled(self, b: NestBuilder) -> bool:
         """Whether the input is upsampled: four neighbouring cells are then one expression."""
         shape = self.op.input.type.shape
         if self.op.window.pads != (1, 1, 1, 1) or not all(
@@ -94,7 +120,7 @@ class Winograd(Schedule):
         ):
             return False
         n, y, x, c = (
-            b.code.symbol("any", size // d) for size, d in zip(shape, (1, 2, 2, 1), strict=True)
+            b.symbol("any", size // d) for size, d in zip(shape, (1, 2, 2, 1), strict=True)
         )
         return (
             len({b.load(self.op.input, [n, 2 * y + i, 2 * x + j, c]) for i, j in np.ndindex(2, 2)})
@@ -102,34 +128,29 @@ class Winograd(Schedule):
         )
 
 
+def _rows_of(tiles: int, across: Dim, rows: Dim) -> Dim:
+    """How many of `rows` rows of tiles hold about `tiles` tiles."""
+    return dims.minimum(dims.maximum(dims.floordiv(tiles, across), 1), rows)
+
+
 class _Emission:
-    def __init__(self, op: nn.Conv, kernel: KernelBuilder, transform: Transform) -> None:
-        self.op, self.kernel, self.transform = op, kernel, transform
-        self.code, self.b = kernel.code, kernel.b
-        target, nominal = self.code.target, self.code.nominal
-        self.columns, self.depth = map(int, op.filter.type.shape[:2])
-        images, _, (self.height, self.width) = op.split(op.result.type.shape)
-        self.down, self.across = (
-            dims.ceildiv(size, transform.outputs) for size in (self.height, self.width)
-        )
+    def __init__(self, schedule: Winograd, b: KernelBuilder, transform: Transform) -> None:
+        self.op, self.b, self.transform, self.tile = schedule.op, b, transform, schedule.tile
+        self.columns, self.depth = map(int, self.op.filter.type.shape[:2])
+        _, self.height, self.width, _ = self.op.result.type.shape
+        images, self.down, self.across = schedule.tiles
         self.tile_rows = images * self.down
         self.planes = transform.planes**2
-        self.tile = Tile.choose(target, self.columns)
-        self.stride = -(-self.depth // target.lanes) * target.lanes
-        # Large weights come from memory once for each band, so they want many tiles in it.
-        is_heavy = 4 * self.planes * self.depth * self.columns > target.l3 // 4
-        tiles = 96 if is_heavy else max(target.l2 // (4 * self.planes * self.stride), 32)
-        self.held = dims.minimum(dims.maximum(dims.floordiv(tiles, self.across), 1), self.tile_rows)
+        self.stride = -(-self.depth // b.target.lanes) * b.target.lanes
+        self.held = _rows_of(schedule.block.rows, self.across, self.tile_rows)
         """The most rows of tiles that a worker multiplies at a time."""
         self.band = dims.minimum(self.held * dims.ceildiv(loop.THREADS, 2), self.tile_rows)
-        panels = -(-self.columns // self.tile.width)
-        sums = 4 * self.planes * nominal(self.held * self.across) * self.tile.width
-        room = target.l2 * 5 // 8 // sums
-        self.together = next(
-            n for n in (4, 2, 1) if n == 1 or (n <= room and panels % (2 * n) == 0)
-        )
+        panels = -(-self.columns // self.tile.columns)
+        most = max(min(schedule.block.columns // self.tile.columns, panels), 1)
+        self.together = next(n for n in range(most, 0, -1) if panels % n == 0)
+        """The panels of a group."""
         self.groups = panels // self.together
-        self.group_width = self.together * self.tile.width
+        self.group_width = self.together * self.tile.columns
 
     def _plane_size(self, rows: Dim, tile_size: int) -> Dim:
         """An odd number of cache lines, so that the planes fall into different cache sets."""
@@ -138,7 +159,7 @@ class _Emission:
     def _pack(self, filter_: Recipe) -> Recipe:
         """[groups, planes, panels of a group, depth, width]."""
         taps = computed(nn.Reshape, filter_, shape=(self.columns, self.depth, 9))
-        panels = self.tile.pack(computed(nn.Transpose, taps, perm=(2, 1, 0)))
+        panels = packed_panels(computed(nn.Transpose, taps, perm=(2, 1, 0)), self.tile)
         grouped = computed(
             nn.Reshape, panels, shape=(9, self.groups, self.depth * self.group_width)
         )
@@ -147,56 +168,54 @@ class _Emission:
         return computed(nn.MatMul, matrix, computed(nn.Transpose, grouped, perm=(1, 0, 2)))
 
     def emit(self) -> None:
-        code, kernel, transform = self.code, self.kernel, self.transform
-        weights = kernel.packed(self.op.filter, self._pack)
-        planes = kernel.scratch("planes", self.planes * self._plane_size(self.band, self.stride))
+        b, transform = self.b, self.transform
+        weights = b.packed(self.op.filter, self._pack)
+        planes = b.scratch("planes", self.planes * self._plane_size(self.band, self.stride))
         strip_size = transform.inputs * (transform.outputs * self.across + 2) * _CHUNK
         sums_size = self.planes * self._plane_size(self.held, self.group_width)
         patch_size = transform.planes * transform.outputs * self.across * self.group_width
-        private = kernel.private("scratch", dims.maximum(strip_size, sums_size + patch_size))
-        plane = code.let("plane", self._plane_size(self.band, self.stride))
-        sums_plane = code.let("sums_plane", self._plane_size(self.held, self.group_width))
-        across = code.let("across", self.across)
-        bands = code.let("bands", dims.ceildiv(self.tile_rows, self.band))
-        with code.loop("band", bands) as band:
-            first = code.let("first_row", band * self.tile_rows // bands)
-            count = code.let("tile_rows", (band + 1) * self.tile_rows // bands - first)
+        private = b.private("scratch", dims.maximum(strip_size, sums_size + patch_size))
+        plane = b.let("plane", self._plane_size(self.band, self.stride))
+        sums_plane = b.let("sums_plane", self._plane_size(self.held, self.group_width))
+        across = b.let("across", self.across)
+        bands = b.let("bands", dims.ceildiv(self.tile_rows, self.band))
+        with b.loop("band", bands) as band:
+            first = b.let("first_row", band * self.tile_rows // bands)
+            count = b.let("tile_rows", (band + 1) * self.tile_rows // bands - first)
             chunks = dims.dim(-(-self.depth // _CHUNK))
-            for unit, _, worker in parallel_for(code, count * chunks, count * chunks * strip_size):
-                row, chunk = (code.let("u", part) for part in delinearize(unit, (count, chunks)))
+            with b.parallel_for(count * chunks, count * chunks * strip_size) as unit:
+                row, chunk = b.indices(unit.number, (count, chunks))
                 self._transform_input(
-                    private(worker),
+                    private(unit.worker),
                     first + row,
                     chunk * _CHUNK,
                     planes + (row * across * self.stride + chunk * _CHUNK),
                     across,
                     plane,
                 )
-            cost = count * across * (self.planes * self.depth * self.columns // code.target.lanes)
+            cost = count * across * (self.planes * self.depth * self.columns // b.target.lanes)
             wanted = dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2)
             needed = dims.ceildiv(count, self.held)
-            parts = code.let("parts", dims.minimum(dims.maximum(wanted, needed), count))
-            for unit, _, worker in parallel_for(code, parts * self.groups, cost):
-                group, part = (
-                    code.let("u", i) for i in delinearize(unit, (dims.dim(self.groups), parts))
-                )
-                row = code.let("row", part * count // parts)
-                rows = code.let("rows", (part + 1) * count // parts - row)
-                sums = private(worker)
-                with code.loop("p", self.planes) as p:
-                    self.tile.multiply(
-                        code,
+            parts = b.let("parts", dims.minimum(dims.maximum(wanted, needed), count))
+            with b.parallel_for(parts * self.groups, cost) as unit:
+                group, part = b.indices(unit.number, (self.groups, parts))
+                row = b.let("row", part * count // parts)
+                rows = b.let("rows", (part + 1) * count // parts - row)
+                sums = private(unit.worker)
+                with b.loop("p", self.planes) as p:
+                    b.gemm(
+                        self.tile,
                         planes + (p * plane + row * across * self.stride),
                         weights + (group * self.planes + p) * self.depth * self.group_width,
                         sums + p * sums_plane,
                         rows=rows * across, panels=self.together, depth=self.depth,
                         a_stride=self.stride, c_stride=self.group_width,
-                        beyond=((self.groups - group) * self.planes - p - 1) * self.depth * self.group_width,
+                        prefetch=((self.groups - group) * self.planes - p - 1) * self.depth * self.group_width,
                     )  # fmt: skip
-                with code.loop("r", rows) as r:
-                    patch = code.view(sums + self.planes * sums_plane)
-                    routine = code.library.routine(_from_planes, transform, self.group_width)
-                    code.call(
+                with b.loop("r", rows) as r:
+                    patch = b.view(sums + self.planes * sums_plane)
+                    routine = b.routine(_from_planes, transform, self.group_width)
+                    b.call(
                         routine, [sums + r * across * self.group_width, patch], [across, sums_plane]
                     )
                     self._store(patch, first + row + r, group * self.group_width, across)
@@ -204,61 +223,57 @@ class _Emission:
     def _transform_input(
         self, strip: Address, tile_row: Dim, channel: Dim, into: Address, across: Dim, plane: Dim
     ) -> None:
-        code, b, transform = self.code, self.b, self.transform
+        b, transform = self.b, self.transform
         _, height, width, _ = self.op.input.type.shape
         top, left = self.op.window.before
-        n, y = (code.let("p", part) for part in delinearize(tile_row, (dims.ONE, self.down)))
+        n, y = b.indices(tile_row, (dims.ONE, self.down), "p")
         cells = transform.outputs * across + 2
         channels = dims.dim(_CHUNK)
         if self.depth % _CHUNK:
-            channels = leading(
-                code, dims.minimum(_CHUNK, self.depth - channel), dims.dim(self.depth), _CHUNK
+            channels = b.part_size(
+                dims.minimum(_CHUNK, self.depth - channel), dims.dim(self.depth), _CHUNK
             )
-        with code.loop("i", transform.inputs) as i:
-            source, line = transform.outputs * y + i - top, code.view(strip + i * cells * _CHUNK)
-            for inside in code.branches(at_least(source, 0), at_least(height - 1, source)):
+        with b.loop("i", transform.inputs) as i:
+            source, line = transform.outputs * y + i - top, b.view(strip + i * cells * _CHUNK)
+            for inside in b.branches(at_least(source, 0), at_least(height - 1, source)):
                 if inside:
-                    fill(b, line, left * _CHUNK)
-                    nest(
-                        b,
+                    b.fill(line, left * _CHUNK)
+                    b.nest(
                         [width, channels],
-                        lambda at: [
-                            line.write(
-                                (left + at[0]) * _CHUNK + at[1],
-                                b.load(self.op.input, [n, source, at[0], channel + at[1]]),
-                            )
-                        ],
+                        lambda at: line.write(
+                            (left + at[0]) * _CHUNK + at[1],
+                            b.load(self.op.input, [n, source, at[0], channel + at[1]]),
+                        ),
                     )
-                    fill(
-                        b,
+                    b.fill(
                         line + (left + width) * _CHUNK,
-                        code.let("rest", cells - left - width) * _CHUNK,
+                        b.let("rest", cells - left - width) * _CHUNK,
                     )
                 else:
-                    fill(b, line, cells * _CHUNK)
-        vectors = dims.ceildiv(channels, code.target.lanes)
-        routine = code.library.routine(_to_planes, transform)
-        code.call(routine, [strip, into], [across, vectors, self.stride, plane])
+                    b.fill(line, cells * _CHUNK)
+        vectors = dims.ceildiv(channels, b.target.lanes)
+        routine = b.routine(_to_planes, transform)
+        b.call(routine, [strip, into], [across, vectors, self.stride, plane])
 
     def _store(self, patch: Address, tile_row: Dim, channel: Dim, across: Dim) -> None:
-        code, op, size = self.code, self.op, self.transform.outputs
-        n, y = (code.let("p", part) for part in delinearize(tile_row, (dims.ONE, self.down)))
-        rows = code.let("rows", dims.minimum(size, self.height - size * y))
+        b, op, size = self.b, self.op, self.transform.outputs
+        n, y = b.indices(tile_row, (dims.ONE, self.down), "p")
+        rows = b.let("rows", dims.minimum(size, self.height - size * y))
         channels = dims.dim(self.group_width)
         if self.columns % self.group_width:
-            channels = code.let("count", dims.minimum(channels, self.columns - channel))
+            channels = b.let("count", dims.minimum(channels, self.columns - channel))
 
-        def store(index: Index) -> list[Scalar]:
+        def store(index: Index) -> Scalar:
             i, x, c = index
             total = patch[(i * size * across + x) * self.group_width + c]
-            total = total if op.bias is None else total + self.b.load(op.bias, [channel + c])
-            return [self.kernel.finish(op, [n, size * y + i, x, channel + c], total)]
+            total = total if op.bias is None else total + b.load(op.bias, [channel + c])
+            return b.finish([n, size * y + i, x, channel + c], total)
 
-        nest(self.b, [rows, self.width, channels], store)
+        b.nest([rows, self.width, channels], store)
 
 
 def _in_place(
-    b: Composer,
+    b: NestBuilder,
     memory: Address,
     length: Dim,
     rows: int,
@@ -268,21 +283,16 @@ def _in_place(
 
     def store(index: Index) -> list[Scalar]:
         values = transform([memory[i * length + index[0]] for i in range(rows)])
-        return [
-            *values,
-            *(memory.write(i * length + index[0], value) for i, value in enumerate(values)),
-        ]
+        return [memory.write(i * length + index[0], value) for i, value in enumerate(values)]
 
-    nest(b, [length], store)
+    b.nest([length], store)
 
 
-def _to_planes(code: FunctionBuilder, transform: Transform) -> str:
+def _to_planes(b: NestBuilder, transform: Transform) -> str:
     """Transforms a strip of input, first down and then across, into one row of tiles of each plane."""
-    strip, planes = code.parameter("strip"), code.parameter("planes")
-    tiles, vectors, stride, plane = map(
-        code.size_parameter, ["tiles", "vectors", "stride", "plane"]
-    )
-    b, length = Composer(code, Facts()), (transform.outputs * tiles + 2) * _CHUNK
+    strip, planes = b.parameter("strip"), b.parameter("planes")
+    tiles, vectors, stride, plane = map(b.size_parameter, ["tiles", "vectors", "stride", "plane"])
+    length = (transform.outputs * tiles + 2) * _CHUNK
     _in_place(b, strip, length, transform.inputs, transform.of_input)
 
     def store(index: Index) -> list[Scalar]:
@@ -292,15 +302,15 @@ def _to_planes(code: FunctionBuilder, transform: Transform) -> str:
         first = i * transform.planes * plane + tile * stride + c
         return [planes.write(first + j * plane, value) for j, value in enumerate(values)]
 
-    nest(b, [transform.planes, tiles, vectors * code.target.lanes], store)
+    b.nest([transform.planes, tiles, vectors * b.target.lanes], store)
     return f"winograd_input_{transform.planes}"
 
 
-def _from_planes(code: FunctionBuilder, transform: Transform, width: int) -> str:
+def _from_planes(b: NestBuilder, transform: Transform, width: int) -> str:
     """Transforms one row of tiles of each plane, first across and then down, into a strip of output."""
-    planes, strip = code.parameter("planes"), code.parameter("strip")
-    tiles, plane = code.size_parameter("tiles"), code.size_parameter("plane")
-    b, length = Composer(code, Facts()), transform.outputs * tiles * width
+    planes, strip = b.parameter("planes"), b.parameter("strip")
+    tiles, plane = b.size_parameter("tiles"), b.size_parameter("plane")
+    length = transform.outputs * tiles * width
 
     def store(index: Index) -> list[Scalar]:
         i, tile, c = index
@@ -309,6 +319,6 @@ def _from_planes(code: FunctionBuilder, transform: Transform, width: int) -> str
         start = i * length + tile * transform.outputs * width + c
         return [strip.write(start + j * width, value) for j, value in enumerate(values)]
 
-    nest(b, [transform.planes, tiles, width], store)
+    b.nest([transform.planes, tiles, width], store)
     _in_place(b, strip, length, transform.planes, transform.of_output)
     return f"winograd_output_{transform.planes}x{width}"

@@ -1,4 +1,4 @@
-"""Brings operands into the forms that the register tile reads."""
+"""Finds the operands that `loop.gemm` can read or write where they lie."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from dataclasses import dataclass
 
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.compose import Composer
 from tenfold.lowering.builders.function import Address, atom_of
-from tenfold.lowering.schedules.tile import Tile
-from tenfold.lowering.vectorize.nests import fill, nest
+from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, DimLike, Shape, product
-from tenfold.shapes.facts import at_least
+from tenfold.shapes.dims import Dim, DimLike, Shape
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,13 @@ class Matrix:
 
 
 def as_matrix(
-    b: Composer, rows: Dim, depth: Shape, element: Callable[[Dim, Index], Scalar]
+    b: NestBuilder, rows: Dim, depth: Shape, element: Callable[[Dim, Index], Scalar]
 ) -> Matrix | None:
     """Where the elements are, if they lie in memory as a matrix."""
-    row = b.code.symbol("row", rows)
-    k = [dims.ZERO if size == 1 else b.code.symbol("k", size) for size in depth]
+    row = b.symbol("row", rows)
+    k = [dims.ZERO if size == 1 else b.symbol("k", size) for size in depth]
     node = element(row, k)
-    if node.kind != "load" or not node.data.offset.symbols.isdisjoint(b.code.derived):
+    if node.kind != "load" or not node.data.offset.symbols.isdisjoint(b.derived):
         return None
     parts = (node.data.offset - linearize(k, depth)).split(atom_of(row))
     if parts is None or any(part.symbols & i.symbols for part in parts for i in k):
@@ -48,32 +45,3 @@ def as_matrix(
     return (
         Matrix(Address(node.data.buffer, offset), stride) if dims.is_nonnegative(stride) else None
     )
-
-
-def pack_panels(
-    b: Composer,
-    tile: Tile,
-    into: Address,
-    depth: Shape,
-    columns: Dim,
-    element: Callable[[Index, Dim], Scalar],
-) -> None:
-    """Does at run time what `Tile.pack` does when compiling."""
-    group, size = tile.group, dims.round_up(product(depth), tile.group) * tile.width
-    whole = b.code.let("whole", columns // tile.width)
-
-    def copy(first: DimLike, panels: DimLike, count: DimLike) -> None:
-        def store(index: Index) -> list[Scalar]:
-            *k, panel, j = index
-            row, panel = linearize(k, depth), first + panel
-            offset = panel * size + (row // group * tile.width + j) * group + row % group
-            return [into.write(offset, element(k, panel * tile.width + j))]
-
-        nest(b, [*depth, panels, count], store)
-
-    if not product(depth).is_multiple_of(group):
-        fill(b, into, whole * size)
-    copy(0, whole, tile.width)
-    for _ in b.code.when(at_least(columns % tile.width, 1)):
-        fill(b, into + whole * size, size)
-        copy(whole, 1, columns % tile.width)

@@ -1,4 +1,4 @@
-"""What a blocked product needs to know of the numbers that it multiplies."""
+"""How the operands of an nn op become those of a `loop.gemm`, and its sums the op's result."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tenfold.dialects import nn
+from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.ir import dtypes, scalar
-from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.compose import Composer
-from tenfold.lowering.builders.kernel import KernelBuilder, Packer, is_weight
-from tenfold.lowering.schedules.tile import Tile
+from tenfold.ir.scalar import ElementBuilder, Scalar
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.tiles import best_tile
+from tenfold.lowering.weights import Packer, is_weight
 from tenfold.shapes.dims import Dim
 from tenfold.targets import Target
 
@@ -21,20 +22,24 @@ Correction = Callable[[Scalar, Dim, Dim], Scalar]
 
 class Operands(ABC):
     @abstractmethod
-    def tile(self, target: Target, columns: Dim) -> Tile: ...
+    def format(self, target: Target) -> OperandFormat: ...
 
     @abstractmethod
-    def border(self, b: Composer) -> Scalar:
+    def tile(self, target: Target, columns: Dim) -> Tile:
+        """The best register tile for a matrix of this many columns."""
+
+    @abstractmethod
+    def border(self, b: ElementBuilder) -> Scalar:
         """The element of the left operand that stands for 0."""
 
-    def padding(self, b: Composer) -> Scalar:
+    def padding(self, b: ElementBuilder) -> Scalar:
         return self.left(b, self.border(b))
 
-    def left(self, b: Composer, element: Scalar) -> Scalar:
+    def left(self, b: ElementBuilder, element: Scalar) -> Scalar:
         """An element of the left operand, as the tile takes it."""
         return element
 
-    def right(self, b: Composer, element: Scalar, channel: Dim) -> Scalar:
+    def right(self, b: ElementBuilder, element: Scalar, channel: Dim) -> Scalar:
         """An element of a right operand that is not packed when compiling, as the tile takes it."""
         return element
 
@@ -42,11 +47,11 @@ class Operands(ABC):
         """Whether the right operand is packed when compiling."""
         return is_weight(right)
 
-    def correction(self, kernel: KernelBuilder, as_matrices: Packer) -> Correction:
+    def correction(self, b: KernelBuilder, as_matrices: Packer) -> Correction:
         """`as_matrices` makes a constant right operand [matrices, depth, columns]."""
         return lambda total, matrix, column: total
 
-    def biased(self, b: Composer, total: Scalar, channel: Dim) -> Scalar:
+    def biased(self, b: ElementBuilder, total: Scalar, channel: Dim) -> Scalar:
         return total
 
 
@@ -54,11 +59,14 @@ class Operands(ABC):
 class Floats(Operands):
     bias: nn.Value | None
 
-    def tile(self, target: Target, columns: Dim) -> Tile:
-        return Tile.choose(target, columns)
+    def format(self, target: Target) -> OperandFormat:
+        return OperandFormat()
 
-    def border(self, b: Composer) -> Scalar:
+    def tile(self, target: Target, columns: Dim) -> Tile:
+        return best_tile(target, columns)
+
+    def border(self, b: ElementBuilder) -> Scalar:
         return scalar.constant(0, dtypes.F32)
 
-    def biased(self, b: Composer, total: Scalar, channel: Dim) -> Scalar:
+    def biased(self, b: ElementBuilder, total: Scalar, channel: Dim) -> Scalar:
         return total if self.bias is None else total + b.load(self.bias, [channel])

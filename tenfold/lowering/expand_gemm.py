@@ -1,12 +1,17 @@
-"""The register tile, and the block product around it that matmul, conv and attention all call.
+"""Replaces each `loop.gemm` with a call of routines that hold its register tiles.
+
+    loop.gemm %a, %b, %c tile 6x16 rows m ...   =>   loop.call "product_6x16"(%a, %b, %c) [m, ...]
+
+Products with the same tile and format share the routines, whose loops are:
 
     for each slice of the depth                a's slice stays in L2 or L3
       for each panel of b                      the panel's slice stays in L2; the next is prefetched
         for each few rows of a                 their sums stay in registers
           for k: sums += broadcast(a[row, k]) * b[k, :]
 
-a is read in place. b is packed as [panels, depth, width]. c is scratch memory that has room for
-whole panels, so no tile needs a mask.
+c has room for whole panels, so no tile needs a mask. For integers a step takes four bytes of a row,
+and each lane of b holds the factors of one sum. Where a holds 16-bit words, b may still hold bytes,
+which are widened as they are loaded.
 """
 
 from __future__ import annotations
@@ -14,43 +19,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenfold.dialects import loop, nn
-from tenfold.dialects.nn.constants import Recipe
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from tenfold.dialects import loop
+from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.dialects.loop.verifier import kernels_of
+from tenfold.errors import ModelError
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import DType
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import F32, I32, DType
 from tenfold.lowering.builders.function import Address, FunctionBuilder
-from tenfold.lowering.builders.kernel import computed
+from tenfold.lowering.builders.module import ModuleBuilder
+from tenfold.lowering.builders.nests import NestBuilder
+from tenfold.lowering.tiles import tile_fault
+from tenfold.lowering.tuning import LoweringPass
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
-from tenfold.shapes.facts import at_least, equal
-from tenfold.targets import Target
+from tenfold.shapes.facts import Facts, at_least, equal
 
 
 @dataclass(frozen=True)
-class Tile:
-    rows: int
-    vectors: int
-    lanes: int
-
-    @property
-    def width(self) -> int:
-        """The columns of a panel."""
-        return self.vectors * self.lanes
+class _Microkernel:
+    tile: Tile
+    format: OperandFormat
+    in_runs: bool
 
     @property
     def types(self) -> tuple[DType, DType, DType]:
         """The elements of a, b and c."""
-        return dtypes.F32, dtypes.F32, dtypes.F32
-
-    @property
-    def group(self) -> int:
-        """How much of the depth one step takes. It divides the depth, and lies together in b."""
-        return 1
+        return self.format.lhs, self.format.rhs, self.format.sums
 
     @property
     def suffix(self) -> str:
         """Ends the names of its routines."""
-        return ""
+        factors = () if self.format.sums == F32 else self.types[:2]
+        return "".join(f"_{dtypes.NAMES[t]}" for t in factors) + "_in_runs" * self.in_runs
 
     def step(
         self,
@@ -61,84 +65,50 @@ class Tile:
         height: int,
         b: Sequence[Address],
     ) -> None:
-        """Adds the products of one element of each row of a with each vector of b."""
-        lanes = self.lanes
-        columns = [code.load(vector, lanes) for vector in b]
+        """Adds the products of one group of each row of a with each vector of b."""
+        lanes, group = code.target.lanes, self.format.group
+        loads = (self._factors(code, vector, lanes * group) for vector in b)
+        # A single row of integers takes more vectors of b than the registers hold at once.
+        columns = loads if height == 1 and self.format.sums != F32 else list(loads)
         with code.loop("r", height, unroll=True) as r:
-            factor = code.load(a + r * a_stride)
-            factor = code.value(loop.Splat(factor), dtypes.F32, lanes) if lanes > 1 else factor
+            row = self._factors(code, a + r * a_stride, group)
+            if lanes > 1:
+                spread = loop.Splat(row) if group == 1 else loop.Repeat(row)
+                row = code.value(spread, row.type.dtype, lanes * group)
             for v, column in enumerate(columns):
                 slot = sums + (r * len(b) + v)
-                code.store(code.arithmetic("fma", factor, column, code.load(slot)), slot)
+                code.store_to(self._added(code, code.load_from(slot), row, column), slot)
 
-    @staticmethod
-    def choose(target: Target, columns: DimLike, spare: int = 0) -> Tile:
-        """The shape that wastes least on a matrix of this many columns, and leaves `spare` registers."""
-        if target.lanes == 1:
-            return Tile(3, 4, 1)
-        tiles = {
-            Tile(rows, vectors, target.lanes): time
-            for rows, vectors, time in target.tiles
-            if (rows + 1) * vectors + 1 + spare <= target.registers
-        }
-        count = dims.dim(columns).constant or 192
-        return min(tiles, key=lambda t: -(-count // t.width) * t.width * tiles[t])
+    def _factors(self, code: FunctionBuilder, address: Address, count: int) -> loop.Value:
+        """Without groups, integers are multiplied in the type of their sums."""
+        dtype = self.format.lhs if self.format.group > 1 else self.format.sums
+        value = code.load_from(address, count)
+        is_narrower = address.dtype.itemsize < dtype.itemsize
+        return code.arithmetic("cast", value, dtype=dtype) if is_narrower else value
 
-    def pack(self, matrices: Recipe, panels_together: int = 1) -> Recipe:
-        """[batch, depth, columns] as f32 [batch, panels, depth, width], padded with zeros."""
-        batch, depth, columns = matrices.type.shape
-        if matrices.type.dtype != dtypes.F32:
-            matrices = computed(nn.Cast, matrices, to=dtypes.F32)
-        padded = dims.round_up(columns, self.width * panels_together)
-        if padded != columns:
-            matrices = computed(nn.Pad, matrices, before=(0, 0, 0), after=(0, 0, padded - columns))
-        split = computed(
-            nn.Reshape, matrices, shape=(batch, depth, padded // self.width, self.width)
-        )
-        return computed(nn.Transpose, split, perm=(0, 2, 1, 3))
-
-    def multiply(
-        self,
-        code: FunctionBuilder,
-        a: Address,
-        b: Address,
-        c: Address,
-        *,
-        rows: DimLike,
-        panels: DimLike,
-        depth: DimLike,
-        a_stride: DimLike,
-        c_stride: DimLike,
-        beyond: DimLike = 0,
-        adds: DimLike = 0,
-        runs: tuple[DimLike, DimLike] | None = None,
-    ) -> None:
-        """c[rows, panels * width] = a[rows, depth] b, which is added to c unless `adds` is 0.
-
-        The `beyond` elements after b are needed next. With `runs`, a length and a distance, each
-        row of a lies in pieces.
-        """
-        routine = code.library.routine(_block_product, self, runs is not None)
-        size = dims.dim(panels) * depth * self.width + beyond
-        code.call(
-            routine, [a, b, c], [rows, panels, depth, a_stride, c_stride, size, adds, *(runs or ())]
-        )
+    def _added(
+        self, code: FunctionBuilder, sums: loop.Value, a: loop.Value, b: loop.Value
+    ) -> loop.Value:
+        if self.format.sums == F32:
+            return code.arithmetic("fma", a, b, sums)
+        if self.format.group == 1:
+            return code.arithmetic("add", sums, code.arithmetic("mul", a, b))
+        return code.value(loop.Dot(sums, a, b, self.format.saturate), I32, code.target.lanes)
 
 
-def _block_product(code: FunctionBuilder, tile: Tile, in_runs: bool) -> str:
+def _block_product(code: NestBuilder, micro: _Microkernel) -> str:
     """c = a b, where b is packed in panels."""
-    a, b, c = map(code.parameter, "abc", tile.types)
+    tile, group, in_runs = micro.tile, micro.format.group, micro.in_runs
+    a, b, c = map(code.parameter, "abc", micro.types)
     names = ["rows", "panels", "depth", "a_stride", "c_stride", "b_size", "adds"]
     rows, panels, depth, a_stride, c_stride, b_size, adds = map(code.size_parameter, names)
     runs = [code.size_parameter(name) for name in ("run", "jump") if in_runs]
-    width = tile.width
+    width = tile.columns
 
     def call(
         height: int, together: int, buffers: Sequence[Address], sizes: Sequence[DimLike]
     ) -> None:
-        code.call(
-            code.library.routine(_tiles, tile, height, together, in_runs), buffers, [*sizes, *runs]
-        )
+        code.call(code.routine(_tiles, micro, height, together), buffers, [*sizes, *runs])
 
     # Every path cuts the depth alike, so that no sum depends on how the threads cut the matrix.
     most = max(code.target.l2 // 8 // (b.dtype.itemsize * width), 256)
@@ -152,7 +122,7 @@ def _block_product(code: FunctionBuilder, tile: Tile, in_runs: bool) -> str:
     def side_by_side(height: int, together: int) -> None:
         """A row or two have too few sums to keep the processor busy, so they take several panels."""
 
-        def group(first: Dim, size: int) -> None:
+        def run_of_panels(first: Dim, size: int) -> None:
             with code.loop("slice", slices) as slice_:
                 start, count = span(slice_)
                 sizes = [
@@ -167,15 +137,15 @@ def _block_product(code: FunctionBuilder, tile: Tile, in_runs: bool) -> str:
                 call(height, size, [a + start, b, c + first * width], [*sizes, *rest])
 
         with code.loop("group", panels // together) as number:
-            group(number * together, together)
+            run_of_panels(number * together, together)
         with code.loop("panel", panels, panels // together * together) as panel:
-            group(panel, 1)
+            run_of_panels(panel, 1)
 
     def one_by_one() -> None:
         tiles = code.let("tiles", dims.ceildiv(rows, tile.rows))
         short, longer = code.let("short", rows // tiles), code.let("longer", rows % tiles)
         # Together the tiles prefetch as much as they read, at no more than a cache line a step.
-        line = 64 // b.dtype.itemsize // tile.group
+        line = 64 // b.dtype.itemsize // group
         pace = code.let("pace", dims.minimum(dims.ceildiv(width, tiles), line))
         with code.loop("slice", slices) as slice_, code.loop("panel", panels) as panel:
             start, count = span(slice_)
@@ -193,14 +163,14 @@ def _block_product(code: FunctionBuilder, tile: Tile, in_runs: bool) -> str:
                 buffers = [a + (row * a_stride + start), b, c + (row * c_stride + panel * width)]
                 soon = ahead + part * longer * count * pace
                 sizes = [number, count, a_stride, c_stride, slice_ + adds, here, soon, pace, b_size]
-                for _ in code.when(at_least(number, 1)):
+                with code.when(at_least(number, 1)):
                     views = [code.view(buffer) for buffer in buffers]
                     for h in range(1, tile.rows + 1):
-                        for _ in code.when(equal(height, h)):
+                        with code.when(equal(height, h)):
                             call(h, 1, views, sizes)
 
     def by_height(height: int) -> None:
-        together = 8 // (tile.vectors * height)
+        together = 8 // (width // code.target.lanes * height)
         if together < 2 or height > 2 or in_runs:
             return one_by_one()
         for is_low in code.branches(equal(rows, height), at_least(panels, together)):
@@ -210,51 +180,81 @@ def _block_product(code: FunctionBuilder, tile: Tile, in_runs: bool) -> str:
                 by_height(height + 1)
 
     by_height(1)
-    return f"product_{tile.rows}x{width}{tile.suffix}" + "_in_runs" * in_runs
+    return f"product_{tile.rows}x{width}{micro.suffix}"
 
 
-def _tiles(code: FunctionBuilder, tile: Tile, height: int, panels: int, in_runs: bool) -> str:
+def _tiles(code: NestBuilder, micro: _Microkernel, height: int, panels: int) -> str:
     """Register tiles, one below the other."""
-    a, b, c = map(code.parameter, "abc", tile.types)
+    tile, group, in_runs = micro.tile, micro.format.group, micro.in_runs
+    a, b, c = map(code.parameter, "abc", micro.types)
     names = ["tiles", "depth", "a_stride", "c_stride", "accumulate", "here"]
     tiles, depth, a_stride, c_stride, accumulate, here = map(code.size_parameter, names)
-    # Several panels are streams enough, so only a lone one prefetches.
+    # The processor follows the streams of several panels by itself. A lone one needs prefetches.
     apart = ahead = pace = end = dims.ZERO
     if panels > 1:
         apart = code.size_parameter("apart")
     else:
         ahead, pace, end = map(code.size_parameter, ["ahead", "pace", "end"])
     length, jump = map(code.size_parameter, ["run", "jump"]) if in_runs else (depth, dims.ZERO)
-    lanes, vectors = tile.lanes, tile.vectors * panels
-    steps = range(0, tile.width * tile.group, lanes * tile.group)
+    lanes, vectors = code.target.lanes, tile.columns // code.target.lanes * panels
+    steps = range(0, tile.columns * group, lanes * group)
     offsets = [p * apart + step for p in range(panels) for step in steps]
     pieces = code.let("pieces", depth // length)
     with code.loop("tile", tiles) as t:
         left, out = code.view(a + t * height * a_stride), code.view(c + t * height * c_stride)
         right, span = code.view(b + here), depth * pace
-        # A prefetch of an unmapped page walks the page tables every time, so none passes the end.
+        # No prefetch passes the end of b: one of an unmapped page walks the page tables every time.
         soon = code.let("soon", dims.maximum(dims.minimum(ahead + t * span, end - span), 0))
         sums = code.local(height * vectors, c.dtype, lanes)
         zero = code.constant(0, c.dtype, lanes)
         with code.loop("s", height * vectors, unroll=True) as s:
-            code.store(zero, sums + s)
+            code.store_to(zero, sums + s)
         with code.loop("piece", pieces) as piece:
             # Unrolled, this loop is no faster, and gcc spills.
             k = code.symbol("k", length)
-            with code.counting(k, 0, length, tile.group):
+            with code.counting(k, 0, length, group):
                 if panels == 1 and not in_runs:
                     code.add(loop.Prefetch(b.buffer, soon + k * pace))
                 columns = [
-                    right + ((piece * length + k) * tile.width + offset) for offset in offsets
+                    right + ((piece * length + k) * tile.columns + offset) for offset in offsets
                 ]
-                tile.step(code, sums, left + (piece * jump + k), a_stride, height, columns)
+                micro.step(code, sums, left + (piece * jump + k), a_stride, height, columns)
         for adds in code.branches(at_least(accumulate, 1)):
             with (
                 code.loop("r", height, unroll=True) as r,
                 code.loop("v", vectors, unroll=True) as v,
             ):
-                total, place = code.load(sums + (r * vectors + v)), out + (r * c_stride + v * lanes)
-                code.store(
-                    code.arithmetic("add", total, code.load(place, lanes)) if adds else total, place
+                total, place = (
+                    code.load_from(sums + (r * vectors + v)),
+                    out + (r * c_stride + v * lanes),
                 )
-    return f"tile_{height}x{vectors * lanes}{tile.suffix}" + "_in_runs" * in_runs
+                code.store_to(
+                    code.arithmetic("add", total, code.load_from(place, lanes)) if adds else total,
+                    place,
+                )
+    return f"tile_{height}x{vectors * lanes}{micro.suffix}"
+
+
+@dataclass(frozen=True)
+class ExpandGemm(LoweringPass):
+    """Turns each loop.gemm into loops over register tiles for the target."""
+
+    name = "expand-gemm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        module = ModuleBuilder(op, self.tuning(op))
+        for kernel in kernels_of(op).values():
+            module.point = kernel
+            for gemm in [inner for inner in kernel.walk() if isinstance(inner, loop.Gemm)]:
+                _expand(gemm, NestBuilder(module, Facts()))
+
+
+def _expand(op: loop.Gemm, code: NestBuilder) -> None:
+    if fault := tile_fault(op.tile, code.target, op.format):
+        raise ModelError(f"{op.name}: {fault}", describe(op.location))
+    routine = code.routine(_block_product, _Microkernel(op.tile, op.format, op.run is not None))
+    b_size = op.panels * op.depth * op.tile.columns + op.prefetch
+    sizes = [op.rows, op.panels, op.depth, op.a_stride, op.c_stride, b_size, op.accumulate]
+    sizes += [] if op.run is None else [op.run, op.jump]
+    with code.replacing(op):
+        code.call(routine, [Address(op.a), Address(op.b), Address(op.c)], sizes)

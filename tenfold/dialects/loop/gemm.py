@@ -1,0 +1,87 @@
+"""The block product on buffers. The pass `expand-gemm` replaces it with register tiles."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tenfold.dialects.loop.op import Buffer, Op
+from tenfold.ir.dtypes import F32, I8, I16, I32, U8, DType
+from tenfold.ir.syntax import Reader
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+
+_RECTANGLE = re.compile(r"[1-9][0-9]{0,5}x[1-9][0-9]{0,5}\b")
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A rectangle of a matrix, written `6x64`."""
+
+    rows: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"
+
+    @staticmethod
+    def read(reader: Reader) -> Tile:
+        return Tile(
+            *map(int, reader.match(_RECTANGLE, "rows and columns, such as 6x16").split("x"))
+        )
+
+
+@dataclass(frozen=True)
+class OperandFormat:
+    """The element types of a product's factors, and how the right one is packed."""
+
+    lhs: DType = F32
+    rhs: DType = F32
+    group: int = 1
+    """How many consecutive elements of a column lie together. It divides the depth."""
+    saturate: bool = False
+    """Whether pairs of products may be added in 16 bits, which the values must make safe."""
+
+    @property
+    def sums(self) -> DType:
+        return F32 if self.lhs == F32 else I32
+
+    def fault(self) -> str | None:
+        """What is wrong with it, if anything."""
+        if (self.lhs, self.rhs) not in ((F32, F32), (U8, I8), (I8, I8), (I16, I8), (I16, I16)):
+            return "the factors must be f32 by f32, ui8 or i8 by i8, or i16 by i8 or i16"
+        if self.group not in (1, 4 // self.lhs.itemsize):
+            return f"the group must be 1 or {4 // self.lhs.itemsize}"
+        return "only ui8 by i8 saturates" if self.saturate and self.lhs != U8 else None
+
+
+class Gemm(Op):
+    """c = a b, or c += a b unless `accumulate` is 0.
+
+    a has `rows` rows of `depth` elements, `a_stride` apart. With `run`, each row lies in pieces of
+    that length, `jump` apart. b is `panels` panels as wide as the tile, packed as
+    [panels, depth / group, columns, group]. c has room for whole panels, in rows `c_stride` apart.
+    The `prefetch` elements that follow b are needed next. Integer sums wrap.
+    """
+
+    name = "loop.gemm"
+    a: Buffer
+    b: Buffer
+    c: Buffer
+    tile: Tile
+    rows: Dim
+    panels: Dim
+    depth: Dim
+    a_stride: Dim
+    c_stride: Dim
+    format: OperandFormat = OperandFormat()
+    accumulate: Dim = dims.ZERO
+    prefetch: Dim = dims.ZERO
+    run: Dim | None = None
+    jump: Dim = dims.ZERO
+
+    syntax = (
+        " $a, $b, $c tile $tile{? format $format?} rows $rows panels $panels depth $depth"
+        " strides [$a_stride, $c_stride]{? run $run?}{? jump $jump?}"
+        "{? accumulate $accumulate?}{? prefetch $prefetch?}"
+    )

@@ -1,0 +1,176 @@
+"""Has each kernel's schedule write its loops: blocking, packing and threads.
+
+    loop.kernel "matmul" [m] (%y, %x, %w) {       loop.kernel "matmul" [m, tf_threads] (%y, %w, %x) {
+      loop.compute (%x, %w) into (%y) ... {         loop.parallel task to tasks worker worker {
+        %0 = nn.matmul %a, %b {schedule = ...}        loop.for unit = first to stop {
+        %1 = nn.relu %0                       =>        loop.gemm %0, %1, %2 tile 6x16 ...
+        nn.yield %1                                     loop.nest [i to rows, j to 32] { ... }
+      }                                               }
+    }                                               } }
+
+The calls change with the kernel: they pass its weights as it wants them packed, and its scratch
+memory. A kernel without a tuned schedule becomes one `loop.nest`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from tenfold.dialects import loop, nn
+from tenfold.dialects.loop.calls import Callers
+from tenfold.dialects.loop.verifier import kernels_of, parameters_of
+from tenfold.dialects.nn.shapes import retype
+from tenfold.errors import UnsupportedError
+from tenfold.ir.declarative import describe
+from tenfold.ir.syntax import map_dims
+from tenfold.lowering.anchors import kernel_schedules
+from tenfold.lowering.builders.compose import row_major
+from tenfold.lowering.builders.function import FunctionBuilder
+from tenfold.lowering.builders.kernel import Argument, Input, KernelBuilder, Output, Scratch
+from tenfold.lowering.builders.module import ModuleBuilder
+from tenfold.lowering.outlining import kernel_name
+from tenfold.lowering.schedules.base import SCHEDULES, Schedule
+from tenfold.lowering.schedules.conv import filters
+from tenfold.lowering.schedules.generic import Generic
+from tenfold.lowering.tuning import LoweringPass
+from tenfold.lowering.weights import computed, is_weight
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts, at_least
+
+
+def _expose_factors(block: Block, facts: Facts) -> None:
+    """Writes h as 4 * (h floordiv 4) where 4 divides it, so that loops can be split at its factors."""
+    for value in [*block.args, *(result for op in block.ops for result in op.results)]:
+        retype(value, cast(nn.TensorType, value.type).map_dims(facts.factored))
+    for op in block.ops:
+        if isinstance(op, nn.Op) and op.results:
+            for name, param in list(op.params()):
+                if (factored := map_dims(param.data, facts.factored)) != param.data:
+                    op.set_param(name, factored)
+
+
+def _put_filter_outputs_last(conv: nn.Conv | nn.IntegerConv, b: KernelBuilder) -> None:
+    """A generic conv runs with its channels in the lanes, so its filter must have them last."""
+    filter_ = conv.filter
+    if conv.is_channels_last and is_weight(filter_):
+        packed = b.packed(filter_, filters.outputs_last, filter_.type.dtype)
+        source = row_major(packed, (*filter_.type.shape[1:], filter_.type.shape[0]))
+        b.provide(filter_, lambda index: source([*index[1:], index[0]]))
+
+
+def _expand(kernel: loop.Kernel, op: loop.Compute, module: ModuleBuilder, callers: Callers) -> None:
+    facts = callers.facts(kernel)
+    _expose_factors(op.body.block, facts)
+    parts = [part for part in op.body.ops if isinstance(part, nn.Op) and part.results]
+    anchor, tuned = kernel_schedules(op.body.block, module.tuning, facts)
+    b = KernelBuilder(module, facts, op, anchor.op if anchor else None)
+    _write_body(b, op, parts, anchor, tuned)
+    # A kernel that is named after a schedule follows it, if the attribute has been edited since.
+    name, stem = kernel.symbol, kernel.symbol.partition(".")[0]
+    if stem in SCHEDULES and stem != kernel_name(parts, anchor):
+        name = kernel_name(parts, anchor)
+    module.release(kernel.symbol)
+    schedule = str(anchor.choice()) if anchor else ""
+    new = module.add(name, b.block, b.outer_symbols(), kernel.comment, schedule)
+    new.location = kernel.location
+    flops = sum((dims.dim(each.flops()) for each in tuned.values()), dims.ZERO)
+    for call in callers.of(kernel):
+        _Call(call, kernel, op).rewrite(new, b, flops)
+
+
+def _write_body(
+    b: KernelBuilder,
+    op: loop.Compute,
+    parts: Sequence[nn.Op],
+    anchor: Schedule | None,
+    tuned: Collection[nn.Op],
+) -> None:
+    is_alone = len(parts) == 1 and tuple(parts[0].results) == b.outputs
+    if anchor is None and is_alone and parts[0].has("loops"):
+        anchor = Generic(parts[0], b.module.tuning, b.facts)
+    for part in parts:
+        is_literal = isinstance(part, nn.Constant) and part.result.type.size == 1
+        if not (part.has("element") or is_literal or (anchor and part is anchor.op)):
+            message = f"{part.name} cannot become loops here: it defines no 'element'"
+            raise UnsupportedError(message, describe(part.location))
+    if len(b.outputs) > 1 and not (is_alone and parts[0].has("loops")):
+        message = "only an op with 'loops', alone in its kernel, can have several results"
+        raise UnsupportedError(message, describe(op.location))
+    sizes = b.outputs[0].type.shape if len(b.outputs) == 1 else ()
+    with b.when(*(at_least(size, 1) for size in sizes)):
+        for part in parts:
+            if isinstance(part, nn.Conv | nn.IntegerConv) and part not in tuned:
+                _put_filter_outputs_last(part, b)
+        if anchor is None:
+            b.generic_nest()
+        else:
+            anchor.emit(b)
+
+
+class _Call:
+    """Rewrites one call of a kernel for the buffers that its new body takes."""
+
+    def __init__(self, op: loop.Call, kernel: loop.Kernel, compute: loop.Compute) -> None:
+        self.op, self.compute = op, compute
+        self.passed = dict(zip(parameters_of(kernel), op.buffers, strict=True))
+
+    def rewrite(self, callee: loop.Kernel, b: KernelBuilder, flops: Dim) -> None:
+        old, code = self.op, FunctionBuilder(b.module)
+        with code.replacing(old):
+            pairs = [self._argument(code, b, argument) for argument in b.arguments]
+            traffic = sum((size * buffer.type.dtype.itemsize for buffer, size in pairs), dims.ZERO)
+            buffers = tuple(buffer for buffer, _ in pairs)
+            code.add(
+                old.replace(
+                    callee=callee.symbol,
+                    buffers=buffers,
+                    sizes=callee.sizes,
+                    flops=flops,
+                    traffic=traffic,
+                )
+            )
+        for buffer in set(self.passed.values()):
+            if isinstance(buffer.owner, loop.Weight) and not buffer.uses:
+                buffer.owner.detach()
+
+    def _argument(
+        self, code: FunctionBuilder, b: KernelBuilder, argument: Argument
+    ) -> tuple[loop.Buffer, Dim]:
+        """The buffer, and how many of its elements have to come from memory or go there."""
+        match argument:
+            case Output(number):
+                return self.passed[self.compute.outputs[number]], b.outputs[number].type.size
+            case Scratch(size, dtype):
+                return code.buffer(loop.Alloc(size), dtype).buffer, dims.ZERO
+            case Input(number, pack):
+                buffer, type_ = self.passed[self.compute.inputs[number]], b.inputs[number].type
+                if pack is None:
+                    return buffer, type_.size
+                recipe = cast(loop.Weight, buffer.owner).recipe
+                if recipe.type.shape != type_.shape:
+                    recipe = computed(nn.Reshape, recipe, shape=type_.shape)
+                recipe = pack(recipe)
+                return code.buffer(loop.Weight(recipe), recipe.type.dtype).buffer, recipe.type.size
+
+
+@dataclass(frozen=True)
+class ExpandSchedules(LoweringPass):
+    """Replaces each kernel's nn ops with its schedule's loops around loop.gemm and loop.nest."""
+
+    name = "expand-schedules"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        module, callers = ModuleBuilder(op, self.tuning(op)), Callers(op)
+        for kernel in kernels_of(op).values():
+            if isinstance(compute := kernel.body.block.first_op, loop.Compute):
+                module.point = kernel
+                module.symbols.update(*(size.names for size in kernel.sizes))
+                _expand(kernel, compute, module, callers)
+                kernel.detach()

@@ -1,0 +1,98 @@
+"""Copies one op, or the body of an nn.fused, into a kernel of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from xdsl.ir import Block, Region, SSAValue
+
+from tenfold.dialects import loop, nn
+from tenfold.dialects.nn.function import yielded
+from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr
+from tenfold.lowering.anchors import kernel_schedules
+from tenfold.lowering.builders.function import FunctionBuilder
+from tenfold.lowering.builders.module import ModuleBuilder
+from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.weights import is_weight
+from tenfold.shapes import dims
+from tenfold.shapes.facts import Facts
+
+
+def _parts(op: nn.Op) -> list[nn.Op]:
+    if not isinstance(op, nn.Fused):
+        return [op]
+    return [inner for inner in op.body.ops if isinstance(inner, nn.Op) and inner.results]
+
+
+def _ends(op: nn.Op) -> tuple[Sequence[nn.Value], Sequence[nn.Value]]:
+    """The operands and the results, as the parts know them."""
+    if isinstance(op, nn.Fused):
+        return arguments(op.body.block), yielded(op.body)
+    return op.tensors, op.outputs
+
+
+def kernel_key(op: nn.Op) -> Hashable:
+    """Equal for ops that can share a kernel."""
+    (inputs, outputs), parts = _ends(op), _parts(op)
+    values = [*inputs, *(result for part in parts for result in part.results)]
+    numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
+    return (
+        tuple((x.type, is_weight(x), op.tensors.index(x)) for x in op.tensors),
+        tuple(
+            (
+                type(part),
+                frozenset(part.properties.items()),
+                frozenset(part.attributes.items()),
+                tuple(numbers[x] for x in part.operands),
+                part.result_types,
+            )
+            for part in parts
+        ),
+        tuple(numbers[x] for x in outputs),
+    )
+
+
+def _body(op: nn.Op, operands: Sequence[nn.Value]) -> Block:
+    body, (inputs, outputs) = Block(arg_types=[x.type for x in operands]), _ends(op)
+    mapping: dict[SSAValue, SSAValue] = {
+        inner: body.args[operands.index(x)] for inner, x in zip(inputs, op.tensors, strict=True)
+    }
+    body.add_ops(part.clone(mapping) for part in _parts(op))
+    body.add_op(nn.Yield(tuple(mapping[x] for x in outputs)))  # pyright: ignore[reportArgumentType]
+    return body
+
+
+def _names(parts: Sequence[nn.Op]) -> list[str]:
+    return [part.name.partition(".")[2] for part in parts if part.operands or len(parts) == 1]
+
+
+def kernel_name(parts: Sequence[nn.Op], anchor: Schedule | None) -> str:
+    """That of its tuned schedule, or else those of its last ops."""
+    return anchor.name if anchor else "_".join(list(dict.fromkeys(_names(parts)))[-3:]) or "fill"
+
+
+def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]) -> loop.Kernel:
+    """The kernel takes a buffer for each result, and then one for each distinct operand."""
+    code, operands = FunctionBuilder(module), list(dict.fromkeys(op.tensors))
+    outputs = tuple(code.parameter("y", y.type.dtype).buffer for y in op.outputs)
+    inputs = tuple(
+        code.parameter("w" if is_weight(x) else "x", x.type.dtype).buffer for x in operands
+    )
+    body, weights = _body(op, operands), tuple(i for i, x in enumerate(operands) if is_weight(x))
+    code.add(compute := loop.Compute(inputs, outputs, Region(body), weights))
+    compute.location = op.location
+    anchor, tuned = kernel_schedules(body, module.tuning, facts)
+    for part, schedule in tuned.items():
+        part.attributes[SCHEDULE] = ScheduleAttr(schedule.choice())
+
+    parts = _parts(op)
+    sides = (", ".join(str(list(x.type.shape)) for x in side) for side in (op.tensors, op.outputs))
+    comment = f"{', '.join(_names(parts))}: {' -> '.join(sides)}"
+    comment += f"; first for {', '.join(nodes[:4])}" * bool(nodes)
+    used = [
+        *(size for x in operands for size in x.type.shape),
+        *(d for p in parts for d in p.dims()),
+    ]
+    sizes = [dims.symbol(each) for each in sorted({each for size in used for each in size.names})]
+    return module.add(kernel_name(parts, anchor), code.block, sizes, comment)

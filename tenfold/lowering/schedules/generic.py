@@ -1,0 +1,33 @@
+"""What any op gets without a tuned schedule: one nest over its result, or its own loops."""
+
+from __future__ import annotations
+
+from tenfold.dialects import nn
+from tenfold.lowering.access import access_of
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.builders.sequential import SequentialBuilder
+from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.costs import memory_cycles
+
+
+class Generic(Schedule):
+    name = "generic"
+    op: nn.Op
+
+    def check(self) -> None:
+        self.expect(self.op.has("element") or self.op.has("loops"), "the op defines no 'element'")
+
+    def cost(self) -> float:
+        """A bound: it counts scalar instructions, since vectors are only chosen after fusion."""
+        self.expect(self.op.has("element"), "nothing is known of what the op's own loops cost")
+        access = access_of(self.op, self.facts, self.nominal)
+        terms = max([1, *(read.times for read in access.reads)])
+        each = sum(read.times for read in access.reads) + access.work * terms
+        loaded = sum(self.nominal(x.type.size) * x.type.dtype.itemsize for x in self.op.tensors)
+        return each * self.nominal(self.op.result.type.size) + memory_cycles(loaded)
+
+    def emit(self, b: KernelBuilder) -> None:
+        if self.op.has("loops") and not self.op.has("element"):
+            self.op.loops(SequentialBuilder(b))
+        else:
+            b.generic_nest()

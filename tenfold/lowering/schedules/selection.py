@@ -1,0 +1,81 @@
+"""Finds an op's schedule: the one that its attribute names, or else the cheapest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tenfold.dialects import nn
+from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
+from tenfold.errors import ModelError
+from tenfold.ir.declarative import describe
+from tenfold.lowering.schedules.base import SCHEDULES, Schedule
+from tenfold.lowering.schedules.generic import Generic
+from tenfold.lowering.tuning import Tuning
+from tenfold.shapes.facts import Facts
+from tenfold.transforms.rewriter import Decline
+
+
+@dataclass(frozen=True)
+class Bid:
+    """What one schedule says of an op: a cost, or why it declines."""
+
+    schedule: Schedule
+    cost: float | None
+    reason: str = ""
+
+
+def candidates(op: nn.Op) -> list[type[Schedule]]:
+    """The tuned schedules that serve an op of this kind."""
+    kinds = SCHEDULES.values() if len(op.results) == 1 else ()
+    return [kind for kind in kinds if kind is not Generic and isinstance(op, kind.serves)]
+
+
+def bids(op: nn.Op, tuning: Tuning, facts: Facts) -> Iterator[Bid]:
+    """There are none for an op that only the generic schedule serves."""
+    kinds = candidates(op)
+    for kind in [*kinds, Generic] if kinds else ():
+        schedule = kind(op, tuning, facts)
+        try:
+            schedule.check()
+            yield Bid(schedule, float(schedule.cost()))
+        except Decline as decline:
+            yield Bid(schedule, None, str(decline))
+
+
+def cheapest(offers: list[Bid]) -> Bid | None:
+    return min(
+        (bid for bid in offers if bid.cost is not None), key=lambda bid: bid.cost or 0, default=None
+    )
+
+
+def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule:
+    """The one in the op's attribute. It is an error at the op if that does not suit it."""
+    attribute, place = op.attributes[SCHEDULE], describe(op.location)
+    if not isinstance(attribute, ScheduleAttr):
+        raise ModelError(f"{op.name}: a schedule has the form #nn.schedule<name, ...>", place)
+    name, kinds = attribute.data.name, [*candidates(op), Generic]
+    notes = [f"the schedules for {op.name} are {', '.join(kind.name for kind in kinds)}"]
+    if name not in SCHEDULES:
+        raise ModelError(f"{op.name}: there is no schedule '{name}'", place, notes)
+    try:
+        if SCHEDULES[name] not in kinds:
+            raise Decline("it is for other ops")
+        schedule = SCHEDULES[name](op, tuning, facts)
+        schedule.set_parameters(attribute.data)
+        schedule.check()
+    except Decline as decline:
+        message = f"{op.name}: the schedule {name} does not suit this op: {decline}"
+        raise ModelError(message, place, notes) from None
+    return schedule
+
+
+def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule | None:
+    """None stands for the generic one. An op without the attribute gets what would be selected."""
+    if has_schedule(op):
+        schedule = given_schedule(op, tuning, facts)
+    elif bid := cheapest(list(bids(op, tuning, facts))):
+        schedule = bid.schedule
+    else:
+        return None
+    return None if isinstance(schedule, Generic) else schedule

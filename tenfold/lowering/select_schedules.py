@@ -1,0 +1,89 @@
+"""Gives each op that has tuned schedules the cheapest, with its parameters, as an attribute.
+
+    %y = nn.matmul %x, %w
+    ---
+    %y = nn.matmul %x, %w {schedule = #nn.schedule<matmul, tile = 6x16, block = 24x256>}
+
+An attribute that is already there is checked and kept, and the parameters that it leaves out are
+filled in. The module's `nn.tuning` records the options, so that later steps need none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from tenfold.dialects import nn
+from tenfold.dialects.nn.function import functions
+from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
+from tenfold.dialects.nn.shapes import facts_of, refine_shapes
+from tenfold.lowering.decompose import decompose_unscheduled
+from tenfold.lowering.schedules.generic import Generic
+from tenfold.lowering.schedules.selection import Bid, bids, cheapest, given_schedule
+from tenfold.lowering.tuning import LoweringPass, Tuning
+from tenfold.shapes.facts import Facts
+from tenfold.transforms import record
+
+_NAME = "select-schedules"
+
+
+def _ops(block: Block, facts: Facts) -> Iterator[tuple[nn.Op, Facts]]:
+    for op in block.ops:
+        if isinstance(op, nn.Op):
+            yield op, facts
+            for region in op.regions:
+                yield from _ops(region.block, facts_of(region.block, facts))
+
+
+def _remark(bid: Bid, is_chosen: bool) -> str:
+    if bid.cost is None:
+        return f"{bid.schedule.name} declines: {bid.reason}"
+    if is_chosen:
+        return f"selected <{bid.schedule.choice()}> at a cost of {bid.cost:,.0f} cycles"
+    return f"{bid.schedule.name} would cost {bid.cost:,.0f} cycles"
+
+
+def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
+    """Tells whether the op has a way to become loops, as far as schedules are concerned."""
+    if has_schedule(op):
+        schedule = given_schedule(op, tuning, facts)
+        record.remark(_NAME, op.location, f"{op.name}: kept <{schedule.choice()}>, as given")
+    elif offers := list(bids(op, tuning, facts)):
+        best = cheapest(offers)
+        for bid in sorted(offers, key=lambda bid: bid is not best):
+            record.remark(_NAME, op.location, f"{op.name}: {_remark(bid, bid is best)}")
+        if best is None and not op.has("loops"):
+            return False
+        schedule = best.schedule if best else Generic(op, tuning, facts)
+        record.count(_NAME, schedule.name)
+    else:
+        return True
+    op.attributes[SCHEDULE] = ScheduleAttr(schedule.choice())
+    return True
+
+
+def select_schedules(module: ModuleOp, options: LoweringPass) -> None:
+    for function in functions(module):
+        tuning = options.tuning(module, function)
+        # An op that only decomposes was kept for its schedules. If all decline, its parts get theirs.
+        while declined := [
+            op
+            for op, facts in _ops(function.body.block, refine_shapes(function))
+            if not _select(op, tuning, facts) and op.has("decompose")
+        ]:
+            decompose_unscheduled(module, declined)
+        options.record_options(module)
+
+
+@dataclass(frozen=True)
+class SelectSchedules(LoweringPass):
+    """Chooses each op's algorithm and its parameters by cost, and writes them on the op."""
+
+    name = _NAME
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        select_schedules(op, self)

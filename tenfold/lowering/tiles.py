@@ -1,0 +1,35 @@
+"""Which register tiles a target can hold, and which of them suits a matrix."""
+
+from __future__ import annotations
+
+from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.shapes import dims
+from tenfold.shapes.dims import DimLike
+from tenfold.targets import Target
+
+_SCALAR_TILE = Tile(3, 4)
+
+
+def best_tile(target: Target, columns: DimLike, spare: int = 0) -> Tile:
+    """The tile that wastes least on a matrix of this many columns, and leaves `spare` registers."""
+    if target.lanes == 1:
+        return _SCALAR_TILE
+    times = {
+        Tile(rows, vectors * target.lanes): time
+        for rows, vectors, time in target.tiles
+        if (rows + 1) * vectors + 1 + spare <= target.registers
+    }
+    count = dims.dim(columns).constant or 192
+    return min(times, key=lambda tile: -(-count // tile.columns) * tile.columns * times[tile])
+
+
+def tile_fault(tile: Tile, target: Target, format_: OperandFormat | None = None) -> str | None:
+    """Why the target cannot multiply with this tile, if it cannot."""
+    vectors, rest = divmod(tile.columns, target.lanes)
+    if rest or min(tile.rows, vectors) < 1:
+        return f"the tile {tile} must be whole vectors wide: {target.name} has {target.lanes} lanes"
+    if (needed := (tile.rows + 1) * vectors) > target.registers:
+        return f"the tile {tile} needs {needed} registers, and {target.name} has {target.registers}"
+    if format_ is not None and format_.group > 1 and target.lanes == 1:
+        return f"{target.name} has no vectors, and so takes no groups"
+    return None
