@@ -160,7 +160,7 @@ class NestRunner:
             return self.frame[atom.name]
         if all(isinstance(self.frame[symbol.name], int) for symbol in atom.symbols):
             return atom.evaluate(self.frame)
-        first, *rest = map(self._dim, atom.args)
+        first, *rest = (np.asarray(self._dim(arg), np.int64) for arg in atom.args)
         match atom.kind:
             case "scale":
                 return np.floor(first.astype(np.float32) * np.float32(atom.name)).astype(np.int64)

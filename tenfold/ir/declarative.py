@@ -272,7 +272,11 @@ class DeclarativeOp(Operation, Declarative):
         op = super().create(**parts)
         codecs = {n: f.codec for n, f in cls.fields.items() if f.role == "param"}
         # Some printers list properties among the attributes.
-        for name in [name for name in op.attributes if name in codecs or name == "segments"]:
+        for name in [
+            name
+            for name, value in op.attributes.items()
+            if isinstance(value, Param) and (name in codecs or name == "segments")
+        ]:
             op.properties[name] = op.attributes.pop(name)
         for name, param in op.properties.items():
             codec = _SEGMENTS if name == "segments" else codecs.get(name)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _SPACE = re.compile(r"(?:\s|//[^\n]*)*")
 _WORD = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
-_ATTRIBUTE = re.compile(r'"|\w+\.', re.ASCII)
+_ATTRIBUTE = re.compile(r'schedule\s*=\s*#|"|\w+\.', re.ASCII)
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _FLOAT = re.compile(r"-?(?:inf|nan|[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"')
@@ -255,8 +255,12 @@ def codec_for(annotation: Any) -> Codec:
 
 
 def show_attribute_name(name: str) -> str:
-    """A dot, as in `my.device`, or else quotes tell a discardable attribute from a parameter."""
-    return name if "." in name and _WORD.fullmatch(name) else quote(name)
+    """A dot, as in `my.device`, or else quotes tell a discardable attribute from a parameter.
+
+    `schedule` needs neither, since no parameter has a value that starts with `#`.
+    """
+    is_plain = name == "schedule" or ("." in name and _WORD.fullmatch(name))
+    return name if is_plain else quote(name)
 
 
 def read_fields(

@@ -31,7 +31,7 @@ from tenfold.support.files import replacing
 from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.transforms import PASSES
-from tenfold.transforms.pipeline import flatten
+from tenfold.transforms.pipeline import flatten, last_stages
 from tenfold.transforms.record import recording
 
 _SEPARATOR = "// -----"
@@ -55,9 +55,12 @@ class Driver:
         self.seen: list[Diagnostic] = []
         if Path(args.output_file or "").suffix.lower() in (".onnx", ".onnxtxt", ".safetensors"):
             raise InputError("the output is IR or C, and cannot have this name", args.output_file)
-        self.stages = list(flatten(passes.parse_passes(args.passes)))
+        pipeline = passes.parse_passes(args.passes)
+        self.stages = list(flatten(pipeline))
+        ends = last_stages(pipeline)
+        self.printed = {ends.get(name, name) for name in args.print_ir_after}
         names = [stage.name for stage in self.stages]
-        for name in set(args.print_ir_after).difference(names):
+        for name in self.printed.difference(names):
             hint = diagnostics.suggestion(name, names)
             raise InputError(f"the pipeline has no stage '{name}'{hint}")
 
@@ -191,7 +194,7 @@ class Driver:
             ) not in self.seen:
                 self.seen.append(new)
         self._count_ops(module, record, +1)
-        wanted = args.print_ir_after_all or stage.name in args.print_ir_after
+        wanted = args.print_ir_after_all or stage.name in self.printed
         if wanted or args.print_between_passes or before is not None:
             after = self._print(module)
             if after != before:

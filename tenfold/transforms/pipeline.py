@@ -27,3 +27,12 @@ def flatten(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
     """The passes, with each pipeline replaced by its stages."""
     for step in passes:
         yield from flatten(step.stages()) if isinstance(step, Pipeline) else [step]
+
+
+def last_stages(passes: Iterable[ModulePass]) -> dict[str, str]:
+    """For each pipeline among the passes or inside them, the name of its last stage."""
+    found: dict[str, str] = {}
+    for step in passes:
+        if isinstance(step, Pipeline) and (stages := list(flatten([step]))):
+            found |= last_stages(step.stages()) | {step.name: stages[-1].name}
+    return found

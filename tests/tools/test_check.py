@@ -101,7 +101,7 @@ def test_a_wrong_kernel_is_reduced_to_its_op(cli, small):
     result = json.loads(
         cli("tenfold reduce small.onnx --inputs in.npz --plugin wrong.py --json").out
     )
-    assert (result["fault"]["stage"], result["ops"]) == ("convert-to-loops", 1)
+    assert (result["fault"]["stage"], result["ops"]) == ("expand-schedules", 1)
     assert "test.squash" in result["ir"]
 
 

@@ -109,7 +109,7 @@ def test_ir_after_chosen_stages(cli, small):
 
 def test_statistics_as_json(cli, small):
     records = json.loads(cli("tenfold-opt small.onnx -p optimize,lower --statistics --json").err)
-    assert records["convert-to-loops"]["ops"]["nn.matmul"] == -1
+    assert records["expand-schedules"]["ops"]["nn.matmul"] == -1
 
 
 def test_list_of_passes(cli):

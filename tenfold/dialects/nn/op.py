@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from tenfold.dialects.nn.scheduling import SCHEDULE
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.errors import ModelError
 from tenfold.ir import dtypes
@@ -237,7 +238,7 @@ class Op(DeclarativeOp):
         attributes: dict[str, Attribute] = {}
 
         def read_discardable(reader: Reader, name: str) -> None:
-            if name in attributes or name in cls.fields:
+            if name in attributes or (name in cls.fields and name != SCHEDULE):
                 reader.fail(f"'{name}' is already an attribute or a field of this op")
             attributes[name] = read_attribute(parser, reader) if reader.accept("=") else UnitAttr()
 
