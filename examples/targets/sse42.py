@@ -10,8 +10,14 @@ for `fma`, so Tenfold multiplies and then adds.
 from tenfold.extend import Target, register_target
 
 PREAMBLE = """
+#include <cpuid.h>
 #include <smmintrin.h>
 #define TF_TARGET __attribute__((target("sse4.2")))
+
+static inline int tf_has_sse42(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && (c & bit_SSE4_2);
+}
 """
 
 WORD_PAIRS = "_mm_madd_epi16((__m128i)b, (__m128i)c)"
@@ -46,7 +52,7 @@ register_target(
         tiles=[(3, 3, 1.0), (4, 2, 1.1), (8, 1, 1.5)],
         instructions=INSTRUCTIONS,
         preamble=PREAMBLE,
-        cpu_test='(__builtin_cpu_init(), __builtin_cpu_supports("sse4.2"))',
+        cpu_test="tf_has_sse42()",
         macros=["__SSE4_2__"],
     )
 )

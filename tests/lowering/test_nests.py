@@ -11,7 +11,7 @@ from tenfold.dialects.text import new_context, verify_module
 from tenfold.errors import InputError
 from tenfold.interpreters import loop, reference
 from tenfold.lowering.lower import Lower
-from tests.lowering.helpers import Graph, assert_close, check, lowered, round_trip
+from tests.lowering.helpers import Graph, assert_close, check, for_this_machine, lowered, round_trip
 
 every_target = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "generic"])
 
@@ -51,7 +51,9 @@ def test_a_nan_in_any_lane_wins_a_reduction(kind):
 
 def test_long_sums_keep_their_accuracy():
     g = Graph()
-    model = tenfold.compile(g.module(g(nn.Reduce(g.input("n"), "mean", (0,)))))
+    low = lowered(g.module(g(nn.Reduce(g.input("n"), "mean", (0,)))), target="x86-64-v3")
+    for_this_machine(low)
+    model = tenfold.compile(low)
     (mean,) = model.run(None, {"x0": np.full(30_000_001, 0.1, np.float32)})
     assert mean == pytest.approx(0.1, rel=5e-5)
 
