@@ -32,7 +32,7 @@ unit: $(VENV)/.installed-dev
 filecheck: $(VENV)/.installed-dev
 	$(BIN)/lit -sv filecheck
 
-test-slow: $(VENV)/.installed-dev $(VENV)/.installed-examples  ## other targets, sanitizers, the wheel, the browser
+test-slow: $(VENV)/.installed-dev $(VENV)/.installed-examples $(VENV)/.installed-iree  ## other targets, sanitizers, the wheel, the browser
 	$(BIN)/pytest -q -n auto -m "slow and not zoo"
 
 # A target that this machine can run, and the kilobytes of its caches.
@@ -43,7 +43,7 @@ test-hosts: $(VENV)/.installed-dev  ## pytest again, on machines with other vect
 	    TENFOLD_TEST_HOST=$$host PYTHONPATH=$(CURDIR)/tests/other_host $(MAKE) unit || exit; \
 	done
 
-test-zoo: $(VENV)/.installed-dev zoo  ## real models against onnxruntime
+test-zoo: $(VENV)/.installed-dev $(VENV)/.installed-iree zoo  ## real models against onnxruntime
 	$(BIN)/pytest -q -m zoo
 
 fuzz: $(VENV)/.installed-dev  ## 10,000 random graphs

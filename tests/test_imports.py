@@ -13,7 +13,7 @@ LAYERS = [
     "ir targets",
     "dialects",
     "runtime frontend transforms",
-    "backend interpreters lowering",
+    "backend interpreters linalg lowering",
     "compiler extend",
     "__init__",
     "onnx_backend testing tools",

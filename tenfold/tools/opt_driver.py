@@ -10,11 +10,12 @@ import textwrap
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TextIO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -59,6 +60,9 @@ class Driver:
         self.stages = list(flatten(pipeline))
         ends = last_stages(pipeline)
         self.printed = {ends.get(name, name) for name in args.print_ir_after}
+        reads_result = args.target == "c" or args.verify_roundtrip
+        if reads_result and any(map(passes.is_export, self.stages)):
+            raise InputError("Tenfold can neither read an export back nor make C of it")
         names = [stage.name for stage in self.stages]
         for name in self.printed.difference(names):
             hint = diagnostics.suggestion(name, names)
@@ -82,15 +86,14 @@ class Driver:
         format_ = self.args.frontend or Path(self.name).suffix.lower().removeprefix(".")
         text = self._read_text() if format_ not in ("onnx", "onnxtxt") else None
         annotated = expectations.expects_diagnostics(text or "")
-        outputs: list[str] = []
+        outputs: list[list[str | ModuleOp]] = []
         errors = failures = 0
         for part, line in self._parts(text):
             self.seen = []
-            output = ""
+            outputs.append(output := [])
             try:
-                output = self._process(
-                    self._import(format_) if part is None else self._parse(part, line)
-                )
+                module = self._import(format_) if part is None else self._parse(part, line)
+                output.append(self._process(module))
             except Error as error:
                 self.seen.append(Diagnostic.of(error))
             shown = self.seen
@@ -98,17 +101,18 @@ class Driver:
             if self.args.verify_diagnostics and annotated:
                 shown = expectations.compare(part or "", self.name, line, self.seen)
             elif self.args.verify_diagnostics:
-                output, shown = "".join(f"{each}\n" for each in self.seen) + output, []
+                output[:0], shown = (f"{each}\n" for each in self.seen), []
             for each in shown:
                 print(each, file=sys.stderr)
             failures += sum(each.severity == "error" for each in shown)
-            outputs.append(output)
-        result = f"{_SEPARATOR}\n".join(outputs)
         if not self.args.output_file:
-            sys.stdout.write(result)
+            self._write(outputs, sys.stdout)
         elif not failures:
-            with replacing(Path(self.args.output_file)) as new:
-                new.write_text(result, "utf-8")
+            with (
+                replacing(Path(self.args.output_file)) as new,
+                new.open("w", encoding="utf-8") as file,
+            ):
+                self._write(outputs, file)
         if self.args.verify_diagnostics and not annotated and not errors:
             raise InputError("an error was expected, and there was none", self.name)
         return int(failures > 0)
@@ -161,7 +165,7 @@ class Driver:
             store.path, store.spelling = None, ""
         return module
 
-    def _process(self, module: ModuleOp) -> str:
+    def _process(self, module: ModuleOp) -> str | ModuleOp:
         if hints := [hint for stage in self.stages for hint in getattr(stage, "hints", ())]:
             from tenfold.compiler.driver import expect_hints
 
@@ -176,7 +180,7 @@ class Driver:
             return emit_c(module)
         if (store := weight_store(module)) and self.args.output_file:
             store.spell_from(Path(self.args.output_file).parent)
-        return self._print(module)
+        return module
 
     def _apply(self, stage: ModulePass, module: ModuleOp) -> None:
         args, record = self.args, self.records.setdefault(stage.name, Record())
@@ -209,15 +213,28 @@ class Driver:
                 record.ops[name] = record.ops.get(name, 0) + sign * count
             record.ops = {name: count for name, count in sorted(record.ops.items()) if count}
 
+    def _write(self, outputs: Sequence[Sequence[str | ModuleOp]], stream: TextIO) -> None:
+        """Modules go straight to the stream, since one that holds its weights may be gigabytes."""
+        for number, output in enumerate(outputs):
+            stream.write(f"{_SEPARATOR}\n" if number else "")
+            for piece in output:
+                if isinstance(piece, str):
+                    stream.write(piece)
+                else:
+                    self._print_to(stream, piece)
+
     def _print(self, module: ModuleOp) -> str:
-        stream = io.StringIO()
+        self._print_to(stream := io.StringIO(), module)
+        return stream.getvalue()
+
+    def _print_to(self, stream: TextIO, module: ModuleOp) -> None:
         (SyntaxPrinter if self.args.syntax_highlight else Printer)(
             stream=stream,
             print_generic_format=self.args.print_op_generic,
             print_properties_as_attributes=self.args.print_no_properties,
             print_debuginfo=self.args.print_debuginfo,
         ).print_op(module)
-        return stream.getvalue() + "\n"
+        stream.write("\n")
 
     def _show_records(self) -> None:
         if not (self.args.time_passes or self.args.statistics):

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects.text import new_context, verify_module
 from tenfold.errors import InputError, ModelError
@@ -28,6 +29,10 @@ def parse_passes(text: str, **defaults: object) -> list[ModulePass]:
             if spec.name not in PASSES:
                 message = f"there is no pass '{spec.name}'{suggestion(spec.name, PASSES)}"
                 raise InputError(message, notes=["tenfold-opt --list-passes shows them all"])
+            if passes and is_export(passes[-1]):
+                raise InputError(
+                    f"'{spec.name}' cannot follow '{passes[-1].name}', which is an export"
+                )
             kind = PASSES[spec.name]()
             try:
                 names = {field.name for field in dataclasses.fields(kind)} - spec.parameters.keys()
@@ -39,6 +44,11 @@ def parse_passes(text: str, **defaults: object) -> list[ModulePass]:
     except ArgSpecParseError as error:
         raise InputError(str(error).rstrip()) from None
     return passes
+
+
+def is_export(stage: ModulePass) -> bool:
+    """Whether a pass leaves Tenfold's dialects for those of another compiler."""
+    return getattr(stage, "is_export", False)
 
 
 def options(kind: type[ModulePass]) -> list[str]:
@@ -62,6 +72,8 @@ def apply(stage: ModulePass, module: ModuleOp) -> None:
 
 
 def verify_after(stage: ModulePass, module: ModuleOp) -> None:
+    if is_export(stage):
+        return module.verify()
     try:
         verify_module(module)
     except ModelError as error:

@@ -1,0 +1,111 @@
+"""Exports the ops that write their own loops, as `scf` ops that carry tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.ir import SSAValue
+
+from tenfold.dialects import nn
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import I64, DType
+from tenfold.ir.scalar import Index, LoopBuilder, Operand, Scalar
+from tenfold.linalg import expression, tensors
+from tenfold.linalg.expression import Position, Tracer
+from tenfold.linalg.scope import Scope
+from tenfold.linalg.types import INDEX, Tensor
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike, Shape
+from tenfold.shapes.facts import Facts
+
+
+class Loops(Tracer, LoopBuilder):
+    """The builder that an op's `loops` gets."""
+
+    def __init__(
+        self, op: nn.Op, scope: Scope, operands: Mapping[SSAValue, Tensor], facts: Facts
+    ) -> None:
+        super().__init__(operands, facts)
+        self.scope = scope
+        self.contents: dict[_Array, SSAValue] = {}
+        """What each array holds at this point of the program: a tensor, or a variable's scalar."""
+        self._outputs: dict[SSAValue, _Array] = {
+            x: self._array(x.type.shape, x.type.dtype) for x in op.outputs
+        }
+        self._loops = 0
+
+    def results(self) -> list[Tensor]:
+        return [array.tensor() for array in self._outputs.values()]
+
+    def output(self, result: SSAValue) -> scalar.Array:
+        return self._outputs[result]
+
+    def scratch(self, shape: Sequence[DimLike], dtype: DType) -> scalar.Array:
+        return self._array(dims.shape_of(shape), dtype)
+
+    def _array(self, shape: Shape, dtype: DType) -> _Array:
+        array = _Array(self, shape, dtype)
+        if shape:
+            self.contents[array] = tensors.empty(self.scope, shape, dtype).value
+        else:
+            self.contents[array] = self.scope.scalar(scalar.constant(0, dtype))
+        return array
+
+    def each(self, extents: Sequence[DimLike], body: Callable[[Index], None]) -> None:
+        with ExitStack() as nest:
+            body([dims.ZERO if n == 1 else nest.enter_context(self.loop(n)) for n in extents])
+
+    @contextmanager
+    def loop(self, extent: DimLike) -> Generator[Dim]:
+        outer, start = self.scope, dict(self.contents)
+        self._loops += 1
+        loop = expression.counter(f"i{self._loops}", extent)
+        self.scope = Scope([INDEX, *(value.type for value in start.values())], outer)
+        self.scope.symbols[loop], *carried = self.scope.block.args
+        self._hold(start, carried)
+        yield loop.dim
+        body = self.scope.region(scf.YieldOp(*(self.contents[array] for array in start)))
+        self.scope = outer
+        self._hold(start, outer.loop(dims.dim(extent), [*start.values()], body))
+
+    @contextmanager
+    def when(self, condition: Scalar) -> Generator[None]:
+        """A loop of one step or none, since IREE 3.14 loses the sizes of what `scf.if` yields."""
+        with self.loop(Position(f"when{self._loops}", condition.to(I64), dims.dim(2)).dim):
+            yield
+
+    def _hold(self, arrays: Iterable[_Array], values: Sequence[SSAValue]) -> None:
+        self.contents = dict(zip(arrays, values, strict=True))
+        for array in self.contents:
+            if array.shape:
+                self.contents[array] = tensors.with_sizes(self.scope, array.tensor()).value
+
+
+@dataclass(frozen=True, eq=False)
+class _Array(scalar.Array):
+    b: Loops
+    shape: Shape
+    dtype: DType
+
+    def tensor(self) -> Tensor:
+        if self.shape:
+            return Tensor(self.b.contents[self], self.shape, self.dtype)
+        return tensors.of_scalar(self.b.scope, expression.known(self.b.contents[self], self.dtype))
+
+    def __getitem__(self, index: Index) -> Scalar:
+        value = self.b.contents[self]
+        if self.shape:
+            value = self.b.scope.scalar(expression.load(self.tensor(), dims.shape_of(index)))
+        return expression.widened(expression.known(value, self.dtype))
+
+    def __setitem__(self, index: Index, value: Operand) -> None:
+        scope, lifted = self.b.scope, scalar.lift(value, dtypes.computed_in(self.dtype))
+        new = scope.scalar(expression.narrowed(lifted, self.dtype))
+        if self.shape:
+            # Not tensor.insert, with which IREE 3.14 also overwrites the elements that follow.
+            cell = tensors.of_scalar(scope, expression.known(new, self.dtype), len(self.shape))
+            new = tensors.insert_slice(scope, cell, self.tensor(), dims.shape_of(index)).value
+        self.b.contents[self] = new
