@@ -35,6 +35,12 @@ typedef struct {
 typedef void tenfold_task(void *context, int64_t index, int worker);
 typedef void tenfold_parallel(void *pool, tenfold_task *task, void *context, int64_t count);
 
+/* tenfold_options grows at its end. An initializer that lists its older fields stays right, and
+   must go on compiling under -Wextra -Werror. */
+#ifdef __GNUC__
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+#endif
+
 /* Set `size` to sizeof(tenfold_options), and zero whatever you do not use. */
 typedef struct {
     size_t size;

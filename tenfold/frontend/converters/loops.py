@@ -49,10 +49,8 @@ def loop(
     *states: OnnxValue,
     body: Subgraph,
 ) -> Sequence[OnnxValue]:
-    trip_count, condition = (
-        trip_count and b.reshape(trip_count, ()),
-        condition and b.reshape(condition, ()),
-    )
+    trip_count = trip_count and b.reshape(trip_count, ())
+    condition = condition and b.reshape(condition, ())
     bound = None if trip_count is None else b.known(trip_count)
     if bound is not None and bound >= _ENDLESS:
         trip_count = bound = None
@@ -80,9 +78,8 @@ def loop(
     if condition is None or b.known(keep_going):
         if trip_count is None:
             b.refuse("without an end")
-        results = _for_loop(
-            b, trip_count if condition is None else b.where(condition, trip_count, 0), tensors, step
-        )
+        count = trip_count if condition is None else b.where(condition, trip_count, 0)
+        results = _for_loop(b, count, tensors, step)
     elif stacked and trip_count is not None:
         results = _bounded_while_loop(b, trip_count, condition, tensors, step, stacked)
     else:
