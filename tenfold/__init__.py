@@ -1,8 +1,8 @@
 """Tenfold compiles neural networks to fast, dependency-free C."""
 
 from tenfold.compiler.api import compile, load
-from tenfold.compiler.model import Model
 from tenfold.errors import BuildError, Error, InputError, ModelError, UnsupportedError
+from tenfold.runtime.model import Model
 
 __all__ = [
     "BuildError",

@@ -6,6 +6,7 @@ the pipelines, `@converter` maps an ONNX op to nn ops, and `register_target` add
 
 # A plugin is warned when it replaces something built in, so all of that is defined first.
 import tenfold.frontend.converters  # pyright: ignore[reportUnusedImport]
+import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects import nn
 from tenfold.frontend.builder import NodeBuilder

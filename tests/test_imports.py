@@ -1,6 +1,7 @@
-"""Imports point one way, those inside functions too."""
+"""Imports point one way. Those inside functions and under TYPE_CHECKING count too."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import tenfold
@@ -11,8 +12,9 @@ LAYERS = [
     "errors",
     "support shapes",
     "ir targets",
+    "runtime",
     "dialects",
-    "runtime frontend transforms",
+    "frontend transforms",
     "backend interpreters linalg lowering",
     "compiler extend",
     "__init__",
@@ -22,23 +24,48 @@ LAYERS = [
 """Each part may import those of the lines above its own."""
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
 
+FILES = {
+    ".".join(file.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in ROOT.rglob("*.py")
+}
 
-def imported_parts(file):
+
+def imported_modules(file):
     for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                package, part, *_ = f"{prefix}{alias.name}.".split(".")
-                if package == "tenfold":
-                    yield part if part in HEIGHT else "__init__"
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in names)
 
 
-def test_imports_point_one_way():
+IMPORTS = {module: set(imported_modules(file)) for module, file in FILES.items()}
+
+
+def part_of(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def test_imports_point_down_the_layers():
     upward = [
-        f"{file.relative_to(ROOT)} imports {part}"
-        for file in ROOT.rglob("*.py")
-        for own in [file.relative_to(ROOT).parts[0].removesuffix(".py")]
-        for part in imported_parts(file)
-        if part != own and HEIGHT[part] >= HEIGHT[own]
+        f"{module} imports {other}"
+        for module, others in IMPORTS.items()
+        for other in others & FILES.keys()
+        if part_of(other) != part_of(module) and HEIGHT[part_of(other)] >= HEIGHT[part_of(module)]
     ]
     assert upward == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    order = list(TopologicalSorter(IMPORTS).static_order())  # Its CycleError lists the circle.
+    assert FILES.keys() <= set(order)
+
+
+def test_the_runtime_needs_neither_xdsl_nor_onnx():
+    reached, pending = set(), [module for module in FILES if part_of(module) == "runtime"]
+    while pending:
+        reached.add(module := pending.pop())
+        pending += IMPORTS.get(module, set()) - reached
+    assert "tenfold.shapes.dims" in reached
+    assert {module for module in reached if module.split(".")[0] in ("xdsl", "onnx")} == set()

@@ -15,11 +15,12 @@ from tenfold.backend.packing import Layout
 from tenfold.backend.writer import CheckedWriter, size_of
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import call_place, parameters_of
+from tenfold.dialects.signature import entry_signature
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.runtime.abi import MAX_RANK
 from tenfold.runtime.code import CallRecord
-from tenfold.runtime.signature import Port, Signature, shape_text
+from tenfold.runtime.signature import Port, shape_text
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, equal
@@ -28,7 +29,7 @@ from tenfold.shapes.facts import Condition, equal
 class EntryPrinter(FunctionPrinter):
     def __init__(self, kernels: KernelPrinter, op: loop.Entry) -> None:
         super().__init__(kernels, CheckedWriter(), "tf_entry")
-        self.signature, self._outputs = Signature.of(op), op.outputs
+        self.signature, self._outputs = entry_signature(op), op.outputs
         self.layout = Layout()
         self.calls: list[CallRecord] = []
         self._definitions: dict[str, Dim] = {}

@@ -11,19 +11,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tenfold.compiler.engines import engine_for
-from tenfold.compiler.model import Model
 from tenfold.compiler.request import (
     EngineName,
     Goal,
     Request,
     Source,
-    check_choice,
     checked_sizes,
     checked_threads,
 )
 from tenfold.errors import ModelError
 from tenfold.runtime.code import Code, map_weights
+from tenfold.runtime.model import Model
 from tenfold.runtime.native import Native
+from tenfold.support.options import check_choice
 
 
 def compile(

@@ -12,20 +12,19 @@ from tenfold.backend.emitter import emit_code
 from tenfold.compiler import plugins
 from tenfold.compiler.request import Request
 from tenfold.dialects import loop, nn
-from tenfold.dialects.loop.verifier import entry_of, is_lowered
+from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
-from tenfold.dialects.nn.function import input_names, main_function, output_names, returned
-from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.scheduling import TuningAttr, has_schedule
+from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import new_context
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
 from tenfold.runtime import cache
 from tenfold.runtime.code import Code, check_name
 from tenfold.runtime.folder import Chunks, save
-from tenfold.runtime.signature import Port, Signature, port_of
 from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
+from tenfold.transforms.inline import select_main
 from tenfold.transforms.pipeline import flatten
 
 
@@ -66,6 +65,7 @@ def remaining(module: ModuleOp, steps: Sequence[ModulePass]) -> Sequence[ModuleP
 
 
 def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
+    select_main(module)  # Only now is it known which functions the model calls.
     context = new_context()
     for step in remaining(module, stages(request)):
         show(step.name)
@@ -94,14 +94,3 @@ def export(
     check_name(name)
     with without_collector(), generate(request) as (code, weights, _):
         save(folder, code.configured(name, embed_weights), weights)
-
-
-def signature_of(module: ModuleOp) -> Signature:
-    def ports(names: Sequence[str], values: Sequence[nn.Value]) -> tuple[Port, ...]:
-        return tuple(port_of(name, x.type) for name, x in zip(names, values, strict=True))
-
-    if is_lowered(module):
-        return Signature.of(entry_of(module))
-    function = main_function(module)
-    inputs = ports(input_names(function), arguments(function.body.block))
-    return Signature(inputs, ports(output_names(function), returned(function)))

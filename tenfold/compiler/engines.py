@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,26 +15,17 @@ from tenfold.compiler.request import EngineName, Request
 from tenfold.errors import InputError, NeedsValues
 from tenfold.runtime import cache, toolchain
 from tenfold.runtime.code import Code, map_weights
+from tenfold.runtime.model import Deferred, Engine
 from tenfold.runtime.native import Native
-from tenfold.runtime.signature import Signature
 from tenfold.support import host, registry
 from tenfold.support.collector import without_collector
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from tenfold.ir.dtypes import Array
-
-    Feeds = Mapping[str, ArrayLike]
+    from tenfold.runtime.model import Feeds
 
 _UNFIXED = "unfixed.json"
 _MOST_VARIANTS = 32
-
-
-class Engine(Protocol):
-    signature: Signature
-
-    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]: ...
 
 
 def engine_for(request: Request, name: EngineName, threads: int) -> Engine | Variants:
@@ -77,7 +68,7 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
     return found
 
 
-class Variants:
+class Variants(Deferred):
     """For a model whose ranks or scales depend on inputs: compiles for their values on first use."""
 
     def __init__(self, request: Request, name: EngineName, threads: int, inputs: list[str]) -> None:
@@ -87,7 +78,6 @@ class Variants:
         self._last: Engine | None = None
 
     def select(self, feeds: Feeds | None) -> Engine:
-        """Without feeds, the one that ran last."""
         names = ", ".join(f"'{name}'" for name in self._inputs)
         if feeds is None:
             if self._last is None:

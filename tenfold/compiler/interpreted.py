@@ -12,6 +12,8 @@ from tenfold.compiler.plugins import using
 from tenfold.compiler.request import Request
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
+from tenfold.dialects.nn.shapes import inline
+from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import parse_module, print_with_names
 from tenfold.frontend.sources import stored_weights
 from tenfold.interpreters import loop, reference
@@ -24,7 +26,7 @@ from tenfold.support.progress import progress
 class Interpreted:
     def __init__(self, module: ModuleOp, threads: int, plugins: list[Path]) -> None:
         self._module, self._threads, self._plugins = module, threads, plugins
-        self.signature = driver.signature_of(module)
+        self.signature = signature_of(module)
 
     @staticmethod
     def of(request: Request, threads: int, lowered: bool) -> Interpreted:
@@ -32,6 +34,8 @@ class Interpreted:
             module = driver.load(request)
             if lowered and not is_lowered(module):
                 driver.lower(module, request, show)
+            else:
+                inline(module)
         return Interpreted(module, threads, [Path(plugin).absolute() for plugin in request.plugins])
 
     def __reduce__(self) -> tuple[Callable[..., Interpreted], tuple[object, ...]]:

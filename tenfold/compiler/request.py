@@ -6,12 +6,11 @@ import os
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tenfold.errors import InputError
 from tenfold.support import host
+from tenfold.support.options import check_choice, check_type, checked_integer
 
 if TYPE_CHECKING:
     import onnx
@@ -59,16 +58,6 @@ class Request:
         return replace(self, source=source, plugins=plugins)
 
 
-def check_choice(option: str, value: object, choices: Any) -> None:
-    if value not in get_args(choices):
-        raise InputError(f"{option} must be one of {', '.join(get_args(choices))}, not {value!r}")
-
-
-def check_type(option: str, value: object, kind: Any, words: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"{option} must be {words}, not {value!r}")
-
-
 def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int]:
     if sizes is None or sizes == {}:
         return {}
@@ -78,12 +67,6 @@ def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int
     for name in sizes:
         check_type(f"a name in {option}", name, str, "text")
     return {name: checked_integer(f"{option}['{name}']", sizes[name], 0, LIMIT) for name in sizes}
-
-
-def checked_integer(option: str, value: object, low: int, high: int) -> int:
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{option} must be an integer from {low} to {high}, not {value!r}")
-    return int(value)
 
 
 def checked_threads(wanted: int | None) -> int:

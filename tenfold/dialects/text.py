@@ -29,7 +29,9 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import verify_loops
+from tenfold.dialects.nn.calls import callees_first
 from tenfold.dialects.nn.constants import WeightsAttr
+from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.scheduling import ScheduleAttr, TuningAttr
 from tenfold.dialects.nn.types import TensorType
@@ -160,11 +162,16 @@ def parse_module(
 
 
 def verify_module(module: ModuleOp) -> None:
+    names: set[str] = set()
     for op in module.ops:
         if isinstance(op, FuncOp):
+            if op.sym_name.data in names:
+                raise ModelError(f"@{op.sym_name.data} is defined twice", describe(op.location))
+            names.add(op.sym_name.data)
             verify_function(op)
         elif not isinstance(op, loop.Function):
             raise ModelError(f"{op.name} must be inside a function", describe(op.location))
+    callees_first(functions(module))
     if any(isinstance(op, loop.Function) for op in module.ops):
         verify_loops(module)
 

@@ -9,7 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from tenfold.dialects.nn import Guard, Op, TensorType
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.nn.shapes import refine_shapes, retype
+from tenfold.dialects.nn.shapes import refine_shapes
+from tenfold.dialects.nn.types import retype
 from tenfold.errors import InputError
 from tenfold.ir.syntax import map_dims
 from tenfold.shapes.facts import Condition, Facts

@@ -19,6 +19,7 @@ from tenfold.dialects.loop import IntegerOp
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.verifier import call_place, entry_of, kernels_of, parameters_of
 from tenfold.dialects.nn.constants import weight_store
+from tenfold.dialects.signature import entry_signature
 from tenfold.errors import InputError
 from tenfold.interpreters.blocks import run_compute, run_gemm
 from tenfold.interpreters.memory import Frame, Memory, Pointer, Step, invalid, load, store, view
@@ -48,7 +49,7 @@ class _Machine:
 
     @cached_property
     def _signature(self) -> Signature:
-        return Signature.of(self._entry)
+        return entry_signature(self._entry)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         frame: Frame = {**self._signature.bind(inputs), loop.THREADS.name: self._threads}

@@ -11,13 +11,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialects import nn
+from tenfold.dialects.nn.calls import calls_in
 from tenfold.dialects.nn.constants import weight_store
-from tenfold.dialects.nn.function import input_names, main_function
-from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.function import main_function
+from tenfold.dialects.nn.shapes import inline
+from tenfold.dialects.signature import signature_of
 from tenfold.errors import InputError, ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array
-from tenfold.runtime.signature import Signature, port_of
+from tenfold.runtime.signature import Signature
 from tenfold.shapes.dims import LIMIT
 from tenfold.shapes.facts import Condition, Facts
 from tenfold.support import host
@@ -29,10 +31,9 @@ def run(
     module: ModuleOp, inputs: Sequence[Array], observe: Observer | None = None, seed: int = 0
 ) -> list[Array]:
     """Runs the main function. `observe` sees each op of the module with its results."""
-    function = main_function(module)
-    block = function.body.block
-    named = zip(input_names(function), arguments(block), strict=True)
-    signature = Signature(tuple(port_of(name, x.type) for name, x in named), ())
+    if len(module.ops) > 1 and calls_in(module):
+        inline(module := module.clone())
+    block, signature = main_function(module).body.block, signature_of(module)
     state = nn.Run({}, signature.bind(inputs), weight_store(module), seed=seed)
     engine = _Engine(signature, state, observe)
     try:

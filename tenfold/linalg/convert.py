@@ -42,6 +42,7 @@ from tenfold.linalg.sequential import Loops
 from tenfold.linalg.types import INDEX, Tensor
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
+from tenfold.transforms.inline import select_main
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class ConvertNNToLinalg(ModulePass):
             if not isinstance(other, func.FuncOp):
                 message = f"{other.name} cannot be exported to linalg, which takes only nn ops"
                 raise UnsupportedError(message, describe(other.location))
+        select_main(op)
         exported = _export(main_function(op))
         for old in list(op.ops):
             op.body.block.erase_op(old)

@@ -41,6 +41,7 @@ from tenfold.lowering.tuning import LoweringPass, entries
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
 from tenfold.transforms import locations
+from tenfold.transforms.inline import select_main
 
 
 def _copy(b: NestBuilder, dtype: DType) -> str:
@@ -201,6 +202,7 @@ class Bufferize(LoweringPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if entries(op):
             return
+        select_main(op)
         function = signature.main_function(op)
         self.record_options(op)
         module = ModuleBuilder(op, self.tuning(op, function))

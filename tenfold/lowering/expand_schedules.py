@@ -25,7 +25,7 @@ from xdsl.ir import Block
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.verifier import kernels_of, parameters_of
-from tenfold.dialects.nn.shapes import retype
+from tenfold.dialects.nn.types import retype
 from tenfold.errors import UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import map_dims

@@ -18,6 +18,7 @@ from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.vectorize.vectorize import Vectorize
 from tenfold.transforms.cse import CSE
+from tenfold.transforms.inline import SelectMain
 from tenfold.transforms.pipeline import Pipeline
 from tenfold.transforms.places import plugins_at
 
@@ -44,6 +45,7 @@ class Lower(LoweringPass, Pipeline):
         options = asdict(self)
         late = plugins_at("before-select-schedules", **options)
         return [
+            SelectMain(),
             *plugins_at("before-lower", **options),
             PrepareIntegers(**options),
             Decompose(),

@@ -17,7 +17,6 @@ from tenfold.errors import InputError, ModelError
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from tenfold.dialects import loop, nn
     from tenfold.ir.dtypes import Array, DType
     from tenfold.shapes.dims import Dim, Shape
     from tenfold.shapes.facts import Condition
@@ -34,11 +33,6 @@ class Port:
 
     def __str__(self) -> str:
         return f"'{self.name}': {self.dtype}{shape_text(self)}"
-
-
-def port_of(name: str, type_: nn.TensorType) -> Port:
-    shape = (str(size) if size.constant is None else size.constant for size in type_.shape)
-    return Port(name, tuple(shape), type_.dtype)
 
 
 def shape_text(port: Port) -> str:
@@ -60,14 +54,6 @@ def parse_dim(text: str) -> Dim:
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-
-    @staticmethod
-    def of(entry: loop.Entry) -> Signature:
-        inputs, outputs = (
-            tuple(port_of(port.name, port.type) for port in ports)
-            for ports in (entry.inputs, entry.outputs)
-        )
-        return Signature(inputs, outputs)
 
     @cached_property
     def sources(self) -> Mapping[str, tuple[int, int]]:

@@ -22,9 +22,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 import tenfold
-from tenfold.compiler.driver import signature_of
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
+from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import verify_module
 from tenfold.errors import BuildError, Error, InputError, UnsupportedError
 from tenfold.interpreters import loop as loop_interpreter

@@ -1,4 +1,4 @@
-"""How the commands show errors and remarks."""
+"""How the commands show errors, warnings and remarks."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import linecache
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
 
 from tenfold.errors import Error
 
@@ -56,10 +59,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"; did you mean '{close[0]}'?" if close else ""
 
 
+def _show_warning(
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
+) -> None:
+    """A line of Tenfold's own would tell the user nothing."""
+    is_ours = Path(filename).is_relative_to(Path(__file__).parents[1])
+    place = "" if is_ours else f"{filename}:{lineno}"
+    print(Diagnostic("warning", str(message), place), file=sys.stderr)
+
+
 def exit_status(command: Callable[[], int]) -> int:
     """Runs a command, and reports the failures that a user can cause without a traceback."""
     try:
-        status = command()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = command()
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

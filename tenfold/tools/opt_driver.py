@@ -23,6 +23,7 @@ from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import ShrinkException
 
+from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.roundtrip import expect_same_ir
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
@@ -32,6 +33,7 @@ from tenfold.support.files import replacing
 from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.transforms import PASSES
+from tenfold.transforms.inline import select_main
 from tenfold.transforms.pipeline import flatten, last_stages
 from tenfold.transforms.record import recording
 
@@ -59,7 +61,7 @@ class Driver:
         pipeline = passes.parse_passes(args.passes)
         self.stages = list(flatten(pipeline))
         ends = last_stages(pipeline)
-        self.printed = {ends.get(name, name) for name in args.print_ir_after}
+        self.printed = {ends.get(name, name) for name in map(str, args.print_ir_after)}
         reads_result = args.target == "c" or args.verify_roundtrip
         if reads_result and any(map(passes.is_export, self.stages)):
             raise InputError("Tenfold can neither read an export back nor make C of it")
@@ -177,6 +179,8 @@ class Driver:
         if self.args.target == "c":
             from tenfold.backend.emitter import emit_c
 
+            if is_lowered(module):
+                select_main(module)
             return emit_c(module)
         if (store := weight_store(module)) and self.args.output_file:
             store.spell_from(Path(self.args.output_file).parent)

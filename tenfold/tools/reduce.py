@@ -17,13 +17,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from tenfold.compiler.driver import signature_of
 from tenfold.dialects import nn
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.function import main_function, new_module
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes
+from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import print_module, verify_module
 from tenfold.errors import Error, InputError
 from tenfold.frontend.saving import save_module

@@ -17,8 +17,8 @@ from xdsl.ir import SSAValue
 
 import tenfold
 from tenfold.backend.kernels import KernelPrinter
-from tenfold.compiler.driver import signature_of
 from tenfold.dialects.loop.verifier import entry_of, is_lowered, kernels_of
+from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import print_module
 from tenfold.errors import InputError
 from tenfold.lowering.decompose import Decompose

@@ -64,8 +64,10 @@ class Subject:
         return model
 
     def imported(self) -> tuple[ModuleOp, Mapping[str, Array]]:
-        """The IR before any pass, and its feeds."""
+        """The model's function before any pass, and its feeds."""
         from tenfold.compiler import driver
+        from tenfold.dialects.signature import signature_of
+        from tenfold.transforms.inline import select_main
 
         request, given = self.request, self._given
         while True:
@@ -76,13 +78,14 @@ class Subject:
                 if given is None or not given.keys() >= set(error.inputs):
                     raise
                 request = replace(request, fixed={name: given[name] for name in error.inputs})
-        return module, self._made_up(driver.signature_of(module).inputs) if given is None else given
+        select_main(module)
+        return module, self._made_up(signature_of(module).inputs) if given is None else given
 
     def imported_with_trials(self) -> tuple[ModuleOp, list[Mapping[str, Array]]]:
         """Like `imported`, but made-up feeds come in several shapes."""
-        from tenfold.compiler.driver import signature_of
         from tenfold.compiler.sizes import InputSizes
         from tenfold.dialects.loop.verifier import is_lowered
+        from tenfold.dialects.signature import signature_of
 
         module, feeds = self.imported()
         if self._given is not None or is_lowered(module):

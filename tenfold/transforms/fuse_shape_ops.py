@@ -25,7 +25,7 @@ from xdsl.ir import Block, Operation
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.nn.shapes import retype
+from tenfold.dialects.nn.types import retype
 from tenfold.ir.syntax import map_dims
 from tenfold.shapes.dims import Dim, dim
 from tenfold.shapes.facts import at_least

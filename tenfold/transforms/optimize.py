@@ -15,6 +15,7 @@ from tenfold.transforms.cse import CSE, merge_equal_ops
 from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.fuse_resblock import FuseResBlock
 from tenfold.transforms.fuse_shape_ops import FuseShapeOps, fuse_sizes
+from tenfold.transforms.inline import InlineCalls
 from tenfold.transforms.pipeline import Pipeline
 from tenfold.transforms.places import PluginPatterns, plugins_at
 from tenfold.transforms.quant_fuse import QuantFuse
@@ -30,6 +31,7 @@ class Optimize(Pipeline):
 
     def stages(self) -> list[ModulePass]:
         return [
+            InlineCalls(),
             *plugins_at("before-optimize"),
             Canonicalize(),
             FuseShapeOps(),

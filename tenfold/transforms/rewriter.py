@@ -12,7 +12,8 @@ ops it sees. It returns what replaces the op, or None if it does not match, or r
                 case nn.Sigmoid(y) if y is x:
                     return nn.Silu(x)
 
-The driver removes what a rewrite leaves unused, and the new ops take over its locations.
+The builder's `replace` and `erase` change other ops than the one that the pattern was given, its
+root. The driver removes what a rewrite leaves unused, and the new ops take over its locations.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from __future__ import annotations
 import inspect
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeGuard, TypeVar
@@ -38,6 +39,7 @@ from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, equal
 from tenfold.transforms import locations, record
+from tenfold.transforms.ordering import restore_order
 
 Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None
 """A new op, which the driver inserts, or a value for each result."""
@@ -66,10 +68,23 @@ class Rewriter(nn.Builder):
     def __init__(self, op: nn.Op, facts: Facts) -> None:
         super().__init__(op, facts)
         self.created: list[nn.Op] = []
+        self.edits: dict[nn.Op, Replacement] = {}
+        """What becomes of other ops once the pattern returns. None stands for erasing."""
 
     def place(self, op: nn.Op) -> None:
         super().place(op)
         self.created.append(op)
+
+    def replace(self, op: nn.Op, new: nn.Op | nn.Value | Sequence[nn.Value]) -> None:
+        """Replaces any op of the function, unless the pattern then declines.
+
+        Ops are moved up as far as needed for each value to be defined before its uses.
+        """
+        self.edits[op] = new
+
+    def erase(self, op: nn.Op) -> None:
+        """Removes an op, such as a guard, whose results are unused once the pattern has returned."""
+        self.edits[op] = None
 
 
 def commuted(op: nn.Binary) -> list[tuple[nn.Value, nn.Value]]:
@@ -134,6 +149,8 @@ class _Driver:
         self.patterns_for = cache(self._patterns_for)
         self.facts: dict[Block, Facts] = {}
         """Empty when the guards have changed."""
+        self.is_refined = False
+        """Whether the guards are in their places, and the dims in the simplest form they allow."""
         self.fired = Counter[str]()
         self.declined: list[tuple[nn.Op, str]] = []
         self.record = record.current() or record.Record()
@@ -143,29 +160,28 @@ class _Driver:
         return [pattern for pattern in self.patterns if issubclass(kind, _root(pattern))]
 
     def run(self) -> None:
-        before, guarded = -1, True
+        before = -1
         while before != (before := self.fired.total()):
-            if guarded:
+            if not self.is_refined:
                 self.facts = {self.function.body.block: refine_shapes(self.function)}
                 record.count(self.name, "dead ops", remove_dead_ops(self.function))
             self.declined.clear()
-            guarded = self.sweep()
+            self.sweep()
         for name, times in self.fired.items():
             record.count(self.name, name, times)
         for op, reason in self.declined:
             record.remark(self.name, op.location, reason)
 
-    def sweep(self) -> bool:
-        """Tells whether a guard was added, after which dims may have simpler forms."""
-        guarded = False
+    def sweep(self) -> None:
+        self.is_refined = True
         worklist = list(self.function.body.walk())[::-1]
         while worklist:
             op = worklist.pop()
             if op.parent is not None and isinstance(op, nn.Op) and self.patterns_for(type(op)):
                 affected = self.visit(op)
-                guarded |= any(isinstance(new, nn.Guard) for new in affected)
+                if any(isinstance(new, nn.Guard) for new in affected):
+                    self.is_refined = False
                 worklist += reversed(affected)
-        return guarded
 
     def facts_in(self, block: Block) -> Facts:
         if block not in self.facts:
@@ -186,9 +202,10 @@ class _Driver:
             except Decline as decline:
                 self.declined.append((op, str(decline)))
                 replacement = None
-            if replacement is not None:
+                b.edits.clear()
+            if replacement is not None or b.edits:
                 self.charge(pattern.__name__, op)
-                return self.replace(op, self.fitted(replacement, op, b, pattern.__name__), b)
+                return self.commit(op, replacement, b, pattern.__name__)
             if b.created:
                 self.undo(b)
                 b.facts = self.facts_in(op.parent)
@@ -223,19 +240,35 @@ class _Driver:
             for value, result in zip(values, op.outputs, strict=True)
         ):
             old, given = (", ".join(str(v.type) for v in side) for side in (op.outputs, values))
-            message = f"{self.name}: the pattern {pattern} replaces {old} with {given}"
-            raise ModelError(message, describe(op.location))
+            raise self.fault(pattern, f"replaces {old} with {given}", op)
         return [b.reshape(v, old.type.shape) for v, old in zip(values, op.outputs, strict=True)]
 
-    def replace(self, op: nn.Op, values: Sequence[nn.Value], b: Rewriter) -> list[Operation]:
-        for result, value in zip(op.results, values, strict=True):
-            result.replace_all_uses_with(value)
-        erased = erase(op)
+    def fault(self, pattern: str, what: str, op: Operation) -> ModelError:
+        return ModelError(f"{self.name}: the pattern {pattern} {what}", describe(op.location))
+
+    def commit(
+        self, root: nn.Op, result: Replacement, b: Rewriter, pattern: str
+    ) -> list[Operation]:
+        """Carries out what a pattern returned and asked of `b`. Returns the ops to look at again."""
+        edits = b.edits if result is None or result is root else {**b.edits, root: result}
+        values: dict[SSAValue, SSAValue] = {}
+        for op, new in edits.items():
+            if not self.function.is_ancestor(op):
+                raise self.fault(pattern, f"changes a {op.name} that is not in the function", root)
+            if new is not None:
+                values.update(zip(op.results, self.fitted(new, op, b, pattern), strict=True))
+        for old, value in values.items():
+            for _ in values:  # The new value may itself be replaced.
+                value = values.get(value, value)
+            old.replace_all_uses_with(value)
+        if b.edits:
+            self.settle_edits(root, edits, values.values(), pattern)
+        erased = [each for op in edits for each in erase(op)]
         for new in reversed(b.created):
             if new.parent is not None and is_dead(new):
                 erased += erase(new)
         created = [new for new in b.created if new.parent is not None]
-        absorbed = [old for old in erased if old is op or _computes(old)]
+        absorbed = [old for old in erased if old in edits or _computes(old)]
         if created and len(absorbed) > 1:
             location = locations.merge(old.location for old in reversed(absorbed))
             for new in created:
@@ -243,6 +276,28 @@ class _Driver:
         # A value that is down to one use may let that user absorb its producer.
         freed = (value.get_user_of_unique_use() for old in erased for value in old.operands)
         return [*(inner for new in created for inner in new.walk()), *filter(None, freed)]
+
+    def settle_edits(
+        self, root: nn.Op, old: Collection[nn.Op], new: Iterable[SSAValue], pattern: str
+    ) -> None:
+        """Replacing the root keeps a function valid. Changing other ops may not."""
+        for op in old:
+            for user in (use.operation for result in op.results for use in result.uses):
+                if not any(gone.is_ancestor(user) for gone in old):
+                    raise self.fault(pattern, f"erases a {op.name} that {user.name} uses", op)
+        blocks: list[Block | None] = [root.parent]
+        for value in new:
+            home = value.owner if isinstance(value.owner, Block) else value.owner.parent
+            if not all(home and home.is_ancestor(use.operation) for use in value.uses):
+                raise self.fault(pattern, "uses a value outside of its region", root)
+            blocks.append(home)
+        for block in dict.fromkeys(blocks):
+            while block is not None and self.function.is_ancestor(block):
+                if not restore_order(block):
+                    raise self.fault(pattern, "makes a value depend on itself", root)
+                block = block.parent_block()
+        self.facts.clear()
+        self.is_refined = False
 
 
 def _computes(op: Operation) -> bool:

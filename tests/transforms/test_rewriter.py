@@ -13,7 +13,7 @@ from tenfold.transforms.canonicalize import Canonicalize
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.places import optimization
 from tenfold.transforms.record import recording
-from tenfold.transforms.rewriter import Decline, rewrite
+from tenfold.transforms.rewriter import Decline, PatternPass, rewrite
 
 VECTOR = "!nn.tensor<[n], f32>"
 
@@ -123,3 +123,68 @@ def test_plugins_join_optimize():
     check_pass(Optimize(), function(*lines))
     assert seen[0] == ["nn.silu", "nn.abs"]
     assert PASSES["census"]() is Census
+
+
+def rewritten(pattern, *lines):
+    rewrite(module := function(*lines), [pattern], "test")
+    text.verify_module(module)
+    return module
+
+
+def sibling(op, kind):
+    return next((use.operation for use in op.input.uses if isinstance(use.operation, kind)), None)
+
+
+def test_a_pattern_replaces_an_earlier_op_too():
+    def share(op: nn.Cosh, b):
+        if sinh := sibling(op, nn.Sinh):
+            up, down = b(nn.Exp(op.input)), b(nn.Exp(b(nn.Neg(op.input))))
+            half = b.like(0.5, up)
+            b.replace(sinh, nn.Mul(b(nn.Sub(up, down)), half))
+            return nn.Mul(b(nn.Add(up, down)), half)
+
+    step = type("Share", (PatternPass,), {"name": "share", "patterns": lambda _: [share]})()
+    lines = "%s = nn.sinh %x", "%t = nn.tanh %s", "%c = nn.cosh %x", "%y = nn.add %t, %c"
+    names = [op.name for op in ops(check_pass(step, function(*lines)))]
+    assert names.count("nn.exp") == 2 and not {"nn.sinh", "nn.cosh"} & set(names)
+
+
+def test_an_op_moves_up_with_the_bind_of_its_symbol():
+    def use_later(op: nn.Abs, b):
+        return None if not (last := sibling(op, nn.Add)) else b.replace(op, last.result)
+
+    module = rewritten(
+        use_later,
+        *("%a = nn.abs %x", "%t = nn.tanh %a", "%i = nn.constant i64[3]", "nn.bind %i, k"),
+        *("%r = nn.iota {size = k}", "%f = nn.cast %r {to = f32}"),
+        *("%s = nn.reduce %f {kind = sum, axes = [0]}", "%l = nn.add %x, %s", "%y = nn.mul %t, %l"),
+    )
+    assert [op.name for op in ops(module)][:3] == ["nn.constant", "nn.bind", "nn.iota"]
+
+
+@pytest.mark.parametrize("declines", [False, True])
+def test_a_pattern_erases_a_guard_and_leaves_its_root(declines):
+    def unguard(op: nn.Relu, b):
+        if isinstance(op.prev_op, nn.Guard):
+            b.erase(op.prev_op)
+            if declines:
+                raise Decline("on second thought")
+
+    module = rewritten(unguard, "nn.guard n >= 2", "%y = nn.relu %x")
+    assert [op.name for op in ops(module)] == ["nn.guard"] * declines + ["nn.relu"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda op, b: b.erase(op.input.owner), "erases a nn.exp that nn.tanh uses"),
+        (lambda op, b: b.replace(op.input.owner, op.result), "makes a value depend on itself"),
+        (lambda op, b: b.replace(op.input.owner, b.like(0, op.input)), "replaces .* with"),
+    ],
+)
+def test_an_edit_that_breaks_the_function(edit, message):
+    def careless(op: nn.Tanh, b):
+        edit(op, b)
+
+    with pytest.raises(ModelError, match=f"the pattern careless {message}"):
+        rewritten(careless, "%e = nn.exp %x", "%y = nn.tanh %e")

@@ -9,6 +9,8 @@ import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Region
+from xdsl.irdl import traits_def
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import Op, Run, arguments
@@ -89,6 +91,7 @@ class Yield(Op):
     values: tuple[Value, ...]
 
     pure = False
+    traits = traits_def(IsTerminator(), Pure())
 
     def infer_types(self, facts: Facts) -> Sequence[TensorType]:
         return ()
@@ -117,6 +120,8 @@ class Fused(Op):
     name = "nn.fused"
     inputs: tuple[Value, ...]
     body: Region
+
+    traits = traits_def(IsolatedFromAbove(), NoTerminator(), RecursiveMemoryEffect())
 
     def infer_types(self, facts: Facts) -> Sequence[TensorType]:
         results, args = yielded(self.body), arguments(self.body.block)
@@ -161,13 +166,20 @@ def new_module(
 
 
 def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
-    return (op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks)
+    """Those that have a body. One that is removed meanwhile, by inlining, is skipped."""
+    found = [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
+    return (function for function in found if function.parent)
+
+
+def is_private(function: func.FuncOp) -> bool:
+    return function.sym_visibility == StringAttr("private")
 
 
 def main_function(module: ModuleOp) -> func.FuncOp:
-    """The function named main, or else the only one."""
+    """The function named main, or else the only one that is not private."""
     found = list(functions(module))
-    named = [function for function in found if function.sym_name.data == "main"] or found
+    named = [function for function in found if function.sym_name.data == "main"]
+    named = named or [function for function in found if not is_private(function)] or found
     if len(named) != 1:
         raise ModelError("the module must have one function, or one named @main")
     return named[0]

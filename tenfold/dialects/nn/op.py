@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, OpTrait, OpTraits, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.traits import MemoryWriteEffect, NoTerminator, Pure, RecursiveMemoryEffect
 
 from tenfold.dialects.nn.scheduling import SCHEDULE
 from tenfold.dialects.nn.types import TensorType, Value
@@ -32,9 +33,6 @@ from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import Dim, Shape
 from tenfold.shapes.facts import Facts
 from tenfold.support.registry import Table
-
-if TYPE_CHECKING:
-    from tenfold.dialects.nn.builder import Builder
 
 Permutation = tuple[int, ...]
 """As in NumPy: axis i of the result is axis perm[i] of the input."""
@@ -84,6 +82,8 @@ class Op(DeclarativeOp):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "traits" not in vars(cls):
+            cls.traits = OpTraits(partial(_traits, cls))
         if "name" in vars(cls):
             OPS.define(cls.name, cls)
 
@@ -99,8 +99,8 @@ class Op(DeclarativeOp):
         """The element of the one result at `index`. Ops that have this fuse with each other."""
         raise NotImplementedError
 
-    def decompose(self, b: Builder) -> Value | Sequence[Value]:
-        """Builds the results from other ops."""
+    def decompose(self, b: Any) -> Value | Sequence[Value]:
+        """Builds the results from other ops. `b` is an `nn.Builder`."""
         raise NotImplementedError
 
     def loops(self, b: LoopBuilder) -> None:
@@ -265,6 +265,15 @@ class Op(DeclarativeOp):
         except ModelError as error:
             parser.raise_error(error.message, start)
         return op
+
+
+def _traits(cls: type[Op]) -> tuple[OpTrait, ...]:
+    """What xDSL's own passes go by. As in MLIR, an op that must stay is said to write memory."""
+    if cls.pure is not True:
+        return NoTerminator(), MemoryWriteEffect()
+    if any(field.role == "region" for field in cls.fields.values()):
+        return NoTerminator(), RecursiveMemoryEffect()
+    return (Pure(),)
 
 
 def _values(op: Op, field: Field) -> Sequence[SSAValue]:

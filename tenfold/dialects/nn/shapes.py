@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.ir import Block, Operation, Region
 
 from tenfold.dialects.nn.builder import Builder, simplify_params
+from tenfold.dialects.nn.calls import inline_calls
 from tenfold.dialects.nn.function import ControlFlow, Fused, Guard, Yield, returned, yielded
 from tenfold.dialects.nn.movement import Expand, Reshape
 from tenfold.dialects.nn.op import Op, arguments
-from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.types import TensorType, Value, retype
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Condition, Facts, Refuted, equal
 
@@ -36,7 +37,21 @@ def refine_shapes(function: func.FuncOp) -> Facts:
 
     Guards end up as early as their symbols allow, without those that the others imply. The inputs'
     types stay as declared. Call this before any rewrite, so that no requirement leaves with its op.
+    A callee has requirements too, so this first inlines the module's calls.
     """
+    if isinstance(module := function.parent_op(), ModuleOp):
+        inline(module)
+    return _refine_function(function)
+
+
+def inline(module: ModuleOp) -> None:
+    """Replaces each call with the body of its callee."""
+    if len(module.ops) > 1:
+        for function in inline_calls(module):
+            _refine_function(function)
+
+
+def _refine_function(function: func.FuncOp) -> Facts:
     block = function.body.block
     seen: set[Condition] = set()
     while True:
@@ -88,10 +103,6 @@ def _refine_argument(arg: Value, block: Block, facts: Facts) -> None:
         first = next(op for op in block.ops if not isinstance(op, Guard))
         view = Builder(first, facts)(Reshape(arg, shape))
         arg.replace_uses_with_if(view, lambda use: not isinstance(use.operation, Reshape))
-
-
-def retype(value: SSAValue, type_: TensorType) -> None:
-    value._type = type_  # pyright: ignore[reportPrivateUsage]
 
 
 def _refine_block(block: Block, facts: Facts) -> set[Condition]:

@@ -110,6 +110,10 @@ class TensorType(Data[tuple[Shape, DType, Quantization | None]], TypeAttribute):
         printer.print_string(str(self).removeprefix("!nn.tensor"))
 
 
+def retype(value: SSAValue, type_: TensorType) -> None:
+    value._type = type_  # pyright: ignore[reportPrivateUsage]
+
+
 def tensor(
     shape: Iterable[DimLike], dtype: DType = dtypes.F32, quantization: Quantization | None = None
 ) -> TensorType:

@@ -8,6 +8,7 @@ from typing import cast
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
+from tenfold.dialects.nn.calls import verify_call
 from tenfold.dialects.nn.function import Fused, Yield, returned
 from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.shapes import facts_of
@@ -74,6 +75,10 @@ def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: se
         if isinstance(op, func.ReturnOp | Yield) and op is not block.last_op:
             raise ModelError(f"{op.name} must be the last op of its block", place)
         if isinstance(op, func.ReturnOp):
+            continue
+        if isinstance(op, func.CallOp) and not isinstance(op.parent_op(), Fused):
+            verify_call(op, facts, symbols)
+            values.update(op.results)
             continue
         if not isinstance(op, Op):
             raise ModelError(f"{op.name} is not an op on tensors", place)

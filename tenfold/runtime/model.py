@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, urandom
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from tenfold.compiler.engines import Engine, Variants
-from tenfold.compiler.request import checked_integer
 from tenfold.errors import InputError
 from tenfold.runtime.native import Native
-from tenfold.runtime.signature import Port
+from tenfold.runtime.signature import Port, Signature
+from tenfold.support.options import checked_integer
 
 if TYPE_CHECKING:
-    from tenfold.compiler.engines import Feeds
+    from numpy.typing import ArrayLike
+
     from tenfold.ir.dtypes import Array
     from tenfold.runtime.profiling import Timing
+
+    Feeds = Mapping[str, ArrayLike]
+
+
+class Engine(Protocol):
+    signature: Signature
+
+    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]: ...
+
+
+class Deferred(ABC):
+    """Stands in for an engine that can only be made once the feeds are known."""
+
+    @abstractmethod
+    def select(self, feeds: Feeds | None) -> Engine:
+        """The engine for these feeds; without any, the one that ran last."""
 
 
 class Model:
     """Made by `tenfold.compile` and `tenfold.load`. Threads may share it, and it pickles."""
 
-    def __init__(self, engine: Engine | Variants) -> None:
+    def __init__(self, engine: Engine | Deferred) -> None:
         self._engine = engine
 
     @property
@@ -73,7 +90,7 @@ class Model:
         return profile(engine, engine.signature.arrange(feeds), runs)
 
     def _select(self, feeds: Feeds | None) -> Engine:
-        return self._engine.select(feeds) if isinstance(self._engine, Variants) else self._engine
+        return self._engine.select(feeds) if isinstance(self._engine, Deferred) else self._engine
 
     def _native(self, feeds: Feeds | None) -> Native:
         if not isinstance(engine := self._select(feeds), Native):
