@@ -1,7 +1,8 @@
 """Everything that a plugin needs, under names that stay. See docs/plugins.md.
 
-An op registers by subclassing `nn.Op` with a `name`. `@optimization` adds a pattern or a pass to
-the pipelines, `@converter` maps an ONNX op to nn ops, and `register_target` adds a processor.
+An op or a schedule registers by subclassing `nn.Op` or `Schedule` with a `name`. `@optimization`
+adds a pattern or a pass to the pipelines, `@converter` maps an ONNX op to nn ops, and
+`register_target` adds a processor.
 """
 
 # A plugin is warned when it replaces something built in, so all of that is defined first.
@@ -9,10 +10,13 @@ import tenfold.frontend.converters  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects import nn
+from tenfold.dialects.loop import Tile
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
 from tenfold.ir import scalar
-from tenfold.shapes.dims import Dim
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.schedules.base import Schedule, parameter
+from tenfold.shapes.dims import Dim, maximum, minimum
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
 from tenfold.targets import Target, register_target
 from tenfold.transforms.matching import splat
@@ -30,18 +34,24 @@ __all__ = [
     "Decline",
     "Dim",
     "Facts",
+    "KernelBuilder",
     "NodeBuilder",
     "PatternPass",
     "Replacement",
     "Rewriter",
+    "Schedule",
     "Target",
+    "Tile",
     "at_least",
     "at_most",
     "commuted",
     "converter",
     "equal",
+    "maximum",
+    "minimum",
     "nn",
     "optimization",
+    "parameter",
     "register_target",
     "scalar",
     "sole_producer",

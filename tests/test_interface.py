@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 import tenfold
+from tenfold.extend import KernelBuilder, Schedule, Tile
 from tenfold.runtime.code import support_file
 from tenfold.runtime.profiling import Timing
 from tenfold.runtime.signature import Port
@@ -23,6 +24,14 @@ def parameters(function):
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in listed]))
 
 
+SCHEDULING = {
+    Schedule: "check cost emit flops reuse expect expect_f32 expect_tile best_tile",
+    KernelBuilder: "load reduce choose index finish nest parallel_for loop when let indices"
+    " scratch private panels gemm",
+}
+"""What docs/schedules.md offers to plugins. The other methods of these classes are internal."""
+
+
 def python():
     for name in sorted(tenfold.__all__):
         if inspect.isfunction(x := getattr(tenfold, name)):
@@ -32,10 +41,14 @@ def python():
     for name, x in vars(tenfold.Model).items():
         if not name.startswith("_"):
             yield f"Model.{name}{parameters(x) if callable(x) else ''}"
-    for kind in Port, Timing, Target:
+    for kind in Port, Timing, Target, Tile:
         yield f"{kind.__name__}: {' '.join(field.name for field in dataclasses.fields(kind))}"
     for module in "tenfold.extend", "tenfold.testing", "tenfold.onnx_backend":
         yield from (f"{module}.{name}" for name in import_module(module).__all__)
+    for kind, names in SCHEDULING.items():
+        for name in names.split():
+            x = getattr(kind, name)
+            yield f"{kind.__name__}.{name}{parameters(x) if callable(x) else ''}"
     yield from (f"tenfold.extend.nn.{name}" for name in import_module("tenfold.extend").nn.__all__)
 
 

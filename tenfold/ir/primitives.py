@@ -19,6 +19,8 @@ class Primitive:
     kinds: str
     """The NumPy kinds that it takes: f, i, u and b."""
     evaluate: Callable[..., Array]
+    meaning: str
+    """For the reference, in terms of the operands a, b and c."""
     compares: bool = False
     """Whether the result is a bool."""
 
@@ -84,32 +86,35 @@ _LIBM = {
 }
 
 PRIMITIVES: dict[str, Primitive] = {
-    "add": Primitive(2, "fiu", np.add),
-    "sub": Primitive(2, "fiu", np.subtract),
-    "mul": Primitive(2, "fiu", np.multiply),
-    "div": Primitive(2, "fiu", divide),
-    "rem": Primitive(2, "fiu", np.fmod),
-    "neg": Primitive(1, "fiu", np.negative),
-    "abs": Primitive(1, "fiu", np.abs),
-    # a * b + c, rounded once where the processor can and twice elsewhere.
-    "fma": Primitive(3, "f", _fma),
-    "pow": Primitive(2, "f", np.power),
-    # As x86 has them: the second operand wins when either is NaN.
-    "larger": Primitive(2, "fiub", _larger),
-    "smaller": Primitive(2, "fiub", _smaller),
-    # NaN wins.
-    "maximum": Primitive(2, "f", _maximum),
-    "minimum": Primitive(2, "f", _minimum),
-    "and": Primitive(2, "iub", np.bitwise_and),
-    "or": Primitive(2, "iub", np.bitwise_or),
-    "xor": Primitive(2, "iub", np.bitwise_xor),
-    "not": Primitive(1, "iub", np.invert),
-    # A count that is negative, or the width or more, shifts every bit out.
-    "shl": Primitive(2, "iu", np.left_shift),
-    "shr": Primitive(2, "iu", np.right_shift),
-    "eq": Primitive(2, "fiub", np.equal, compares=True),
-    "lt": Primitive(2, "fiub", np.less, compares=True),
-    "le": Primitive(2, "fiub", np.less_equal, compares=True),
-    "sigmoid": Primitive(1, "f", sigmoid),
-    **{name: Primitive(1, "f", function) for name, function in _LIBM.items()},
+    "add": Primitive(2, "fiu", np.add, "a + b"),
+    "sub": Primitive(2, "fiu", np.subtract, "a - b"),
+    "mul": Primitive(2, "fiu", np.multiply, "a * b"),
+    "div": Primitive(2, "fiu", divide, "a / b; integers truncate"),
+    "rem": Primitive(2, "fiu", np.fmod, "The remainder of that, with the sign of a"),
+    "neg": Primitive(1, "fiu", np.negative, "-a"),
+    "abs": Primitive(1, "fiu", np.abs, "The magnitude of a"),
+    "fma": Primitive(
+        3, "f", _fma, "a * b + c, rounded once where the processor can and twice elsewhere"
+    ),
+    "pow": Primitive(2, "f", np.power, "a to the power of b"),
+    "larger": Primitive(2, "fiub", _larger, "a if a > b, and else b, also if either is NaN"),
+    "smaller": Primitive(2, "fiub", _smaller, "a if a < b, and else b, also if either is NaN"),
+    "maximum": Primitive(2, "f", _maximum, "The larger, or NaN if either is"),
+    "minimum": Primitive(2, "f", _minimum, "The smaller, or NaN if either is"),
+    "and": Primitive(2, "iub", np.bitwise_and, "Bitwise and"),
+    "or": Primitive(2, "iub", np.bitwise_or, "Bitwise or"),
+    "xor": Primitive(2, "iub", np.bitwise_xor, "Bitwise xor"),
+    "not": Primitive(1, "iub", np.invert, "Bitwise not"),
+    "shl": Primitive(
+        2,
+        "iu",
+        np.left_shift,
+        "a << b. A count below 0, or of the width or more, shifts every bit out",
+    ),
+    "shr": Primitive(2, "iu", np.right_shift, "a >> b, likewise; signed integers keep their sign"),
+    "eq": Primitive(2, "fiub", np.equal, "a == b, as i1", compares=True),
+    "lt": Primitive(2, "fiub", np.less, "a < b, as i1", compares=True),
+    "le": Primitive(2, "fiub", np.less_equal, "a <= b, as i1", compares=True),
+    "sigmoid": Primitive(1, "f", sigmoid, "1 / (1 + exp(-a))"),
+    **{name: Primitive(1, "f", function, f"C's {name}(a)") for name, function in _LIBM.items()},
 }

@@ -30,7 +30,7 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.errors import UnsupportedError
-from tenfold.ir import dtypes
+from tenfold.ir import dtypes, locations
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import BOOL, I64, U64, DType
 from tenfold.lowering.builders.function import Address
@@ -40,7 +40,6 @@ from tenfold.lowering.outlining import kernel_key, outline
 from tenfold.lowering.tuning import LoweringPass, entries
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
-from tenfold.transforms import locations
 from tenfold.transforms.inline import select_main
 
 

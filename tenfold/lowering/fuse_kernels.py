@@ -26,12 +26,13 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
+from tenfold.ir import locations
 from tenfold.lowering.access import Access, Read, access_of
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.selection import tuned_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
-from tenfold.transforms import locations, record
+from tenfold.transforms import record
 from tenfold.transforms.rewriter import remove_dead_ops
 
 _MOST_OPS = 40

@@ -15,6 +15,7 @@ from tenfold.ir.declarative import describe
 
 _ROW, _LANE, _LETTER = 20, 12, 7.3
 _COLOURS = 6
+_LABEL_HEIGHT = 8
 
 
 def graph(module: ModuleOp) -> str:
@@ -80,15 +81,20 @@ def memory(calls: Sequence[tuple[str, float, int]], workspace: int) -> str:
     total = sum(seconds for _, seconds, _ in calls) or 1
     scale = height / max([workspace, 1, *(size for _, _, size in calls)])
     bars: list[str] = []
+    labels: list[str] = []
     x = 0.0
     for kernel, seconds, size in calls:
         step, rise = width * seconds / total, size * scale
         place = f'x="{x:.2f}" y="{top + height - rise:.1f}" width="{step:.2f}" height="{rise:.1f}"'
-        bars.append(f"<rect {place}><title>{escape(kernel)}: {megabytes(size)}</title></rect>")
+        label = f"{escape(kernel)}: {megabytes(size)}"
+        bars.append(f"<rect {place}><title>{label}</title></rect>")
+        if step >= _LABEL_HEIGHT:
+            upright = f"translate({x + step / 2:.1f} {top + height - 4}) rotate(-90)"
+            labels.append(f'<text class="label" transform="{upright}">{label}</text>')
         x += step
     level, floor = top + height - workspace * scale, top + height
     return (
-        f'<svg class="memory" viewBox="0 0 {width} {floor + 22}">{"".join(bars)}'
+        f'<svg class="memory" viewBox="0 0 {width} {floor + 22}">{"".join(bars + labels)}'
         f'<path d="M0 {level:.1f}H{width}" stroke-dasharray="4"/><path d="M0 {floor}H{width}"/>'
         f'<text y="{level - 8:.1f}">workspace: {megabytes(workspace)}</text>'
         f'<text y="{floor + 17}">0</text>'

@@ -163,7 +163,7 @@ def argument_parser() -> argparse.ArgumentParser:
     command(
         "ops",
         "ops:command",
-        "list or describe the ops of the nn dialect",
+        "list or describe the ops of the nn dialect, or with the name loop those of that dialect",
         "--plugin --markdown --json",
         "conv softmax",
     )

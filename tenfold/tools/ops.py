@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 
-from tenfold.dialects import nn
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.op import OPS
 from tenfold.errors import InputError
 from tenfold.ir.declarative import Field
 from tenfold.ir.dtypes import DType
+from tenfold.tools import loop_ops
 from tenfold.tools.diagnostics import suggestion
 from tenfold.tools.display import print_json, print_table
 from tenfold.tools.passes import summary
@@ -45,25 +46,38 @@ class Entry:
         text = inspect.cleandoc(kind.__doc__ or "")
         return Entry(kind.name, family, _syntax(kind), summary(kind), text, _traits(kind))
 
+    @staticmethod
+    def of_loop(kind: type[loop.Op]) -> Entry:
+        family, text = summary(inspect.getmodule(kind)), inspect.cleandoc(kind.__doc__ or "")
+        return Entry(kind.name, family, loop_ops.syntax(kind), summary(kind), text, [])
+
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [self.syntax, self.description, "; ".join(self.traits)]))
 
 
 def entries(names: list[str]) -> list[Entry]:
-    """Those of the named ops, or of all."""
+    """Those of the named ops, or of all nn ops. The name `loop` stands for that whole dialect."""
     found: list[Entry] = []
     for name in names or sorted(OPS):
-        if (kind := OPS.get(name) or OPS.get(f"nn.{name}")) is None:
-            hint = suggestion(name if "." in name else f"nn.{name}", OPS)
+        if (kind := OPS.get(name) or OPS.get(f"nn.{name}")) is not None:
+            found.append(Entry.of(kind))
+        elif name == "loop" or name in loop.OPS:
+            found += [Entry.of_loop(loop.OPS[n]) for n in sorted(loop.OPS) if name in ("loop", n)]
+        else:
+            hint = suggestion(name if "." in name else f"nn.{name}", [*OPS, *loop.OPS])
             raise InputError(f"there is no op '{name}'{hint}")
-        found.append(Entry.of(kind))
     return found
 
 
 def markdown(ops: list[Entry]) -> str:
-    parts = [_PREAMBLE]
-    ordered = sorted(ops, key=lambda op: OPS[op.name].__module__)
-    for module, members in groupby(ordered, key=lambda op: OPS[op.name].__module__):
+    def module_of(op: Entry) -> str:
+        return (OPS.get(op.name) or loop.OPS[op.name]).__module__
+
+    is_loop_page = {op.name for op in ops} == loop.OPS.keys()
+    parts = [loop_ops.PREAMBLE if is_loop_page else _PREAMBLE]
+    if is_loop_page:
+        ops = [op for op in ops if not loop_ops.is_primitive(loop.OPS[op.name])]
+    for module, members in groupby(sorted(ops, key=module_of), key=module_of):
         group = list(members)
         title = (
             module.rpartition(".")[2].capitalize() if module.startswith("tenfold.") else "Plugin"
@@ -72,7 +86,7 @@ def markdown(ops: list[Entry]) -> str:
         for op in group:
             traits = f"\n*{'; '.join(op.traits)}*\n" if op.traits else ""
             parts.append(f"### {op.name}\n\n```\n{op.syntax}\n```\n\n{op.description}\n{traits}")
-    return "\n".join(parts)
+    return "\n".join([*parts, *(loop_ops.primitives_table() if is_loop_page else ())])
 
 
 def command(args: Namespace) -> int:
@@ -81,7 +95,7 @@ def command(args: Namespace) -> int:
         print_json(list(map(vars, ops)))
     elif args.markdown:
         print(markdown(ops), end="")
-    elif args.names:
+    elif args.names and args.names != ["loop"]:
         print(*ops, sep="\n\n\n")
     else:
         print_table(["op", "summary"], ([op.name, op.summary] for op in ops))

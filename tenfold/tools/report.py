@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from difflib import unified_diff
 from html import escape
@@ -76,11 +76,12 @@ def _cells(texts: Iterable[str]) -> str:
     return "".join(f'<span title="{escape(text)}">{escape(text)}</span>' for text in texts)
 
 
-def _kernels(module: ModuleOp, rows: Sequence[profile.Row]) -> str:
+def _kernels(module: ModuleOp, rows: Sequence[profile.Row], schedules: Mapping[str, str]) -> str:
     functions = KernelPrinter(kernels_of(module), get_target(entry_of(module).target))
     parts = [f'<div class="row head">{_cells(head.lstrip(">") for head in profile.HEADS)}</div>']
     for row in rows:
-        summary = f'<summary class="row">{_cells(row.cells())}</summary>'
+        schedule = f"<small>{escape(schedules[row.kernel])}</small>"
+        summary = f'<summary class="row">{_cells(row.cells())}{schedule}</summary>'
         parts.append(f"<details>{summary}<pre>{escape(functions[row.kernel].text)}</pre></details>")
     return "\n".join(parts)
 
@@ -107,6 +108,7 @@ def command(args: Namespace) -> int:
     timings, peak = model.profile(feeds, runs=args.runs or 10), measure_peak(subject.threads)
     rows, workspace = profile.summarize(timings, peak), model.workspace_size(feeds)
     calls = [(t.kernel, t.seconds, size) for t, size in zip(timings, live, strict=True)]
+    schedules = {name: kernel.schedule or "generic" for name, kernel in kernels_of(module).items()}
     page = Template((files("tenfold.tools") / "report.html").read_text("utf-8")).substitute(
         title=escape(args.model.name),
         inputs=escape(", ".join(f"{n}: {a.dtype}{list(a.shape)}" for n, a in feeds.items())),
@@ -114,15 +116,16 @@ def command(args: Namespace) -> int:
         before=before,
         after=after,
         passes="\n".join(history.sections),
-        kernels=_kernels(module, rows),
+        kernels=_kernels(module, rows, schedules),
         memory=drawing.memory(calls, workspace),
     )
     output = args.output or Path(args.model.with_suffix(".html").name)
     with replacing(output) as new:
         new.write_text(page, "utf-8")
     if args.json:
+        kernels = [asdict(row) | {"schedule": schedules[row.kernel]} for row in rows]
         memory = {"workspace": workspace, "live": live}
-        print_json({"page": str(output), "kernels": list(map(asdict, rows)), "memory": memory})
+        print_json({"page": str(output), "kernels": kernels, "memory": memory})
     else:
         print(output)
     return 0

@@ -28,6 +28,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import invert, permute
 from tenfold.dialects.nn.op import Permutation
 from tenfold.dialects.nn.window import to_channels_last
+from tenfold.ir import locations
 from tenfold.shapes.dims import Shape, product
 from tenfold.transforms import canonicalize
 from tenfold.transforms.cse import CSE
@@ -56,7 +57,11 @@ pattern = Patterns()
 @pattern
 def channels_last(op: nn.Spatial, b: Rewriter) -> Replacement:
     if not op.is_channels_last and op.input.type.rank > 2:
-        moved = b(op.channels_last(lambda x: transposed(x, to_channels_last(x.type.rank), b)))
+        b.location = locations.of_role(op.location, locations.FIRST)
+        inner = op.channels_last(lambda x: transposed(x, to_channels_last(x.type.rank), b))
+        b.location = op.location
+        moved = b(inner)
+        b.location = locations.of_role(op.location)
         return b.transpose(moved, invert(to_channels_last(moved.type.rank)))
 
 

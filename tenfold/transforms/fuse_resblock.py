@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.resblock import ResBlock
+from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -48,6 +49,7 @@ class _Walk:
 
     def __init__(self, user: nn.Op) -> None:
         self.user = user
+        self.roles: dict[str, nn.Op] = {}
 
     def back(self, value: nn.Value, kind: type[T], role: str) -> T:
         if not isinstance(op := nn.producer(value), kind):
@@ -57,7 +59,7 @@ class _Walk:
             raise _decline(
                 f"{role}'s result is also used by {others[0].name}{place and f' ({place})'}"
             )
-        self.user = op
+        self.user = self.roles[role] = op
         return op
 
 
@@ -76,11 +78,12 @@ def _rows(value: nn.Value, image: nn.Spatial) -> tuple[Dim, Dim]:
     return batch, channels
 
 
-def _time(projection: nn.Value, shape: tuple[Dim, Dim]) -> dict[str, Any]:
+def _time(projection: nn.Value, shape: tuple[Dim, Dim], walk: _Walk) -> dict[str, Any]:
     match nn.producer(projection):
-        case nn.MatMul(x, weight, bias) if isinstance(silu := nn.producer(x), nn.Silu):
+        case nn.MatMul(x, weight, bias) as matmul if isinstance(silu := nn.producer(x), nn.Silu):
             if projection.type.shape != shape:
                 raise _decline("the time vector does not have a value for each channel")
+            walk.roles |= {"the time silu": silu, "the time matmul": matmul}
             return {"time": silu.input, "time_weight": weight, "time_bias": bias}
         case _:
             raise _decline("the time vector is no matmul of a silu")
@@ -115,7 +118,9 @@ def _scale_shift(value: nn.Value, walk: _Walk) -> tuple[nn.GroupNorm, dict[str, 
     if isinstance(add := nn.producer(_unreshaped(gain)), nn.Add) and _rows(gain, norm) == shape:
         for one, scale in commuted(add):
             if splat(one) == 1 and (whole := _half(scale, 0, shape)) is _half(shift, 1, shape):
-                return norm, _time(whole, (batch, 2 * channels)) | {"time_mode": "scale_shift"}
+                return norm, _time(whole, (batch, 2 * channels), walk) | {
+                    "time_mode": "scale_shift"
+                }
     raise _decline("the second norm is not multiplied by 1 + scale")
 
 
@@ -130,7 +135,7 @@ def _match(add: nn.Add, branch: nn.Value, residual: nn.Value) -> ResBlock:
     y = norm2.input
     if isinstance(nn.producer(y), nn.Add) and not time:
         y, vector = _split(walk.back(y, nn.Add, "the sum with time"), nn.Conv)
-        time = _time(_unreshaped(vector), _rows(vector, norm2))
+        time = _time(_unreshaped(vector), _rows(vector, norm2), walk)
     conv1 = walk.back(y, nn.Conv, "the first conv")
     y = walk.back(conv1.input, nn.Silu, "the first silu").input
     norm1 = walk.back(y, nn.GroupNorm, "the first norm")
@@ -141,12 +146,15 @@ def _match(add: nn.Add, branch: nn.Value, residual: nn.Value) -> ResBlock:
         conv = nn.producer(residual)
         if not isinstance(conv, nn.Conv) or conv.input is not norm1.input:
             raise _decline("the residual comes from another tensor")
-        convs.append(_Walk(add).back(residual, nn.Conv, "the skip conv"))
+        walk.user = add
+        convs.append(walk.back(residual, nn.Conv, "the skip conv"))
         skip = {"skip_filter": conv.filter, "skip_bias": conv.bias, "skip_window": conv.window}
     if any(conv.groups != 1 for conv in convs):
         raise _decline("a conv has groups")
     if any(op.layout != norm1.layout for op in (norm2, *convs)):
         raise _decline("its ops differ in layout")
+    for role, op in walk.roles.items():
+        op.location = locations.in_role(op.location, locations.FIRST if op is norm1 else role)
     return ResBlock(
         norm1.input,
         conv1.filter,

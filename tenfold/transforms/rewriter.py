@@ -36,9 +36,10 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.errors import ModelError
+from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, equal
-from tenfold.transforms import locations, record
+from tenfold.transforms import record
 from tenfold.transforms.ordering import restore_order
 
 Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None

@@ -5,6 +5,7 @@ from xdsl.ir import Block
 
 import tenfold
 from tenfold.dialects import nn
+from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.function import new_module
 from tenfold.dialects.text import new_context, parse_module, print_module, verify_module
 from tenfold.interpreters import loop, reference
@@ -12,6 +13,7 @@ from tenfold.lowering.lower import Lower
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
 from tenfold.targets import get_target
+from tenfold.tools.passes import parse_passes
 
 
 class Graph(nn.Builder):
@@ -93,3 +95,27 @@ def round_trip(module):
     again = parse_module(text)
     assert print_module(again) == text
     return again
+
+
+STEPS = [
+    "select-schedules",
+    "fuse-kernels",
+    "bufferize",
+    "expand-schedules",
+    "expand-gemm",
+    "vectorize",
+    "plan-memory",
+]
+
+
+def stepwise(module):
+    """Each step's name and result. A step gets only the text of the one before, and no options."""
+    for name in STEPS:
+        module = round_trip(module)
+        parse_passes(name)[0].apply(new_context(), module)
+        verify_module(module := round_trip(module))
+        yield name, module
+
+
+def interpret(module, feeds, threads=1):
+    return loop.run(module, feeds, threads) if is_lowered(module) else reference.run(module, feeds)

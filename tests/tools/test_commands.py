@@ -166,6 +166,13 @@ def test_the_op_reference_is_current(cli):
     assert cli("tenfold ops --markdown").out == page.read_text("utf-8")
 
 
+def test_the_reference_of_the_loop_dialect_is_current(cli):
+    """`tenfold ops loop --markdown > docs/loop.md` renews it."""
+    page = Path(__file__).parents[2] / "docs" / "loop.md"
+    assert cli("tenfold ops loop --markdown").out == page.read_text("utf-8")
+    assert cli("tenfold ops loop.gemm").out.startswith("loop.gemm %a, %b, %c tile TILE (format")
+
+
 def test_every_op_is_described(cli):
     assert [
         op["name"] for op in json.loads(cli("tenfold ops --json").out) if not op["summary"]

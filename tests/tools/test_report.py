@@ -27,6 +27,9 @@ def test_the_page_is_whole_and_names_stay_text(report):
     assert page.count('<summary class="row">') == len(report["kernels"])
     assert "void tf_k_" in page
     assert "<ins>" in page and "<del>" in page
+    assert any(row["schedule"].startswith("matmul, tile = ") for row in report["kernels"])
+    assert all(f"<small>{row['schedule']}</small>" in page for row in report["kernels"])
+    assert re.search(r'<text class="label"[^>]*>\w[\w.]*: [\d.e-]+ MB</text>', page)
     assert 0 < max(report["memory"]["live"]) <= report["memory"]["workspace"]
 
 

@@ -5,10 +5,11 @@ from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn, text
 from tenfold.errors import ModelError
+from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, at_most
 from tenfold.testing import check_pass, module_of
-from tenfold.transforms import PASSES, locations
+from tenfold.transforms import PASSES
 from tenfold.transforms.canonicalize import Canonicalize
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.places import optimization

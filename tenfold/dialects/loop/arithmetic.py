@@ -75,7 +75,8 @@ class Select(Arithmetic):
 
 
 class Cast(Arithmetic):
-    """Converts as `dtypes.convert` does."""
+    """Converts to another type. A float becomes an integer by truncating and saturating, and NaN
+    becomes 0. An integer wraps."""
 
     name = "loop.cast"
 
@@ -88,7 +89,10 @@ class Bitcast(Arithmetic):
 
 ARITHMETIC = cast(
     dict[str, type[Arithmetic]],
-    {name: type(name.title(), (Arithmetic,), {"name": f"loop.{name}"}) for name in PRIMITIVES}
+    {
+        name: type(name.title(), (Arithmetic,), {"name": f"loop.{name}", "__doc__": each.meaning})
+        for name, each in PRIMITIVES.items()
+    }
     | {"select": Select, "cast": Cast, "bitcast": Bitcast},
 )
 """The op for each kind of scalar node: `loop.add`, `loop.sqrt` and the other primitives."""

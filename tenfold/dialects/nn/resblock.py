@@ -10,10 +10,12 @@ from tenfold.dialects.nn.activations import Silu
 from tenfold.dialects.nn.builder import Builder
 from tenfold.dialects.nn.elementwise import Add, Mul
 from tenfold.dialects.nn.linear import MatMul
+from tenfold.dialects.nn.op import Op
 from tenfold.dialects.nn.reductions import GroupNorm
 from tenfold.dialects.nn.spatial import Conv
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.dialects.nn.window import Layout, Spatial, Window
+from tenfold.ir import locations
 from tenfold.shapes.facts import Facts
 
 
@@ -73,11 +75,18 @@ class ResBlock(Spatial):
             scratch.drop_all_references()
 
     def decompose(self, b: Builder) -> Value:
-        def norm(x: Value, i: int, scale: Value | None, shift: Value | None) -> Value:
-            return b(GroupNorm(x, self.groups[i], self.epsilons[i], scale, shift, self.layout))
+        whole = b.location
 
-        def conv(x: Value, weights: Value, window: Window, bias: Value | None) -> Value:
-            return b(Conv(x, weights, window, bias, layout=self.layout))
+        def part(op: Op, *roles: str) -> Value:
+            """Each op names the source nodes that fuse-resblock found in its role."""
+            b.location = locations.of_role(whole, *roles)
+            return b(op)
+
+        def norm(x: Value, i: int, scale: Value | None, shift: Value | None) -> Op:
+            return GroupNorm(x, self.groups[i], self.epsilons[i], scale, shift, self.layout)
+
+        def conv(x: Value, weights: Value, window: Window, bias: Value | None) -> Op:
+            return Conv(x, weights, window, bias, layout=self.layout)
 
         def per_channel(rows: Value) -> Value:
             batch, channels = rows.type.shape
@@ -85,20 +94,26 @@ class ResBlock(Spatial):
 
         time = None
         if self.time is not None and self.time_weight is not None:
-            time = b(MatMul(b(Silu(self.time)), self.time_weight, self.time_bias))
-        y = b(Silu(norm(self.input, 0, self.scale1, self.shift1)))
-        y = conv(y, self.filter1, self.window1, self.bias1)
+            time = part(Silu(self.time), "the time silu", "the time matmul")
+            time = part(MatMul(time, self.time_weight, self.time_bias), "the time matmul")
+        y = part(norm(self.input, 0, self.scale1, self.shift1), locations.FIRST)
+        y = part(Silu(y), "the first silu")
+        y = part(conv(y, self.filter1, self.window1, self.bias1), "the first conv")
         if time is not None and self.time_mode == "add":
-            y = b(Add(y, per_channel(time)))
-        y = norm(y, 1, self.scale2, self.shift2)
+            y = part(Add(y, per_channel(time)), "the sum with time")
+        y = part(norm(y, 1, self.scale2, self.shift2), "the second norm")
         if time is not None and self.time_mode == "scale_shift":
             _, channels, _ = self.split(y.type.shape)
             b.facts.unify(time.type.shape[1], 2 * channels, "time must give two values a channel")
             scale, shift = (b.slice(time, 1, start, channels) for start in (0, channels))
-            gain = b(Add(scale, b.like(1, scale)))
-            y = b(Add(b(Mul(y, per_channel(gain))), per_channel(shift)))
+            gain = part(Add(scale, b.like(1, scale)), "the scale")
+            y = part(Add(b(Mul(y, per_channel(gain))), per_channel(shift)), "the shift")
         skip = self.input
         if self.skip_filter is not None and self.skip_window is not None:
-            skip = conv(skip, self.skip_filter, self.skip_window, self.skip_bias)
-        y = b(Add(conv(b(Silu(y)), self.filter2, self.window2, self.bias2), skip))
+            skip = part(
+                conv(skip, self.skip_filter, self.skip_window, self.skip_bias), "the skip conv"
+            )
+        y = part(Silu(y), "the second silu")
+        y = part(conv(y, self.filter2, self.window2, self.bias2), "the second conv")
+        y = part(Add(y, skip))
         return y if self.output_scale == 1 else b(Mul(y, b.like(self.output_scale, y)))
