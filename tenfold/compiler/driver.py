@@ -35,7 +35,7 @@ def load(request: Request) -> ModuleOp:
 
 
 def expect_hints(module: ModuleOp, names: Collection[str]) -> None:
-    """Each must name a size of an input, or one that depends on data."""
+    """Refuses a hint that names neither a size of an input nor one that depends on data."""
     if names:
         bound = [op.defined_symbols() for op in module.walk() if isinstance(op, nn.Op)]
         bound += [op.symbol.names for op in module.walk() if isinstance(op, loop.Bind)]

@@ -49,7 +49,7 @@ class Request:
         return [os.path.realpath(plugin) for plugin in self.plugins]
 
     def frozen(self) -> Request:
-        """One that means the same later, whatever happens to the caller's model and folder."""
+        """A copy for compiling later, which changes to the caller's model or working folder leave alone."""
         source = self.source
         source = (
             Path(source).absolute() if isinstance(source, str | os.PathLike) else deepcopy(source)
@@ -70,6 +70,6 @@ def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int
 
 
 def checked_threads(wanted: int | None) -> int:
-    """More threads than cores could only take turns."""
+    """The number of threads to use. It is at most that of the cores, since more would take turns."""
     cores = host.cores()
     return cores if wanted is None else min(checked_integer("threads", wanted, 1, 2**31 - 1), cores)

@@ -361,7 +361,7 @@ def expect_possible(sizes: Iterable[DimLike]) -> None:
 
 
 def symbol(name: str, below: DimLike | None = None) -> Dim:
-    """A size or, given a bound, an index that counts from 0 to below it."""
+    """A symbol. Without a bound it is a size; with one it is a loop index from 0 to below that bound."""
     return Atom.get("symbol", () if below is None else (dim(below),), name).dim
 
 
@@ -464,7 +464,8 @@ def maximum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
 
 
 def _flat_minimum(a: Dim, b: Dim, ranges: Ranges) -> Dim:
-    """Does not nest minima with constants, which a chain of slices would do at every step."""
+    """The minimum of two dims. It merges the constants of nested minima, which a chain of slices
+    would otherwise nest deeper at every step."""
     for size, bound in (a, b), (b, a):
         for atom in size.atoms if bound.constant is not None else ():
             if atom.kind == "min" and atom.args[1].constant is not None:

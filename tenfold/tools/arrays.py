@@ -30,7 +30,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Unlike numpy.savez, it takes any names."""
+    """Writes a .npz file. Unlike numpy.savez, it takes any names."""
     with replacing(path) as new, zipfile.ZipFile(new, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:

@@ -61,7 +61,10 @@ class Verdict:
 
 
 def difference(actual: Array, expected: Array) -> float:
-    """As a share of the largest finite value. What must be equal and is not is infinitely far."""
+    """The largest error, as a share of the largest finite value.
+
+    It is infinite if shapes, types, integers, NaN or infinities differ.
+    """
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return math.inf
     if not dtypes.is_float(expected.dtype):
@@ -172,7 +175,7 @@ class Checker:
         return sum(sizes(call.flops + call.traffic) for call in calls)
 
     def _agree(self, actual: Array, expected: Array) -> bool:
-        """A half cannot be closer than its own rounding."""
+        """Whether two arrays agree within the tolerance, to which halves add their own rounding."""
         rounding = {dtypes.F16: 2**-9, dtypes.BF16: 2**-6}.get(expected.dtype, 0)
         return difference(actual, expected) <= self.subject.args.tolerance + rounding
 

@@ -62,7 +62,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def _show_warning(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
 ) -> None:
-    """A line of Tenfold's own would tell the user nothing."""
+    """Prints a warning like a diagnostic, with its file and line unless those are Tenfold's own."""
     is_ours = Path(filename).is_relative_to(Path(__file__).parents[1])
     place = "" if is_ours else f"{filename}:{lineno}"
     print(Diagnostic("warning", str(message), place), file=sys.stderr)

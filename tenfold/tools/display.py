@@ -15,7 +15,7 @@ from tenfold.ir.dtypes import Array
 
 
 def print_json(data: object) -> None:
-    """JSON has no NaN and no infinity, so those become null."""
+    """Prints `data` as JSON. NaN and infinities, which JSON lacks, become null."""
     print(json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=2))
 
 
@@ -40,11 +40,11 @@ def show_shapes(feeds: Mapping[str, Array]) -> str:
 
 
 def printable(name: str) -> str:
-    """A name from a model must not steer the terminal."""
+    """A name from a model, with the control characters escaped that might affect a terminal."""
     return name if name.isprintable() else repr(name)[1:-1]
 
 
 def milliseconds(seconds: float) -> str:
-    """With at least three significant digits."""
+    """A time in milliseconds, with at least three significant digits."""
     value = seconds * 1e3
     return f"{value:.{max(0, 2 - math.floor(math.log10(value or 1)))}f}"

@@ -19,7 +19,7 @@ _LABEL_HEIGHT = 8
 
 
 def graph(module: ModuleOp) -> str:
-    """A row for each op, in order, as a history is drawn: each live value runs down a lane.
+    """Draws the ops like a commit graph: a row for each op, and a vertical lane for each live value.
 
     Constants and guards are left out.
     """

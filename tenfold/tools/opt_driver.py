@@ -41,7 +41,7 @@ _SEPARATOR = "// -----"
 
 
 @dataclass
-class Record:
+class PassTotals:
     """What all the runs of one pass did."""
 
     seconds: float = 0
@@ -54,7 +54,7 @@ class Driver:
         self.args = args
         self.name = "<stdin>" if args.input == "-" else args.input
         self.verifies = not (args.disable_verify or args.allow_unregistered_dialect)
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, PassTotals] = {}
         self.seen: list[Diagnostic] = []
         if Path(args.output_file or "").suffix.lower() in (".onnx", ".onnxtxt", ".safetensors"):
             raise InputError("the output is IR or C, and cannot have this name", args.output_file)
@@ -187,7 +187,7 @@ class Driver:
         return module
 
     def _apply(self, stage: ModulePass, module: ModuleOp) -> None:
-        args, record = self.args, self.records.setdefault(stage.name, Record())
+        args, record = self.args, self.records.setdefault(stage.name, PassTotals())
         before = self._print(module) if args.print_ir_after_change else None
         self._count_ops(module, record, -1)
         start = time.perf_counter()
@@ -211,7 +211,7 @@ class Driver:
         if self.verifies:
             passes.verify_after(stage, module)
 
-    def _count_ops(self, module: ModuleOp, record: Record, sign: int) -> None:
+    def _count_ops(self, module: ModuleOp, record: PassTotals, sign: int) -> None:
         if self.args.statistics:
             for name, count in Counter(op.name for op in module.walk()).items():
                 record.ops[name] = record.ops.get(name, 0) + sign * count

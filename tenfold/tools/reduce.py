@@ -70,7 +70,7 @@ class Case:
             copies[result]
             for op in kept
             for result in op.results
-            if not _is_constant(op) and any(use.operation not in inside for use in result.uses)
+            if not _defines_constant(op) and any(use.operation not in inside for use in result.uses)
         ]
         names = [f"x{number}" for number in range(len(inputs))]
         for name, arg in zip(names, block.args, strict=True):
@@ -96,12 +96,15 @@ class Case:
         return [arg for arg in args if any(size.name in needed for size in arg.type.shape)]
 
 
-def _is_constant(op: Operation) -> bool:
+def _defines_constant(op: Operation) -> bool:
     return isinstance(op, nn.Constant | nn.Weight)
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
-    """First the ops that compute, with their constants; then the constants too."""
+    """A smallest part of `case` that still fails.
+
+    It first drops ops that compute, each with its constants, and then turns constants into inputs.
+    """
     if fails(static := case.static()):
         case = static
     values = values_of(case.module, signature_of(case.module).arrange(case.feeds))
@@ -110,7 +113,7 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
     def with_constants(ops: list[nn.Op]) -> list[nn.Op]:
         used = {value.owner for op in ops for inner in op.walk() for value in inner.operands}
         chosen = set(ops)
-        return [op for op in everything if op in chosen or (_is_constant(op) and op in used)]
+        return [op for op in everything if op in chosen or (_defines_constant(op) and op in used)]
 
     def still_fails(ops: list[nn.Op]) -> bool:
         nonlocal best
@@ -122,7 +125,7 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
             best = smaller
         return failed
 
-    computing = [op for op in everything if not _is_constant(op)]
+    computing = [op for op in everything if not _defines_constant(op)]
     kept = _minimize(computing, lambda ops: still_fails(with_constants(ops)))
     _minimize(with_constants(kept), still_fails)
     return best

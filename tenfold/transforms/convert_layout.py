@@ -48,7 +48,7 @@ from tenfold.transforms.rewriter import Patterns, Replacement, Rewriter, rewrite
 _NOMINAL_SIZE = 32
 """What a symbol is taken to be when tensors are compared in size."""
 
-_HORIZON = 8
+_LOOKAHEAD = 8
 """How many ops ahead to look for the layout that a result is wanted in."""
 
 pattern = Patterns()
@@ -92,10 +92,10 @@ def sink_transpose(op: nn.Op, b: Rewriter) -> Replacement:
                     costs[option] = sum(_operand_cost(value, option) for value in moved)
     best = next((perm for perm in list(costs)[1:] if not costs[perm]), None)
     if best is None and costs:
-        wishes, shape = _wishes(op.result), op.result.type.shape
+        wanted, shape = _wanted_layouts(op.result), op.result.type.shape
         for perm in costs:
             stored = permute(shape, perm)
-            costs[perm] += sum(_cost(stored, permute(invert(perm), wish)) for wish in wishes)
+            costs[perm] += sum(_cost(stored, permute(invert(perm), layout)) for layout in wanted)
         best = min(costs, key=costs.__getitem__)
     if best is not None and best != identity(rank):
         moved_op = op.permuted(best, lambda x: transposed(x, best, b))
@@ -122,15 +122,15 @@ def _operand_cost(x: nn.Value, perm: Permutation) -> int:
     )
 
 
-def _wishes(value: nn.Value) -> set[Permutation]:
-    """The layouts in which the ops that cannot choose want `value`.
+def _wanted_layouts(value: nn.Value) -> set[Permutation]:
+    """The layouts in which `value` is needed by the later ops that work in only one layout.
 
     No rewrite of this pass changes the answer, so none is ever undone by another.
     """
     rank = value.type.rank
-    wishes: set[Permutation] = set()
+    wanted: set[Permutation] = set()
     frontier = {(user, identity(rank)) for user in users(value)}
-    for _ in range(_HORIZON):
+    for _ in range(_LOOKAHEAD):
         following: set[tuple[Operation, Permutation]] = set()
         while frontier:
             op, perm = frontier.pop()
@@ -138,16 +138,16 @@ def _wishes(value: nn.Value) -> set[Permutation]:
                 frontier |= {(user, permute(perm, op.perm)) for user in users(op.result)}
             elif isinstance(op, nn.Spatial):
                 if op.input.type.rank == rank > 2:
-                    wishes.add(
+                    wanted.add(
                         perm if op.is_channels_last else permute(perm, to_channels_last(rank))
                     )
             elif isinstance(op, nn.Op) and op.has("permuted"):
                 same = (result for result in op.outputs if result.type.rank == rank)
                 following |= {(user, perm) for result in same for user in users(result)}
             elif not isinstance(op, nn.Reshape):
-                wishes.add(perm)
+                wanted.add(perm)
         frontier = following
-    return wishes
+    return wanted
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ from tenfold.transforms.rewriter import Decline, Pattern, PatternPass, Replaceme
 
 
 def holders_of(sizes: Iterable[Dim], op: Operation) -> dict[str, tuple[nn.Value, int | None]]:
-    """For each symbol, an argument and its axis, or else the tensor whose element was bound."""
+    """Where each symbol of `sizes` gets its value: a function argument with the axis whose size it
+    is, or else the input of its nn.bind."""
     missing = {name for size in sizes for name in size.names}
     found: dict[str, tuple[nn.Value, int | None]] = {}
     for name, value, axis in _definitions(op):
@@ -78,7 +79,7 @@ def fuse_sizes(op: nn.Op, b: Rewriter) -> Replacement:
 
 
 def _unbind(block: Block, sizes: ChainMap[str, Dim]) -> int:
-    """Puts a size in the place of each symbol that is bound to it, and not really to data."""
+    """Removes each nn.bind whose input is a known dim, and substitutes that dim for its symbol."""
     unbound = 0
     for op in [op for op in block.ops if isinstance(op, nn.Op)]:
         for name, param in list(op.params()) if sizes else ():

@@ -49,7 +49,7 @@ def splat(value: nn.Value | None) -> float | None:
 
 
 def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
-    """(x, c) if `op` multiplies or divides the floats x, and its result is x * c for a sound c."""
+    """(x, c) if `op` multiplies or divides the floats x, and its result is x * c for a c of moderate size."""
     if isinstance(op, nn.Mul | nn.Div):
         for x, other in commuted(op):
             number = splat(other) if x.type == op.result.type else None

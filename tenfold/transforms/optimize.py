@@ -1,4 +1,14 @@
-"""The pipeline that simplifies a graph of nn ops, whatever the target."""
+"""The pipeline that simplifies a graph of nn ops, whatever the target.
+
+%s = nn.sigmoid %x
+%m = nn.mul %x, %s
+%y = nn.pool %m {kind = max, window = <kernel = [2]>}
+---
+%m = nn.silu %x
+%t = nn.transpose %m {perm = [0, 2, 1]}
+%p = nn.pool %t {kind = max, window = <kernel = [2]>, layout = nhwc}
+%y = nn.transpose %p {perm = [0, 2, 1]}
+"""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ pattern = Patterns()
 
 
 def parameters(scale: float, zero_point: int) -> Quantization:
-    """With the shortest decimal for the scale that is the same f32."""
+    """A type's quantization. Its scale is the shortest decimal that reads back as the same f32."""
     return Quantization(float(str(np.float32(scale))), zero_point)
 
 
@@ -74,7 +74,10 @@ def selects(op: nn.Op) -> bool:
 
 
 def quantized_form(x: nn.Value, b: Rewriter, depth: int = _DEPTH) -> nn.Value | None:
-    """The quantized tensor of which `x` holds the values or, if it holds integers, the storage."""
+    """A tensor of a quantized type that is equal to `x`, if the ops before `x` allow for one.
+
+    For an `x` of floats the values are equal, and for one of integers the stored bytes.
+    """
     op, is_storage = nn.producer(x), x.type.dtype != F32
     if op is None or x.type.quantization:
         return None

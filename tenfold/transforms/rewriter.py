@@ -24,7 +24,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -39,7 +39,12 @@ from tenfold.errors import ModelError
 from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, equal
+<<<<<<< HEAD
 from tenfold.transforms import record
+=======
+from tenfold.transforms import locations, record
+from tenfold.transforms.dead_code import erase, is_dead, remove_dead_ops
+>>>>>>> cb1e2a0 (Give twins their own names, and say plainly what helpers do)
 from tenfold.transforms.ordering import restore_order
 
 Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None
@@ -101,37 +106,6 @@ def users(value: SSAValue) -> list[Operation]:
 def sole_producer(value: SSAValue | None) -> nn.Op | None:
     """Like `nn.producer`, but None if `value` has another use, which would keep the op alive."""
     return nn.producer(value) if value is not None and value.has_one_use() else None
-
-
-def is_dead(op: Operation) -> TypeGuard[nn.Op]:
-    if not isinstance(op, nn.Op) or not op.pure or any(result.uses for result in op.results):
-        return False
-    return all(isinstance(o, nn.Yield) or (isinstance(o, nn.Op) and o.pure) for o in op.walk())
-
-
-def erase(op: Operation) -> list[Operation]:
-    """Removes `op` and, in turn, whatever only it used. Returns them, users first."""
-    erased: list[Operation] = []
-    stack = [op]
-    while stack:
-        op = stack.pop()
-        if op.parent is not None and (not erased or is_dead(op)):
-            used = [value.owner for inner in op.walk() for value in inner.operands]
-            stack += [owner for owner in used if isinstance(owner, Operation)]
-            op.detach()
-            op.drop_all_references()
-            erased.append(op)
-    return erased
-
-
-def remove_dead_ops(root: Operation) -> int:
-    removed = 0
-    for op in list(root.walk(reverse=True)):
-        if op.parent is not None and is_dead(op):
-            op.detach()
-            op.drop_all_references()
-            removed += 1
-    return removed
 
 
 @cache
@@ -302,7 +276,10 @@ class _Driver:
 
 
 def _computes(op: Operation) -> bool:
-    """Views do not count: one that sinks along a chain would spread its location over all of it."""
+    """Whether an op's location passes to the op that absorbs it.
+
+    That of a view does not, since a view that sinks along a chain would spread it over all the ops.
+    """
     views = nn.Transpose, nn.Reshape, nn.Expand
     return bool(op.operands) and not isinstance(op, (*views, nn.GenerateShape))
 

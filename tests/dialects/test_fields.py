@@ -1,8 +1,11 @@
 """What an op's author may call a field, and what a user may attach to an op."""
 
+import io
+
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import StringAttr
+from xdsl.printer import Printer
 
 import tenfold
 from tenfold.dialects import nn, text
@@ -81,6 +84,12 @@ def test_attributes_survive_printing_and_passes():
     assert 'layout = nhwc, my.device = "npu"}' in printed
     assert '{my.flag, "odd name" = [1 : i32, {' in printed
     assert printed.count("nn.relu") == 2
+
+
+def test_parameters_that_are_printed_as_attributes_read_back():
+    stream, module = io.StringIO(), text.parse_module(MARKED)
+    Printer(stream, print_generic_format=True, print_properties_as_attributes=True).print_op(module)
+    expect_same_ir(module, text.parse_module(stream.getvalue()), "text")
 
 
 def test_every_op_of_both_dialects_keeps_an_attribute():

@@ -83,7 +83,7 @@ class Contents:
         if isinstance(op, Bind):
             self._bound[op.input] = op
         elif op.pure and not op.regions and all(map(is_small, op.outputs)):
-            if isinstance(op, Constant) or self._is_constant(op):
+            if isinstance(op, Constant) or self._can_evaluate(op):
                 self._evaluate(op)
             elif (
                 op.has("element")
@@ -92,7 +92,7 @@ class Contents:
             ):
                 self._trace(op, _Tracer(self, op, facts, guard))
 
-    def _is_constant(self, op: Op) -> bool:
+    def _can_evaluate(self, op: Op) -> bool:
         known = op.has("evaluate") and all(operand in self._arrays for operand in op.operands)
         return known and all(size.constant is not None for size in op.dims())
 

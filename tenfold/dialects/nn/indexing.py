@@ -77,7 +77,8 @@ class Gather(_Indexed):
 
 
 class _AlongAxis(_Indexed):
-    """Each index stands for one element: its own place, but for the position on `axis`."""
+    """The base of ops in which each index selects one element: the one at the index's own
+    coordinates, with the index's value as the coordinate on `axis`."""
 
     axis: int
 

@@ -19,7 +19,7 @@ from tenfold.ir import locations
 from tenfold.shapes.facts import Facts
 
 
-class _Sketch(Builder):
+class _TypeProbe(Builder):
     """Builds ops only for their types, and leaves what they require to the caller."""
 
     def guard_pending(self) -> None:
@@ -70,7 +70,7 @@ class ResBlock(Spatial):
             self.expect(value is None or value.type.rank == 2, "time and its weight are matrices")
         scratch = Block()
         try:
-            return self.decompose(_Sketch(scratch, facts)).type
+            return self.decompose(_TypeProbe(scratch, facts)).type
         finally:
             scratch.drop_all_references()
 

@@ -91,7 +91,7 @@ class TopK(Op):
         b.each(lines, lambda index: self._select(b, index))
 
     def _select(self, b: LoopBuilder, index: Index) -> None:
-        """Keeps the best so far in a heap that has the worst on top, and then takes it apart."""
+        """Heap selection: keeps the k best so far in a heap with the worst on top, then pops them."""
         size, count, result = self.input.type.shape[self.axis], self.count, b.output(self.result)
         heap, hole = b.scratch([count], I64), b.scratch((), I64)
         top = scalar.constant(0, I64)

@@ -1,4 +1,10 @@
-"""Finds the large ops that exporters spell out in small ones, a module per family."""
+"""Finds the large ops that exporters spell out in small ones, a module per family.
+
+%s = nn.sigmoid %x
+%y = nn.mul %x, %s
+---
+%y = nn.silu %x
+"""
 
 from __future__ import annotations
 

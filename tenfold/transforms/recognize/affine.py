@@ -36,7 +36,8 @@ def _channel_axes(op: Affine) -> range:
 
 
 def _candidates(op: nn.Binary, b: Rewriter) -> Iterator[tuple[Affine, nn.Value]]:
-    """The op before `op`, and the other operand as a scalar or in the shape of that op's bias."""
+    """Pairs of an operand's producer, which might absorb `op`, and the other operand, reshaped to a
+    scalar or to the shape of that producer's bias."""
     for x, constant in commuted(op):
         inner = nn.producer(x)
         if not (isinstance(inner, Affine) and is_constant(constant) and x.type == op.result.type):

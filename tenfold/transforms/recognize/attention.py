@@ -89,11 +89,13 @@ def attention(op: nn.MatMul, b: Rewriter) -> Replacement:
     alone = all(value.has_one_use() for value in (*path, op.lhs))
     if not alone or len(users(softmax.result)) > (2 if unguarded else 1):
         raise Decline("attention not fused: its scores or weights have another user")
-    result = b(nn.Attention(**_fields(path, b), value=op.rhs, zero_nan=unguarded is not None))
+    result = b(
+        nn.Attention(**_score_operands(path, b), value=op.rhs, zero_nan=unguarded is not None)
+    )
     return result if op.bias is None else nn.Add(result, op.bias)
 
 
-def _fields(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
+def _score_operands(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
     """Brings the scores into the form where(keep, scale * query key^T, 0) + mask."""
     product = cast(nn.MatMul, path[0].owner)
     query, transposed, mask, keep, scale = product.lhs, product.rhs, product.bias, None, 1.0
