@@ -32,13 +32,8 @@ from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.selection import tuned_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
-<<<<<<< HEAD
 from tenfold.transforms import record
-from tenfold.transforms.rewriter import remove_dead_ops
-=======
-from tenfold.transforms import locations, record
 from tenfold.transforms.dead_code import remove_dead_ops
->>>>>>> cb1e2a0 (Give twins their own names, and say plainly what helpers do)
 
 _MOST_OPS = 40
 _MOST_WORK = 100

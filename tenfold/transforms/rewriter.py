@@ -39,12 +39,8 @@ from tenfold.errors import ModelError
 from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, equal
-<<<<<<< HEAD
 from tenfold.transforms import record
-=======
-from tenfold.transforms import locations, record
 from tenfold.transforms.dead_code import erase, is_dead, remove_dead_ops
->>>>>>> cb1e2a0 (Give twins their own names, and say plainly what helpers do)
 from tenfold.transforms.ordering import restore_order
 
 Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None
