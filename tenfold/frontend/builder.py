@@ -12,13 +12,13 @@ from xdsl.ir import Block
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.nn.constants import INLINE_LIMIT, Stored
+from tenfold.dialects.nn.constants import INLINE_LIMIT, Computed, Stored
 from tenfold.errors import ModelError, NeedsValues, UnsupportedError
 from tenfold.frontend.registry import OnnxValue, TensorSequence
 from tenfold.frontend.shorthands import Shorthands
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import I64, Array
-from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, tensor_type
+from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, has_4_bits, tensor_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import LIMIT, Dim, Shape
 from tenfold.shapes.facts import Facts
@@ -53,6 +53,8 @@ class Translation:
     """Each nn.bind so far, by the value number of its input."""
     iterations: list[Value] = field(default_factory=list[Value])
     """The counters of the loops that are being built."""
+    four_bits: set[Value] = field(default_factory=set[Value])
+    """The tensors of i8 and ui8 that are int4 and uint4 in the model."""
     streams: int = 0
     """How many streams of random numbers there are so far."""
     unrolled: int = 0
@@ -129,6 +131,18 @@ class NodeBuilder(Shorthands):
     def refuse(self, what: str) -> NoReturn:
         raise UnsupportedError(f"{self.op_type} is not supported {what}")
 
+    def refuse_any(self, **given: object) -> None:
+        """Refuses the node if it has one of these inputs, or one of these attributes is not 0."""
+        for name in filter(given.get, given):
+            self.refuse(f"with {name}")
+
+    def is_4_bit(self, value: OnnxValue) -> bool:
+        return value in self.translation.four_bits
+
+    def as_4_bit(self, value: Value) -> Value:
+        self.translation.four_bits.add(value)
+        return value
+
     def tensors(self, items: Sequence[OnnxValue]) -> list[Value]:
         """`items`, which must all be tensors."""
         values = [
@@ -154,8 +168,19 @@ class NodeBuilder(Shorthands):
         file = self.translation.file
         shape, dtype = tensor_type(tensor)
         if (key := file.key(tensor)) is None or dims.product(shape).bounds()[1] <= INLINE_LIMIT:
-            return self.constant(file.read(tensor))
-        return self(nn.Weight(Stored(key, shape, dtype)))
+            value = self.constant(file.read(tensor))
+        else:
+            value = self(nn.Weight(Stored(key, shape, dtype)))
+        return self.as_4_bit(value) if has_4_bits(tensor) else value
+
+    def lazy(self, op: nn.Op) -> Value:
+        """The result of `op`. That of constants is a weight, even if it is larger than they are."""
+        result, recipes = self(op), tuple(filter(None, map(nn.recipe_of, op.tensors)))
+        if len(recipes) < len(op.tensors) or result.type.static_shape is None:
+            return result
+        weight = nn.Weight(Computed.of(op, recipes))
+        self.block.erase_op(op)
+        return self(weight)
 
     def known(self, value: Value) -> Array | None:
         """The contents, if the tensor is constant and not large."""

@@ -24,6 +24,7 @@ from tenfold.dialects.nn.function import new_module
 from tenfold.dialects.nn.op import arguments
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
+from tenfold.frontend.four_bits import follow_4_bits
 from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, opsets_of
 from tenfold.frontend.registry import OnnxValue, TensorSequence, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
@@ -140,6 +141,8 @@ class _Importer:
         values = [self._value(b, output.name, scope) for output in graph.output]
         if None in values:
             raise ModelError("an output of the graph has no value")
+        if any(map(b.is_4_bit, values)):
+            raise UnsupportedError("an output of a graph cannot be int4 or uint4")
         return values
 
     def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> OnnxValue:
@@ -219,7 +222,9 @@ class _Importer:
         given = {
             key: self._attribute(value, scope, homes[key]) for key, value in attributes.items()
         }
-        return convert(b, inputs, given)
+        results = convert(b, inputs, given)
+        follow_4_bits(b, inputs, results)
+        return results
 
     def _call(
         self,

@@ -34,6 +34,9 @@ OnnxValue = Value | TensorSequence | None
 Results = Value | TensorSequence | Sequence[OnnxValue]
 ConverterFunction = TypeVar("ConverterFunction", bound=Callable[..., Results])
 
+MICROSOFT = "com.microsoft"
+"""The domain of onnxruntime's own ops."""
+
 CONVERTERS = Table["Converter"]("converter", lasting=True)
 
 

@@ -52,7 +52,7 @@ def analyse(op: nn.Op, facts: Facts) -> nn.Contents | None:
     Sweeps go forwards, so an operand that is wholly known has been replaced by now. Only ops that
     move data, such as a concat of a size and an input, need to be looked through.
     """
-    if len(op.results) != 1 or is_constant(op.result) or not is_small(op.result):
+    if len(op.results) != 1 or not op.folds or is_constant(op.result) or not is_small(op.result):
         return None
     if dtypes.is_float(op.result.type.dtype) and not all(map(is_constant, op.tensors)):
         return None
@@ -95,7 +95,7 @@ def known_contents(op: nn.Op, b: Rewriter) -> Replacement:
 def fold_into_recipe(op: nn.Op, b: Rewriter) -> Replacement:
     if not all(map(is_constant, op.tensors)) or isinstance(op, nn.Constant | nn.Weight):
         return None
-    if not op.pure or op.regions or any(size.constant is None for size in op.dims()):
+    if not (op.pure and op.folds) or op.regions or any(size.constant is None for size in op.dims()):
         return None
     small = all(map(is_small, op.outputs))
     cheap = small or (isinstance(op, nn.Cast) and int(op.result.type.size) <= _WIDENED)

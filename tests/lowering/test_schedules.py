@@ -147,6 +147,14 @@ def test_attention_with_shared_heads_a_mask_and_an_empty_cache(target):
     assert "attention" in check(g, [y], *cases, target=target)
 
 
+@pytest.mark.parametrize(("window", "softcap"), [(0, 0.0), (3, 1.5)])
+def test_causal_attention(window, softcap):
+    g = Graph()
+    q, k, v = g.input(4, "s", 5), g.input(2, "t", 5), g.input(2, "t", 9)
+    y = g(nn.Attention(q, k, v, 0.4, causal=True, window=window, softcap=softcap))
+    assert "attention" in check(g, [y], {"s": 7, "t": 19}, {"s": 1, "t": 8}, {"s": 3, "t": 3})
+
+
 @pytest.mark.parametrize("zero_nan", [False, True])
 def test_attention_with_rows_that_are_all_masked(zero_nan):
     g = Graph()

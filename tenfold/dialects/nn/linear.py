@@ -60,6 +60,10 @@ class Attention(Op):
     and a value. `mask` and `keep` broadcast to [..., H, S, T]. Where `keep` is false a score is the
     mask alone, even if the product is NaN. With `zero_nan`, weights that come out as NaN, as those
     of a row that is masked with -inf do, become 0.
+
+    With `causal`, query i sees the keys up to T - S + i, and with a `window` only that many of the
+    last of those. The others have a score of -inf. A `softcap` c turns each scaled product x into
+    c * tanh(x / c), before any mask.
     """
 
     name = "nn.attention"
@@ -70,6 +74,9 @@ class Attention(Op):
     mask: Value | None = None
     keep: Value | None = None
     zero_nan: bool = False
+    causal: bool = False
+    window: int = 0
+    softcap: float = 0.0
 
     def sharing(self, operand: Value) -> int:
         """How many heads of the query share each head of the key or the value."""
@@ -100,6 +107,8 @@ class Attention(Op):
         facts.unify(k[-2], v[-2], "key and value differ in length")
         is_bool = self.keep is None or self.keep.type.dtype == BOOL
         self.expect(is_bool, "keep must have elements of type i1")
+        self.expect(self.window >= 0 and self.softcap >= 0, "window and softcap cannot be negative")
+        self.expect(self.causal or not self.window, "a window needs causal")
         masks = [mask.type.shape for mask in (self.mask, self.keep) if mask]
         for mask in masks:
             for size, full in zip(reversed(mask), (k[-2], q[-2]), strict=False):
@@ -114,8 +123,14 @@ class Attention(Op):
             for x in (self.query, self.key, self.value)
         )
         scores = q @ k.swapaxes(-1, -2) * self.scale
+        scores = np.tanh(scores / self.softcap) * self.softcap if self.softcap else scores
         scores = scores if self.keep is None else np.where(run[self.keep], scores, 0)
-        weights = softmax(scores if self.mask is None else scores + widen(run[self.mask]), -1)
+        scores = scores if self.mask is None else scores + widen(run[self.mask])
+        if self.causal:
+            queries, keys = scores.shape[-2:]
+            age: Array = np.subtract.outer(np.arange(keys - queries, keys), np.arange(keys))
+            scores = np.where((age >= 0) & (age < (self.window or keys)), scores, -np.inf)
+        weights = softmax(scores, -1)
         return (np.where(np.isnan(weights), 0, weights) if self.zero_nan else weights) @ v
 
     def masked(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
@@ -124,8 +139,15 @@ class Attention(Op):
         def load(mask: Value) -> Scalar:
             return b.load(mask, broadcast_index(index, self.scores_shape, mask.type.shape))
 
+        score = scalar.tanh(score / self.softcap) * self.softcap if self.softcap else score
         score = score if self.keep is None else scalar.where(load(self.keep), score, 0)
-        return score if self.mask is None else score + load(self.mask)
+        score = score if self.mask is None else score + load(self.mask)
+        if not self.causal:
+            return score
+        queries, keys = self.scores_shape[-2:]
+        age = scalar.size(keys - queries + index[-2] - index[-1])
+        is_seen = (age >= 0) & (age < self.window) if self.window else age >= 0
+        return scalar.where(is_seen, score, -np.inf)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *batch, row, column = index

@@ -76,6 +76,9 @@ class Op(DeclarativeOp):
     moves_data: ClassVar[bool] = False
     """Whether each result element is a copy of an operand's, so that `evaluate` suits any dtype."""
 
+    folds: ClassVar[bool] = True
+    """Whether the op may be computed when compiling, if its operands are constants."""
+
     size_sources: ClassVar[str | None] = None
     """The operand field, if any, that only says in which tensors the model computed the sizes
     among the parameters. The op never reads them."""

@@ -1,10 +1,11 @@
-"""The converters of the standard ONNX ops, a module per family. Importing one registers it."""
+"""The converters of ONNX ops, a module per family. Importing one registers it."""
 
 # pyright: reportUnusedImport=false
 
 from tenfold.frontend.converters import (
     arithmetic,
     attention,
+    blocks,
     branches,
     convolutions,
     detection,

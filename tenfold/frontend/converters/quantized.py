@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnx import TensorProto
+
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
+from tenfold.dialects.nn.movement import replaced
 from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.converters.blocks import dequantize_blocks
 from tenfold.frontend.converters.linear import matmul
 from tenfold.frontend.converters.windows import filter_window
 from tenfold.frontend.registry import converter
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import F32, F64, I32, U8
-from tenfold.ir.weights.onnx_file import element_type
+from tenfold.ir.dtypes import F32, F64, I8, I32, U8
+from tenfold.ir.weights.onnx_file import FOUR_BIT_TYPES, element_type
+from tenfold.shapes import dims
+
+_BLOCK = 32
+"""A matrix of 4 bits that has no blocks of its own is given blocks of this size."""
 
 
 def _broadcastable(
@@ -47,13 +55,17 @@ def quantize(
     dtype = dtype if dtypes.is_float(dtype) else F64
     scale = b.cast(_broadcastable(b, scale, x, axis, block_size), dtype)
     if zero_point is None:
-        zero = b.constant(0, element_type(output_dtype) if output_dtype else U8)
+        code = output_dtype or TensorProto.UINT8
+        zero = b.constant(0, FOUR_BIT_TYPES[code] if code in FOUR_BIT_TYPES else element_type(code))
     else:
         zero = _broadcastable(b, zero_point, x, axis, block_size)
     x = b.cast(x, dtype)
     if dtypes.computed_in(dtype) != dtype:  # The quotient is rounded to a half first.
         x, scale = b.div(x, scale), b.like(1, scale)
-    return b(nn.Quantize(x, scale, zero))
+    y = b(nn.Quantize(x, scale, zero))
+    if output_dtype in FOUR_BIT_TYPES or b.is_4_bit(zero_point):
+        return b.as_4_bit(b.min(y, 15) if y.type.dtype == U8 else b.min(b.max(y, -8), 7))
+    return y
 
 
 @converter("DequantizeLinear")
@@ -67,12 +79,33 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    scale = _broadcastable(b, scale, x, axis, block_size)
     scale = b.cast(scale, element_type(output_dtype)) if output_dtype else scale
+    bits = 4 if b.is_4_bit(x) else 8
+    if block_size and x.type.dtype in (I8, U8):
+        axis = b.axis(axis, x.type.rank)
+        return dequantize_blocks(b, x, scale, zero_point, axis=axis, bits=bits, block=block_size)
+    if bits == 4 and x.type.rank == 2 and nn.recipe_of(x):
+        return _dequantize_matrix(b, x, scale, zero_point, axis)
+    scale = _broadcastable(b, scale, x, axis, block_size)
     zero = (
         b.like(0, x) if zero_point is None else _broadcastable(b, zero_point, x, axis, block_size)
     )
     return b(nn.Dequantize(x, scale, zero))
+
+
+def _dequantize_matrix(
+    b: NodeBuilder, x: Value, scale: Value, zero_point: Value | None, axis: int
+) -> Value:
+    """A weight of 4 bits stays packed, in blocks along the axis on which its scale is the same."""
+    blocked = 0 if scale.type.size == 1 else 1 - b.axis(axis, 2)
+    shape = replaced(x.type.shape, blocked, dims.ceildiv(x.type.shape[blocked], _BLOCK))
+
+    def for_each_block(parameter: Value) -> Value:
+        line = replaced((parameter.type.size,) * 2, blocked, dims.ONE)
+        return b.lazy(nn.Expand(b.lazy(nn.Reshape(parameter, line)), shape))
+
+    scale, zero_point = for_each_block(scale), zero_point and for_each_block(zero_point)
+    return dequantize_blocks(b, x, scale, zero_point, axis=blocked, bits=4, block=_BLOCK)
 
 
 @converter("DynamicQuantizeLinear")

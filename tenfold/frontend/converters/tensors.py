@@ -12,7 +12,7 @@ from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import OnnxValue, TensorSequence, converter
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64
-from tenfold.ir.weights.onnx_file import AnyTensor, element_type
+from tenfold.ir.weights.onnx_file import FOUR_BIT_TYPES, AnyTensor, element_type, has_4_bits
 from tenfold.shapes import dims
 
 
@@ -30,7 +30,8 @@ def constant(b: NodeBuilder, **attributes: Any) -> Value:
 @converter("ConstantOfShape")
 def constant_of_shape(b: NodeBuilder, shape: Value, *, value: AnyTensor | None = None) -> Value:
     fill = np.zeros(1, F32) if value is None else b.translation.file.read(value)
-    return b(nn.Expand(b.constant(fill.reshape(())), b.sizes(shape), b.sources(shape)))
+    y = b(nn.Expand(b.constant(fill.reshape(())), b.sizes(shape), b.sources(shape)))
+    return b.as_4_bit(y) if value is not None and has_4_bits(value) else y
 
 
 @converter("Identity", "OptionalGetElement")
@@ -41,6 +42,8 @@ def identity(b: NodeBuilder, x: Value | TensorSequence) -> Value | TensorSequenc
 @converter("Cast", since=6)
 def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """The last two attributes only concern 8-bit floats."""
+    if to in FOUR_BIT_TYPES:
+        b.refuse("into int4 or uint4")
     return b(nn.Cast(x, element_type(to)))
 
 
@@ -48,7 +51,9 @@ def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: st
 def cast_like(
     b: NodeBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
-    return b.cast(x, like.type.dtype)
+    if b.is_4_bit(like):
+        b.refuse("into int4 or uint4")
+    return b(nn.Cast(x, like.type.dtype)) if b.is_4_bit(x) else b.cast(x, like.type.dtype)
 
 
 @converter("BitCast")

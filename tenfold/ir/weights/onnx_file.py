@@ -32,6 +32,9 @@ ELEMENT_TYPES: dict[int, DType] = {
 }
 TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
+FOUR_BIT_TYPES: dict[int, DType] = {TensorProto.INT4: dtypes.I8, TensorProto.UINT4: dtypes.U8}
+"""Files pack two of these into a byte. They are read with a byte for each."""
+
 
 def element_type(code: int) -> DType:
     if code not in ELEMENT_TYPES:
@@ -44,7 +47,12 @@ def element_type(code: int) -> DType:
 
 def tensor_type(tensor: AnyTensor) -> tuple[tuple[int, ...], DType]:
     expect_possible(shape := tuple(tensor.dims))
-    return shape, element_type(_values(tensor).data_type)
+    code = _values(tensor).data_type
+    return shape, FOUR_BIT_TYPES[code] if code in FOUR_BIT_TYPES else element_type(code)
+
+
+def has_4_bits(tensor: AnyTensor) -> bool:
+    return _values(tensor).data_type in FOUR_BIT_TYPES
 
 
 def _values(tensor: AnyTensor) -> TensorProto:
@@ -109,6 +117,8 @@ class ModelFile:
                 flat = np.ravel_multi_index(tuple(places.T), shape) if places.ndim == 2 else places
                 dense.flat[flat] = self.read(tensor.values)
                 return dense
+            if has_4_bits(tensor):
+                return self._nibbles(tensor, name)
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external_bytes(tensor, name).view(dtype).reshape(shape)
             if dtype == dtypes.BF16:  # Before version 1.19, onnx has no NumPy type for it.
@@ -121,11 +131,25 @@ class ModelFile:
             message = f"the data of '{name}' does not make {dtype}{list(shape)}"
             raise ModelError(message, str(self.path or "")) from None
 
+    def _nibbles(self, tensor: TensorProto, name: str) -> Array:
+        shape, dtype = tensor_type(tensor)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external_bytes(tensor, name)
+        elif tensor.raw_data:
+            data = np.frombuffer(tensor.raw_data, dtypes.U8)
+        else:
+            data = np.array(tensor.int32_data, dtypes.I32).astype(dtypes.U8)
+        pairs = np.stack([data << 4, data], -1).view(dtype)
+        pairs >>= 4  # This extends the sign of an i8.
+        return pairs.ravel()[: pairs.size - math.prod(shape) % 2].reshape(shape)
+
     def _external_bytes(self, tensor: TensorProto, name: str) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
         path = self._external_path(fields.get("location", ""), name)
         shape, dtype = tensor_type(tensor)
-        size = math.prod(shape) * dtype.itemsize
+        size = (
+            (math.prod(shape) + 1) // 2 if has_4_bits(tensor) else math.prod(shape) * dtype.itemsize
+        )
         try:
             if path not in self._maps:
                 self._maps[path] = np.frombuffer(map_file(path), np.uint8)
