@@ -31,7 +31,7 @@ left out, and a default stands in parentheses.
 
 
 @dataclass(frozen=True)
-class Entry:
+class OpDoc:
     name: str
     family: str
     syntax: str
@@ -40,37 +40,37 @@ class Entry:
     traits: list[str]
 
     @staticmethod
-    def of(kind: type[nn.Op]) -> Entry:
+    def of(kind: type[nn.Op]) -> OpDoc:
         module = inspect.getmodule(kind)
         family = summary(module) if kind.__module__.startswith("tenfold.") else "Plugins."
         text = inspect.cleandoc(kind.__doc__ or "")
-        return Entry(kind.name, family, _syntax(kind), summary(kind), text, _traits(kind))
+        return OpDoc(kind.name, family, _syntax(kind), summary(kind), text, _traits(kind))
 
     @staticmethod
-    def of_loop(kind: type[loop.Op]) -> Entry:
+    def of_loop(kind: type[loop.Op]) -> OpDoc:
         family, text = summary(inspect.getmodule(kind)), inspect.cleandoc(kind.__doc__ or "")
-        return Entry(kind.name, family, loop_ops.syntax(kind), summary(kind), text, [])
+        return OpDoc(kind.name, family, loop_ops.syntax(kind), summary(kind), text, [])
 
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [self.syntax, self.description, "; ".join(self.traits)]))
 
 
-def entries(names: list[str]) -> list[Entry]:
+def docs_of(names: list[str]) -> list[OpDoc]:
     """Those of the named ops, or of all nn ops. The name `loop` stands for that whole dialect."""
-    found: list[Entry] = []
+    found: list[OpDoc] = []
     for name in names or sorted(OPS):
         if (kind := OPS.get(name) or OPS.get(f"nn.{name}")) is not None:
-            found.append(Entry.of(kind))
+            found.append(OpDoc.of(kind))
         elif name == "loop" or name in loop.OPS:
-            found += [Entry.of_loop(loop.OPS[n]) for n in sorted(loop.OPS) if name in ("loop", n)]
+            found += [OpDoc.of_loop(loop.OPS[n]) for n in sorted(loop.OPS) if name in ("loop", n)]
         else:
             hint = suggestion(name if "." in name else f"nn.{name}", [*OPS, *loop.OPS])
             raise InputError(f"there is no op '{name}'{hint}")
     return found
 
 
-def markdown(ops: list[Entry]) -> str:
-    def module_of(op: Entry) -> str:
+def markdown(ops: list[OpDoc]) -> str:
+    def module_of(op: OpDoc) -> str:
         return (OPS.get(op.name) or loop.OPS[op.name]).__module__
 
     is_loop_page = {op.name for op in ops} == loop.OPS.keys()
@@ -90,7 +90,7 @@ def markdown(ops: list[Entry]) -> str:
 
 
 def command(args: Namespace) -> int:
-    ops = entries(args.names)
+    ops = docs_of(args.names)
     if args.json:
         print_json(list(map(vars, ops)))
     elif args.markdown:

@@ -44,7 +44,7 @@ def _decline(reason: str) -> Decline:
     return Decline(f"resblock not fused: {reason}")
 
 
-class _Walk:
+class _ChainMatcher:
     """Follows one chain of ops backwards. Nothing outside may use a value inside it."""
 
     def __init__(self, user: nn.Op) -> None:
@@ -78,12 +78,12 @@ def _rows(value: nn.Value, image: nn.Spatial) -> tuple[Dim, Dim]:
     return batch, channels
 
 
-def _time(projection: nn.Value, shape: tuple[Dim, Dim], walk: _Walk) -> dict[str, Any]:
+def _time(projection: nn.Value, shape: tuple[Dim, Dim], chain: _ChainMatcher) -> dict[str, Any]:
     match nn.producer(projection):
         case nn.MatMul(x, weight, bias) as matmul if isinstance(silu := nn.producer(x), nn.Silu):
             if projection.type.shape != shape:
                 raise _decline("the time vector does not have a value for each channel")
-            walk.roles |= {"the time silu": silu, "the time matmul": matmul}
+            chain.roles |= {"the time silu": silu, "the time matmul": matmul}
             return {"time": silu.input, "time_weight": weight, "time_bias": bias}
         case _:
             raise _decline("the time vector is no matmul of a silu")
@@ -105,40 +105,40 @@ def _half(value: nn.Value, index: int, shape: tuple[Dim, Dim]) -> nn.Value:
 
 
 def _split(op: nn.Binary, kind: type[nn.Op]) -> tuple[nn.Value, nn.Value]:
-    """The operands, with one that a `kind` computes first if there is one."""
+    """The two operands. If an op of this `kind` computes one of them, that one comes first."""
     return max(commuted(op), key=lambda pair: isinstance(nn.producer(pair[0]), kind))
 
 
-def _scale_shift(value: nn.Value, walk: _Walk) -> tuple[nn.GroupNorm, dict[str, Any]]:
+def _scale_shift(value: nn.Value, chain: _ChainMatcher) -> tuple[nn.GroupNorm, dict[str, Any]]:
     """norm * (1 + scale) + shift"""
-    product, shift = _split(walk.back(value, nn.Add, "the shift"), nn.Mul)
-    normed, gain = _split(walk.back(product, nn.Mul, "the scale"), nn.GroupNorm)
-    norm = walk.back(normed, nn.GroupNorm, "the second norm")
+    product, shift = _split(chain.back(value, nn.Add, "the shift"), nn.Mul)
+    normed, gain = _split(chain.back(product, nn.Mul, "the scale"), nn.GroupNorm)
+    norm = chain.back(normed, nn.GroupNorm, "the second norm")
     batch, channels = shape = _rows(shift, norm)
     if isinstance(add := nn.producer(_unreshaped(gain)), nn.Add) and _rows(gain, norm) == shape:
         for one, scale in commuted(add):
             if splat(one) == 1 and (whole := _half(scale, 0, shape)) is _half(shift, 1, shape):
-                return norm, _time(whole, (batch, 2 * channels), walk) | {
+                return norm, _time(whole, (batch, 2 * channels), chain) | {
                     "time_mode": "scale_shift"
                 }
     raise _decline("the second norm is not multiplied by 1 + scale")
 
 
 def _match(add: nn.Add, branch: nn.Value, residual: nn.Value) -> ResBlock:
-    walk = _Walk(add)
-    conv2 = walk.back(branch, nn.Conv, "the second conv")
-    y = walk.back(conv2.input, nn.Silu, "the second silu").input
+    chain = _ChainMatcher(add)
+    conv2 = chain.back(branch, nn.Conv, "the second conv")
+    y = chain.back(conv2.input, nn.Silu, "the second silu").input
     if isinstance(nn.producer(y), nn.Add):
-        norm2, time = _scale_shift(y, walk)
+        norm2, time = _scale_shift(y, chain)
     else:
-        norm2, time = walk.back(y, nn.GroupNorm, "the second norm"), {}
+        norm2, time = chain.back(y, nn.GroupNorm, "the second norm"), {}
     y = norm2.input
     if isinstance(nn.producer(y), nn.Add) and not time:
-        y, vector = _split(walk.back(y, nn.Add, "the sum with time"), nn.Conv)
-        time = _time(_unreshaped(vector), _rows(vector, norm2), walk)
-    conv1 = walk.back(y, nn.Conv, "the first conv")
-    y = walk.back(conv1.input, nn.Silu, "the first silu").input
-    norm1 = walk.back(y, nn.GroupNorm, "the first norm")
+        y, vector = _split(chain.back(y, nn.Add, "the sum with time"), nn.Conv)
+        time = _time(_unreshaped(vector), _rows(vector, norm2), chain)
+    conv1 = chain.back(y, nn.Conv, "the first conv")
+    y = chain.back(conv1.input, nn.Silu, "the first silu").input
+    norm1 = chain.back(y, nn.GroupNorm, "the first norm")
 
     convs = [conv1, conv2]
     skip: dict[str, Any] = {}
@@ -146,14 +146,14 @@ def _match(add: nn.Add, branch: nn.Value, residual: nn.Value) -> ResBlock:
         conv = nn.producer(residual)
         if not isinstance(conv, nn.Conv) or conv.input is not norm1.input:
             raise _decline("the residual comes from another tensor")
-        walk.user = add
-        convs.append(walk.back(residual, nn.Conv, "the skip conv"))
+        chain.user = add
+        convs.append(chain.back(residual, nn.Conv, "the skip conv"))
         skip = {"skip_filter": conv.filter, "skip_bias": conv.bias, "skip_window": conv.window}
     if any(conv.groups != 1 for conv in convs):
         raise _decline("a conv has groups")
     if any(op.layout != norm1.layout for op in (norm2, *convs)):
         raise _decline("its ops differ in layout")
-    for role, op in walk.roles.items():
+    for role, op in chain.roles.items():
         op.location = locations.in_role(op.location, locations.FIRST if op is norm1 else role)
     return ResBlock(
         norm1.input,

@@ -13,9 +13,9 @@ import onnxruntime
 
 import tenfold
 from tenfold.frontend.sources import load_module
-from tenfold.interpreters import reference
 from tenfold.shapes import dims
-from tenfold.testing import assert_close, check_pass
+from tenfold.testing import check_pass
+from tenfold.testing.closeness import Example
 from tenfold.transforms.optimize import Optimize
 from tests.fuzz.graph import Graph, Invalid, model_of
 from tests.fuzz.motifs import random_graph
@@ -32,7 +32,7 @@ class Trial:
     graph: Graph
     sizes: list
     feeds: list
-    expected: list
+    examples: list
     """What the reference engine gives on the graph as it is imported."""
 
     @staticmethod
@@ -45,7 +45,7 @@ class Trial:
                 sizes = [graph.draw_sizes(zeros=run == "empty") for run in RUNS]
         feeds = [graph.draw_feeds(s, run == "special") for s, run in zip(sizes, RUNS, strict=True)]
         module = load_module(model_of([graph]))
-        return Trial(graph, sizes, feeds, [reference.run(module, [*f.values()]) for f in feeds])
+        return Trial(graph, sizes, feeds, [Example(module, [*f.values()]) for f in feeds])
 
     @property
     def inputs(self):
@@ -71,19 +71,19 @@ class Trial:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         runs = [
-            (sizes, feeds, expected)
-            for run, sizes, feeds, expected in zip(
-                RUNS, self.sizes, self.feeds, self.expected, strict=True
+            (sizes, feeds, example)
+            for run, sizes, feeds, example in zip(
+                RUNS, self.sizes, self.feeds, self.examples, strict=True
             )
             if run != "special"
             and all(dims.product(x.shape).evaluate(sizes) for x in self.graph.values)
-            and not any(np.isnan(array).any() for array in expected)
+            and not any(np.isnan(array).any() for array in example.outputs)
         ]
         if runs:
             model = model_of([self.graph]).SerializeToString()
             session = onnxruntime.InferenceSession(model, options)
-            for sizes, feeds, expected in runs:
-                assert_close(expected, session.run(None, feeds), f"the reference, at {sizes}")
+            for sizes, feeds, example in runs:
+                example.assert_right(session.run(None, feeds), f"onnxruntime, at {sizes},")
         return len(runs)
 
 
@@ -99,11 +99,11 @@ def check_compiled(trials, *, sanitize=False, **options):
     results = _sanitized(model, feeds) if sanitize else [model.run(None, each) for each in feeds]
     for number, (run, actual) in enumerate(zip(RUNS, results, strict=True)):
         for trial in trials:
-            expected, prefix = trial.expected[number], trial.graph.prefix
-            own, actual = actual[: len(expected)], actual[len(expected) :]
+            example, prefix = trial.examples[number], trial.graph.prefix
+            own, actual = actual[: len(example.outputs)], actual[len(example.outputs) :]
             # Winograd spreads one NaN or infinity over a whole tile of its result.
             if run != "special" or not any(prefix in node for node in spread):
-                assert_close(own, expected, f"the {run} run, at {trial.sizes[number]}")
+                example.assert_right(own, f"the {run} run, at {trial.sizes[number]},")
     return Counter(call.kernel.partition(".")[0] for call in calls)
 
 
