@@ -33,6 +33,10 @@ class BuildError(Error):
     """The C compiler or the file system failed."""
 
 
+class LibraryError(Error):
+    """The library of a back end reported a failure during a run. The model may be run again."""
+
+
 class NeedsValues(UnsupportedError):
     """The values of these inputs decide a rank or a scale, so they are needed when compiling.
 

@@ -1,8 +1,8 @@
 """Everything that a plugin needs, under names that stay. See docs/plugins.md.
 
-An op or a schedule registers by subclassing `nn.Op` or `Schedule` with a `name`. `@optimization`
-adds a pattern or a pass to the pipelines, `@converter` maps an ONNX op to nn ops, and
-`register_target` adds a processor.
+An op, a schedule or a back end registers by subclassing `nn.Op`, `Schedule` or `Backend` with a
+`name`. `@optimization` adds a pattern or a pass to the pipelines, `@converter` maps an ONNX op to nn
+ops, and `register_target` adds a processor.
 """
 
 # A plugin is warned when it replaces something built in, so all of that is defined first.
@@ -19,6 +19,7 @@ from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.shapes.dims import Dim, maximum, minimum
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
 from tenfold.targets import Target, register_target
+from tenfold.transforms.backends import Backend, CallBuilder
 from tenfold.transforms.matching import splat
 from tenfold.transforms.places import optimization
 from tenfold.transforms.rewriter import (
@@ -31,6 +32,8 @@ from tenfold.transforms.rewriter import (
 )
 
 __all__ = [
+    "Backend",
+    "CallBuilder",
     "Decline",
     "Dim",
     "Facts",

@@ -1,6 +1,7 @@
 """What a release promises. No line of interface.txt may be removed.
 
-A line changes only by gaining an optional keyword, or a field at the end of `tenfold_options`.
+A line changes only by gaining an optional keyword, a last status, or a field at the end of
+`tenfold_options`.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 import tenfold
-from tenfold.extend import KernelBuilder, Schedule, Tile
+from tenfold.extend import Backend, CallBuilder, KernelBuilder, Schedule, Tile
 from tenfold.runtime.code import support_file
 from tenfold.runtime.profiling import Timing
 from tenfold.runtime.signature import Port
@@ -24,12 +25,14 @@ def parameters(function):
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in listed]))
 
 
-SCHEDULING = {
+OFFERED = {
     Schedule: "check cost emit flops reuse expect expect_f32 expect_tile best_tile",
     KernelBuilder: "load reduce choose index finish nest parallel_for loop when let indices"
     " scratch private panels gemm",
+    Backend: "takes emit prepare at merges source setup teardown compile_flags link_flags",
+    CallBuilder: "matches inputs outputs pointer constant size setup run teardown",
 }
-"""What docs/schedules.md offers to plugins. The other methods of these classes are internal."""
+"""What the docs offer to plugins. The other methods of these classes are internal."""
 
 
 def python():
@@ -45,9 +48,13 @@ def python():
         yield f"{kind.__name__}: {' '.join(field.name for field in dataclasses.fields(kind))}"
     for module in "tenfold.extend", "tenfold.testing", "tenfold.onnx_backend":
         yield from (f"{module}.{name}" for name in import_module(module).__all__)
-    for kind, names in SCHEDULING.items():
+    for kind, names in OFFERED.items():
         for name in names.split():
-            x = getattr(kind, name)
+            x = (
+                getattr(kind, name, None)
+                if name in inspect.get_annotations(kind)
+                else getattr(kind, name)
+            )
             yield f"{kind.__name__}.{name}{parameters(x) if callable(x) else ''}"
     yield from (f"tenfold.extend.nn.{name}" for name in import_module("tenfold.extend").nn.__all__)
 
@@ -78,6 +85,7 @@ def interface():
         *commands(opt.argument_parser()),
         *c_declarations("tenfold.h"),
         *c_declarations("model.h"),
+        *(line for line in c_declarations("runtime.h") if line.endswith("} tenfold_call;")),
     ]
 
 

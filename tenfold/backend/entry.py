@@ -11,7 +11,6 @@ from xdsl.ir import Operation
 from tenfold.backend import spelling
 from tenfold.backend.accesses import Pointer, Root
 from tenfold.backend.kernels import FunctionPrinter, KernelPrinter
-from tenfold.backend.packing import Layout
 from tenfold.backend.writer import CheckedWriter, size_of
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import call_place, parameters_of
@@ -30,7 +29,7 @@ class EntryPrinter(FunctionPrinter):
     def __init__(self, kernels: KernelPrinter, op: loop.Entry) -> None:
         super().__init__(kernels, CheckedWriter(), "tf_entry")
         self.signature, self._outputs = entry_signature(op), op.outputs
-        self.layout = Layout()
+        self.layout = kernels.layout
         self.calls: list[CallRecord] = []
         self._definitions: dict[str, Dim] = {}
         self._weights = Root("run->weights", "char", self.writer)

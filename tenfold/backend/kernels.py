@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
 
 from tenfold.backend import spelling
 from tenfold.backend.accesses import AccessPrinter, Pointer, Root
 from tenfold.backend.arithmetic import ArithmeticPrinter, CValue
+from tenfold.backend.externs import ExternPrinter
 from tenfold.backend.integer import integer_expression
+from tenfold.backend.packing import Layout
 from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects import loop
 from tenfold.dialects.loop import IntegerOp
-from tenfold.dialects.loop.verifier import parameters_of
+from tenfold.dialects.loop.calls import Callers
+from tenfold.dialects.loop.verifier import entry_of, kernels_of, parameters_of
 from tenfold.errors import ModelError
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition
-from tenfold.targets import Target
+from tenfold.targets import get_target
 
 
 @dataclass
@@ -38,15 +41,14 @@ class PrintedKernel:
     checks: bool
 
 
-@dataclass
 class KernelPrinter:
-    """Prints each kernel when it is first called."""
+    """Prints each kernel of a module when it is first called."""
 
-    ops: Mapping[str, loop.Kernel]
-    target: Target
-    printed: dict[str, PrintedKernel] = field(default_factory=dict[str, PrintedKernel])
-
-    def __post_init__(self) -> None:
+    def __init__(self, module: ModuleOp) -> None:
+        self.ops, self.target = kernels_of(module), get_target(entry_of(module).target)
+        self.layout = Layout()
+        self.externs = ExternPrinter(Callers(module), self.layout)
+        self.printed: dict[str, PrintedKernel] = {}
         self._names = spelling.Names()
 
     def __getitem__(self, symbol: str) -> PrintedKernel:
@@ -171,6 +173,8 @@ class FunctionPrinter:
                 self.writer.line(self.call(op))
             case loop.Parallel():
                 self._parallel(op)
+            case loop.Extern():
+                self._extern(op)
             case _:
                 raise ModelError(f"{op.name} cannot become C", notes=["run the pass lower"])
 
@@ -238,6 +242,13 @@ class FunctionPrinter:
         args += map(self.index, op.sizes)
         self.writer.prelude[callee.name] = callee.prototype
         return f"{callee.name}({', '.join(['run'] * callee.takes_run + args)});"
+
+    def _extern(self, op: loop.Extern) -> None:
+        self.takes_run = True
+        self.writer.written.update(self.pointers[buffer].root.name for buffer in op.outputs)
+        call = self.kernels.externs.call(op, self.name)
+        for line in call.lines(self.index, lambda x: self.accesses.address(self.pointers[x])):
+            self.writer.line(line)
 
     def _parallel(self, op: loop.Parallel) -> None:
         """Prints the body as a function with restrict parameters, and a task of the pool that calls it."""

@@ -36,6 +36,7 @@ from tenfold.ir.dtypes import BOOL, I64, U64, DType
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.builders.nests import NestBuilder
+from tenfold.lowering.extern_costs import extern_costs
 from tenfold.lowering.outlining import kernel_key, outline
 from tenfold.lowering.tuning import LoweringPass, entries
 from tenfold.shapes import dims
@@ -51,7 +52,7 @@ def _copy(b: NestBuilder, dtype: DType) -> str:
 
 
 def _is_view(op: nn.Op) -> bool:
-    parts = list(op.body.ops)[:-1] if isinstance(op, nn.Fused) else [op]
+    parts = list(op.body.ops)[:-1] if type(op) is nn.Fused else [op]
     return len(op.operands) == 1 and all(isinstance(part, nn.Reshape) for part in parts)
 
 
@@ -152,7 +153,9 @@ class _Entry:
         kernel, buffers = self.kernels[key], [self._define(result) for result in op.outputs]
         buffers += [self._read(x) for x in dict.fromkeys(op.tensors)]
         views = tuple(address.buffer for address in buffers)
-        self.code.add(loop.Call(kernel.symbol, views, kernel.sizes, nodes=nodes))
+        # Those of other calls follow from their schedules.
+        costs = extern_costs(op, facts) if isinstance(op, nn.Extern) else ()
+        self.code.add(loop.Call(kernel.symbol, views, kernel.sizes, *costs, nodes=nodes))
 
     def _bind(self, op: nn.Bind) -> None:
         code, loaded = self.code, self.code.load_from(self._read(op.input))

@@ -169,7 +169,8 @@ class ExpandSchedules(LoweringPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         module, callers = ModuleBuilder(op, self.tuning(op)), Callers(op)
         for kernel in kernels_of(op).values():
-            if isinstance(compute := kernel.body.block.first_op, loop.Compute):
+            compute = kernel.body.block.first_op
+            if isinstance(compute, loop.Compute) and not isinstance(compute, loop.Extern):
                 module.point = kernel
                 module.symbols.update(*(size.names for size in kernel.sizes))
                 _expand(kernel, compute, module, callers)

@@ -1,4 +1,4 @@
-"""Copies one op, or the body of an nn.fused, into a kernel of its own."""
+"""Copies one op, or the body of an nn.fused or an nn.extern, into a kernel of its own."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def kernel_key(op: nn.Op) -> Hashable:
     values = [*inputs, *(result for part in parts for result in part.results)]
     numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
     return (
+        op.backend if isinstance(op, nn.Extern) else None,
         tuple((x.type, is_weight(x), op.tensors.index(x)) for x in op.tensors),
         tuple(
             (
@@ -80,13 +81,18 @@ def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]
         code.parameter("w" if is_weight(x) else "x", x.type.dtype).buffer for x in operands
     )
     body, weights = _body(op, operands), tuple(i for i, x in enumerate(operands) if is_weight(x))
-    code.add(compute := loop.Compute(inputs, outputs, Region(body), weights))
-    compute.location = op.location
-    anchor, tuned = kernel_schedules(body, module.tuning, facts)
-    for part, schedule in tuned.items():
-        part.attributes[SCHEDULE] = ScheduleAttr(schedule.choice())
-
     parts = _parts(op)
+    if isinstance(op, nn.Extern):
+        code.add(compute := loop.Extern(inputs, outputs, Region(body), backend=op.backend))
+        name, schedule = op.backend, "extern"
+    else:
+        code.add(compute := loop.Compute(inputs, outputs, Region(body), weights))
+        anchor, tuned = kernel_schedules(body, module.tuning, facts)
+        for part, chosen in tuned.items():
+            part.attributes[SCHEDULE] = ScheduleAttr(chosen.choice())
+        name, schedule = kernel_name(parts, anchor), ""
+    compute.location = op.location
+
     sides = (", ".join(str(list(x.type.shape)) for x in side) for side in (op.tensors, op.outputs))
     comment = f"{', '.join(_names(parts))}: {' -> '.join(sides)}"
     comment += f"; first for {', '.join(nodes[:4])}" * bool(nodes)
@@ -95,4 +101,4 @@ def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]
         *(d for p in parts for d in p.dims()),
     ]
     sizes = [dims.symbol(each) for each in sorted({each for size in used for each in size.names})]
-    return module.add(kernel_name(parts, anchor), code.block, sizes, comment)
+    return module.add(name, code.block, sizes, comment, schedule)

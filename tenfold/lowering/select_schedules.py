@@ -35,7 +35,7 @@ def _ops(block: Block, facts: Facts) -> Iterator[tuple[nn.Op, Facts]]:
     for op in block.ops:
         if isinstance(op, nn.Op):
             yield op, facts
-            for region in op.regions:
+            for region in () if isinstance(op, nn.Extern) else op.regions:
                 yield from _ops(region.block, facts_of(region.block, facts))
 
 

@@ -16,6 +16,7 @@ class Status(IntEnum):
     BAD_VALUE = 4
     SHORT_MEMORY = 5
     UNSUPPORTED_CPU = 6
+    LIBRARY_FAILED = 7
 
 
 class Tensor(Structure):
@@ -26,6 +27,10 @@ class Tensor(Structure):
         ("rank", c_int64),
         ("shape", c_int64 * MAX_RANK),
     )
+
+
+class Handles(Structure):
+    _fields_ = (("state", c_void_p), ("release", c_void_p))
 
 
 class Options(Structure):
@@ -39,6 +44,7 @@ class Options(Structure):
         ("observe", Observer),
         ("observer", c_void_p),
         ("seed", c_uint64),
+        ("handles", c_void_p),
     )
 
 

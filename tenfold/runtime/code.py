@@ -42,6 +42,14 @@ class CallRecord(NamedTuple):
     traffic: str
 
 
+class BackendRecord(NamedTuple):
+    """A back end whose library the code calls."""
+
+    name: str
+    compile_flags: list[str]
+    link_flags: list[str]
+
+
 def support_file(file: str, **fields: str) -> str:
     """A file of the folder `c`, with its `${field}`s filled in."""
     fields = {"name": "model", "embedded": "0", **fields}
@@ -60,6 +68,7 @@ class Code:
         signature: Signature,
         calls: Sequence[CallRecord],
         sources: Mapping[str, str],
+        backends: Sequence[BackendRecord] = (),
     ) -> Code:
         manifest = {
             "format": _FORMAT,
@@ -72,6 +81,8 @@ class Code:
             "sources": list(sources),
             "calls": [call._asdict() for call in calls],
         }
+        if backends:
+            manifest["backends"] = [backend._asdict() for backend in backends]
         return Code(manifest, sources).configured("model", embedded=False)
 
     @staticmethod
@@ -88,6 +99,7 @@ class Code:
                 code.sources,
                 code.headers,
                 code.runtime,
+                code.backends,
             )
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"this compiled folder is damaged: {error}", str(folder)) from None
@@ -110,8 +122,17 @@ class Code:
 
     @property
     def flags(self) -> list[str]:
-        """The options that the target needs from the C compiler."""
-        return self.manifest.get("flags", [])
+        """The options that the target and the back ends need from the C compiler."""
+        own = [flag for backend in self.backends for flag in backend.compile_flags]
+        return [*self.manifest.get("flags", []), *own]
+
+    @property
+    def link_flags(self) -> list[str]:
+        return [flag for backend in self.backends for flag in backend.link_flags]
+
+    @property
+    def backends(self) -> list[BackendRecord]:
+        return [BackendRecord(**record) for record in self.manifest.get("backends", [])]
 
     @property
     def sources(self) -> dict[str, str]:
@@ -146,13 +167,25 @@ class Code:
             "embedded": str(int(embedded)),
             "target": self.target,
             "sources": " ".join(units),
-            "flags": "".join(f" {flag}" for flag in self.flags),
+            "flags": "".join(f" {_for_shell(flag)}" for flag in self.flags),
+            "libraries": "".join(f" {_for_shell(flag)}" for flag in self.link_flags),
+            "items": "".join(f" {_link_item(flag)}" for flag in self.link_flags),
             "ports": "\n".join(f"   {inert(line)}" for line in ports),
         }
         files = self.sources | {file: support_file(file, **fields) for file in _SUPPORT}
         listed = sorted([*files, MANIFEST, WEIGHTS, *[EMBEDDED] * embedded])
         manifest = {**self.manifest, "name": name, "files": listed}
         return Code(manifest, files | {MANIFEST: json.dumps(manifest, indent=1) + "\n"})
+
+
+def _for_shell(flag: str) -> str:
+    """A space is the only sign in a flag that would need quotes."""
+    return flag.replace(" ", "\\ ")
+
+
+def _link_item(flag: str) -> str:
+    """CMake quotes the path of a library, but passes an option to the shell as it is."""
+    return f"[[{_for_shell(flag) if flag.startswith('-') else flag}]]" if " " in flag else flag
 
 
 def inert(text: str) -> str:

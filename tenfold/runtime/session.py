@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_char, c_size_t, c_void_p
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.errors import Error, InputError, ModelError, UnsupportedError
+from tenfold.errors import Error, InputError, LibraryError, ModelError, UnsupportedError
 from tenfold.runtime import abi, toolchain
 from tenfold.runtime.abi import Status
 from tenfold.runtime.code import Code
@@ -25,7 +26,11 @@ if TYPE_CHECKING:
 
 _LINE = 64
 _HUGE_PAGE = 2**21
-_ERRORS = {Status.BAD_WEIGHTS: ModelError, Status.UNSUPPORTED_CPU: UnsupportedError}
+_ERRORS = {
+    Status.BAD_WEIGHTS: ModelError,
+    Status.UNSUPPORTED_CPU: UnsupportedError,
+    Status.LIBRARY_FAILED: LibraryError,
+}
 
 
 class Library:
@@ -34,6 +39,8 @@ class Library:
     def __init__(self, code: Code, weights: Array) -> None:
         library = toolchain.model_library(code)
         self.query, self.run = (library[f"{code.name}_{name}"] for name in ("query", "run"))
+        self.weights = weights
+        self.release = library[f"{code.name}_release"] if code.backends else None
         self.handle, report = abi.Handle(), abi.Report()
         place = c_void_p(weights.ctypes.data), c_size_t(weights.size)
         _check(library[f"{code.name}_open"](byref(self.handle), *place, byref(report)), report)
@@ -58,6 +65,33 @@ def shared_pool(threads: int) -> tuple[int | None, int | None]:
 
 # A child process has none of its parent's threads.
 os.register_at_fork(after_in_child=shared_pool.cache_clear)
+
+
+_handles: dict[int, abi.Handles] = {}
+"""Those of each session of a model that calls libraries, by their addresses."""
+
+
+def _new_handles(session: Session, library: Library) -> int:
+    """They are released with the session, and keep the weights until then."""
+
+    def release() -> None:
+        assert library.release is not None
+        library.release(byref(_handles.pop(address)))
+
+    handles = abi.Handles()
+    _handles[address := addressof(handles)] = handles
+    # At exit, a daemon thread may still be running the model.
+    weakref.finalize(session, release).atexit = False
+    return address
+
+
+def _abandon_handles() -> None:
+    """A library would wait for threads that a child process does not have."""
+    for handles in _handles.values():
+        handles.state = handles.release = None
+
+
+os.register_at_fork(after_in_child=_abandon_handles)
 
 
 def allocate(size: int) -> Array:
@@ -87,6 +121,8 @@ class Session:
         self._inputs: list[abi.Tensor] = list(inputs)
         self._outputs: list[abi.Tensor] = list(outputs)
         self.options, self.report = abi.Options(ctypes.sizeof(abi.Options)), abi.Report()
+        if library.release is not None:
+            self.options.handles = _new_handles(self, library)
         self._arguments = tuple(
             map(byref, (library.handle, self.options, inputs, outputs, self.report))
         )

@@ -19,7 +19,13 @@ _LIBRARY = "library.so"
 
 def model_library(code: Code) -> ctypes.CDLL:
     """Builds and loads a model's code. Models that differ only in their weights share the library."""
-    return _library(code.sources, code.headers, code.runtime, code.flags)
+    try:
+        return _library(code.sources, code.headers, code.runtime, code.flags, code.link_flags)
+    except BuildError as error:
+        for name, _, link_flags in code.backends:
+            linked = f", and links with {' '.join(link_flags)}" * bool(link_flags)
+            error.notes.append(f"the model calls the back end '{name}'{linked}")
+        raise
 
 
 def pool_library() -> ctypes.CDLL:
@@ -50,6 +56,7 @@ def _library(
     headers: Mapping[str, str],
     runtime: str | None = None,
     flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
 ) -> ctypes.CDLL:
     def build(folder: Path) -> cache.Stamps:
         import tempfile
@@ -59,10 +66,11 @@ def _library(
             if runtime is not None:
                 Path(scratch, "runtime.o").write_bytes(_runtime_object(runtime, headers))
                 objects.append("runtime.o")
-            _run(Path(scratch), [["-shared", *objects, "-lm", "-pthread", "-o", f"../{_LIBRARY}"]])
-        return {}
+            libraries = *link_flags, "-lm", "-pthread"
+            _run(Path(scratch), [["-shared", *objects, *libraries, "-o", f"../{_LIBRARY}"]])
+        return {flag: cache.stamp(flag) for flag in link_flags if os.path.isabs(flag)}
 
-    return cache.fetch((_toolchain(), units, headers, runtime, flags), build, _load)
+    return cache.fetch((_toolchain(), units, headers, runtime, flags, link_flags), build, _load)
 
 
 def _toolchain() -> object:
@@ -126,7 +134,8 @@ def _causes(output: str) -> list[str]:
     if refusal := re.search(r'# *error "(.*)"', output):
         return [refusal[1]]
     lines = [line for line in output.splitlines() if line.strip()]
-    return [line for line in lines if "error" in line.lower()][:5] or lines[-5:]
+    causes = [line for line in lines if re.search("error|cannot find|not found", line, re.I)]
+    return causes[:5] or lines[-5:]
 
 
 def _load(folder: Path) -> ctypes.CDLL:

@@ -17,14 +17,13 @@ from xdsl.ir import SSAValue
 
 import tenfold
 from tenfold.backend.kernels import KernelPrinter
-from tenfold.dialects.loop.verifier import entry_of, is_lowered, kernels_of
+from tenfold.dialects.loop.verifier import is_lowered, kernels_of
 from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import print_module
 from tenfold.errors import InputError
 from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.support.files import replacing
-from tenfold.targets import get_target
 from tenfold.tools import drawing, passes, profile
 from tenfold.tools.display import print_json
 from tenfold.tools.liveness import live_bytes
@@ -77,7 +76,7 @@ def _cells(texts: Iterable[str]) -> str:
 
 
 def _kernels(module: ModuleOp, rows: Sequence[profile.Row], schedules: Mapping[str, str]) -> str:
-    functions = KernelPrinter(kernels_of(module), get_target(entry_of(module).target))
+    functions = KernelPrinter(module)
     parts = [f'<div class="row head">{_cells(head.lstrip(">") for head in profile.HEADS)}</div>']
     for row in rows:
         schedule = f"<small>{escape(schedules[row.kernel])}</small>"

@@ -36,7 +36,7 @@ def _key(op: nn.Op) -> Hashable:
 def _merge(block: Block, seen: ChainMap[Hashable, nn.Op]) -> int:
     merged = 0
     for op in block.ops:
-        for region in op.regions:
+        for region in () if isinstance(op, nn.Extern) else op.regions:
             visible = ChainMap[Hashable, nn.Op]() if isinstance(op, nn.Fused) else seen.new_child()
             merged += _merge(region.block, visible)
         if not isinstance(op, nn.Op) or not op.pure or op.regions:

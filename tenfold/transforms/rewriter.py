@@ -33,6 +33,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tenfold.dialects import nn
+from tenfold.dialects.nn.extern import open_ops
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.errors import ModelError
@@ -145,7 +146,7 @@ class _Driver:
 
     def sweep(self) -> None:
         self.is_refined = True
-        worklist = list(self.function.body.walk())[::-1]
+        worklist = list(open_ops(self.function.body))[::-1]
         while worklist:
             op = worklist.pop()
             if op.parent is not None and isinstance(op, nn.Op) and self.patterns_for(type(op)):

@@ -19,7 +19,7 @@ set_source_files_properties(weights.c PROPERTIES
     OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/model.weights")
 if(NOT MSVC)
     target_compile_options(tenfold_${name} PRIVATE -O2 -ffp-contract=off -fno-math-errno${flags})
-    target_link_libraries(tenfold_${name} PUBLIC m)
+    target_link_libraries(tenfold_${name} PUBLIC${items} m)
 endif()
 
 find_package(Threads)

@@ -4,7 +4,7 @@ OBJECTS = $(SOURCES:.c=.o)
 # zig builds for the processor at hand unless told otherwise. No other compiler takes this option.
 BASELINE != $(CC) -Werror -mcpu=baseline -E -xc /dev/null >/dev/null 2>&1 && echo -mcpu=baseline || :
 FLAGS = $(BASELINE) -std=c11 -O2 -ffp-contract=off -fno-math-errno -fPIC${flags}
-LDLIBS = -lm -pthread
+LDLIBS =${libraries} -lm -pthread
 
 all: lib${name}.a model_run
 

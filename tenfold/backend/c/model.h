@@ -2,8 +2,8 @@
 
 ${ports}
 
-   No function keeps state or allocates, but for those of the pool. Threads may run one model at
-   the same time, each with its own workspace. */
+   No function keeps state or allocates, but for the pool and the libraries of back ends. Threads
+   may run one model at the same time, each with its own workspace and handles. */
 #ifndef TENFOLD_MODEL_${name}_H
 #define TENFOLD_MODEL_${name}_H
 
@@ -32,6 +32,10 @@ tenfold_status ${name}_query(
 tenfold_status ${name}_run(
     const tenfold_model *model, const tenfold_options *options,
     const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report);
+
+/* Frees what runs have left in `handles`, which may then be used again. Call it before the
+   weights are freed. */
+void ${name}_release(tenfold_handles *handles);
 
 /* A pool for options.pool and options.parallel, which any Tenfold model can use. The caller is one
    of its threads. If creating it fails the result is NULL, with which the caller does all tasks. */

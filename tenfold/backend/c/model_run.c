@@ -161,6 +161,8 @@ int main(int argc, char **argv) {
     if (seed) options.seed = read_seed(seed);
     options.parallel = ${name}_pool_run;
     options.pool = ${name}_pool_create(options.threads);
+    tenfold_handles handles = {NULL, NULL};
+    options.handles = &handles;
 
     /* A run without enough memory says how much it needs. */
     tenfold_status status;
@@ -180,6 +182,7 @@ int main(int argc, char **argv) {
     for (size_t i = info->input_count; i < count; i++)
         write_npy(argv[2 + i], &info->outputs[i - info->input_count], &tensors[i]);
 
+    ${name}_release(&handles);
     ${name}_pool_destroy(options.pool);
     for (size_t i = 0; i < count; i++) free(buffers[i].block);
     free(buffers);

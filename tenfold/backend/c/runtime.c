@@ -255,6 +255,12 @@ static void report_shortage(tf_run *run) {
             (unsigned long long)run->report->workspace_size);
 }
 
+void TF_NAME(release)(tenfold_handles *handles) {
+    if (!handles || !handles->release) return;
+    handles->release(handles->state);
+    *handles = (tenfold_handles){NULL, NULL};
+}
+
 static tenfold_status execute(
     int query, const tenfold_model *model, const tenfold_options *options,
     const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report) {
@@ -275,7 +281,10 @@ static tenfold_status execute(
     if (run.status != TENFOLD_OK) return run.status;
 
     run.weights = (char *)model->weights;
+    tenfold_handles own = {NULL, NULL};
+    if (!run.options.handles) run.options.handles = &own;
     tf_this_program.entry(&run);
+    TF_NAME(release)(&own);
     if (query) return run.status;
     if (run.options.observe) run.options.observe(run.options.observer, -1);
     if (run.dry) report_shortage(&run);

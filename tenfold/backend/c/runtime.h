@@ -49,6 +49,26 @@ typedef struct {
     int (*is_supported)(void);
 } tf_program;
 
+/* What the C of a back end sees. It may write the first three. */
+typedef struct {
+    void *state;       /* NULL until this call's setup stores something. */
+    void *library;     /* What the back end's own setup has stored. */
+    char message[256]; /* Why it failed. */
+    int threads;
+    const char *weights;
+    const int64_t *sizes;
+} tenfold_call;
+
+/* The code of a call of a library, or that which starts and ends the library itself. */
+typedef struct tf_extern {
+    const char *failure;
+    size_t size_count;
+    const struct tf_extern *library;
+    int (*setup)(tenfold_call *call);
+    int (*run)(tenfold_call *call, void *const *tensors);
+    void (*teardown)(tenfold_call *call);
+} tf_extern;
+
 #define tf_this_program TF_NAME(tf_program)
 #define tf_embedded_weights TF_NAME(tf_embedded_weights)
 #define tf_cpu_has TF_NAME(tf_cpu_has)
@@ -62,6 +82,7 @@ typedef struct {
 #define tf_fault TF_NAME(tf_fault)
 #define tf_faulted TF_NAME(tf_faulted)
 #define tf_parallel TF_NAME(tf_parallel)
+#define tf_call_extern TF_NAME(tf_call_extern)
 
 extern const tf_program tf_this_program;
 
@@ -82,5 +103,9 @@ TF_INTERNAL void tf_fault(tf_run *run, const char *reason);
 /* Whether one has, in which case the run fails. */
 TF_INTERNAL int tf_faulted(tf_run *run, const char *place);
 TF_INTERNAL void tf_parallel(tf_run *run, tenfold_task *task, void *context, int64_t count);
+/* In externs.c, which only models that call libraries have. */
+TF_INTERNAL void tf_call_extern(
+    tf_run *run, const tf_extern *code, const int64_t *sizes, void *const *tensors);
+void TF_NAME(release)(tenfold_handles *handles);
 
 #endif

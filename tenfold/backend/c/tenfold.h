@@ -13,12 +13,13 @@ extern "C" {
 
 typedef enum {
     TENFOLD_OK = 0,
-    TENFOLD_BAD_ARGUMENT = 1,   /* A null or misaligned pointer, or a struct without its size. */
-    TENFOLD_BAD_WEIGHTS = 2,    /* The weights are truncated, or belong to other code. */
-    TENFOLD_BAD_SHAPE = 3,      /* The inputs' shapes do not suit the model. */
-    TENFOLD_BAD_VALUE = 4,      /* Their values do not: an index is out of range, say. */
-    TENFOLD_SHORT_MEMORY = 5,   /* The workspace or an output is too small. */
-    TENFOLD_UNSUPPORTED_CPU = 6 /* This processor lacks instructions that the code uses. */
+    TENFOLD_BAD_ARGUMENT = 1,    /* A null or misaligned pointer, or a struct without its size. */
+    TENFOLD_BAD_WEIGHTS = 2,     /* The weights are truncated, or belong to other code. */
+    TENFOLD_BAD_SHAPE = 3,       /* The inputs' shapes do not suit the model. */
+    TENFOLD_BAD_VALUE = 4,       /* Their values do not: an index is out of range, say. */
+    TENFOLD_SHORT_MEMORY = 5,    /* The workspace or an output is too small. */
+    TENFOLD_UNSUPPORTED_CPU = 6, /* This processor lacks instructions that the code uses. */
+    TENFOLD_LIBRARY_FAILED = 7   /* A library that a back end calls has reported a failure. */
 } tenfold_status;
 
 /* Elements in row-major order, aligned to their own size. An output overlaps nothing else. */
@@ -34,6 +35,13 @@ typedef struct {
    done. `worker` is below options.threads, and no two tasks have the same one at one time. */
 typedef void tenfold_task(void *context, int64_t index, int worker);
 typedef void tenfold_parallel(void *pool, tenfold_task *task, void *context, int64_t count);
+
+/* What the libraries of a model's back ends have set up, kept from one run to the next. Start with
+   zeros, use it for one run at a time, and end with the model's function `release`. */
+typedef struct {
+    void *state;
+    void (*release)(void *state);
+} tenfold_handles;
 
 /* tenfold_options grows at its end. An initializer that lists its older fields stays right, and
    must go on compiling under -Wextra -Werror. */
@@ -54,6 +62,8 @@ typedef struct {
     void *observer;
     /* Decides what random ops without a seed of their own draw. Change it to draw anew. */
     uint64_t seed;
+    /* Without these, a model that calls libraries sets them up and tears them down in each run. */
+    tenfold_handles *handles;
 } tenfold_options;
 
 /* What a call has to say. Calls accept NULL in its place. */

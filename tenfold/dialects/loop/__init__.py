@@ -24,6 +24,7 @@ from tenfold.dialects.loop.control import (
     Check,
     Compute,
     Entry,
+    Extern,
     For,
     Guard,
     If,
@@ -61,7 +62,7 @@ from tenfold.dialects.loop.op import (
 __all__ = [
     "ARITHMETIC", "OPS", "THREADS", "Alloc", "Arithmetic", "Bind", "Bitcast", "Buffer",
     "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute", "Constant", "Dot",
-    "Element", "Entry", "Fold", "For", "Function", "Gemm", "Guard", "If", "IntegerOp", "Kernel",
+    "Element", "Entry", "Extern", "Fold", "For", "Function", "Gemm", "Guard", "If", "IntegerOp", "Kernel",
     "Let", "Load", "Local", "Nest", "Op", "OperandFormat", "Output", "Parallel", "Port", "Prefetch",
     "Range", "Reduce", "Repeat", "ScalarRoot", "Seed", "Select", "Shuffle", "Size", "Splat",
     "Store", "Tile", "Value", "ValueType", "View", "Weight", "Workspace", "Yield",

@@ -80,6 +80,18 @@ class Compute(Op):
     syntax = " ($inputs) into ($outputs){? weights $weights?} $body"
 
 
+class Extern(Compute):
+    """A `loop.compute` that stays to the end, and becomes a call that this back end writes.
+
+    Its constants are in its body.
+    """
+
+    name = "loop.extern"
+    backend: str = ""
+
+    syntax = " $backend ($inputs) into ($outputs) $body"
+
+
 class Call(Op):
     """Calls a kernel. In the entry function, `nodes` names the source nodes and `flops` counts work."""
 

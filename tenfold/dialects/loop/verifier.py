@@ -15,6 +15,7 @@ from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import Ranged
 from tenfold.dialects.loop.type_rules import check_types, expect
+from tenfold.dialects.nn.extern import body_fault
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_body
@@ -211,6 +212,8 @@ class _Verifier:
         for buffers, values in (op.inputs, op.body.block.args), (op.outputs, yielded(op.body)):
             held = [Element(cast(TensorType, value.type).dtype) for value in values]
             expect(op, [x.type.data for x in buffers] == held, "takes a buffer for each tensor")
+        if isinstance(op, loop.Extern):
+            expect(op, not (fault := body_fault(op.body)), fault or "")
         distinct = {*op.inputs, *op.outputs}
         expect(op, len(distinct) == len(op.operands), "takes each buffer once")
         expect(op, op.outputs, "must have an output")

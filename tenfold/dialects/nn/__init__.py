@@ -34,6 +34,7 @@ from tenfold.dialects.nn.elementwise import (
     Where,
     Xor,
 )
+from tenfold.dialects.nn.extern import Extern
 from tenfold.dialects.nn.function import Bind, Fused, Guard, Seed, Yield
 from tenfold.dialects.nn.indexing import (
     Gather,
@@ -92,7 +93,7 @@ __all__ = [
     "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Attention", "Binary",
     "Bind", "BitCast", "Builder", "Cast", "Ceil", "Concat", "Constant", "Contents", "Conv", "Cos",
     "Cosh", "Cumulate", "Dequantize", "Div", "Elementwise", "Equal", "Erf", "Exp", "Expand",
-    "Expm1", "Floor", "Fold", "Fused", "Gather", "GatherElements", "GatherND", "Gelu",
+    "Expm1", "Extern", "Floor", "Fold", "Fused", "Gather", "GatherElements", "GatherND", "Gelu",
     "GenerateShape", "GroupMoments", "GroupNorm", "Guard", "If", "IntegerConv", "IntegerMatMul",
     "IntegerProduct", "Iota", "IsNaN", "LayerNorm", "Layout", "Less", "LessEqual", "Log", "Log1p",
     "LogSoftmax", "MatMul", "Max", "Min", "Mul", "Neg", "NonZero", "Not", "Op", "Or", "Pad", "Pool",

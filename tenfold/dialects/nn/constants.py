@@ -268,7 +268,7 @@ def recipe_of(value: SSAValue | None) -> Recipe | None:
             return None
 
 
-def constant_array(value: SSAValue | None, limit: int = INLINE_LIMIT) -> Array | None:
+def constant_array(value: SSAValue | None, limit: float = INLINE_LIMIT) -> Array | None:
     """The contents of `value`, if it is a constant of at most `limit` elements."""
     op, recipe = producer(value), recipe_of(value)
     if op is None or recipe is None or int(recipe.type.size) > limit:

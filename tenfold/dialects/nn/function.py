@@ -124,8 +124,11 @@ class Fused(Op):
     traits = traits_def(IsolatedFromAbove(), NoTerminator(), RecursiveMemoryEffect())
 
     def infer_types(self, facts: Facts) -> Sequence[TensorType]:
+        self.expect(len(yielded(self.body)) == 1, "the body must yield one value")
+        return self.yielded_types(facts)
+
+    def yielded_types(self, facts: Facts) -> Sequence[TensorType]:
         results, args = yielded(self.body), arguments(self.body.block)
-        self.expect(len(results) == 1, "the body must yield one value")
         self.expect(len(args) == len(self.inputs), "the body takes one argument per operand")
         for arg, operand in zip(args, self.inputs, strict=True):
             self.expect_alike(arg, operand)
