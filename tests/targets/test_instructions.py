@@ -1,13 +1,17 @@
 """Every instruction of every target builds with each compiler, and is right wherever it can run."""
 
+import ctypes
+import mmap
 import re
 from functools import cache
 
+import numpy as np
 import pytest
 
+import tenfold
 from tenfold.backend.emitter import emit_c
 from tenfold.interpreters import loop
-from tenfold.targets import TARGETS
+from tenfold.targets import TARGETS, get_target
 from tests.backend import programs
 from tests.backend.folders import COMPILERS, Toolchain, export
 from tests.targets.assembly import assembly
@@ -53,3 +57,29 @@ def test_macos_gets_the_vector_instructions_that_linux_does(target):
 
     wanted = {"vpmaddubsw", "vpaddd"} if "x86" in target else {"sdot", "smlal2", "sshll", "ushll"}
     assert wanted <= mnemonics("macos") & mnemonics("linux")
+
+
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang-19", marks=pytest.mark.slow)])
+def test_a_masked_load_stops_short_of_an_unmapped_page(compiler, monkeypatch):
+    """A compiler that knows the mask might load the whole vector, and then blend."""
+    monkeypatch.setenv("CC", Toolchain("native", compiler).command)
+    cases = [(lanes, count) for lanes in (4, 8, 16) for count in range(1, lanes)]
+    copies = " ".join(
+        f"%v{i} = loop.load %x[{16 - count}] count {count} : {lanes}xf32"
+        f" %w{i} = loop.add %v{i}, %v{i} : {lanes}xf32 loop.store %w{i}, %y[{16 * i}]"
+        for i, (lanes, count) in enumerate(cases)
+    )
+    model = tenfold.compile(
+        programs.parsed(f"""
+        loop.kernel "tails" [] (%x: !loop.buffer<f32>, %y: !loop.buffer<f32>) {{ {copies} }}
+        loop.entry ["x" : !nn.tensor<[16], f32>] -> ["y" : !nn.tensor<[{len(cases)}, 16], f32>]
+            target "{get_target().name}" (%x: !loop.buffer<f32>) {{
+          %y = loop.output 0 : f32
+          loop.call "tails"(%x, %y) []
+        }}""")
+    )
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.float32).reshape(2, -1)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[1].ctypes.data), mmap.PAGESIZE, 0) == 0
+    (x := pages[0, -16:]).fill(1)
+    for row, (lanes, count) in zip(model.run(None, {"x": x})[0], cases, strict=True):
+        assert row[:lanes].tolist() == [2] * count + [0] * (lanes - count)
