@@ -135,3 +135,18 @@ func.func @generic(%a: !nn.tensor<[20, 8], f32>, %b: !nn.tensor<[8, 32], f32>) -
   %0 = nn.matmul %a, %b {schedule = #nn.schedule<generic>}
   func.return %0 : !nn.tensor<[20, 32], f32>
 }
+
+// -----
+
+// CHECK-LABEL: schedule "block_matmul, scales = f32, tile = 5x16
+// Each block of a row is rounded, and the weights reach the product as they are stored.
+// CHECK: loop.reduce max [{{.*}} to 32]
+// CHECK: loop.gemm {{.*}} format <lhs = i8, rhs = ui8, group = 8, saturate = true, bits = 4, block = 32> scales
+func.func @block_matmul(%x: !nn.tensor<[m, 64], f32>) -> !nn.tensor<[m, 32], f32> {
+  %data = nn.weight "data" : 32x32xui8
+  %scales = nn.weight "scales" : 32x2xf32
+  %w = nn.dequantize_blocks %data, %scales {size = 64, bits = 4, block = 32, int8_products = true}
+  %t = nn.transpose %w {perm = [1, 0]}
+  %0 = nn.matmul %x, %t
+  func.return %0 : !nn.tensor<[m, 32], f32>
+}

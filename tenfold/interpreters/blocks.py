@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.op import Run, arguments
 from tenfold.interpreters import reference
 from tenfold.interpreters.memory import Frame, Pointer, invalid
-from tenfold.ir import dtypes
-from tenfold.ir.dtypes import Array
+from tenfold.ir.dtypes import F32, F64, I64, Array
 from tenfold.shapes.facts import Facts
 
 
@@ -55,13 +53,39 @@ def run_gemm(op: loop.Gemm, frame: Frame) -> None:
         )
     row, k = np.arange(rows)[:, None], np.arange(depth)
     data, index = _locate(op, frame, op.a, row * a_stride + k // run * jump + k % run)
-    packed = _dense(op, frame, op.b, (panels, depth // group, width, group))
-    right = packed.transpose(1, 3, 0, 2).reshape(depth, panels * width)
-    product: Any = data[index].astype(dtypes.F64) @ right.astype(dtypes.F64)
-    if op.format.sums != dtypes.F32:
-        product = product.astype(dtypes.I64)
+    if op.format.block:
+        product = _blockwise_product(op, frame, data[index], panels)
+    else:
+        packed = _dense(op, frame, op.b, (panels, depth // group, width, group))
+        right = packed.transpose(1, 3, 0, 2).reshape(depth, panels * width)
+        product = data[index].astype(F64) @ right.astype(F64)
+        product = product if op.format.sums == F32 else product.astype(I64)
     data, index = _locate(op, frame, op.c, row * c_stride + np.arange(panels * width))
     frame[id(op.c)].expect_writable(op)
     data[index] = (product + data[index] if op.accumulate.evaluate(frame) else product).astype(
         data.dtype
     )
+
+
+def _blockwise_product(op: loop.Gemm, frame: Frame, a: Array, panels: int) -> Array:
+    (rows, depth), bits, block, width = a.shape, op.format.bits, op.format.block, op.tile.columns
+    blocks, rest = divmod(depth, block)
+    if rest:
+        raise invalid(op, f"a depth of {depth} is no whole number of blocks")
+    values = _dense(op, frame, op.b, (panels, depth // op.format.group, width, 4))
+    if bits == 4:
+        values = np.stack([values & 15, values >> 4], -1).reshape(*values.shape[:3], 8)
+    right = values.transpose(1, 3, 0, 2).reshape(blocks, block, panels * width).astype(F64)
+    if bits == 4 and op.format.lhs != F32:
+        a = a.reshape(rows, blocks, 2, block // 2).swapaxes(2, 3)
+    sums = a.reshape(rows, blocks, block).swapaxes(0, 1).astype(F64) @ right
+    a_scale, a_sum = _dense(op, frame, op.scales[0], (rows, blocks, 2)).T[..., None]
+    b_scale, *zeros = (
+        _dense(op, frame, each, (panels, blocks, width))
+        .swapaxes(0, 1)
+        .reshape(blocks, 1, panels * width)
+        .astype(F64)
+        for each in op.scales[1:]
+    )
+    sums = sums if op.format.lhs == F32 else sums * a_scale
+    return ((sums - a_sum * (zeros[0] if zeros else 2 ** (bits - 1))) * b_scale).sum(0)

@@ -8,7 +8,7 @@ define_passes(
         "bufferize": "bufferize:Bufferize",
         "convert-to-loops": "lower:ConvertToLoops",
         "decompose": "decompose:Decompose",
-        "expand-gemm": "expand_gemm:ExpandGemm",
+        "expand-gemm": "expand_gemm.expand_gemm:ExpandGemm",
         "expand-schedules": "expand_schedules:ExpandSchedules",
         "fuse-kernels": "fuse_kernels:FuseKernels",
         "lower": "lower:Lower",

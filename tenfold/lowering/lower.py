@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from tenfold.lowering.bufferize import Bufferize
 from tenfold.lowering.decompose import Decompose
-from tenfold.lowering.expand_gemm import ExpandGemm
+from tenfold.lowering.expand_gemm.expand_gemm import ExpandGemm
 from tenfold.lowering.expand_schedules import ExpandSchedules
 from tenfold.lowering.fuse_kernels import FuseKernels
 from tenfold.lowering.plan_memory import PlanMemory

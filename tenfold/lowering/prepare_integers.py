@@ -8,22 +8,30 @@ Constant weights lose their zero point, and get the smallest type that then hold
 values allow is written on the op, since ops that look alike will share a kernel. On x86, which
 multiplies unsigned by signed bytes, activations become unsigned. A depthwise conv has
 no use for those instructions, and takes the float schedule, in which its short sums are exact.
+
+A matmul with block-quantized weights becomes an nn.block_matmul. It rounds its input to int8 where
+the model and `precision` allow that, and the target has an instruction for it.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
+from tenfold.dialects.nn.block_matmul import BlockMatMul
+from tenfold.dialects.nn.blocks import DequantizeBlocks
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
+from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.ir.dtypes import F32, I8, I16, I32
+from tenfold.lowering.tiles import multiplies_blocks
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.weights import computed
+from tenfold.lowering.weights import computed, is_weight
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
 
@@ -67,6 +75,31 @@ def depthwise_in_floats(op: IntegerConv, b: Rewriter) -> Replacement:
     return b.cast(b(op.plain(centred, weights)), I32)
 
 
+def product_with_blocks(op: nn.MatMul, b: Rewriter, int8_bits: Collection[int]) -> Replacement:
+    """`int8_bits` are the widths of weights for which the input may be rounded, if the model allows."""
+    moved = nn.producer(op.rhs)
+    blocks = (
+        nn.producer(moved.input)
+        if isinstance(moved, nn.Transpose) and moved.perm == (1, 0)
+        else None
+    )
+    if not isinstance(blocks, DequantizeBlocks) or blocks.block % 8 or op.rhs.type.dtype != F32:
+        return None
+    if has_schedule(op) or not all(map(is_weight, blocks.tensors)):
+        return None
+    int8 = blocks.int8_products and blocks.bits in int8_bits
+    return BlockMatMul(
+        op.lhs,
+        blocks.data,
+        blocks.scales,
+        blocks.bits,
+        blocks.block,
+        blocks.zero_points,
+        op.bias,
+        int8,
+    )
+
+
 @dataclass(frozen=True)
 class PrepareIntegers(LoweringPass):
     """Centres the weights of integer products, and gives their data the sign that suits the target."""
@@ -77,3 +110,13 @@ class PrepareIntegers(LoweringPass):
         if any(isinstance(inner, IntegerMatMul | IntegerConv) for inner in op.walk()):
             signs = [make_unsigned] * (self.tuning(op).target.dot in ("vnni", "avx2"))
             rewrite(op, [*signs, centre_weights, depthwise_in_floats], self.name)
+        if any(isinstance(inner, DequantizeBlocks) for inner in op.walk()):
+            tuning = self.tuning(op)
+            int8_bits = [bits for bits in (4, 8) if multiplies_blocks(tuning.target, bits)]
+
+            def block_product(matmul: nn.MatMul, b: Rewriter) -> Replacement:
+                return product_with_blocks(
+                    matmul, b, int8_bits if getattr(tuning, "precision", "model") != "float" else ()
+                )
+
+            rewrite(op, [block_product], self.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.ir.dtypes import F32, I8, U8
 from tenfold.shapes import dims
 from tenfold.shapes.dims import DimLike
 from tenfold.targets import Target
@@ -30,6 +31,20 @@ def tile_fault(tile: Tile, target: Target, format_: OperandFormat | None = None)
         return f"the tile {tile} must be whole vectors wide: {target.name} has {target.lanes} lanes"
     if (needed := (tile.rows + 1) * vectors) > target.registers:
         return f"the tile {tile} needs {needed} registers, and {target.name} has {target.registers}"
-    if format_ is not None and format_.group > 1 and target.lanes == 1:
+    if format_ is None or format_.lhs == F32:
+        return None
+    if format_.group > 1 and target.lanes == 1:
         return f"{target.name} has no vectors, and so takes no groups"
+    if format_.block and not multiplies_blocks(target, format_.bits):
+        return f"{target.name} cannot multiply {format_.bits} bits by i8"
     return None
+
+
+def multiplies_blocks(target: Target, bits: int) -> bool:
+    """Whether it has an exact product of i8 and unsigned values of this many bits."""
+    return target.dot == "vnni" or (bits == 4 and target.dot != "none")
+
+
+def block_format(target: Target, bits: int, block: int, int8: bool) -> OperandFormat:
+    saturate = int8 and target.dot == "avx2"
+    return OperandFormat(I8 if int8 else F32, U8, 32 // bits, saturate, bits, block)

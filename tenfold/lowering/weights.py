@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from xdsl.ir import Block, BlockArgument
 
 from tenfold.dialects import loop, nn
-from tenfold.dialects.nn.constants import Computed, Recipe
+from tenfold.dialects.nn.constants import Computed, Recipe, weight_store
+from tenfold.errors import ModelError
+from tenfold.ir.declarative import describe
+from tenfold.ir.dtypes import BF16, F16, F32, NAMES, Array, DType
 
 Packer = Callable[[Recipe], Recipe]
 
@@ -38,3 +42,35 @@ def is_weight(value: nn.Value) -> bool:
 def _position(value: nn.Value) -> int:
     assert isinstance(value, BlockArgument)
     return value.index
+
+
+def _holds(dtype: DType, array: Array) -> bool:
+    """A sample is tried first, since most weights fail at once."""
+    parts = array[(slice(0, 8),) * array.ndim], array
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(x.astype(dtype).astype(x.dtype), x) for x in parts)
+
+
+def narrowest(value: nn.Value) -> Literal["f32", "f16", "bf16"]:
+    """The smallest floats that hold a weight exactly, as far as its values are at hand."""
+    if value.type.dtype in (F16, BF16):
+        return "f16" if value.type.dtype == F16 else "bf16"
+    op, recipe = nn.producer(value), nn.recipe_of(value)
+    store = op and weight_store(op)
+    if recipe is None or store is None or not is_weight(value):
+        return "f32"
+    try:
+        array = recipe.evaluate(store)
+    except ModelError:
+        return "f32"  # Lowering needs no weights. Whoever does will meet this error again.
+    return "bf16" if _holds(BF16, array) else "f16" if _holds(F16, array) else "f32"
+
+
+def narrowed(recipe: Recipe, dtype: DType, user: nn.Op) -> Recipe:
+    """The recipe in `dtype`. It is an error at `user` if that changes a value."""
+    if recipe.type.dtype == dtype:
+        return recipe
+    if dtype != F32 and not _holds(dtype, recipe.evaluate(weight_store(user))):
+        message = f"{user.name}: its schedule asks for {NAMES[dtype]}, which cannot hold the weight"
+        raise ModelError(message, describe(user.location))
+    return computed(nn.Cast, recipe, to=dtype)

@@ -1,5 +1,7 @@
 """Builds small modules, and compares lowered code with the reference engine."""
 
+from dataclasses import replace
+
 import numpy as np
 from xdsl.ir import Block
 
@@ -9,7 +11,6 @@ from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.function import new_module
 from tenfold.dialects.text import new_context, parse_module, print_module, verify_module
 from tenfold.interpreters import loop, reference
-from tenfold.lowering.lower import Lower
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
 from tenfold.targets import get_target
@@ -43,9 +44,10 @@ class Graph(nn.Builder):
         ]
 
 
-def lowered(module, **options):
+def lowered(module, pipeline="lower", **options):
     module = module.clone()
-    Lower(**options).apply(new_context(), module)
+    for step in parse_passes(pipeline):
+        replace(step, **options).apply(new_context(), module)
     verify_module(module)
     return module
 

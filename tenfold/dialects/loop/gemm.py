@@ -6,10 +6,13 @@ import re
 from dataclasses import dataclass
 
 from tenfold.dialects.loop.op import Buffer, Op
-from tenfold.ir.dtypes import F32, I8, I16, I32, U8, DType
+from tenfold.ir.dtypes import BF16, F16, F32, I8, I16, I32, U8, DType
 from tenfold.ir.syntax import Reader
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+
+_RIGHT = {F32: (F32, F16, BF16), U8: (I8,), I8: (I8,), I16: (I8, I16)}
+"""The right factors that each left one takes."""
 
 _RECTANGLE = re.compile(r"[1-9][0-9]{0,5}x[1-9][0-9]{0,5}\b")
 
@@ -41,15 +44,30 @@ class OperandFormat:
     """How many consecutive elements of a column lie together. It divides the depth."""
     saturate: bool = False
     """Whether pairs of products may be added in 16 bits, which the values must make safe."""
+    bits: int = 0
+    block: int = 0
+    """If not 0, b holds unsigned values of `bits` bits, with a scale for each `block` of a column."""
 
     @property
     def sums(self) -> DType:
-        return F32 if self.lhs == F32 else I32
+        """The elements of c."""
+        return F32 if self.lhs == F32 or self.block else I32
 
     def fault(self) -> str | None:
         """What is wrong with it, if anything."""
-        if (self.lhs, self.rhs) not in ((F32, F32), (U8, I8), (I8, I8), (I16, I8), (I16, I16)):
-            return "the factors must be f32 by f32, ui8 or i8 by i8, or i16 by i8 or i16"
+        if self.block or self.bits:
+            fits = self.lhs in (F32, I8) and self.rhs == U8 and self.bits in (4, 8)
+            if not (
+                fits and self.group == 32 // self.bits and self.block > 0 and self.block % 8 == 0
+            ):
+                return "blocks are multiples of 8 values, of 4 or 8 bits in groups of four ui8, by f32 or i8"
+            return (
+                "only 4 bits by i8 saturate"
+                if self.saturate and (self.lhs, self.bits) != (I8, 4)
+                else None
+            )
+        if self.rhs not in _RIGHT.get(self.lhs, ()):
+            return "the factors must be f32 by floats, ui8 or i8 by i8, or i16 by i8 or i16"
         if self.group not in (1, 4 // self.lhs.itemsize):
             return f"the group must be 1 or {4 // self.lhs.itemsize}"
         return "only ui8 by i8 saturates" if self.saturate and self.lhs != U8 else None
@@ -62,6 +80,11 @@ class Gemm(Op):
     that length, `jump` apart. b is `panels` panels as wide as the tile, packed as
     [panels, depth / group, columns, group]. c has room for whole panels, in rows `c_stride` apart.
     The `prefetch` elements that follow b are needed next. Integer sums wrap.
+
+    In a format with blocks, an element of b stands for (value - zero point) * scale. The `scales`
+    are those of a, those of b and perhaps b's zero points, which are otherwise 2^(bits - 1). b's are
+    [panels, blocks, columns]. a's are [rows, blocks, 2]: the block's scale, which is 1 for f32, and
+    the sum of its scaled elements. Against 4 bits, a block of i8 lists its even elements first.
     """
 
     name = "loop.gemm"
@@ -79,9 +102,10 @@ class Gemm(Op):
     prefetch: Dim = dims.ZERO
     run: Dim | None = None
     jump: Dim = dims.ZERO
+    scales: tuple[Buffer, ...] = ()
 
     syntax = (
-        " $a, $b, $c tile $tile{? format $format?} rows $rows panels $panels depth $depth"
-        " strides [$a_stride, $c_stride]{? run $run?}{? jump $jump?}"
+        " $a, $b, $c tile $tile{? format $format?}{? scales $scales?}"
+        " rows $rows panels $panels depth $depth strides [$a_stride, $c_stride]{? run $run?}{? jump $jump?}"
         "{? accumulate $accumulate?}{? prefetch $prefetch?}"
     )

@@ -1,6 +1,7 @@
 """The nn dialect: operators on tensors with symbolic shapes, a module per family."""
 
 from tenfold.dialects.nn.activations import Gelu, Relu, Sigmoid, Silu, Softplus, Tanh
+from tenfold.dialects.nn.block_matmul import BlockMatMul as BlockMatMul
 from tenfold.dialects.nn.blocks import DequantizeBlocks as DequantizeBlocks
 from tenfold.dialects.nn.blocks import PackBlocks as PackBlocks
 from tenfold.dialects.nn.builder import Builder

@@ -133,15 +133,19 @@ class Attention(Op):
         weights = softmax(scores, -1)
         return (np.where(np.isnan(weights), 0, weights) if self.zero_nan else weights) @ v
 
-    def masked(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
-        """What the softmax sees of the scaled product at an index into the scores."""
+    def biased(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
+        """Like `masked`, for a key that the query is known to see."""
 
         def load(mask: Value) -> Scalar:
             return b.load(mask, broadcast_index(index, self.scores_shape, mask.type.shape))
 
         score = scalar.tanh(score / self.softcap) * self.softcap if self.softcap else score
         score = score if self.keep is None else scalar.where(load(self.keep), score, 0)
-        score = score if self.mask is None else score + load(self.mask)
+        return score if self.mask is None else score + load(self.mask)
+
+    def masked(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
+        """What the softmax sees of the scaled product at an index into the scores."""
+        score = self.biased(b, score, index)
         if not self.causal:
             return score
         queries, keys = self.scores_shape[-2:]

@@ -61,6 +61,7 @@ class NestBuilder(Composer):
         prefetch: DimLike = 0,
         format: OperandFormat = FLOATS,
         runs: tuple[DimLike, DimLike] | None = None,
+        scales: Sequence[Address] = (),
     ) -> None:
         """A `loop.gemm`. `runs` gives its `run` and `jump`."""
         left, right, sums = (self.view(address).buffer for address in (a, b, c))
@@ -69,7 +70,8 @@ class NestBuilder(Composer):
         sizes |= {"accumulate": accumulate, "prefetch": prefetch}
         sizes |= dict(zip(("run", "jump"), runs or (), strict=False))
         stated = {name: self.dim(size) for name, size in sizes.items()}
-        self.add(loop.Gemm(left, right, sums, tile, format=format, **stated))
+        more = tuple(self.view(address).buffer for address in scales)
+        self.add(loop.Gemm(left, right, sums, tile, format=format, scales=more, **stated))
 
     def part_size(self, count: Dim, whole: Dim, step: int) -> Dim:
         """Names `count`, the size of a part of `whole` that begins at a multiple of `step`.

@@ -2,9 +2,9 @@
 
 from tenfold.lowering.schedules import attention, generic, moments, pool, softmax
 from tenfold.lowering.schedules.conv import depthwise, direct, im2col, integer_winograd, winograd
-from tenfold.lowering.schedules.gemm import matmul
+from tenfold.lowering.schedules.gemm import blockwise, matmul
 
 __all__ = [
-    "attention", "depthwise", "direct", "generic", "im2col", "integer_winograd", "matmul",
+    "attention", "blockwise", "depthwise", "direct", "generic", "im2col", "integer_winograd", "matmul",
     "moments", "pool", "softmax", "winograd",
 ]  # fmt: skip

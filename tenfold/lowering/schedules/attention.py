@@ -1,14 +1,23 @@
 """Attention in one kernel, which holds the scores of a few queries at a time.
 
-parallel over (batch and head, block of queries)
-  pack the head's keys and values, unless the last block did       they stay in L2
-  stage the queries, scaled
-  scores = queries keys                                            they stay in L1 or L2
-  for each query: exponentiate its scores
-  sums = scores values; store the epilogue of sums / total
+    parallel over (batch and head, block of queries)
+      pack the head's keys and values, unless the last block did       they stay in L2
+      stage the queries, scaled
+      scores = queries keys, for the keys that any of them sees        they stay in L1 or L2
+      for each query: exponentiate its scores
+      sums = scores values; store the epilogue of sums / total
+
+A single query, as in a step of a decoder, would not repay packing:
+
+    parallel over (batch, heads that share their keys and values)
+      scores = dot products with the keys, which are read once where they lie
+      for each head: exponentiate its scores
+      for each run of values: add it to each head's sums               the run stays in L1
 """
 
 from __future__ import annotations
+
+import math
 
 from tenfold.dialects import nn
 from tenfold.dialects.loop import Tile
@@ -20,11 +29,14 @@ from tenfold.lowering.builders.panels import pack_panels
 from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.lowering.schedules.softmax import CYCLES, exponentiate
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, product
-from tenfold.shapes.facts import equal
+from tenfold.shapes.dims import Dim, DimLike, product
+from tenfold.shapes.facts import at_most, equal
 
 _ROWS = 6
 """Queries are dealt out to blocks in multiples of this."""
+
+_RUN = 64
+"""How many values a single query adds up at a time."""
 
 
 class Attention(Schedule):
@@ -69,18 +81,49 @@ class Attention(Schedule):
         depths = self.op.key.type.shape[-1] + self.op.value.type.shape[-1]
         return 2 * product(self.op.scores_shape) * depths
 
-    def emit(self, b: KernelBuilder) -> None:
+    @property
+    def group(self) -> int:
+        """How many neighbouring heads share their keys and values."""
         op = self.op
+        heads = (op.result.type.shape[-3].constant or 1) if op.result.type.rank > 2 else 1
+        shapes = {x: x.type.shape[-3:-2] for x in (op.key, op.value)}
+        return math.gcd(
+            *(heads if shape in ((), (1,)) else op.sharing(x) for x, shape in shapes.items())
+        )
+
+    def emit(self, b: KernelBuilder) -> None:
+        queries, length = self.op.scores_shape[-2:]
+        # Where there are as many queries as keys, the case of one is too small to matter.
+        if queries == length:
+            return self._blocks(b)
+        for is_single in b.branches(at_most(queries, 1)):
+            (self._single if is_single else self._blocks)(b)
+
+    def _load(self, b: KernelBuilder, operand: nn.Value, head: Index, *position: Dim) -> Scalar:
+        return b.load(operand, [*self.op.batch_index(operand, head), *position])
+
+    def _seen(self, b: KernelBuilder, first: Dim, last: Dim) -> tuple[Dim, Dim]:
+        """The start and the stop of the keys that any of the queries from `first` to `last` sees."""
+        op, (queries, length) = self.op, self.op.scores_shape[-2:]
+        if not op.causal:
+            return dims.ZERO, length
+        start = dims.maximum(length - queries + first + 1 - op.window, 0) if op.window else 0
+        return b.let("start", start), b.let("stop", dims.maximum(length - queries + last + 1, 0))
+
+    def _blocks(self, b: KernelBuilder) -> None:
+        op, tile, value_tile = self.op, self.tile, self.value_tile
         *heads, queries, width = op.result.type.shape
         length, depth = op.key.type.shape[-2:]
-        key_panels = dims.ceildiv(length, self.tile.columns)
-        value_panels = dims.ceildiv(width, self.value_tile.columns)
-        sums_stride = value_panels * self.value_tile.columns
+        key_panels = dims.ceildiv(length, tile.columns)
+        value_panels = dims.ceildiv(width, value_tile.columns)
         # One more cache line, so that rows of a power of two do not share cache sets.
-        scores_stride = key_panels * self.tile.columns + 16
+        scores_stride, sums_stride = (
+            key_panels * tile.columns + 16,
+            value_panels * value_tile.columns,
+        )
         held = dims.minimum(self.queries, queries)
         sizes = {
-            "keys": key_panels * self.tile.columns * depth,
+            "keys": key_panels * tile.columns * depth,
             "values": sums_stride * length,
             "queries": held * depth,
             "scores": held * scores_stride,
@@ -90,43 +133,53 @@ class Attention(Schedule):
         scratch = [b.private(name, size) for name, size in sizes.items()]
         wanted = dims.ceildiv(wanted_tasks(1), product(heads))
         tiles = b.let("tiles", dims.ceildiv(queries, _ROWS))
-        blocks = b.let(
-            "blocks", dims.minimum(dims.maximum(dims.ceildiv(queries, self.queries), wanted), tiles)
-        )
-        units = (*heads, blocks)
-        cost = self.flops() // b.target.lanes
-        with b.parallel_for(product(units), cost, per_thread=2) as unit:
+        needed = dims.maximum(dims.ceildiv(queries, self.queries), wanted)
+        units = (*heads, blocks := b.let("blocks", dims.minimum(needed, tiles)))
+        with b.parallel_for(product(units), self.flops() // b.target.lanes, per_thread=2) as unit:
             *head, block = b.indices(unit.number, units)
-            keys, values, staged, scores, sums, factors = (
-                memory(unit.worker) for memory in scratch
-            )
-
-            def load(operand: nn.Value, *position: Dim) -> Scalar:
-                return b.load(operand, [*op.batch_index(operand, head), *position])
-
-            with b.when(equal(block * (unit.number - unit.first), 0)):
-                pack_panels(b, keys, (depth,), length, lambda d, t: load(op.key, t, *d), self.tile)
+            keys, values, staged, scores, sums, factors = (each(unit.worker) for each in scratch)
+            member = head[-1] % self.group if head else 0
+            with b.when(equal((block + member) * (unit.number - unit.first), 0)):
                 pack_panels(
-                    b, values, (length,), width, lambda t, e: load(op.value, *t, e), self.value_tile
+                    b, keys, (depth,), length, lambda d, t: self._load(b, op.key, head, t, *d), tile
+                )
+                pack_panels(
+                    b,
+                    values,
+                    (length,),
+                    width,
+                    lambda t, e: self._load(b, op.value, head, *t, e),
+                    value_tile,
                 )
             row = b.let("row", block * tiles // blocks * _ROWS)
             rows = b.let("rows", dims.minimum((block + 1) * tiles // blocks * _ROWS, queries) - row)
-            b.nest(
-                [rows, depth],
-                lambda i: staged.write(
-                    i[0] * depth + i[1], load(op.query, row + i[0], i[1]) * op.scale
-                ),
-            )
+
+            def stage(index: Index) -> Scalar:
+                r, d = index
+                return staged.write(
+                    r * depth + d, self._load(b, op.query, head, row + r, d) * op.scale
+                )
+
+            b.nest([rows, depth], stage)
+            start, stop = self._seen(b, row, row + rows - 1)
+            skipped = start // tile.columns * tile.columns
             b.gemm(
-                self.tile, staged, keys, scores,
-                rows=rows, panels=key_panels, depth=depth, a_stride=depth, c_stride=scores_stride,
+                tile, staged, keys + skipped * depth, scores + skipped, rows=rows, depth=depth,
+                panels=dims.ceildiv(stop - skipped, tile.columns), a_stride=depth, c_stride=scores_stride,
             )  # fmt: skip
             with b.loop("r", rows) as r:
-                self._weigh(b, b.view(scores + r * scores_stride), [*head, row + r], factors + r)
-            b.gemm(
-                self.value_tile, scores, values, sums, rows=rows, panels=value_panels, depth=length,
-                a_stride=scores_stride, c_stride=sums_stride,
-            )  # fmt: skip
+                line, own = b.view(scores + r * scores_stride), self._seen(b, row + r, row + r)
+                self._weigh(b, line, [*head, row + r], *own, factors + r)
+                b.fill(line + start, own[0] - start)
+                b.fill(line + own[1], stop - own[1])
+            # Part of the depth does not lie together in more than one panel.
+            with b.loop("panel", value_panels if op.causal else 1) as panel:
+                right = values + (panel * length + start) * value_tile.columns
+                b.gemm(
+                    value_tile, scores + start, right, sums + panel * value_tile.columns,
+                    rows=rows, panels=1 if op.causal else value_panels, depth=stop - start,
+                    a_stride=scores_stride, c_stride=sums_stride,
+                )  # fmt: skip
 
             def store(index: Index) -> Scalar:
                 r, e = index
@@ -134,12 +187,83 @@ class Attention(Schedule):
 
             b.nest([rows, width], store)
 
-    def _weigh(self, b: KernelBuilder, scores: Address, query: Index, factor: Address) -> None:
+    def _single(self, b: KernelBuilder) -> None:
+        op, group, query = self.op, self.group, dims.ZERO
+        *heads, _, width = op.result.type.shape
+        length, depth = op.key.type.shape[-2:]
+        sizes = {"query": depth, "line": length, "sum": width, "factor": 1}
+        scratch = [b.private(name, group * size) for name, size in sizes.items()]
+        units = (*heads[:-1], *(count // group for count in heads[-1:]))
+        start, stop = self._seen(b, query, query)
+        with b.parallel_for(product(units), product(heads) * length * (depth + width) // 4) as unit:
+            place = b.indices(unit.number, units)
+            staged, scores, sums, factors = (each(unit.worker) for each in scratch)
+
+            def head(member: DimLike) -> list[Dim]:
+                return [*place[:-1], *(last * group + member for last in place[-1:])]
+
+            def stage(index: Index) -> Scalar:
+                g, d = index
+                return staged.write(
+                    g * depth + d, self._load(b, op.query, head(g), query, d) * op.scale
+                )
+
+            def score(index: Index) -> Scalar:
+                t, g = start + index[0], index[1]
+
+                def term(d: Index) -> Scalar:
+                    return staged[g * depth + d[0]] * self._load(b, op.key, head(0), t, *d)
+
+                return scores.write(g * length + t, b.reduce("sum", [depth], term))
+
+            b.nest([group, depth], stage)
+            b.nest([stop - start, group], score)
+            with b.loop("g", group) as g:
+                self._weigh(
+                    b, b.view(scores + g * length), [*head(g), query], start, stop, factors + g
+                )
+            b.fill(sums, group * width)
+            with b.loop("run", dims.ceildiv(stop - start, _RUN)) as run:
+                first = b.let("first", start + run * _RUN)
+                count = b.let("count", dims.minimum(stop - first, _RUN))
+
+                def add(index: Index) -> Scalar:
+                    g, e = index
+
+                    def term(t: Index) -> Scalar:
+                        value = self._load(b, op.value, head(0), first + t[0], e)
+                        return scores[g * length + first + t[0]] * value
+
+                    return sums.write(
+                        g * width + e, sums[g * width + e] + b.reduce("sum", [count], term)
+                    )
+
+                b.nest([group, width], add)
+
+            def store(index: Index) -> Scalar:
+                g, e = index
+                return b.finish([*head(g), query, e], sums[g * width + e] * factors[g])
+
+            b.nest([group, width], store)
+
+    def _weigh(
+        self,
+        b: KernelBuilder,
+        scores: Address,
+        query: Index,
+        start: Dim,
+        stop: Dim,
+        factor: Address,
+    ) -> None:
         """Turns one query's scores into weights, which still have to be multiplied by `factor`."""
-        op, length = self.op, self.op.key.type.shape[-2]
-        total = exponentiate(b, scores, length, lambda t: op.masked(b, scores[t], [*query, t]))
+        op, seen, length = self.op, scores + start, self.op.key.type.shape[-2]
+        total = exponentiate(
+            b, seen, stop - start, lambda t: op.biased(b, seen[t], [*query, start + t])
+        )
         is_void = total.equals(0) | scalar.is_nan(total) if op.zero_nan else total.equals(0)
+        if op.causal and not op.zero_nan:
+            is_void &= scalar.size(length).equals(0)  # To see none of some keys gives NaN.
         b.compute(factor.write(0, scalar.where(is_void, 1, 1 / total)))
         if op.zero_nan:
             with b.when(b.is_true(b.writer.statement(scalar.is_nan(total)))):
-                b.fill(scores, length)
+                b.fill(seen, stop - start)

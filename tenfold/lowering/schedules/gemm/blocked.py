@@ -32,13 +32,16 @@ from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.lowering.schedules.gemm.integers import Bytes, Words, takes_bytes
 from tenfold.lowering.schedules.gemm.matrices import Matrix, as_matrix
 from tenfold.lowering.schedules.gemm.operands import Floats, Operands
-from tenfold.lowering.weights import Packer
+from tenfold.lowering.weights import Packer, is_weight, narrowed, narrowest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
 from tenfold.shapes.facts import at_least, equal
 
 _MANY_ROWS = 512
 """From here on threads share out the rows, and so each row of a is staged once."""
+
+_WORTH_NARROWING = 2**14
+"""A smaller weight is cheaper to read as f32 than to widen."""
 
 
 class GemmShape(NamedTuple):
@@ -58,6 +61,18 @@ class BlockedGemm(Schedule):
         if not isinstance(self.op, nn.IntegerMatMul | nn.IntegerConv):
             return None
         return "bytes" if takes_bytes(self.op, self.target) else "words"
+
+    @parameter
+    def weights(self) -> Literal["f16", "bf16"] | None:
+        """The halves in which a matmul's weight is stored, if they hold it exactly."""
+        if not isinstance(self.op, nn.MatMul) or not is_weight(self.op.rhs):
+            return None
+        found = narrowest(self.op.rhs)
+        return (
+            None
+            if found == "f32" or self.nominal(self.op.rhs.type.size) < _WORTH_NARROWING
+            else found
+        )
 
     @parameter
     def tile(self) -> Tile:
@@ -116,7 +131,7 @@ class BlockedGemm(Schedule):
     @cached_property
     def operands(self) -> Operands:
         if isinstance(self.op, nn.MatMul | nn.Conv):
-            return Floats(self.op.bias)
+            return Floats(self.op.bias, dtypes.BY_NAME[self.weights or "f32"])
         return Bytes.of(self.op, self.target) if self.integers == "bytes" else Words(self.op)
 
     @cached_property
@@ -145,6 +160,8 @@ class BlockedGemm(Schedule):
                 self.integers == "words" or takes_bytes(self.op, self.target),
                 "bytes need weights of i8 and a target that multiplies them exactly",
             )
+        has_floats = isinstance(self.op, nn.MatMul | nn.Conv) and is_weight(self.right_operand()[0])
+        self.expect(self.weights is None or has_floats, "the op has no weight of floats")
         self.expect_tile(self.tile)
 
     def flops(self) -> Dim:
@@ -193,7 +210,9 @@ class _Emission:
         if gemm.operands.is_packed(operand):
             self.weights = b.packed(
                 operand,
-                lambda recipe: packed_panels(as_matrices(recipe), self.tile, self.format),
+                lambda recipe: packed_panels(
+                    as_matrices(narrowed(recipe, self.format.rhs, gemm.op)), self.tile, self.format
+                ),
                 self.format.rhs,
             )
         self.corrected = gemm.operands.correction(b, as_matrices)

@@ -58,9 +58,10 @@ class Operands(ABC):
 @dataclass(frozen=True)
 class Floats(Operands):
     bias: nn.Value | None
+    weights: dtypes.DType
 
     def format(self, target: Target) -> OperandFormat:
-        return OperandFormat()
+        return OperandFormat(rhs=self.weights)
 
     def tile(self, target: Target, columns: Dim) -> Tile:
         return best_tile(target, columns)

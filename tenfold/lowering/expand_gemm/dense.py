@@ -1,8 +1,4 @@
-"""Replaces each `loop.gemm` with a call of routines that hold its register tiles.
-
-    loop.gemm %a, %b, %c tile 6x16 rows m ...   =>   loop.call "product_6x16"(%a, %b, %c) [m, ...]
-
-Products with the same tile and format share the routines, whose loops are:
+"""The register tiles of a product of floats or integers, and the loops around them.
 
     for each slice of the depth                a's slice stays in L2 or L3
       for each panel of b                      the panel's slice stays in L2; the next is prefetched
@@ -10,8 +6,8 @@ Products with the same tile and format share the routines, whose loops are:
           for k: sums += broadcast(a[row, k]) * b[k, :]
 
 c has room for whole panels, so no tile needs a mask. For integers a step takes four bytes of a row,
-and each lane of b holds the factors of one sum. Where a holds 16-bit words, b may still hold bytes,
-which are widened as they are loaded.
+and each lane of b holds the factors of one sum. Where b is narrower than a, it is widened as it is
+loaded.
 """
 
 from __future__ import annotations
@@ -19,24 +15,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-
 from tenfold.dialects import loop
 from tenfold.dialects.loop import OperandFormat, Tile
-from tenfold.dialects.loop.verifier import kernels_of
-from tenfold.errors import ModelError
 from tenfold.ir import dtypes
-from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import F32, I32, DType
 from tenfold.lowering.builders.function import Address, FunctionBuilder
-from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.builders.nests import NestBuilder
-from tenfold.lowering.tiles import tile_fault
-from tenfold.lowering.tuning import LoweringPass
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
-from tenfold.shapes.facts import Facts, at_least, equal
+from tenfold.shapes.facts import at_least, equal
 
 
 @dataclass(frozen=True)
@@ -53,7 +40,7 @@ class _Microkernel:
     @property
     def suffix(self) -> str:
         """Ends the names of its routines."""
-        factors = () if self.format.sums == F32 else self.types[:2]
+        factors = () if self.format.rhs == F32 else self.types[:2]
         return "".join(f"_{dtypes.NAMES[t]}" for t in factors) + "_in_runs" * self.in_runs
 
     def step(
@@ -94,6 +81,14 @@ class _Microkernel:
         if self.format.group == 1:
             return code.arithmetic("add", sums, code.arithmetic("mul", a, b))
         return code.value(loop.Dot(sums, a, b, self.format.saturate), I32, code.target.lanes)
+
+
+def call_dense(code: NestBuilder, op: loop.Gemm) -> None:
+    routine = code.routine(_block_product, _Microkernel(op.tile, op.format, op.run is not None))
+    b_size = op.panels * op.depth * op.tile.columns + op.prefetch
+    sizes = [op.rows, op.panels, op.depth, op.a_stride, op.c_stride, b_size, op.accumulate]
+    sizes += [] if op.run is None else [op.run, op.jump]
+    code.call(routine, [Address(op.a), Address(op.b), Address(op.c)], sizes)
 
 
 def _block_product(code: NestBuilder, micro: _Microkernel) -> str:
@@ -233,28 +228,3 @@ def _tiles(code: NestBuilder, micro: _Microkernel, height: int, panels: int) -> 
                     place,
                 )
     return f"tile_{height}x{vectors * lanes}{micro.suffix}"
-
-
-@dataclass(frozen=True)
-class ExpandGemm(LoweringPass):
-    """Turns each loop.gemm into loops over register tiles for the target."""
-
-    name = "expand-gemm"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        module = ModuleBuilder(op, self.tuning(op))
-        for kernel in kernels_of(op).values():
-            module.point = kernel
-            for gemm in [inner for inner in kernel.walk() if isinstance(inner, loop.Gemm)]:
-                _expand(gemm, NestBuilder(module, Facts()))
-
-
-def _expand(op: loop.Gemm, code: NestBuilder) -> None:
-    if fault := tile_fault(op.tile, code.target, op.format):
-        raise ModelError(f"{op.name}: {fault}", describe(op.location))
-    routine = code.routine(_block_product, _Microkernel(op.tile, op.format, op.run is not None))
-    b_size = op.panels * op.depth * op.tile.columns + op.prefetch
-    sizes = [op.rows, op.panels, op.depth, op.a_stride, op.c_stride, b_size, op.accumulate]
-    sizes += [] if op.run is None else [op.run, op.jump]
-    with code.replacing(op):
-        code.call(routine, [Address(op.a), Address(op.b), Address(op.c)], sizes)

@@ -1,0 +1,118 @@
+"""The product with block-quantized weights."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tenfold.dialects.nn.elementwise import widen
+from tenfold.dialects.nn.op import Op, Run
+from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import F32, I8, I32, U8, Array
+from tenfold.ir.scalar import ElementBuilder, Index, Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Facts
+
+_STEPS = 127
+_LEAST_PEAK = 2.0**-100
+"""A smaller peak counts as this, so that its reciprocal is finite."""
+
+
+def int8_scale(peak: Scalar) -> Scalar:
+    """That of a block whose largest magnitude is `peak`."""
+    return scalar.maximum(peak, _LEAST_PEAK) / _STEPS
+
+
+def int8_value(x: Scalar, scale: Scalar) -> Scalar:
+    return scalar.rint(x * (1 / scale)).to(I32).to(I8)
+
+
+class BlockMatMul(Op):
+    """`input` times the transpose of what nn.dequantize_blocks makes of the rest, plus a bias.
+
+    `input` is [..., K], and `data` has a row for each of the N columns of the result. With `int8`,
+    each block of the input is first rounded to a multiple of its largest magnitude over 127.
+    """
+
+    name = "nn.block_matmul"
+    input: Value
+    data: Value
+    scales: Value
+    bits: int
+    block: int
+    zero_points: Value | None = None
+    bias: Value | None = None
+    int8: bool = False
+
+    folds = False
+
+    @property
+    def blocks(self) -> Dim:
+        return dims.ceildiv(self.input.type.shape[-1], self.block)
+
+    def infer_types(self, facts: Facts) -> TensorType:
+        self.expect_alike(self.input, self.scales, self.bias, kinds="f")
+        self.expect(dtypes.computed_in(self.input.type.dtype) == F32, "it computes in f32")
+        self.expect(self.bits in (4, 8), f"values have 4 or 8 bits, not {self.bits}")
+        self.expect(self.block > 0 and self.block % 8 == 0, "a block must be a multiple of 8")
+        self.expect(self.input.type.rank, "the input must have rank 1 or more")
+        self.expect(
+            (self.data.type.dtype, self.data.type.rank) == (U8, 2), "data must be a matrix of ui8"
+        )
+        columns = self.data.type.shape[0]
+        self.expect_shape(facts, "data", (columns, self.blocks * (self.block * self.bits // 8)))
+        for field in "scales", "zero_points":
+            self.expect_shape(facts, field, (columns, self.blocks))
+        self.expect_shape(facts, "bias", (columns,))
+        return self.input.type.with_shape((*self.input.type.shape[:-1], columns))
+
+    def evaluate(self, run: Run) -> Array:
+        x, values, scales = widen(run[self.input]), run[self.data], widen(run[self.scales])
+        (columns, blocks), rows = scales.shape, x.shape[:-1]
+        if self.bits == 4:
+            values = np.stack([values & 15, values >> 4], -1)
+        weights = values.reshape(columns, blocks, self.block).astype(F32)
+        weights -= (
+            run[self.zero_points].astype(F32)[..., None]
+            if self.zero_points
+            else 2 ** (self.bits - 1)
+        )
+        weights *= scales[..., None]
+        depth = blocks * self.block
+        x = np.pad(x, [*[(0, 0)] * len(rows), (0, depth - x.shape[-1])])
+        if self.int8:
+            x = x.reshape(*rows, blocks, self.block)
+            scale = np.maximum(np.abs(x).max(-1, keepdims=True), _LEAST_PEAK) / _STEPS
+            x = (np.rint(x * (1 / scale)) * scale).reshape(*rows, depth)
+        y = x @ weights.reshape(columns, depth).T
+        return y if self.bias is None else y + widen(run[self.bias])
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        *row, column = index
+
+        def block_sum(block: Index) -> Scalar:
+            def x(j: Index) -> Scalar:
+                return b.load(self.input, [*row, block[0] * self.block + j[0]], outside=0)
+
+            def term(j: Index) -> Scalar:
+                k = block[0] * self.block + j[0]
+                value = b.load(self.data, [column, k // (8 // self.bits)]).to(I32)
+                if self.bits == 4:
+                    value = (value >> scalar.size(k % 2 * 4, I32)) & 15
+                factor = x(j) if scale is None else int8_value(x(j), scale).to(F32) * scale
+                return factor * (value.to(F32) - zero)
+
+            scale = (
+                int8_scale(b.reduce("max", [self.block], lambda j: abs(x(j))))
+                if self.int8
+                else None
+            )
+            at = [column, *block]
+            zero = (
+                b.load(self.zero_points, at).to(F32) if self.zero_points else 2 ** (self.bits - 1)
+            )
+            return b.reduce("sum", [self.block], term) * b.load(self.scales, at)
+
+        total = b.reduce("sum", [self.blocks], block_sum)
+        return total if self.bias is None else total + b.load(self.bias, [column])

@@ -1,0 +1,1 @@
+"""Turns block products into loops over register tiles."""

@@ -1,0 +1,183 @@
+"""The register tiles of a product whose right operand is blocks of 4 or 8 bits.
+
+    for each panel of b                    it streams from memory once, and then stays in L1 or L2
+      for each few rows of a
+        for each block
+          for each word: widen its values in registers; sums += a[row, k] * values
+          c += b's scale * (a's scale * sums - b's zero point * the sum of a's block)
+
+The values are multiplied as they are stored, unsigned, so the zero point costs nothing inside a block.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfold.dialects import loop
+from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F32, I8, I32, U8, DType
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.nests import NestBuilder
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import at_least, equal
+
+
+@dataclass(frozen=True)
+class _Microkernel:
+    tile: Tile
+    format: OperandFormat
+    types: tuple[DType, ...]
+    """The elements of a, b, c, a's scales, b's scales and perhaps b's zero points."""
+
+    def name(self, stem: str, rows: int) -> str:
+        factors = f"{dtypes.NAMES[self.format.lhs]}_q{self.format.bits}"
+        return f"{stem}_{rows}x{self.tile.columns}_{factors}"
+
+    def parameters(self, code: NestBuilder) -> list[Address]:
+        names = "a", "b", "c", "a_scales", "b_scales", "b_zeros"
+        return list(map(code.parameter, names, self.types))
+
+
+def call_blockwise(code: NestBuilder, op: loop.Gemm) -> None:
+    buffers = [Address(buffer) for buffer in (op.a, op.b, op.c, *op.scales)]
+    micro = _Microkernel(op.tile, op.format, tuple(each.dtype for each in buffers))
+    sizes = op.rows, op.panels, op.depth // op.format.block, op.a_stride, op.c_stride
+    code.call(code.routine(_product, micro), buffers, sizes)
+
+
+def _product(code: NestBuilder, micro: _Microkernel) -> str:
+    """c = a b, where b is panels of quantized blocks."""
+    a, b, c, a_scales, *b_scales = micro.parameters(code)
+    names = "rows", "panels", "blocks", "a_stride", "c_stride"
+    rows, panels, blocks, a_stride, c_stride = map(code.size_parameter, names)
+    width, block_bytes = micro.tile.columns, micro.format.block * micro.format.bits // 8
+    tiles = code.let("tiles", dims.ceildiv(rows, micro.tile.rows))
+    with code.loop("panel", panels) as panel, code.loop("tile", tiles) as tile:
+        row = code.let("row", tile * rows // tiles)
+        height = code.let("height", (tile + 1) * rows // tiles - row)
+        buffers = [
+            *(a + row * a_stride, b + panel * blocks * width * block_bytes),
+            *(c + (row * c_stride + panel * width), a_scales + 2 * row * blocks),
+            *(each + panel * blocks * width for each in b_scales),
+        ]
+        views = [code.view(buffer) for buffer in buffers]
+        for h in range(1, micro.tile.rows + 1):
+            with code.when(equal(height, h), at_least(tiles, 1)):
+                code.call(code.routine(_tile, micro, h), views, [blocks, a_stride, c_stride])
+    return micro.name("product", micro.tile.rows)
+
+
+def _tile(code: NestBuilder, micro: _Microkernel, height: int) -> str:
+    """One register tile, over all blocks."""
+    _Tile(code, micro, height).emit()
+    return micro.name("tile", height)
+
+
+class _Tile:
+    def __init__(self, code: NestBuilder, micro: _Microkernel, height: int) -> None:
+        self.code, self.format, self.height = code, micro.format, height
+        self.lanes, self.width = code.target.lanes, micro.tile.columns
+        self.vectors = self.width // self.lanes
+        self.a, self.b, self.c, self.a_scales, self.b_scales, *self.b_zeros = micro.parameters(code)
+        sizes = map(code.size_parameter, ("blocks", "a_stride", "c_stride"))
+        self.blocks, self.a_stride, self.c_stride = sizes
+        self.in_bytes = self.format.lhs == I8
+
+    def emit(self) -> None:
+        code, lanes, words = self.code, self.lanes, self.format.block // self.format.group
+        zero = code.constant(0, F32, lanes)
+        with code.loop("r", self.height, unroll=True) as r:
+            for v in range(self.vectors):
+                code.store_to(zero, self.c + (r * self.c_stride + v * lanes))
+        with code.loop("block", self.blocks) as block:
+            dtype = I32 if self.in_bytes else F32
+            sums, zero = (
+                code.local(self.height * self.vectors, dtype, lanes),
+                code.constant(0, dtype, lanes),
+            )
+            with code.loop("s", self.height * self.vectors, unroll=True) as s:
+                code.store_to(zero, sums + s)
+            left = code.view(self.a + block * self.format.block)
+            right = code.view(self.b + block * words * self.width * 4)
+            # A single row has too little work in a word to pay for a loop.
+            with code.loop("word", words, unroll=self.height == 1 and words <= 4) as word:
+                step = self._multiply_bytes if self.in_bytes else self._multiply_floats
+                step(sums, left, code.view(right + word * self.width * 4), word)
+            self._add_block(sums, block)
+
+    def _splat(self, value: loop.Value) -> loop.Value:
+        is_vector = self.lanes > 1
+        return (
+            self.code.value(loop.Splat(value), value.type.dtype, self.lanes) if is_vector else value
+        )
+
+    def _field(self, packed: loop.Value, shift: int) -> loop.Value:
+        """The `bits` bits from `shift` on, in each lane."""
+        code, dtype, lanes = self.code, packed.type.dtype, packed.type.lanes
+        if shift:
+            packed = code.arithmetic("shr", packed, code.constant(shift, dtype, lanes))
+        if dtype == U8 and shift + self.format.bits == 8:
+            return packed
+        return code.arithmetic("and", packed, code.constant(2**self.format.bits - 1, dtype, lanes))
+
+    def _multiply_bytes(self, sums: Address, left: Address, right: Address, word: Dim) -> None:
+        """The low nibbles meet the block's even elements, and the high ones its odd ones."""
+        code, count = self.code, 4 * self.lanes
+        for half in range(8 // self.format.bits):
+            loads = (code.load_from(right + v * count, count) for v in range(self.vectors))
+            columns = [self._field(packed, 4 * half) for packed in loads]
+            with code.loop("r", self.height, unroll=True) as r:
+                at = r * self.a_stride + half * (self.format.block // 2) + 4 * word
+                row = code.value(loop.Repeat(code.load_from(left + at, 4)), I8, count)
+                for v, column in enumerate(columns):
+                    slot = sums + (r * self.vectors + v)
+                    if code.target.dot == "sdot":
+                        column = code.arithmetic("bitcast", column, dtype=I8)
+                    dot = loop.Dot(code.load_from(slot), column, row, self.format.saturate)
+                    code.store_to(code.value(dot, I32, self.lanes), slot)
+
+    def _multiply_floats(self, sums: Address, left: Address, right: Address, word: Dim) -> None:
+        code, lanes, words = self.code, self.lanes, self.code.view(right, I32)
+        for k in range(self.format.group):
+            loads = (code.load_from(words + v * lanes, lanes) for v in range(self.vectors))
+            fields = (self._field(packed, k * self.format.bits) for packed in loads)
+            columns = [code.arithmetic("cast", field, dtype=F32) for field in fields]
+            with code.loop("r", self.height, unroll=True) as r:
+                row = self._splat(
+                    code.load_from(left + (r * self.a_stride + word * self.format.group + k))
+                )
+                for v, column in enumerate(columns):
+                    slot = sums + (r * self.vectors + v)
+                    code.store_to(code.arithmetic("fma", row, column, code.load_from(slot)), slot)
+
+    def _floats(self, address: Address, block: Dim, vector: int) -> loop.Value:
+        value = self.code.load_from(
+            address + (block * self.width + vector * self.lanes), self.lanes
+        )
+        return value if address.dtype == F32 else self.code.arithmetic("cast", value, dtype=F32)
+
+    def _add_block(self, sums: Address, block: Dim) -> None:
+        code = self.code
+        with code.loop("r", self.height, unroll=True) as r:
+            pair = self.a_scales + 2 * (r * self.blocks + block)
+            scale, offset = self._splat(code.load_from(pair)), code.load_from(pair + 1)
+            zero = -1 if self.b_zeros else -(2 ** (self.format.bits - 1))
+            offset = self._splat(code.arithmetic("mul", offset, code.constant(zero, F32)))
+            for v in range(self.vectors):
+                total, own = code.load_from(sums + (r * self.vectors + v)), offset
+                if self.b_zeros:
+                    own = code.arithmetic("mul", offset, self._floats(self.b_zeros[0], block, v))
+                if self.in_bytes:
+                    total = code.arithmetic(
+                        "fma", code.arithmetic("cast", total, dtype=F32), scale, own
+                    )
+                else:
+                    total = code.arithmetic("add", total, own)
+                place = self.c + (r * self.c_stride + v * self.lanes)
+                factor, before = (
+                    self._floats(self.b_scales, block, v),
+                    code.load_from(place, self.lanes),
+                )
+                code.store_to(code.arithmetic("fma", total, factor, before), place)

@@ -1,0 +1,193 @@
+"""The schedule `block_matmul`, for weights of 4 or 8 bits, which stay compressed until a tile reads them.
+
+parallel over rows
+  stage the row with its prologue; for int8, round each block       all rows stay in L2 or L3
+parallel over (block of rows, block of panels)
+  c = a b                                                           the weights stream through
+  store the epilogue of c
+"""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import Literal
+
+from tenfold.dialects import loop, nn
+from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.dialects.nn.block_matmul import BlockMatMul, int8_scale, int8_value
+from tenfold.dialects.nn.constants import Recipe
+from tenfold.dialects.nn.movement import delinearize
+from tenfold.ir import dtypes, scalar
+from tenfold.ir.dtypes import F32, I32, U8, DType
+from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.builders.panels import packed_panels
+from tenfold.lowering.schedules.base import Schedule, parameter
+from tenfold.lowering.schedules.costs import gemm_cycles, memory_cycles
+from tenfold.lowering.tiles import block_format, tile_fault
+from tenfold.lowering.weights import computed, is_weight, narrowed, narrowest
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, product
+
+
+class BlockwiseGemm(Schedule):
+    name = "block_matmul"
+    op: BlockMatMul
+
+    @parameter
+    def scales(self) -> Literal["f32", "f16", "bf16"]:
+        """The type in which the scales are stored. It must hold them exactly."""
+        return narrowest(self.op.scales)
+
+    @parameter
+    def tile(self) -> Tile:
+        """The sums of one block that stay in registers."""
+        tile, target = self.best_tile(self.op.data.type.shape[0]), self.target
+        # Besides the sums there are the columns, a row and a mask. Saturating takes two more.
+        spare = 2 + 2 * self.format.saturate
+        rows = (target.registers - spare) // (tile.columns // target.lanes) - 1
+        return Tile(max(min(tile.rows, rows), 1), tile.columns)
+
+    @parameter
+    def block(self) -> Tile:
+        """The most rows and columns of the result that a task computes at a time."""
+        rows = self.target.l2 // 4 // (self.format.lhs.itemsize * self.nominal(self.depth))
+        return Tile(min(max(rows // self.tile.rows, 4), 24) * self.tile.rows, 256)
+
+    @cached_property
+    def format(self) -> OperandFormat:
+        return block_format(self.target, self.op.bits, self.op.block, self.op.int8)
+
+    @property
+    def rows(self) -> Dim:
+        return product(self.op.input.type.shape[:-1])
+
+    @property
+    def depth(self) -> Dim:
+        return self.op.blocks * self.op.block
+
+    def check(self) -> None:
+        op = self.op
+        parts = op.data, op.scales, *filter(None, [op.zero_points])
+        self.expect(all(map(is_weight, parts)), "the data, scales and zero points must be weights")
+        self.expect(all(0 not in x.type.shape for x in op.tensors), "a tensor is empty")
+        self.expect(not (fault := tile_fault(self.tile, self.target, self.format)), fault or "")
+
+    def flops(self) -> Dim:
+        return 2 * self.op.result.type.size * self.op.input.type.shape[-1]
+
+    def cost(self) -> float:
+        rows, depth, columns = map(
+            self.nominal, (self.rows, self.depth, self.op.data.type.shape[0])
+        )
+        arithmetic = gemm_cycles(self.target, 1, rows, depth, columns, self.format.lhs.itemsize)
+        return min(
+            arithmetic, rows * depth * columns + memory_cycles(self.nominal(self.op.data.type.size))
+        )
+
+    def reuse(self, operand: nn.Value) -> float:
+        return self.nominal(self.rows) if operand is self.op.bias else 1
+
+    def emit(self, b: KernelBuilder) -> None:
+        op, tile, blocks, depth = self.op, self.tile, self.op.blocks, self.depth
+        columns = op.data.type.shape[0]
+        panels, most = dims.ceildiv(columns, tile.columns), -(-self.block.columns // tile.columns)
+        weights, per_block = b.packed(op.data, self._pack_data, U8), self._per_block(b)
+        staged = b.scratch("staged", self.rows * depth, self.format.lhs)
+        a_scales = b.scratch("scales", self.rows * blocks * 2)
+        self._stage(b, staged, a_scales)
+
+        width = dims.minimum(most, panels) * tile.columns
+        private = b.private("sums", dims.minimum(self.block.rows, self.rows) * width)
+        row_blocks = b.let("blocks", dims.ceildiv(self.rows, self.block.rows))
+        even = dims.ceildiv(dims.ceildiv(panels, most), loop.THREADS) * loop.THREADS
+        units = row_blocks, b.let("blocks", dims.minimum(even, panels))
+        # Waiting for a weight takes as long as several rows of arithmetic.
+        cost = (self.rows + 4) * depth * columns // (4 * self.target.lanes)
+        with b.parallel_for(product(units), cost, per_thread=4) as unit:
+            i, j = b.indices(unit.number, units)
+            row = b.let("row", i * self.rows // units[0])
+            rows = b.let("rows", (i + 1) * self.rows // units[0] - row)
+            panel = b.let("panel", j * panels // units[1])
+            count = b.let("panels", (j + 1) * panels // units[1] - panel)
+            sums, column = private(unit.worker), panel * tile.columns
+            b.gemm(
+                tile, staged + row * depth, weights + column * (depth * op.bits // 8), sums,
+                format=self.format, rows=rows, panels=count, depth=depth, a_stride=depth, c_stride=width,
+                scales=[a_scales + 2 * row * blocks, *(each + column * blocks for each in per_block)],
+            )  # fmt: skip
+
+            def store(index: Index) -> Scalar:
+                total, at = sums[index[0] * width + index[1]], column + index[1]
+                total = total if op.bias is None else total + b.load(op.bias, [at])
+                return b.finish([*self._position(row + index[0]), at], total)
+
+            present = dims.minimum(count * tile.columns, columns - column)
+            b.nest([rows, b.part_size(present, columns, tile.columns)], store)
+
+    def _position(self, row: Dim) -> list[Dim]:
+        return delinearize(row, self.op.input.type.shape[:-1])
+
+    def _pack_data(self, data: Recipe) -> Recipe:
+        """Each column keeps its bytes in their order, four at a time."""
+        columns, size = data.type.shape
+        words = computed(nn.Reshape, data, shape=(1, columns, size))
+        matrix = computed(nn.Transpose, words, perm=(0, 2, 1))
+        return packed_panels(matrix, self.tile, OperandFormat(U8, U8, group=4))
+
+    def _per_block(self, b: KernelBuilder) -> list[Address]:
+        """The scales and any zero points, as [panels, blocks, columns of a panel]."""
+
+        def pack(dtype: DType, recipe: Recipe) -> Recipe:
+            matrix = computed(
+                nn.Reshape, narrowed(recipe, dtype, self.op), shape=(1, *recipe.type.shape)
+            )
+            moved = computed(nn.Transpose, matrix, perm=(0, 2, 1))
+            return packed_panels(moved, self.tile, OperandFormat(rhs=dtype))
+
+        types = {self.op.scales: dtypes.BY_NAME[self.scales]}
+        if zeros := self.op.zero_points:
+            types[zeros] = zeros.type.dtype if zeros.type.dtype == U8 else F32
+        return [b.packed(value, partial(pack, dtype), dtype) for value, dtype in types.items()]
+
+    def _stage(self, b: KernelBuilder, staged: Address, scales: Address) -> None:
+        op, blocks, depth, size = self.op, self.op.blocks, self.depth, self.op.input.type.shape[-1]
+        private = b.private("row", depth)
+        with b.parallel_for(self.rows, 2 * self.rows * depth) as unit:
+            into, pairs = (
+                b.view(staged + unit.number * depth),
+                b.view(scales + unit.number * blocks * 2),
+            )
+            row, position = private(unit.worker) if op.int8 else into, self._position(unit.number)
+            b.nest([size], lambda k: row.write(k[0], b.load(op.input, [*position, *k])))
+            b.fill(row + size, depth - size)
+            if op.int8:
+                return self._round(b, row, into, pairs)
+
+            def totals(n: Index) -> list[Scalar]:
+                total = b.reduce("sum", [op.block], lambda j: row[n[0] * op.block + j[0]])
+                return [
+                    pairs.write(2 * n[0], scalar.constant(1, F32)),
+                    pairs.write(2 * n[0] + 1, total),
+                ]
+
+            b.nest([blocks], totals)
+
+    def _round(self, b: KernelBuilder, row: Address, into: Address, pairs: Address) -> None:
+        """Writes each block as int8, and its scale and its sum."""
+        block, halves = self.op.block, 8 // self.op.bits
+        with b.loop("block", self.op.blocks) as n:
+            cells, out = b.view(row + n * block), b.view(into + n * block)
+            scale = b.compute(int8_scale(b.reduce("max", [block], lambda j: abs(cells[j[0]]))))
+
+            def store(index: Index) -> Scalar:
+                half, j = index
+                return out.write(
+                    half * (block // halves) + j, int8_value(cells[halves * j + half], scale)
+                )
+
+            b.nest([halves, block // halves], store)
+            total = b.compute(b.reduce("sum", [block], lambda j: out[j[0]].to(I32)))
+            b.compute(pairs.write(2 * n, scale))
+            b.compute(pairs.write(2 * n + 1, total.to(F32) * scale))
