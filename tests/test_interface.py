@@ -9,6 +9,7 @@ import dataclasses
 import inspect
 import re
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 import tenfold
@@ -22,6 +23,7 @@ from tenfold.tools import main, opt
 
 def parameters(function):
     listed = inspect.signature(function).parameters.values()
+    listed = takewhile(lambda p: (function.__name__, p.name) != ("gemm", "prefetch"), listed)
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in listed]))
 
 
@@ -32,7 +34,7 @@ OFFERED = {
     Backend: "takes emit prepare at merges source setup teardown compile_flags link_flags",
     CallBuilder: "matches inputs outputs pointer constant size setup run teardown",
 }
-"""What the docs offer to plugins. The other methods of these classes are internal."""
+"""What the docs offer to plugins. Other methods, and the last arguments of gemm, are internal."""
 
 
 def python():

@@ -191,7 +191,11 @@ def test_compiling_keeps_a_schedule_that_is_written_by_hand():
         (matmul, "matmul, tile = 6x12", "whole vectors wide"),
         (matmul, "matmul, tile = 6x64", "needs 56 registers"),
         (matmul, "matmul, block = 0x8", "expected rows and columns"),
-        (matmul, "matmul, tiles = 6x16", "no parameter 'tiles'; it has integers, weights, tile, block"),
+        (
+            matmul,
+            "matmul, tiles = 6x16",
+            "no parameter 'tiles'; it has integers, weights, tile, block",
+        ),
         (matmul, "matmul, integers = bytes", "multiplies no integers"),
         (conv_3x3, "winograd, outputs = 3", "outputs must be 2 or 4"),
         (conv_3x3, "depthwise", "each channel must be a group"),

@@ -97,3 +97,12 @@ func.func @main(%x: !nn.tensor<[4, 4], i32>) {
   %0 = nn.attention %x, %x, %x {scale = 1.0}
   func.return
 }
+
+// -----
+
+// CHECK-LABEL: @block_matmul
+// CHECK: nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, int8 = true} : !nn.tensor<[n, 3], f32>
+func.func @block_matmul(%x: !nn.tensor<[n, 20], f32>, %data: !nn.tensor<[3, 16], ui8>, %scales: !nn.tensor<[3, 2], f32>, %zeros: !nn.tensor<[3, 2], ui8>) {
+  %0 = nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, int8 = true}
+  func.return
+}

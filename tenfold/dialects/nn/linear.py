@@ -127,7 +127,7 @@ class Attention(Op):
         scores = scores if self.keep is None else np.where(run[self.keep], scores, 0)
         scores = scores if self.mask is None else scores + widen(run[self.mask])
         if self.causal:
-            queries, keys = scores.shape[-2:]
+            queries, keys = run.shape(self.scores_shape[-2:])
             age: Array = np.subtract.outer(np.arange(keys - queries, keys), np.arange(keys))
             scores = np.where((age >= 0) & (age < (self.window or keys)), scores, -np.inf)
         weights = softmax(scores, -1)
