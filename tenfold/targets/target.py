@@ -79,6 +79,12 @@ class Target:
             "avx2" if f"saturating_dot {sums} {unsigned} {signed}" in self.instructions else "none"
         )
 
+    @property
+    def adds_byte_pairs(self) -> bool:
+        """Whether it can also keep sums of saturating products in 16 bits."""
+        count = 4 * self.lanes
+        return f"saturating_dot i16x{count // 2} u8x{count} i8x{count}" in self.instructions
+
 
 TARGETS = Table[Target]("target")
 

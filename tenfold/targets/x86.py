@@ -135,6 +135,7 @@ def _dots(lanes: int, vnni: bool) -> _Entries:
 
     saturated = pairs("pmaddubsw", f"({chars})b, ({chars})c", words)
     yield f"saturating_dot {sums} {bytes_}", added(f"{saturated}, ({words}){{0}} + 1")
+    yield f"saturating_dot {words} {bytes_}", f"(u16x{2 * lanes})a + (u16x{2 * lanes}){saturated}"
     yield f"dot {sums} {words}", fused("vpdpwssd") if vnni else added("b, c")
     if vnni:
         yield f"dot {sums} {bytes_}", fused("vpdpbusd")

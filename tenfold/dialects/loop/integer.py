@@ -52,6 +52,7 @@ class Dot(IntegerOp):
     bytes, or two of 16 bits. The sums wrap.
 
     With `saturate`, which takes ui8 by i8, each pair of products is first clamped to 16 bits.
+    The sums may then be of i16 too, and take one pair each.
     """
 
     name = "loop.dot"
@@ -64,12 +65,13 @@ class Dot(IntegerOp):
 
     def fault(self) -> str | None:
         lhs, rhs, result = self.lhs.type.data, self.rhs.type.data, self.element
-        if self.sums.type.data != result or result.dtype != I32 or result.lanes == 1:
+        types = (I32, I16) if self.saturate else (I32,)
+        if self.sums.type.data != result or result.dtype not in types or result.lanes == 1:
             return "the sums and the result must be one vector of i32"
         allowed = [(U8, I8)] if self.saturate else [(U8, I8), (I8, I8), (I16, I16)]
         if (lhs.dtype, rhs.dtype) not in allowed:
             return f"does not multiply {lhs} by {rhs}"
-        if not lhs.lanes == rhs.lanes == result.lanes * 4 // lhs.dtype.itemsize:
+        if not lhs.lanes == rhs.lanes == result.lanes * result.dtype.itemsize // lhs.dtype.itemsize:
             return "the factors must have as many bytes as the sums"
         return None
 
@@ -78,4 +80,4 @@ class Dot(IntegerOp):
         pairs = (lhs.astype(I64) * rhs).reshape(len(sums), -1, 2).sum(-1)
         if self.saturate:
             pairs = pairs.clip(*dtypes.limits(I16))
-        return (sums + pairs.sum(-1)).astype(I32)
+        return (sums + pairs.sum(-1)).astype(sums.dtype)

@@ -11,17 +11,18 @@ The values are multiplied as they are stored, unsigned, so the zero point costs 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import F32, I8, I32, U8, DType
+from tenfold.ir.dtypes import F32, I8, I16, I32, U8, DType
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import at_least, equal
+from tenfold.shapes.facts import equal
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _product(code: NestBuilder, micro: _Microkernel) -> str:
         ]
         views = [code.view(buffer) for buffer in buffers]
         for h in range(1, micro.tile.rows + 1):
-            with code.when(equal(height, h), at_least(tiles, 1)):
+            with code.when(equal(height, h)):
                 code.call(code.routine(_tile, micro, h), views, [blocks, a_stride, c_stride])
     return micro.name("product", micro.tile.rows)
 
@@ -92,20 +93,31 @@ class _Tile:
             for v in range(self.vectors):
                 code.store_to(zero, self.c + (r * self.c_stride + v * lanes))
         with code.loop("block", self.blocks) as block:
-            dtype = I32 if self.in_bytes else F32
-            sums, zero = (
-                code.local(self.height * self.vectors, dtype, lanes),
-                code.constant(0, dtype, lanes),
-            )
+            element = self.sums
+            sums = code.local(self.height * self.vectors, element.dtype, element.lanes)
+            zero = code.constant(0, element.dtype, element.lanes)
             with code.loop("s", self.height * self.vectors, unroll=True) as s:
                 code.store_to(zero, sums + s)
             left = code.view(self.a + block * self.format.block)
             right = code.view(self.b + block * words * self.width * 4)
-            # A single row has too little work in a word to pay for a loop.
-            with code.loop("word", words, unroll=self.height == 1 and words <= 4) as word:
-                step = self._multiply_bytes if self.in_bytes else self._multiply_floats
-                step(sums, left, code.view(right + word * self.width * 4), word)
+            # Given two plain additions to each sum in one loop, gcc regroups them and spills.
+            # A single row has registers to spare, and too little work in a word to pay for a loop.
+            is_short, halves = self.height == 1 and words <= 4, range(8 // self.format.bits)
+            for part in [[half] for half in halves] if self.format.saturate else [halves]:
+                with code.loop("word", words, unroll=is_short) as word:
+                    packed = code.view(right + word * self.width * 4)
+                    if self.in_bytes:
+                        self._multiply_bytes(sums, left, packed, word, part)
+                    else:
+                        self._multiply_floats(sums, left, packed, word)
             self._add_block(sums, block)
+
+    @property
+    def sums(self) -> loop.Element:
+        """That of one block. Up to 32 products of 4 bits by 8 fit two lanes of 16 bits."""
+        if self.format.saturate and self.format.block <= 32 and self.code.target.adds_byte_pairs:
+            return loop.Element(I16, 2 * self.lanes)
+        return loop.Element(I32 if self.in_bytes else F32, self.lanes)
 
     def _splat(self, value: loop.Value) -> loop.Value:
         is_vector = self.lanes > 1
@@ -122,10 +134,12 @@ class _Tile:
             return packed
         return code.arithmetic("and", packed, code.constant(2**self.format.bits - 1, dtype, lanes))
 
-    def _multiply_bytes(self, sums: Address, left: Address, right: Address, word: Dim) -> None:
+    def _multiply_bytes(
+        self, sums: Address, left: Address, right: Address, word: Dim, halves: Iterable[int]
+    ) -> None:
         """The low nibbles meet the block's even elements, and the high ones its odd ones."""
         code, count = self.code, 4 * self.lanes
-        for half in range(8 // self.format.bits):
+        for half in halves:
             loads = (code.load_from(right + v * count, count) for v in range(self.vectors))
             columns = [self._field(packed, 4 * half) for packed in loads]
             with code.loop("r", self.height, unroll=True) as r:
@@ -136,7 +150,7 @@ class _Tile:
                     if code.target.dot == "sdot":
                         column = code.arithmetic("bitcast", column, dtype=I8)
                     dot = loop.Dot(code.load_from(slot), column, row, self.format.saturate)
-                    code.store_to(code.value(dot, I32, self.lanes), slot)
+                    code.store_to(code.value(dot, self.sums.dtype, self.sums.lanes), slot)
 
     def _multiply_floats(self, sums: Address, left: Address, right: Address, word: Dim) -> None:
         code, lanes, words = self.code, self.lanes, self.code.view(right, I32)
@@ -167,6 +181,11 @@ class _Tile:
             offset = self._splat(code.arithmetic("mul", offset, code.constant(zero, F32)))
             for v in range(self.vectors):
                 total, own = code.load_from(sums + (r * self.vectors + v)), offset
+                if total.type.dtype == I16:
+                    ones = code.constant(1, I16, 2 * self.lanes)
+                    total = code.value(
+                        loop.Dot(code.constant(0, I32, self.lanes), total, ones), I32, self.lanes
+                    )
                 if self.b_zeros:
                     own = code.arithmetic("mul", offset, self._floats(self.b_zeros[0], block, v))
                 if self.in_bytes:
