@@ -1,5 +1,5 @@
 // RUN: tenfold-opt %s --split-input-file -p convert-nn-to-linalg | filecheck %s
-// RUN: tenfold-opt %s --split-input-file -p fuse-kernels,convert-nn-to-linalg | filecheck %s --check-prefix=FUSED
+// RUN: tenfold-opt %s --split-input-file -p select-schedules,fuse-kernels,convert-nn-to-linalg | filecheck %s --check-prefix=FUSED
 
 // A sum of products is a contraction. Constants are exact, and the inputs keep their names.
 // CHECK-LABEL: func.func @main(%0: tensor<?x4xf32> {ml_program.identifier = "x"}) -> (tensor<?x2xf32>

@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes, scalar
-from tenfold.ir.dtypes import BOOL, F16, F32, F64, DType
+from tenfold.ir.dtypes import BOOL, F16, F32, F64, I32, I64, DType
 from tenfold.ir.scalar import Scalar, where
 from tenfold.linalg.ops import RemfOp
 from tenfold.linalg.types import element_type
@@ -62,6 +62,8 @@ def expanded(node: Scalar) -> Scalar | None:
             return x
         case "sigmoid":
             return 1 / (1 + scalar.exp(-x))
+        case "pow" if x.value is None or not 0 < x.value < np.inf:
+            return _power(x, y)
         case "fma":
             return x * node.args[1] + y
         case "larger" | "smaller" if is_float:
@@ -84,6 +86,15 @@ def expanded(node: Scalar) -> Scalar | None:
 
 def _defined(kind: str, dtype: DType, *args: Scalar) -> Scalar:
     return Scalar.get(kind, dtype, args, _DEFINED)
+
+
+def _power(x: Scalar, y: Scalar) -> Scalar:
+    """C's pow. `math.powf` may be lowered to exp(y * log(x)), which needs a positive x."""
+    size = where(y.equals(0) | abs(x).equals(1), 1, _defined("pow", x.dtype, abs(x), y))
+    is_whole, is_even = (scalar.floor(z).equals(z) for z in (y, y * 0.5))
+    is_negative = x.bits_as(I32 if x.dtype == F32 else I64) < 0
+    signed = where(is_negative & is_whole & ~is_even, -size, size)
+    return where((x < 0) & (x > -np.inf) & ~is_whole, np.nan, signed)
 
 
 def _division(kind: str, x: Scalar, y: Scalar) -> Scalar:

@@ -123,6 +123,8 @@ def reshape(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
         return x
     if not x.shape:  # xDSL's verifier refuses to expand this.
         return cast(scope, of_scalar(scope, expression.load(x, ()), len(shape)), shape)
+    if not shape:
+        x = cast(scope, x, (ONE,) * len(x.shape))
     # A group that one shape lacks holds only axes of size 1, and joins its neighbour.
     starts = [(old.start, new.start) for old, new in reshape_groups(x.shape, shape) if old and new]
     cuts = [(0, 0), *starts[1:], (len(x.shape), len(shape))] if shape else []

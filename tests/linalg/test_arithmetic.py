@@ -11,7 +11,7 @@ from tenfold.interpreters import reference
 from tenfold.ir import dtypes
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
-from tests.linalg.upstream import with_iree, with_mlir
+from tests.linalg.upstream import check_export, with_iree, with_mlir
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +88,21 @@ def test_iree_agrees_and_keeps_unsigned_types(name):
 @pytest.mark.parametrize("name", ["f32", "f64"])
 def test_functions(name):
     compare(with_mlir, dtypes.BY_NAME[name], lambda x, y, _: applied(FUNCTIONS, x, y), 1e-6)
+
+
+def test_iree_takes_powers_of_negative_numbers():
+    block = Block(arg_types=[nn.tensor([dims.symbol("n")])] * 2)
+    power = nn.Builder(block, Facts())(nn.Pow(*arguments(block)))
+    values = np.array([0, 0.5, 1, 3, 4, np.inf, np.nan], dtypes.F32)
+    inputs = [side.ravel() for side in np.meshgrid(*[np.concatenate([values, -values])] * 2)]
+    check_export(with_iree, new_module(block, [power], (), ()), [inputs])
+
+
+@pytest.mark.parametrize("rows", [2, 70], ids=["listed", "hexadecimal"])
+def test_constants_keep_their_bits(rows):
+    b = nn.Builder(block := Block(), Facts())
+    arrays = [np.tile(extremes(dtype), (rows, 1)).T for dtype in dtypes.NAMES]
+    arrays.append(np.tile(np.array([0.0, -0.0, 1e-45], dtypes.F32), rows))
+    module = new_module(block, [b.constant(array) for array in arrays], (), ())
+    for found, wanted in zip(with_mlir(module)([]), arrays, strict=True):
+        assert (found.shape, found.tobytes()) == (wanted.shape, wanted.tobytes()), wanted.dtype
