@@ -97,3 +97,18 @@ func.func @main(%x: !nn.tensor<[5], f32>) -> !nn.tensor<[5], f32> {
   %y = nn.cumulate %x {kind = sum, axis = 0}
   func.return %y : !nn.tensor<[5], f32>
 }
+
+// -----
+
+// A call of a library is exported as what it computes.
+// CHECK-LABEL: func.func @main
+// CHECK:       math.exp
+// CHECK:       arith.negf
+func.func @main(%x: !nn.tensor<[n], f32>) -> (!nn.tensor<[n], f32>, !nn.tensor<[n], f32>) {
+  %y, %z = nn.extern %x {backend = "vendor"} body(%a: !nn.tensor<[n], f32>) {
+    %e = nn.exp %a
+    %m = nn.neg %e
+    nn.yield %e, %m
+  }
+  func.return %y, %z : !nn.tensor<[n], f32>, !nn.tensor<[n], f32>
+}
