@@ -84,7 +84,7 @@ class Converter:
     ) -> Sequence[OnnxValue]:
         try:
             results = self.function(builder, *inputs, **attributes)
-        except TypeError:
+        except (TypeError, AttributeError):
             self._check_call(builder, inputs, attributes)
             raise
         return results if isinstance(results, Sequence) else [results]
@@ -98,6 +98,13 @@ class Converter:
             for name in sorted(attributes.keys() - parameters.keys()):
                 raise UnsupportedError(f"the attribute '{name}' is not supported")
         try:
-            self.signature.bind(builder, *inputs, **attributes)
+            bound = self.signature.bind(builder, *inputs, **attributes)
         except TypeError as error:
             raise ModelError(f"wrong inputs or attributes: {error}") from None
+        # Outside the standard's domain, no schema has checked these.
+        for name, given in bound.arguments.items():
+            wanted = parameters[name].annotation
+            if wanted == "Value" and given is None:
+                raise ModelError(f"the input '{name}' must not be left out") from None
+            if wanted in ("int", "float", "str") and type(given).__name__ != wanted:
+                raise ModelError(f"the attribute '{name}' must be of type {wanted}") from None

@@ -11,7 +11,7 @@ import numpy as np
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.registry import converter
+from tenfold.frontend.registry import MICROSOFT, converter
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import F32, F64, I64, DType
 
@@ -165,6 +165,18 @@ def clip_by_attributes(
 def gelu(b: NodeBuilder, x: Value, *, approximate: str = "none") -> Value:
     b.expect(approximate in ("none", "tanh"), f"'{approximate}' is not an approximation")
     return b(nn.Gelu(x, approximate == "tanh"))
+
+
+@converter("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
+def biased_gelu(b: NodeBuilder, x: Value, bias: Value | None = None) -> Value:
+    total = b.add(b.widen(x), b.widen(bias)) if bias else x
+    return b.cast(b(nn.Gelu(total, b.op_type == "FastGelu")), x.type.dtype)
+
+
+@converter("QuickGelu", domain=MICROSOFT)
+def quick_gelu(b: NodeBuilder, x: Value, *, alpha: float = 1.702) -> Value:
+    wide = b.widen(x)
+    return b.cast(b.mul(wide, b(nn.Sigmoid(b.mul(wide, alpha)))), x.type.dtype)
 
 
 @converter("LeakyRelu")

@@ -55,8 +55,8 @@ def attention(
             b.refuse("in this form with an onnx package before 1.23")
         return b.standard_body()
     if is_flat:
-        query = _split_heads(b, query, q_num_heads)
-        key, value = _split_heads(b, key, kv_num_heads), _split_heads(b, value, kv_num_heads)
+        query = split_heads(b, query, q_num_heads)
+        key, value = split_heads(b, key, kv_num_heads), split_heads(b, value, kv_num_heads)
     past = past_key.type.shape[2] if past_key else dims.ZERO
     key = b.concat(filter(None, (past_key, key)), 2)
     value = b.concat(filter(None, (past_value, value)), 2)
@@ -78,13 +78,17 @@ def attention(
     y = b(nn.Attention(query, key, value, depth**-0.5 if scale is None else scale, bias))
     if mask and bias:  # A query that may see no key gives zeros.
         y = b.where(b.equal(b.reduce("max", bias, [bias.type.rank - 1]), -math.inf), zero, y)
-    if is_flat:
-        y = b.transpose(y, (0, 2, 1, 3))
-        y = b.reshape(y, (*y.type.shape[:2], dims.product(y.type.shape[2:])))
-    return [y, key, value]
+    return [join_heads(b, y) if is_flat else y, key, value]
 
 
-def _split_heads(b: NodeBuilder, x: Value, heads: int) -> Value:
+def split_heads(b: NodeBuilder, x: Value, heads: int) -> Value:
+    """From [batch, tokens, heads * depth] to [batch, heads, tokens, depth]."""
     b.expect(heads > 0, "inputs of rank 3 need their numbers of heads")
     batch, length, width = x.type.shape
     return b.transpose(b.reshape(x, (batch, length, heads, width // heads)), (0, 2, 1, 3))
+
+
+def join_heads(b: NodeBuilder, x: Value) -> Value:
+    """The inverse of `split_heads`."""
+    batch, heads, length, depth = x.type.shape
+    return b.reshape(b.transpose(x, (0, 2, 1, 3)), (batch, length, heads * depth))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.nn.contents import is_negative
+from tenfold.dialects.nn.formulas import is_negative
 from tenfold.frontend.builder import Integers, NodeBuilder
 from tenfold.frontend.registry import converter
 from tenfold.ir.dtypes import I64

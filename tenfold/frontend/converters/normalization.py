@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.registry import converter
+from tenfold.frontend.registry import MICROSOFT, converter
 from tenfold.ir import dtypes
 from tenfold.ir.weights.onnx_file import element_type
 from tenfold.shapes import dims
@@ -120,7 +122,7 @@ def layer_norm(
     return [y, *(b.cast(v, element_type(stash_type)) for v in (mean, b.div(1, deviation)))]
 
 
-@converter("RMSNormalization")
+@converter("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
     b: NodeBuilder,
     x: Value,
@@ -131,6 +133,49 @@ def rms_norm(
     stash_type: int = 1,
 ) -> Value:
     return _affine(b, nn.RMSNorm, x, b.axis(axis, x.type.rank), epsilon, scale)
+
+
+@converter("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_norm(
+    b: NodeBuilder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    return _norm_of_sum(b, nn.LayerNorm, [x, skip, bias], epsilon, gamma, beta)
+
+
+@converter("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_rms_norm(
+    b: NodeBuilder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    return _norm_of_sum(b, nn.RMSNorm, [x, skip, bias], epsilon, gamma)
+
+
+def _norm_of_sum(
+    b: NodeBuilder,
+    kind: type[nn.LayerNorm | nn.RMSNorm],
+    terms: list[Value | None],
+    epsilon: float,
+    scale: Value,
+    bias: Value | None = None,
+) -> list[Value | None]:
+    """The norm and the sum. The two outputs between them are for training."""
+    first, *others = filter(None, terms)
+    total = reduce(b.add, map(b.widen, others), b.widen(first))
+    axis = b.axis(-1, total.type.rank)
+    y = _affine(b, kind, total, axis, epsilon, b.widen(scale), bias and b.widen(bias))
+    return [b.cast(y, first.type.dtype), None, None, b.cast(total, first.type.dtype)]
 
 
 @converter("LpNormalization")

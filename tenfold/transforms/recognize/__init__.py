@@ -12,7 +12,15 @@ from dataclasses import dataclass
 
 from tenfold.transforms.canonicalize import Canonicalize
 from tenfold.transforms.fold_constants import FoldingPass
-from tenfold.transforms.recognize import activations, affine, attention, norms, softmax, windows
+from tenfold.transforms.recognize import (
+    activations,
+    affine,
+    attention,
+    masks,
+    norms,
+    softmax,
+    windows,
+)
 from tenfold.transforms.rewriter import Pattern
 
 
@@ -23,5 +31,5 @@ class Recognize(FoldingPass):
     name = "recognize"
 
     def patterns(self) -> list[Pattern]:
-        families = activations, norms, affine, softmax, attention, windows
+        families = activations, norms, affine, softmax, attention, masks, windows
         return [*Canonicalize().patterns(), *(p for family in families for p in family.pattern)]

@@ -9,7 +9,8 @@
     ---
     %y = nn.attention %q, %k, %v, mask %mask {scale = 0.125}
 
-An nn.where on the scores also becomes `keep`, since adding a mask would let a NaN through.
+An nn.where on the scores also becomes `keep`, since adding a mask would let a NaN through. An
+nn.tanh before any mask is a soft cap of 1, which later scales widen.
 """
 
 from __future__ import annotations
@@ -32,8 +33,8 @@ from tenfold.transforms.rewriter import (
     users,
 )
 
-_DEPTH = 5
-"""The most scales and masks that may lie between the first matmul and the softmax."""
+_DEPTH = 7
+"""The most scales, caps and masks that may lie between the first matmul and the softmax."""
 
 pattern = Patterns()
 
@@ -43,6 +44,10 @@ def _path(value: nn.Value, depth: int = _DEPTH) -> list[nn.Value] | None:
     op = nn.producer(value)
     if isinstance(op, nn.MatMul):
         return [value]
+    if depth and isinstance(op, nn.Tanh) and (path := _path(op.input, depth - 1)):
+        first, *others = map(nn.producer, path)
+        is_unmasked = isinstance(first, nn.MatMul) and not first.bias and all(map(scaled, others))
+        return [*path, value] if is_unmasked else None
     if not depth or not isinstance(op, nn.Add | nn.Mul | nn.Div | nn.Where):
         return None
     for x in (op.lhs,) if isinstance(op, nn.Div) else (op.lhs, op.rhs):
@@ -96,10 +101,14 @@ def attention(op: nn.MatMul, b: Rewriter) -> Replacement:
 
 
 def _score_operands(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
-    """Brings the scores into the form where(keep, scale * query key^T, 0) + mask."""
+    """Brings the scores into the form where(keep, cap(scale * query key^T), 0) + mask."""
     product = cast(nn.MatMul, path[0].owner)
     query, transposed, mask, keep, scale = product.lhs, product.rhs, product.bias, None, 1.0
+    softcap = 0.0
     for x, result in pairwise(path):
+        if isinstance(result.owner, nn.Tanh):
+            softcap = 1.0
+            continue
         op = cast(nn.Binary | nn.Where, result.owner)
         other = _other(op, x)
         if isinstance(op, nn.Where):
@@ -110,13 +119,21 @@ def _score_operands(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
             mask = b(nn.Add(mask, other)) if mask else other
         elif found := scaled(op):
             scale, mask = scale * found[1], mask and b(nn.Mul(mask, b.like(found[1], x)))
+            softcap *= abs(found[1])
         else:
             query = b(type(op)(query, other))
     while (found := scaled(nn.producer(transposed))) is not None:
         transposed, scale = found[0], scale * found[1]
     *batch, depth, length = range(transposed.type.rank)
     key = b.transpose(transposed, (*batch, length, depth))
-    return {"query": query, "key": key, "scale": scale, "mask": mask, "keep": keep}
+    return {
+        "query": query,
+        "key": key,
+        "scale": scale,
+        "mask": mask,
+        "keep": keep,
+        "softcap": softcap,
+    }
 
 
 @pattern
