@@ -281,7 +281,7 @@ class OneDNN(Backend):
     source = SOURCE
     setup = "return start(call);"
     teardown = "if (call->library) dnnl_engine_destroy(call->library);"
-    link_flags = "-ldnnl", "-lgomp"
+    link_flags = "-ldnnl", "-l:libgomp.so.1"
 
     def takes(self, op: nn.Op, facts: Facts) -> list[nn.Op] | None:
         if not isinstance(op, nn.ResBlock):
@@ -292,8 +292,8 @@ class OneDNN(Backend):
             raise Decline("its images are not channels-last with at most three axes")
         if any(w and w.ceil for w in (op.window1, op.window2, op.skip_window)):
             raise Decline("a window rounds its size up")
-        parameters = [x for x in op.tensors if x is not op.input and x is not op.time]
-        if any(nn.recipe_of(x) is None for x in parameters):
+        weights = [op.time_weight, *(x for x in op.tensors[1:] if x is not op.time)]
+        if any(x and nn.recipe_of(x) is None for x in weights):
             raise Decline("its weights are not constants")
         if not all(facts.proves(at_least(n, 1)) for x in op.tensors for n in x.type.shape[1:]):
             raise Decline("a sample might be empty")

@@ -5,14 +5,16 @@
     tenfold-opt mobilenet.onnx --plugin examples/backends/xnnpack.py -p optimize,xnnpack --remarks
 
 It is written for the XNNPACK of Debian 12, whose subgraphs have fixed shapes and are therefore built
-again when a size changes. XNNPACK turns a NaN into a number wherever it can clamp, flushes denormals
-to zero, and may round a quantized value that lies near a tie to the other side.
+again when a size changes. XNNPACK may round a quantized value that lies near a tie to the other side.
+It turns a NaN into a number, so a call refuses one, and the ops that make them stay behind.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from tenfold.extend import (
     Backend,
@@ -29,14 +31,14 @@ from tenfold.extend import (
 
 SOURCE = r"""
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xnnpack.h>
 
 #define TRY(function, ...) do { \
     const int status = function(__VA_ARGS__); \
-    if (status) return snprintf(call->message, sizeof call->message, "in " #function), status; \
+    if (status && !*call->message) strcpy(call->message, "in " #function); \
+    if (status) return status; \
 } while (0)
 
 /* XNNPACK reads up to XNN_EXTRA_BYTES past the end of a tensor, so it works on padded copies of the
@@ -65,6 +67,13 @@ static int start_graph(tenfold_call *call, size_t count, const size_t *bytes) {
     return xnn_create_subgraph(count, 0, &g->subgraph);
 }
 
+static inline int copy_floats(tenfold_call *call, float *copy, const float *x, size_t bytes) {
+    int has_nan = 0;
+    for (size_t i = 0; i < bytes / sizeof *x; i++) has_nan |= (copy[i] = x[i]) != x[i];
+    if (has_nan) strcpy(call->message, "an operand holds a NaN, which XNNPACK would lose");
+    return has_nan ? xnn_status_unsupported_parameter : 0;
+}
+
 static void delete_graph(graph *g) {
     if (!g) return;
     if (g->runtime) xnn_delete_runtime(g->runtime);
@@ -81,7 +90,6 @@ UNARY = {
     nn.Neg: "negate",
     nn.Round: "bankers_rounding",
     nn.Sigmoid: "sigmoid",
-    nn.Sqrt: "square_root",
 }
 CLAMPING = {nn.Add: "add2", nn.Sub: "subtract", nn.Mul: "multiply2", nn.Div: "divide"}
 DATATYPES = {"float32": "fp32", "int8": "qint8", "uint8": "quint8", "int32": "qint32"}
@@ -107,6 +115,10 @@ class Node:
     arguments: list[nn.Value | Static | Dim | float | tuple[Dim, ...]]
     ops: list[nn.Op]
 
+    @property
+    def operands(self) -> list[nn.Value]:
+        return [x for x in self.arguments if isinstance(x, SSAValue)]
+
 
 def expect(holds: object, reason: str) -> None:
     if not holds:
@@ -117,6 +129,10 @@ def array(value: nn.Value) -> np.ndarray:
     contents = nn.constant_array(value, math.inf)
     expect(contents is not None, "its weights are not constants")
     return contents
+
+
+def is_divisor(value: nn.Value) -> bool:
+    return nn.recipe_of(value) is not None and array(value).all()
 
 
 def translate(op: nn.Op) -> Node:
@@ -149,6 +165,8 @@ def translate(op: nn.Op) -> Node:
             )
             border = float(array(value)) if value else 0.0
             return Node("static_constant_pad", [before, after, border, x], [op])
+        case nn.Sqrt() | nn.Div() if not (isinstance(op, nn.Div) and is_divisor(op.rhs)):
+            raise Decline("it may make a NaN, which XNNPACK would lose")
         case _ if clamp := as_clamp(op):
             return Node("clamp", [*clamp[1:], clamp[0]], [op])
         case nn.Max(x, y) | nn.Min(x, y):
@@ -225,7 +243,7 @@ def why_not_quantized(op: nn.Op) -> str:
     while isinstance(op, nn.Op) and len(op.results) == 1 and not isinstance(op, nn.QuantCast):
         op = op.result.get_user_of_unique_use()
     try:
-        if isinstance(op, nn.QuantCast):
+        if isinstance(op, nn.QuantCast) and op.quantization:
             on_bytes(op)
     except Decline as decline:
         return str(decline)
@@ -253,7 +271,7 @@ def on_bytes(end: nn.QuantCast) -> Node | None:
             expect(all(2**-9 < ratio < 2**7 for ratio in ratios), "its scales are too far apart")
             return Node("add2", [low, high, *terms], [*casts, *ops])
         sums, bias = op.tensors if nn.recipe_of(op.rhs) else op.tensors[::-1]
-        op = sole_producer(sums)
+        op = sole_producer(sums) if nn.recipe_of(bias) else None
     if isinstance(op, nn.Dequantize) and isinstance(sole_producer(op.input), nn.IntegerProduct):
         return integer_product([nn.producer(op.input), op, *ops], bias, (low, high))
     return None
@@ -268,6 +286,7 @@ def integer_product(ops: list[nn.Op], bias: nn.Value | None, bounds: tuple[float
         expect(numbers.shape[:-1] == (1,) * (numbers.ndim - 1), "a scale or a bias is per position")
         return np.broadcast_to(numbers.ravel(), len(filter_))
 
+    expect(not isinstance(op, nn.Spatial) or op.is_channels_last, "its channels are not last")
     expect(data.quantization, "its data has no constant scale")
     expect(data.dtype == end.to, "its data and its result differ in sign")
     expect(end.result.type.shape == shape, "its sums are broadcast")
@@ -304,9 +323,9 @@ class Subgraph:
         self.b, self.external = b, [*b.inputs, *b.outputs]
         self.ids: dict[nn.Value | Static, str] = {}
 
-    def define(self, name: str, *arguments: object) -> None:
+    def define(self, name: str, *arguments: object, when: str = "") -> None:
         texts = ", ".join(map(self.text, arguments))
-        self.b.setup(f"TRY(xnn_define_{name}, g->subgraph, {texts});")
+        self.b.setup(f"{when}TRY(xnn_define_{name}, g->subgraph, {texts});")
 
     def text(self, argument: object) -> str:
         match argument:
@@ -369,12 +388,18 @@ class XNNPACK(Backend):
 
     def takes(self, op: nn.Op, facts: Facts) -> list[nn.Op]:
         node = translate(op)
-        for x in [op.result, *(x for x in node.arguments if hasattr(x, "type"))]:
+        for x in op.result, *node.operands:
             is_byte = x.type.quantization and x.type.dtype.itemsize == 1
             expect(x.type.dtype == np.float32 or is_byte, "it is not in f32 or quantized bytes")
             expect(x.type.rank <= 6, "a tensor has more than 6 axes")
             sizes = x.type.shape[1:] if "_2d" in node.name else x.type.shape[-1:]
+            if isinstance(op, nn.Pad):
+                axes = zip(x.type.shape, op.before, op.after, strict=True)
+                sizes = [size for size, before, after in axes if before + after != 0]
             expect(all(facts.proves(at_least(n, 1)) for n in sizes), "a row might be empty")
+        constants = [array(x) for x in node.operands if nn.recipe_of(x)]
+        constants += [x.array for x in node.arguments if isinstance(x, Static)]
+        expect(not any(np.isnan(x).any() for x in constants), "a constant holds a NaN")
         return node.ops
 
     def emit(self, b: CallBuilder) -> None:
@@ -382,16 +407,23 @@ class XNNPACK(Backend):
         sizes = tuple(x.type.size * x.type.dtype.itemsize for x in subgraph.external)
         b.setup(f"TRY(start_graph, call, {len(sizes)}, {subgraph.text(sizes)});")
         b.setup("graph *g = call->state;")
-        for *_, op in b.matches:
-            node = translate(op)
-            subgraph.define(node.name, *node.arguments, op.result, 0)
+        # XNNPACK aborts on empty tensors, so a node is left out if all that it leads to is empty.
+        nodes = {match[-1].result: translate(match[-1]) for match in b.matches}
+        leads_to = defaultdict(set, {y: {b.size(y.type.size)} for y in b.outputs})
+        for y, node in reversed(nodes.items()):
+            for x in node.operands:
+                leads_to[x] |= leads_to[y]
+        for y, node in nodes.items():
+            condition = " + ".join(sorted(leads_to[y]))
+            subgraph.define(node.name, *node.arguments, y, 0, when=f"if ({condition}) ")
         b.setup("""
             TRY(xnn_create_runtime_v2, g->subgraph, call->library, XNN_FLAG_YIELD_WORKERS, &g->runtime);
             TRY(xnn_setup_runtime, g->runtime, g->count, g->copies);
         """)
         b.run("graph *g = call->state;")
         for i, x in enumerate(b.inputs):
-            b.run(f"memcpy(g->copies[{i}].data, {b.pointer(x)}, {b.size(sizes[i])});")
+            copy = f"g->copies[{i}].data, {b.pointer(x)}, {b.size(sizes[i])}"
+            b.run(f"memcpy({copy});" if x.type.quantization else f"TRY(copy_floats, call, {copy});")
         b.run("TRY(xnn_invoke_runtime, g->runtime);")
         for i, y in enumerate(b.outputs, len(b.inputs)):
             b.run(f"memcpy({b.pointer(y)}, g->copies[{i}].data, {b.size(sizes[i])});")

@@ -103,7 +103,7 @@ def command(args: Namespace) -> int:
         passes.apply(stage, module)
         history.record(stage.name, time.perf_counter() - start)
 
-    model = tenfold.compile(module, threads=subject.threads)
+    model = tenfold.compile(module, threads=subject.threads, plugins=subject.request.plugins)
     timings, peak = model.profile(feeds, runs=args.runs or 10), measure_peak(subject.threads)
     rows, workspace = profile.summarize(timings, peak), model.workspace_size(feeds)
     calls = [(t.kernel, t.seconds, size) for t, size in zip(timings, live, strict=True)]

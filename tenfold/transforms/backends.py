@@ -127,7 +127,7 @@ class Backend(ModulePass):
                 raise InputError(f"the back end '{self.name}' asks for the unknown pass '{name}'")
             PASSES[name]()().apply(ctx, op)
         drop_sources(op)
-        for function in list(functions(op)):
+        for function in functions(op):
             facts = refine_shapes(function)
             remove_dead_ops(function)
             self.partitioner().partition(function.body.block, facts)

@@ -188,6 +188,22 @@ def test_check_covers_the_calls(tiny, tmp_path, capsys):
     assert "error: the C code: output 'output0' is" in capsys.readouterr().err
 
 
+def test_an_export_has_the_body_of_a_call(tiny):
+    module = parse_module(MODEL)
+    with plugins.using([tiny.plugin]):
+        for step in parse_passes("tiny,convert-nn-to-linalg"):
+            step.apply(new_context(), module)
+    names = [op.name for op in module.walk()]
+    assert names.count("linalg.generic") == 5 and "nn.extern" not in names
+
+
+@pytest.mark.slow
+def test_a_report_shows_the_calls(tiny, tmp_path):
+    model, page = tiny.folder / "model.mlir", tmp_path / "report.html"
+    assert main(["report", str(model), "--plugin", str(tiny.plugin), "-o", str(page)]) == 0
+    assert "tf_call_extern" in page.read_text("utf-8")
+
+
 def test_a_model_without_calls_has_no_more_files(tiny, tmp_path):
     compiled(tiny, plugins=[]).save(tmp_path)
     manifest = json.loads((tmp_path / "model.json").read_text())

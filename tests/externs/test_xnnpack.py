@@ -5,9 +5,10 @@ import pytest
 
 import tenfold
 from tenfold.dialects import nn
+from tenfold.interpreters import reference
 from tenfold.shapes.dims import symbol
 from tenfold.shapes.facts import at_least
-from tests.externs.libraries import partitioned, plugin, runs
+from tests.externs.libraries import named, partitioned, plugin, runs
 from tests.lowering.helpers import Graph, assert_close
 
 pytestmark = pytest.mark.slow
@@ -56,8 +57,8 @@ def test_floats():
         nn.MatMul(x, g.weight(4, 3)),
         nn.Pad(x, (0, 1, 0, 2), (0, 0, 3, 0), value=number(1.5)),
         nn.Min(g(nn.Max(x, number(1))), number(-1)),
-        nn.Div(g(nn.Sub(g.weight(4), x)), g(nn.Sigmoid(row))),
-        nn.Sqrt(g(nn.Abs(g(nn.Mul(x, row))))),
+        nn.Div(g(nn.Sub(g(nn.Sigmoid(row)), x)), g.weight(4)),
+        nn.Abs(g(nn.Mul(x, row))),
         *(kind(x) for kind in (nn.Ceil, nn.Floor, nn.Neg, nn.Round, nn.Relu)),
         *pools,
     ]
@@ -66,6 +67,19 @@ def test_floats():
     assert (len(calls), behind) == (1, [])
     for actual, expected in runs(g, module, "xnnpack", CASES, threads=2):
         assert_close(actual, expected)
+
+
+def test_some_results_are_empty_and_a_nan_is_refused():
+    g = Graph()
+    x, row = g.input("n", 3), g.input(3)
+    y = g(nn.Mul(g(nn.Abs(g(nn.Floor(x)))), g(nn.Sigmoid(row))))
+    module = g.module(y, g(nn.Relu(row)))
+    model = tenfold.compile(module, plugins=[plugin("xnnpack")])
+    with pytest.raises(tenfold.LibraryError, match="an operand holds a NaN"):
+        model.run(None, {"x0": np.ones((2, 3), "f"), "x1": np.float32([1, np.nan, 0])})
+    for n in 2, 0, 1:
+        feeds = g.feeds({"n": n})
+        assert_close(model.run(None, named(feeds)), reference.run(module, feeds))
 
 
 def test_what_stays_behind_has_a_reason():
@@ -77,6 +91,8 @@ def test_what_stays_behind_has_a_reason():
         "XNNPACK's mean does not count padding": nn.Pool(x, "mean", PADDED, True, **LAST),
         "XNNPACK's softmax is along the last axis": nn.Softmax(x, 1),
         "it is not in f32 or quantized bytes": nn.Neg(g.input(3, dtype=np.int32)),
+        "it may make a NaN, which XNNPACK would lose": nn.Div(x, x),
+        "a constant holds a NaN": nn.Max(x, g.constant([1, np.nan, 2, 3], np.float32)),
         "a row might be empty": nn.Neg(g.input("k")),
     }
     calls, _, reasons = partitioned(g.module(*map(g, ops.values())), "xnnpack")
