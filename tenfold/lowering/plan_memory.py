@@ -6,7 +6,7 @@
 
 The arrangement is found at the nominal sizes, largest buffer first. What is kept of it is only which
 buffer lies above which, so the offsets are expressions that are right for any sizes. Buffers whose
-sizes depend on data form later stages, which lie above the earlier ones.
+sizes need a symbol from `loop.bind` or `loop.let` form later stages, which lie above the earlier ones.
 """
 
 from __future__ import annotations
@@ -22,7 +22,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tenfold.dialects import loop
+from tenfold.errors import ModelError
 from tenfold.ir import dtypes
+from tenfold.ir.declarative import describe
+from tenfold.lowering.builders.module import symbols_of
 from tenfold.lowering.nominal import Nominal
 from tenfold.lowering.tuning import entries, recorded_options
 from tenfold.shapes import dims
@@ -48,9 +51,12 @@ class _Buffer:
     """The buffers that lie below this one at any sizes, as a bit at the `first` of each."""
 
 
-def _buffers(entry: loop.Entry, binds: Sequence[loop.Bind]) -> list[_Buffer]:
+def _buffers(entry: loop.Entry, definitions: Sequence[Operation]) -> list[_Buffer]:
+    """Stage 0 starts with the entry, and another after each of the ops that define a symbol."""
     times = {op: time for time, op in enumerate(entry.walk(region_first=True))}
-    stages = {bind.symbol.name: stage for stage, bind in enumerate(binds, 1)}
+    numbers = {op: stage for stage, op in enumerate(definitions, 1)}
+    stages = dict.fromkeys(loop.THREADS.names, 0)
+    stages |= {name: 0 for port in entry.inputs for size in port.type.shape for name in size.names}
 
     def uses(value: SSAValue, home: Operation) -> Iterator[int]:
         for use in value.uses:
@@ -65,9 +71,14 @@ def _buffers(entry: loop.Entry, binds: Sequence[loop.Bind]) -> list[_Buffer]:
     buffers: list[_Buffer] = []
     live: list[_Buffer] = []
     for op, time in times.items():
-        if isinstance(op, loop.Alloc):
+        if isinstance(op, loop.Bind | loop.Let):
+            stages[str(op.symbol.name)] = numbers[op]
+        elif isinstance(op, loop.Alloc):
+            if counters := op.size.names - stages.keys():
+                message = f"{op.name}: its size cannot depend on the counter {min(counters)}"
+                raise ModelError(message, describe(op.location))
             size = dims.round_up(op.size * op.element.dtype.itemsize, _ALIGNMENT)
-            stage = max((stages.get(name, 0) for name in size.names), default=0)
+            stage = max((stages[name] for name in size.names), default=0)
             # In a branch that is not taken, no guard has vouched for the size.
             size = size if op.parent_op() is entry else dims.maximum(size, 0)
             buffer = _Buffer(op, size, stage, time, max(uses(op.results[0], op), default=time))
@@ -138,6 +149,18 @@ class _Stage:
             buffer.op.results[0].replace_all_uses_with(view.results[0])
 
 
+def _expect_one_plan(module: ModuleOp, entry: loop.Entry) -> None:
+    """A second plan would put its buffers on top of those of the first."""
+    is_planned = any(isinstance(op, loop.Workspace) for op in entry.walk())
+    for op in module.walk():
+        if isinstance(op, loop.Compute):
+            message = f"{op.name}: its scratch memory is not known yet"
+            raise ModelError(message, describe(op.location), ["run expand-schedules first"])
+        if is_planned and isinstance(op, loop.Alloc):
+            message = f"{op.name}: the entry's workspace is planned already"
+            raise ModelError(message, describe(op.location), ["add buffers before plan-memory"])
+
+
 @dataclass(frozen=True)
 class PlanMemory(ModulePass):
     """Places the entry's buffers in one workspace, by liveness."""
@@ -148,15 +171,14 @@ class PlanMemory(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         hints = (recorded.hints if (recorded := recorded_options(op)) else ()) + self.hints
         for entry in entries(op):
-            binds = [inner for inner in entry.walk() if isinstance(inner, loop.Bind)]
-            buffers = _buffers(entry, binds)
+            _expect_one_plan(op, entry)
+            definitions = [each for each in entry.walk() if isinstance(each, loop.Bind | loop.Let)]
+            buffers = _buffers(entry, definitions)
             _arrange(buffers, Nominal((port.type for port in entry.inputs), hints))
-            taken = {n for port in entry.inputs for size in port.type.shape for n in size.names}
-            taken.update(str(bind.symbol.name) for bind in binds)
-            clashes = (name for name in taken if name.startswith(("offset", "bytes")))
+            clashes = (name for name in symbols_of(entry) if name.startswith(("offset", "bytes")))
             numbers, suffix = count(), "_" * max(map(len, clashes), default=0)
             for stage in sorted({buffer.stage for buffer in buffers}):
-                point = binds[stage - 1].next_op if stage else entry.body.block.first_op
+                point = definitions[stage - 1].next_op if stage else entry.body.block.first_op
                 assert point is not None
                 _Stage(point, numbers, suffix).place(
                     [buffer for buffer in buffers if buffer.stage == stage]
