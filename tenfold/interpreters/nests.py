@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from xdsl.ir import Region
 from tenfold.dialects import loop
 from tenfold.dialects.loop.nests import yielded
 from tenfold.interpreters.memory import Frame, Pointer, invalid
+from tenfold.interpreters.races import RaceDetector
 from tenfold.interpreters.values import arithmetic
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
@@ -38,11 +39,14 @@ class NestRunner:
     axes: int = 1
     """The first is that of a value's one lane. Inner counters take axes further to the left."""
     indices: int = 1
+    """How many the counters so far take in one batch."""
+    detectors: tuple[tuple[RaceDetector, Any], ...] = ()
+    """One for each op around that stores, with the numbers of its iterations in this batch."""
 
     def run(self, op: Any) -> None:
         match op:
             case loop.Nest():
-                for inner in self._spread(op.ranges):
+                for inner in self._batches(op):
                     inner._region(op.body)
             case loop.Store():
                 self._store(op)
@@ -103,7 +107,7 @@ class NestRunner:
         dtype, combine = op.element.dtype, _COMBINERS.get(op.kind, np.maximum)
         low, high = dtypes.limits(dtype)
         total = identity = np.full(1, {"sum": 0, "prod": 1, "min": high}.get(op.kind, low), dtype)
-        for inner in self._spread(op.ranges):
+        for inner in self._batches(op):
             counters = [self.frame[each.counter.name] for each in op.ranges]
             terms = np.broadcast_arrays(
                 np.where(inner.mask, inner._term(op.body), identity), *counters
@@ -113,9 +117,13 @@ class NestRunner:
             total = combine(total, combine.reduce(np.ascontiguousarray(rows), -1, dtype))
         return total
 
-    def _spread(self, ranges: Sequence[loop.Range]) -> Iterator[NestRunner]:
+    def _batches(self, op: loop.Nest | loop.Reduce) -> Iterator[NestRunner]:
         """Sets the counters to each batch of indices in turn, last batch first."""
+        ranges, detector = op.ranges, RaceDetector(op)
         extents = [self._dim(each.extent) for each in ranges]
+        for each, extent in zip(ranges, extents, strict=True):
+            if np.any((extent < 0) & self.mask):
+                raise invalid(op, f"the extent {each.extent} is negative: {np.min(extent)}")
         stops = [int(np.max(np.where(self.mask, extent, 0))) for extent in extents]
         lengths: list[int] = []
         for stop in reversed(stops):
@@ -124,15 +132,18 @@ class NestRunner:
         axes, indices = self.axes + len(ranges), self.indices * math.prod(lengths)
         starts = (range(0, stop, n)[::-1] for stop, n in zip(stops, lengths, strict=True))
         for firsts in itertools.product(*starts):
-            mask = self.mask
+            mask, iteration = self.mask, 0
             for axis, (each, first) in enumerate(zip(ranges, firsts, strict=True)):
                 counter = np.arange(first, min(first + lengths[axis], stops[axis]))
                 counter = self.frame[each.counter.name] = counter.reshape(
                     -1, *[1] * (axes - axis - 1)
                 )
+                iteration = iteration * stops[axis] + counter if detector.is_needed else 0
                 if np.ndim(extents[axis]):
                     mask = mask & (counter < extents[axis])
-            yield replace(self, mask=mask, axes=axes, indices=indices)
+            detectors = self.detectors + ((detector, iteration),) * detector.is_needed
+            yield replace(self, mask=mask, axes=axes, indices=indices, detectors=detectors)
+        detector.check()
 
     def _access(self, op: loop.Load | loop.Store) -> tuple[Array, Array]:
         """The memory and the positions in it. Those that are not in effect may be any valid one."""
@@ -143,6 +154,8 @@ class NestRunner:
         if (wrong := outside & self.mask).any():
             position = np.broadcast_to(index, wrong.shape)[wrong][0]
             raise invalid(op, f"element {position} is outside a buffer of {data.size}")
+        for detector, iteration in self.detectors:
+            detector.record(op, index, iteration, self.mask)
         return data, np.where(outside, 0, index)
 
     def _store(self, op: loop.Store) -> None:

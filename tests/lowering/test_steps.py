@@ -268,9 +268,48 @@ loop.nest [i to n, j to 2, one to 1] {
 }"""
 
 
-@pytest.mark.parametrize(
-    "body", [SWAP.format("i"), SWAP.format("(i + 3) mod n"), ONE_NAME_TWICE, TRIANGLE]
-)
+STORED_AGAIN = """
+loop.nest [i to n] {
+  %a = loop.load %x[i + 1] : f32
+  %b = loop.load %x[i + 2] : f32
+  loop.store %a, %y[i]
+  loop.store %b, %y[i]
+  loop.store %a, %y[i]
+}"""
+
+STORED_BEFORE_A_REDUCTION = """
+loop.nest [i to n] {
+  %a = loop.load %x[i] : f32
+  loop.store %a, %y[2 * i]
+  %sum = loop.reduce sum [r to 2] : f32 {
+    %b = loop.neg %a : f32
+    loop.store %b, %y[2 * i + r]
+    loop.yield %b
+  }
+}"""
+
+LOADED_BEFORE_A_REDUCTION = """
+loop.nest [i to n] {
+  %old = loop.load %y[2 * i] : f32
+  %sum = loop.reduce sum [r to 2] : f32 {
+    %a = loop.load %x[r] : f32
+    %b = loop.choose [r >= 1] : f32 {
+      loop.yield %old
+    } else {
+      loop.yield %a
+    }
+    loop.store %b, %y[2 * i + r]
+    loop.yield %b
+  }
+}"""
+
+BY_HAND = [
+    SWAP.format("i"), SWAP.format("(i + 3) mod n"), ONE_NAME_TWICE, TRIANGLE, STORED_AGAIN,
+    STORED_BEFORE_A_REDUCTION, LOADED_BEFORE_A_REDUCTION,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("body", BY_HAND)
 def test_vectorize_keeps_the_meaning_of_nests_that_are_written_by_hand(body):
     verify_module(module := parse_module(NEST.format(body)))
     feeds = [np.random.default_rng(0).standard_normal((19, 2), np.float32)]
@@ -280,3 +319,36 @@ def test_vectorize_keeps_the_meaning_of_nests_that_are_written_by_hand(body):
     verify_module(module)
     assert "loop.nest" not in print_module(module)
     assert_close(interpret(module, feeds), expected)
+
+
+STORING_SUM = """
+%sum = loop.reduce sum [r to 2] : f32 {{
+  %a = loop.load %x[r] : f32
+  loop.store %a, %y[{}]
+  loop.yield %a
+}}"""
+
+
+def copy(ranges, source, target):
+    return f"loop.nest [{ranges}] {{ %a = loop.load {source} : f32 loop.store %a, {target} }}"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (copy("i to n - 20", "%x[i]", "%y[i]"), "the extent n - 20 is negative: -1"),
+        (copy("i to n", "%y[i]", "%y[i + 1]"), "reads an element that another iteration"),
+        (copy("i to n, j to 2", "%x[i]", "%y[j]"), "writes an element that another iteration"),
+        (STORING_SUM.format("0"), "another iteration of the loop.reduce"),
+        (f"loop.nest [i to n] {{ {STORING_SUM.format('r')} }}", "iteration of the loop.nest"),
+        (
+            "%c = loop.load %x[0] : f32 %d = loop.reduce sum [i to n] : f32 "
+            f"{{ {STORING_SUM.format('2 * i + r')} loop.yield %c }}",
+            "cannot be inside another",
+        ),
+    ],
+)
+def test_a_nest_whose_meaning_vectorize_would_change_is_refused(body, message):
+    with pytest.raises(ModelError, match=message):
+        verify_module(module := parse_module(NEST.format(body)))
+        interpret(module, [np.ones((19, 2), np.float32)])

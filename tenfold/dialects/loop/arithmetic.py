@@ -11,7 +11,7 @@ from tenfold.shapes.dims import Dim
 
 
 class Constant(Op):
-    """A scalar, which fills every lane, or one value for each lane."""
+    """A scalar such as `f32[0.5]`, which fills every lane, or a value for each: `2xi32[0, 1]`."""
 
     name, returns = "loop.constant", ValueType
     value: Dense

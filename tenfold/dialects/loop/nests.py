@@ -49,9 +49,10 @@ class Ranged(Op):
 class Nest(Ranged):
     """Runs a scalar body at every index of its ranges, in any order.
 
-    No iteration may read or write an element that another writes, and a body loads from a buffer
-    before it stores to it. With `parallel`, iterations may run on any thread, under the rules of
-    `loop.parallel`.
+    No extent may be negative, and no iteration may read or write an element that another writes.
+    The engine `loop` checks both; `vectorize` assumes them. A body loads from a buffer before it
+    stores to it. With `parallel true`, iterations may run on any thread, under the rules of
+    `loop.parallel`, and the kernel must take the size `tf_threads`.
     """
 
     name = "loop.nest"
@@ -63,8 +64,9 @@ class Nest(Ranged):
 class Reduce(Ranged):
     """Combines what a scalar body yields at every index of its ranges, in any order.
 
-    `max` and `min` give NaN if a term is NaN; `larger` is a `max` that may not. The body may store
-    the value that it yields, under the rules of `loop.nest`.
+    `max` and `min` give NaN if a term is NaN; `larger` is a `max` that may not. The rules of
+    `loop.nest` hold. The body may store the value that it yields, unless the op is inside another
+    reduction or a `loop.choose`.
     """
 
     name, returns = "loop.reduce", ValueType

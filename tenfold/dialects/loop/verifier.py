@@ -275,6 +275,8 @@ def _check_scalar(op: loop.Op, written: set[SSAValue]) -> None:
         is_term = isinstance(last, loop.Yield) and last.value is op.value
         allowed = isinstance(parent, loop.Nest) or (isinstance(parent, loop.Reduce) and is_term)
         expect(op, allowed, "must be directly in a loop.nest, or store the term of a loop.reduce")
+        is_buried = parent and isinstance(parent.parent_op(), loop.Reduce | loop.Choose)
+        expect(op, not is_buried, "its loop.reduce cannot be inside another, or in a loop.choose")
 
 
 def _function_of(op: Operation) -> Operation:

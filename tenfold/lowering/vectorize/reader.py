@@ -39,15 +39,21 @@ class Reader:
     def nest(self, op: loop.Nest) -> tuple[Sequence[Atom], Sequence[Scalar]]:
         """The counters, and the nodes that each iteration must emit in order."""
         counters = self._counters(op.ranges, renamed=False)
-        stores = self._block(op.body.block)
-        written = [origin(each.buffer) for each in op.walk() if isinstance(each, loop.Store)]
+        direct = self._block(op.body.block)
+        stores = [each for each in op.walk() if isinstance(each, loop.Store)]
+        written = [origin(each.buffer) for each in stores]
         # A node is emitted when it is first needed, which for some loads would be after a store.
-        early = [
-            self._nodes[inner.results[0]]
+        # That cannot happen if the only store is the nest's own.
+        orders_loads = len(stores) > 1 or not direct
+        roots = [
+            direct[inner] if inner in direct else self._nodes[inner.results[0]]
             for inner in op.body.block.ops
-            if inner.results and _touches(inner, written, loads=len(written) > 1)
+            if _touches(inner, written, orders_loads)
         ]
-        return counters, [*early, *stores]
+        # Equal stores are one node, which must take the place of the last.
+        return counters, [
+            root for i, root in enumerate(roots, 1) if root.kind != "store" or root not in roots[i:]
+        ]
 
     def _dim(self, size: Dim) -> Dim:
         return restated(size, self._symbols)
@@ -62,14 +68,14 @@ class Reader:
             counters += [atom_of(symbol)] * (extent != 1)
         return counters
 
-    def _block(self, block: Block) -> list[Scalar]:
-        """Returns the stores."""
-        stores: list[Scalar] = []
+    def _block(self, block: Block) -> dict[Operation, Scalar]:
+        """Returns the node of each store that stands directly in the block."""
+        stores: dict[Operation, Scalar] = {}
         for op in block.ops:
             match op:
                 case loop.Store():
                     address = Address(op.buffer, self._dim(op.index))
-                    stores.append(address.write(0, self._operand(op.value)))
+                    stores[op] = address.write(0, self._operand(op.value))
                 case loop.Let():
                     self._symbols[str(op.symbol.name)] = self._dim(op.value)
                 case loop.Bind():
@@ -95,7 +101,7 @@ class Reader:
         """A store stands for the value that it stores, so those of a reduction wrap its term."""
         stores = self._block(region.block)
         term = self._operand(yielded(region))
-        for store in stores:
+        for store in stores.values():
             term = store.data.write(0, term)
         return term
 
