@@ -26,7 +26,7 @@ from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.verifier import kernels_of, parameters_of
 from tenfold.dialects.nn.types import retype
-from tenfold.errors import UnsupportedError
+from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import map_dims
 from tenfold.lowering.anchors import kernel_schedules
@@ -35,7 +35,7 @@ from tenfold.lowering.builders.function import FunctionBuilder
 from tenfold.lowering.builders.kernel import Argument, Input, KernelBuilder, Output, Scratch
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.outlining import kernel_name
-from tenfold.lowering.schedules.base import SCHEDULES, Schedule
+from tenfold.lowering.schedules.base import SCHEDULES, Schedule, reporting_faults
 from tenfold.lowering.schedules.conv import filters
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.tuning import LoweringPass
@@ -111,7 +111,17 @@ def _write_body(
         if anchor is None:
             b.generic_nest()
         else:
-            anchor.emit(b)
+            _emit(anchor, b)
+
+
+def _emit(schedule: Schedule, b: KernelBuilder) -> None:
+    op = schedule.op
+    with reporting_faults(type(schedule), op):
+        schedule.emit(b)
+    if not (isinstance(schedule, Generic) or b.results[0].buffer.uses):
+        message = f"{op.name}: the schedule {schedule.name} stores no result"
+        notes = ["what `finish` gives is stored only if the body of a nest returns it"]
+        raise ModelError(message, describe(op.location), notes)
 
 
 class _Call:

@@ -52,7 +52,7 @@ def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
     if has_schedule(op):
         schedule = given_schedule(op, tuning, facts)
         record.remark(_NAME, op.location, f"{op.name}: kept <{schedule.choice()}>, as given")
-    elif offers := list(bids(op, tuning, facts)):
+    elif offers := bids(op, tuning, facts):
         best = cheapest(offers)
         for bid in sorted(offers, key=lambda bid: bid is not best):
             record.remark(_NAME, op.location, f"{op.name}: {_remark(bid, bid is best)}")
@@ -61,7 +61,7 @@ def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
         schedule = best.schedule if best else Generic(op, tuning, facts)
         record.count(_NAME, schedule.name)
     else:
-        return True
+        return op.has("element") or op.has("loops")
     op.attributes[SCHEDULE] = ScheduleAttr(schedule.choice())
     return True
 
@@ -69,7 +69,7 @@ def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
 def select_schedules(module: ModuleOp, options: LoweringPass) -> None:
     for function in functions(module):
         tuning = options.tuning(module, function)
-        # An op that only decomposes was kept for its schedules. If all decline, its parts get theirs.
+        # An op that has no loops, and that no schedule takes, is decomposed. Its parts get theirs.
         while declined := [
             op
             for op, facts in _ops(function.body.block, refine_shapes(function))

@@ -133,3 +133,76 @@ def test_an_op_is_decomposed_only_if_its_schedules_decline(tmp_path, shape, kern
     model, x = tenfold.compile(source, plugins=[plugin]), np.arange(6, dtype="f").reshape(shape)
     assert [timing.kernel for timing in model.profile({"x": x}, runs=1)] == [kernel]
     np.testing.assert_array_equal(model.run(None, {"x": x})[0], -2 * x)
+
+
+NEGATION = """
+from tenfold.extend import Schedule, nn, parameter
+
+class Mine(Schedule):
+    name = "mine"
+    op: nn.Neg
+
+    def cost(self):
+        return 0
+
+    def emit(self, b):
+        x, (n,) = self.op.input, self.op.input.type.shape
+        store = lambda i: b.finish(i, -b.load(x, i))
+        {}
+"""
+
+NEG = """
+func.func @main(%x: !nn.tensor<[n], f32>) -> !nn.tensor<[n], f32> {
+  %0 = nn.neg %x
+  func.return %0 : !nn.tensor<[n], f32>
+}
+"""
+
+
+def negated(tmp_path, code):
+    (plugin := tmp_path / "mine.py").write_text(NEGATION.format(code))
+    model = tenfold.compile(parse_module(NEG, "neg.mlir"), plugins=[plugin], engine="loop")
+    return model.run(None, {"x": np.arange(3, dtype="f")})[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('with b.loop("i", n) as i: b.nest([], lambda _: store([i]))', [0, -1, -2]),
+        ("b.nest([n], lambda i: b.finish(i, 7))", [7, 7, 7]),
+        (
+            's = b.scratch("2 rows", n); b.nest([n], lambda i: s.write(i[0], 5)); '
+            "b.nest([n], lambda i: b.finish(i, s[i[0]]))",
+            [5, 5, 5],
+        ),
+    ],
+)
+def test_a_schedule_may_store_plain_numbers_and_single_elements(tmp_path, code, expected):
+    assert negated(tmp_path, code) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ('with b.loop("i", n) as i: store([i])', "stores no result"),
+        ("b.nest([n], lambda i: None)", "the body of a nest must return.*mine.py:14"),
+        ("b.nest([n], lambda i: b.finish([], 1))", "0 indices for a result of rank 1"),
+        ('with b.loop("i", n) as i: b.scratch("s", i)', "the size of 's' depends on i"),
+        ("b.nested()", "AttributeError.*mine.py:14"),
+        ("\n    def cost(self): return self.op.input.type.size", "its cost is n, not a number"),
+        ("\n    def check(self): 1 / 0", "ZeroDivisionError.*mine.py:15"),
+        ("\n    @parameter\n    def p(self): return 1", "'p' needs a return annotation"),
+    ],
+)
+def test_a_mistake_in_a_schedule_is_an_error_at_its_op(tmp_path, code, message):
+    with pytest.raises(tenfold.ModelError, match=f"(?s)neg.mlir:3.*the schedule mine.*{message}"):
+        negated(tmp_path, code)
+
+
+def test_the_steps_decompose_an_op_that_has_no_other_definition(tmp_path):
+    (plugin := tmp_path / "twice.py").write_text(DECOMPOSED.partition("class Doubling")[0])
+    (source := tmp_path / "model.mlir").write_text(NEG.replace("nn.neg", "test.twice"))
+    arguments = [source, "--plugin", plugin, "-p", "select-schedules", "-o", tmp_path / "1.mlir"]
+    assert opt.main([*map(str, arguments)]) == 0
+    model = tenfold.compile(tmp_path / "1.mlir", plugins=[plugin], engine="loop")
+    assert model.run(None, {"x": np.arange(3, dtype="f")})[0].tolist() == [0, 2, 4]

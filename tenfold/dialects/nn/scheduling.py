@@ -68,8 +68,8 @@ class TuningOptions:
     optimize: Literal["speed", "size"] = "speed"
 
     def __post_init__(self) -> None:
-        if len(self.caches) not in (0, 3) or any(size < 1024 for size in self.caches):
-            raise ValueError("caches must be three sizes of at least 1024 bytes")
+        if len(self.caches) not in (0, 3) or any(size < 4096 for size in self.caches):
+            raise ValueError("caches must be three sizes of at least 4096 bytes")
 
 
 class TuningAttr(Data[TuningOptions]):

@@ -6,6 +6,7 @@ meanwhile thus lands before the loop, which is how expressions are hoisted.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,9 +19,9 @@ from xdsl.ir import Block, Region
 from tenfold.dialects import loop
 from tenfold.dialects.nn.constants import Dense
 from tenfold.dialects.nn.movement import delinearize
-from tenfold.ir import dtypes
+from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
-from tenfold.ir.scalar import Scalar
+from tenfold.ir.scalar import Operand, Scalar
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.nominal import Nominal
 from tenfold.shapes import dims
@@ -47,9 +48,10 @@ class Address:
         node = Scalar.get("load", self.dtype, data=self + offset)
         return node.to(dtypes.computed_in(self.dtype))
 
-    def write(self, offset: DimLike, value: Scalar) -> Scalar:
+    def write(self, offset: DimLike, value: Operand) -> Scalar:
         """A node that, when emitted, stores `value` and then stands for it."""
-        return Scalar.get("store", self.dtype, (value.to(self.dtype),), self + offset)
+        stored = scalar.lift(value, dtypes.computed_in(self.dtype)).to(self.dtype)
+        return Scalar.get("store", self.dtype, (stored,), self + offset)
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class FunctionBuilder:
 
     def parameter(self, hint: str, dtype: DType = dtypes.F32) -> Address:
         arg = self.block.insert_arg(loop.BufferType(loop.Element(dtype)), len(self.block.args))
-        arg.name_hint = hint
+        arg.name_hint = re.sub(r"[^\w$.-]|^\d", "_", hint, flags=re.ASCII) or None
         return Address(cast(loop.Buffer, arg))
 
     def outer_symbols(self) -> list[Dim]:

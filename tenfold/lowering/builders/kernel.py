@@ -12,9 +12,9 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.movement import linearize, reindex
 from tenfold.dialects.nn.op import arguments
-from tenfold.ir import dtypes
+from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
-from tenfold.ir.scalar import Index, Scalar
+from tenfold.ir.scalar import Index, Operand, Scalar
 from tenfold.lowering.builders.compose import Source, row_major
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.builders.module import ModuleBuilder
@@ -103,6 +103,8 @@ class KernelBuilder(NestBuilder):
 
     def scratch(self, hint: str, size: DimLike, dtype: DType = dtypes.F32) -> Address:
         """Undefined memory. Its size may depend on the model's symbols and the threads alone."""
+        if own := dims.dim(size).names & self._own:
+            raise TypeError(f"the size of '{hint}' depends on {min(own)}, which the kernel defines")
         return self._buffer(Scratch(dims.dim(size), dtype), hint, dtype)
 
     def private(
@@ -127,9 +129,11 @@ class KernelBuilder(NestBuilder):
         dtype = op.result.type.dtype
         self.provide(op.result, lambda _: value.to(dtype).to(dtypes.computed_in(dtype)))
 
-    def finish(self, index: Index, value: Scalar) -> Scalar:
+    def finish(self, index: Index, value: Operand) -> Scalar:
         """The node that stores the epilogue of `value`, the anchor's element at `index`."""
         assert self._anchor is not None
-        self.supply(self._anchor, value)
-        shapes = self._anchor.result.type.shape, self.outputs[0].type.shape
-        return self.store(reindex(dims.shape_of(index), *shapes))
+        type_ = self._anchor.result.type
+        if len(index) != type_.rank:
+            raise TypeError(f"{len(index)} indices for a result of rank {type_.rank}")
+        self.supply(self._anchor, scalar.lift(value, dtypes.computed_in(type_.dtype)))
+        return self.store(reindex(dims.shape_of(index), type_.shape, self.outputs[0].type.shape))

@@ -28,12 +28,14 @@ class NestBuilder(Composer):
 
         def listed(index: Index) -> Sequence[Scalar]:
             found = stores(index)
-            return [found] if isinstance(found, Scalar) else found
+            nodes: Sequence[object] = found if isinstance(found, Sequence) else [found]
+            stored = [node for node in nodes if isinstance(node, Scalar) and node.kind == "store"]
+            if len(stored) < len(nodes):
+                raise TypeError("the body of a nest must return what `write` or `finish` gives")
+            return stored
 
         if 0 not in extents:
             counters, roots = self.over("i", extents, listed)
-            if any(root.kind != "store" for root in roots):
-                raise TypeError("the body of a nest must return what `write` or `finish` gives")
             if roots:
                 self.writer.nest(counters, roots, parallel)
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Generator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from tenfold.dialects import nn
 from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.scheduling import Choice
+from tenfold.errors import Error, ModelError
 from tenfold.ir import dtypes
+from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import Codec, TextError, codec_for, read_all
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.tiles import best_tile, tile_fault
@@ -35,6 +40,8 @@ class parameter(cached_property[T]):
 
     @cached_property
     def codec(self) -> Codec:
+        if "return" not in self.func.__annotations__:
+            raise TypeError(f"the parameter '{self.attrname}' needs a return annotation")
         return codec_for(inspect.get_annotations(self.func, eval_str=True)["return"])
 
 
@@ -119,11 +126,31 @@ class Schedule(ABC):
                 raise Decline(f"{name} = {text}: {error}") from None
 
     def choice(self) -> Choice:
-        values = ((name, each, getattr(self, name)) for name, each in self.parameters.items())
-        shown = (
-            (name, each.codec.show(value)) for name, each, value in values if value is not None
-        )
+        """The schedule as its attribute holds it. A parameter that is None is left out."""
+        with reporting_faults(type(self), self.op):
+            shown = [
+                (name, each.codec.show(value))
+                for name, each in self.parameters.items()
+                if (value := getattr(self, name)) is not None
+            ]
         return Choice(self.name, tuple(shown))
+
+
+@contextmanager
+def reporting_faults(kind: type[Schedule], op: nn.Op) -> Generator[None]:
+    """Turns whatever a plugin's schedule raises into an error at the op, with the plugin's line."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Error) or kind.__module__.startswith("tenfold."):
+            raise
+        lines = [
+            f"raised at {frame.f_code.co_filename}:{line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") == kind.__module__
+        ]
+        message = f"{op.name}: the schedule {kind.name} failed: {type(error).__name__}: {error}"
+        raise ModelError(message, describe(op.location), lines[-1:]) from error
 
 
 def computes_in_f32(op: nn.Op) -> bool:

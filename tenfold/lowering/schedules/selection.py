@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
 from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe
-from tenfold.lowering.schedules.base import SCHEDULES, Schedule
+from tenfold.lowering.schedules.base import SCHEDULES, Schedule, reporting_faults
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.tuning import Tuning
+from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts
 from tenfold.transforms.rewriter import Decline
 
@@ -31,16 +32,23 @@ def candidates(op: nn.Op) -> list[type[Schedule]]:
     return [kind for kind in kinds if kind is not Generic and isinstance(op, kind.serves)]
 
 
-def bids(op: nn.Op, tuning: Tuning, facts: Facts) -> Iterator[Bid]:
-    """There are none for an op that only the generic schedule serves."""
-    kinds = candidates(op)
-    for kind in [*kinds, Generic] if kinds else ():
+def _bid(kind: type[Schedule], op: nn.Op, tuning: Tuning, facts: Facts) -> Bid:
+    with reporting_faults(kind, op):
         schedule = kind(op, tuning, facts)
         try:
             schedule.check()
-            yield Bid(schedule, float(schedule.cost()))
+            cost = schedule.cost()
         except Decline as decline:
-            yield Bid(schedule, None, str(decline))
+            return Bid(schedule, None, str(decline))
+        if isinstance(cost, Dim) or math.isnan(cost):
+            raise TypeError(f"its cost is {cost}, not a number; `nominal` evaluates dims")
+        return Bid(schedule, float(cost))
+
+
+def bids(op: nn.Op, tuning: Tuning, facts: Facts) -> list[Bid]:
+    """There are none for an op that only the generic schedule serves."""
+    kinds = candidates(op)
+    return [_bid(kind, op, tuning, facts) for kind in (*kinds, Generic)] if kinds else []
 
 
 def cheapest(offers: list[Bid]) -> Bid | None:
@@ -58,15 +66,16 @@ def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule:
     notes = [f"the schedules for {op.name} are {', '.join(kind.name for kind in kinds)}"]
     if name not in SCHEDULES:
         raise ModelError(f"{op.name}: there is no schedule '{name}'", place, notes)
-    try:
-        if SCHEDULES[name] not in kinds:
-            raise Decline("it is for other ops")
-        schedule = SCHEDULES[name](op, tuning, facts)
-        schedule.set_parameters(attribute.data)
-        schedule.check()
-    except Decline as decline:
-        message = f"{op.name}: the schedule {name} does not suit this op: {decline}"
-        raise ModelError(message, place, notes) from None
+    with reporting_faults(kind := SCHEDULES[name], op):
+        try:
+            if kind not in kinds:
+                raise Decline("it is for other ops")
+            schedule = kind(op, tuning, facts)
+            schedule.set_parameters(attribute.data)
+            schedule.check()
+        except Decline as decline:
+            message = f"{op.name}: the schedule {name} does not suit this op: {decline}"
+            raise ModelError(message, place, notes) from None
     return schedule
 
 
@@ -74,7 +83,7 @@ def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule | None:
     """None stands for the generic one. An op without the attribute gets what would be selected."""
     if has_schedule(op):
         schedule = given_schedule(op, tuning, facts)
-    elif bid := cheapest(list(bids(op, tuning, facts))):
+    elif bid := cheapest(bids(op, tuning, facts)):
         schedule = bid.schedule
     else:
         return None
