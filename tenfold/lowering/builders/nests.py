@@ -28,11 +28,10 @@ class NestBuilder(Composer):
 
         def listed(index: Index) -> Sequence[Scalar]:
             found = stores(index)
-            nodes: Sequence[object] = found if isinstance(found, Sequence) else [found]
-            stored = [node for node in nodes if isinstance(node, Scalar) and node.kind == "store"]
-            if len(stored) < len(nodes):
+            nodes = found if isinstance(found, Sequence) else [found]
+            if any(getattr(node, "kind", None) != "store" for node in nodes):
                 raise TypeError("the body of a nest must return what `write` or `finish` gives")
-            return stored
+            return nodes
 
         if 0 not in extents:
             counters, roots = self.over("i", extents, listed)

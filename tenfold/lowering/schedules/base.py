@@ -137,8 +137,8 @@ class Schedule(ABC):
 
 
 @contextmanager
-def reporting_faults(kind: type[Schedule], op: nn.Op) -> Generator[None]:
-    """Turns whatever a plugin's schedule raises into an error at the op, with the plugin's line."""
+def reporting_faults(kind: type[Schedule | nn.Op], op: nn.Op) -> Generator[None]:
+    """Turns whatever a plugin's schedule or `loops` raises into an error at the op."""
     try:
         yield
     except Exception as error:
@@ -149,7 +149,8 @@ def reporting_faults(kind: type[Schedule], op: nn.Op) -> Generator[None]:
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__") == kind.__module__
         ]
-        message = f"{op.name}: the schedule {kind.name} failed: {type(error).__name__}: {error}"
+        what = f"the schedule {kind.name}" if issubclass(kind, Schedule) else "'loops'"
+        message = f"{op.name}: {what} failed: {type(error).__name__}: {error}"
         raise ModelError(message, describe(op.location), lines[-1:]) from error
 
 

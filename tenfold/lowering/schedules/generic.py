@@ -6,7 +6,7 @@ from tenfold.dialects import nn
 from tenfold.lowering.access import access_of
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.builders.sequential import SequentialBuilder
-from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.base import Schedule, reporting_faults
 from tenfold.lowering.schedules.costs import memory_cycles
 
 
@@ -28,6 +28,7 @@ class Generic(Schedule):
 
     def emit(self, b: KernelBuilder) -> None:
         if self.op.has("loops") and not self.op.has("element"):
-            self.op.loops(SequentialBuilder(b))
+            with reporting_faults(type(self.op), self.op):
+                self.op.loops(SequentialBuilder(b))
         else:
             b.generic_nest()
