@@ -24,7 +24,7 @@ from xdsl.ir import Block
 
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.calls import Callers
-from tenfold.dialects.loop.verifier import kernels_of, parameters_of
+from tenfold.dialects.loop.verifier import kernels_of, parameters_of, verify_loops
 from tenfold.dialects.nn.types import retype
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
@@ -35,7 +35,7 @@ from tenfold.lowering.builders.function import FunctionBuilder
 from tenfold.lowering.builders.kernel import Argument, Input, KernelBuilder, Output, Scratch
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.outlining import kernel_name
-from tenfold.lowering.schedules.base import SCHEDULES, Schedule, reporting_faults
+from tenfold.lowering.schedules.base import SCHEDULES, Schedule, is_from_plugin, reporting_faults
 from tenfold.lowering.schedules.conv import filters
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.tuning import LoweringPass
@@ -65,7 +65,8 @@ def _put_filter_outputs_last(conv: nn.Conv | nn.IntegerConv, b: KernelBuilder) -
         b.provide(filter_, lambda index: source([*index[1:], index[0]]))
 
 
-def _expand(kernel: loop.Kernel, op: loop.Compute, module: ModuleBuilder, callers: Callers) -> None:
+def _expand(kernel: loop.Kernel, op: loop.Compute, module: ModuleBuilder, callers: Callers) -> bool:
+    """Adds the kernel that replaces `kernel`, and tells whether a plugin had a part in it."""
     facts = callers.facts(kernel)
     _expose_factors(op.body.block, facts)
     parts = [part for part in op.body.ops if isinstance(part, nn.Op) and part.results]
@@ -83,6 +84,7 @@ def _expand(kernel: loop.Kernel, op: loop.Compute, module: ModuleBuilder, caller
     flops = sum((dims.dim(each.flops()) for each in tuned.values()), dims.ZERO)
     for call in callers.of(kernel):
         _Call(call, kernel, op).rewrite(new, b, flops)
+    return any(is_from_plugin(type(each)) for each in (*parts, *tuned.values()))
 
 
 def _write_body(
@@ -178,10 +180,18 @@ class ExpandSchedules(LoweringPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         module, callers = ModuleBuilder(op, self.tuning(op)), Callers(op)
+        has_plugin_code = False
         for kernel in kernels_of(op).values():
             compute = kernel.body.block.first_op
             if isinstance(compute, loop.Compute) and not isinstance(compute, loop.Extern):
                 module.point = kernel
                 module.symbols.update(*(size.names for size in kernel.sizes))
-                _expand(kernel, compute, module, callers)
+                has_plugin_code |= _expand(kernel, compute, module, callers)
                 kernel.detach()
+        # A compile does not verify between its passes, and later ones rely on the dialect's rules.
+        if has_plugin_code:
+            try:
+                verify_loops(op)
+            except ModelError as error:
+                error.notes.append("a plugin's schedule or op wrote these loops")
+                raise

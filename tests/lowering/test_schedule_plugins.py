@@ -206,3 +206,9 @@ def test_the_steps_decompose_an_op_that_has_no_other_definition(tmp_path):
     assert opt.main([*map(str, arguments)]) == 0
     model = tenfold.compile(tmp_path / "1.mlir", plugins=[plugin], engine="loop")
     assert model.run(None, {"x": np.arange(3, dtype="f")})[0].tolist() == [0, 2, 4]
+
+
+def test_the_loops_that_a_plugin_writes_are_verified(tmp_path):
+    code = "with b.parallel_for(n, 9999 * n): b.nest([n], store, parallel=True)"
+    with pytest.raises(tenfold.ModelError, match=r"(?s)inside another loop\.parallel.*a plugin's"):
+        negated(tmp_path, code)

@@ -136,13 +136,17 @@ class Schedule(ABC):
         return Choice(self.name, tuple(shown))
 
 
+def is_from_plugin(kind: type) -> bool:
+    return not kind.__module__.startswith("tenfold.")
+
+
 @contextmanager
 def reporting_faults(kind: type[Schedule | nn.Op], op: nn.Op) -> Generator[None]:
     """Turns whatever a plugin's schedule or `loops` raises into an error at the op."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, Error) or kind.__module__.startswith("tenfold."):
+        if isinstance(error, Error) or not is_from_plugin(kind):
             raise
         lines = [
             f"raised at {frame.f_code.co_filename}:{line}"
