@@ -16,7 +16,7 @@ import numpy as np
 from xdsl.ir import Region
 
 from tenfold.dialects import loop
-from tenfold.dialects.loop.nests import yielded
+from tenfold.dialects.loop.nests import yielded_scalar
 from tenfold.interpreters.memory import Frame, Pointer, invalid
 from tenfold.interpreters.races import RaceDetector
 from tenfold.interpreters.values import arithmetic
@@ -68,7 +68,7 @@ class NestRunner:
 
     def _term(self, region: Region) -> Array:
         self._region(region)
-        return self.frame[id(yielded(region))]
+        return self.frame[id(yielded_scalar(region))]
 
     def _value(self, op: loop.Op) -> Array:
         operands, dtype = [self.frame[id(value)] for value in op.operands], op.element.dtype

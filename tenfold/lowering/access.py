@@ -25,8 +25,8 @@ class Read:
     operand: int
     times: float
     """How many elements are read for each element of the result."""
-    in_step: bool = False
-    """Whether the position in the operand is the position in the result."""
+    pointwise: bool = False
+    """Whether the row-major position in the operand is that in the result."""
 
 
 @dataclass
@@ -53,17 +53,17 @@ def access_of(op: nn.Op, facts: Facts, nominal: Nominal) -> Access:
     return probe.access
 
 
-def producers_in_step(value: nn.Value, facts: Facts, nominal: Nominal) -> Iterator[nn.Op]:
+def pointwise_producers(value: nn.Value, facts: Facts, nominal: Nominal) -> Iterator[nn.Op]:
     """The ops of a kernel, last first, whose elements reach `value` only at their own position."""
-    in_step, elsewhere = {value}, set[nn.Value]()
+    pointwise, elsewhere = {value}, set[nn.Value]()
     op = nn.producer(value)
     while isinstance(op, nn.Op):
-        is_reached = len(op.results) == 1 and op.result in in_step - elsewhere
+        is_reached = len(op.results) == 1 and op.result in pointwise - elsewhere
         if is_reached:
             yield op
         if is_reached and op.has("element"):
             for read in access_of(op, facts, nominal).reads:
-                (in_step if read.in_step else elsewhere).add(op.tensors[read.operand])
+                (pointwise if read.pointwise else elsewhere).add(op.tensors[read.operand])
         else:
             elsewhere.update(op.tensors)
         op = op.prev_op
@@ -76,7 +76,7 @@ class _Probe(ElementBuilder):
         self.counters: set[Atom] = set()
         self.position = self._counters(op.result.type.shape)
         self.loads: list[dict[tuple[nn.Value, dims.Shape], None]] = [{}]
-        """Those of the element itself, and of each reduction that is open."""
+        """The loads of the element itself, and then those of each reduction that is open."""
 
     def _counters(self, extents: Sequence[DimLike]) -> list[Dim]:
         first = len(self.counters)
@@ -91,7 +91,7 @@ class _Probe(ElementBuilder):
         innermost = next((i.symbols for i in reversed(self.position) if i != 0), frozenset[Atom]())
         parts = sum(self.nominal(x.type.size) for x in self.op.tensors)
         for tensor, index in loads:
-            in_step = (
+            pointwise = (
                 not self.access.reduces
                 and tensor.type.size == result.size
                 and linearize(index, tensor.type.shape) == linearize(self.position, result.shape)
@@ -102,7 +102,7 @@ class _Probe(ElementBuilder):
                 if self.op.moves_data and parts == size
                 else times / size
             )
-            self.access.reads.append(Read(self.op.tensors.index(tensor), share, in_step))
+            self.access.reads.append(Read(self.op.tensors.index(tensor), share, pointwise))
             last = next((i for i in reversed(index) if i.symbols & self.counters), None)
             reaches = any(innermost & i.symbols for i in index)
             self.access.strides |= (

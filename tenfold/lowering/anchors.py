@@ -7,7 +7,7 @@ from typing import cast
 from xdsl.ir import Block
 
 from tenfold.dialects import nn
-from tenfold.lowering.access import producers_in_step
+from tenfold.lowering.access import pointwise_producers
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.selection import tuned_schedule
 from tenfold.lowering.tuning import Tuning
@@ -25,6 +25,8 @@ def kernel_schedules(
     tuned = {op: found for op in ops if (found := tuned_schedule(op, tuning, facts))}
     results = cast(nn.Yield, ops[-1]).values
     chain = (
-        producers_in_step(results[0], facts, tuning.nominal) if tuned and len(results) == 1 else ()
+        pointwise_producers(results[0], facts, tuning.nominal)
+        if tuned and len(results) == 1
+        else ()
     )
     return next((tuned[op] for op in chain if op in tuned), None), tuned

@@ -55,21 +55,23 @@ class _Kernel:
     anchor: nn.Op | None = None
     reduces: bool = False
     absorbed: bool = False
+    """Whether its prologue holds a second op with a schedule."""
     work: int = 0
 
 
 @dataclass(frozen=True)
 class _Route:
-    """One way in which a kernel reaches a value: the reads on the way that change the position."""
+    """One path of reads from a kernel's result back to a value."""
 
     kernel: _Kernel
-    turns: tuple[tuple[nn.Op, int], ...] = ()
+    reindexings: tuple[tuple[nn.Op, int], ...] = ()
+    """The reads on the path that are not pointwise, each as an op and the number of its read."""
     in_reduction: bool = False
     branches: int = 0
 
     @property
     def is_prologue(self) -> bool:
-        return any(op is self.kernel.anchor for op, _ in self.turns)
+        return any(op is self.kernel.anchor for op, _ in self.reindexings)
 
 
 @dataclass
@@ -79,17 +81,18 @@ class _Fuser:
     tuning: Tuning
     accesses: dict[Operation, Access] = field(default_factory=dict[Operation, Access])
     schedules: dict[Operation, Schedule] = field(default_factory=dict[Operation, Schedule])
-    leaders: dict[object, nn.Op] = field(default_factory=dict[object, nn.Op])
-    """The anchor that each op can follow in one kernel, where it costs least. Anchors follow themselves."""
+    anchors: dict[object, nn.Op] = field(default_factory=dict[object, nn.Op])
+    """For each op that can be an epilogue, the anchor that it follows. An anchor maps to itself."""
 
     def run(self) -> None:
         ops = [op for op in self.block.ops if isinstance(op, nn.Op)]
         for op in ops:
             self._inspect(op)
         for op in ops:
-            if (leader := self._leader(op)) is not None:
-                self.leaders[op] = leader
+            if (anchor := self._anchor_before(op)) is not None:
+                self.anchors[op] = anchor
         demands: dict[SSAValue, dict[_Route, float]] = defaultdict(lambda: defaultdict(float))
+        """For each value, the routes that reach it, and how many elements each of them reads."""
         kernels: list[_Kernel] = []
         for op in reversed(ops):
             if op not in self.accesses:
@@ -114,15 +117,17 @@ class _Fuser:
                 kernel.work += access.work
             for route, times in routes.items():
                 for number, read in enumerate(access.reads):
-                    turns = route.turns if read.in_step else (*route.turns, (op, number))
+                    reindexings = (
+                        route.reindexings if read.pointwise else (*route.reindexings, (op, number))
+                    )
                     onward = _Route(
                         route.kernel,
-                        turns,
+                        reindexings,
                         route.in_reduction or access.reduces,
                         route.branches + access.branches,
                     )
                     demand = demands[op.operands[read.operand]]
-                    again = _ABSORBED_REPEATS if op in self.schedules and route.turns else 1
+                    again = _ABSORBED_REPEATS if op in self.schedules and route.reindexings else 1
                     demand[onward] = max(demand[onward], times * read.times * again)
         for kernel in kernels:
             if len(kernel.ops) > 1:
@@ -148,24 +153,25 @@ class _Fuser:
         access = self.accesses.get(op)
         if access is None or access.reduces or op.parent is not self.block:
             return False
-        return all(read.in_step for read in access.reads if op.operands[read.operand] is value)
+        return all(read.pointwise for read in access.reads if op.operands[read.operand] is value)
 
-    def _leader(self, op: nn.Op) -> nn.Op | None:
+    def _anchor_before(self, op: nn.Op) -> nn.Op | None:
         if op in self.schedules:
             return op if self.schedules[op].has_epilogue else None
         for x in op.operands:
-            if x.owner in self.leaders and all(self._is_pointwise(u.operation, x) for u in x.uses):
-                return self.leaders[x.owner]
+            if x.owner in self.anchors and all(self._is_pointwise(u.operation, x) for u in x.uses):
+                return self.anchors[x.owner]
         return None
 
     def _is_absorbed(self, op: nn.Op, route: _Route) -> bool:
         """Whether the kernel's anchor takes the anchor that `op` follows into its prologue."""
         anchor = route.kernel.anchor
-        if anchor is None or route.kernel.absorbed or route.turns != ((anchor, 0),):
+        if anchor is None or route.kernel.absorbed or route.reindexings != ((anchor, 0),):
             return False
-        return op in self.leaders and self.schedules[anchor].absorbs(self.leaders[op])
+        return op in self.anchors and self.schedules[anchor].absorbs(self.anchors[op])
 
     def _can_inline(self, op: nn.Op, routes: dict[_Route, float]) -> bool:
+        """Whether to compute the op in the kernels that read it, instead of storing it."""
         access, kernels = self.accesses[op], {route.kernel for route in routes}
         readers = [use.operation for use in op.result.uses]
         if isinstance(op, nn.Constant):
@@ -183,17 +189,17 @@ class _Fuser:
         if access.branches and any(route.branches >= _MOST_BRANCHES for route in routes):
             return False
         route, *others = routes
-        follows = not others and not route.turns and route.kernel.anchor is None
+        follows = not others and not route.reindexings and route.kernel.anchor is None
         if not others and self._is_absorbed(op, route):
             return True
         if op in self.schedules:
             return follows and self.schedules[op].has_epilogue and not route.kernel.reduces
         # What widens its elements, as dequantizing does, is better done after they are stored.
-        if op in self.leaders and access.work and not _widens(op):
+        if op in self.anchors and access.work and not _widens(op):
             return follows and not route.kernel.reduces
         repeats = sum(routes.values()) / self.tuning.nominal(op.result.type.size)
         if access.reduces:
-            staged = not others and route.is_prologue and len(route.turns) == 1
+            staged = not others and route.is_prologue and len(route.reindexings) == 1
             return follows or (staged and repeats <= 1 and not route.in_reduction)
         if op.result.type.size == 1 or (access.work == 0 and not access.strides):
             return True

@@ -32,7 +32,10 @@ class Nominal(dict[str, int]):
         return max(dims.dim(size).evaluate(self), 1)
 
     def generous(self, size: DimLike) -> int:
-        """For choices that cost little if a symbolic size is small, and much if it is large."""
+        """The nominal value, raised to 64 as far as the size can be that large.
+
+        It serves choices that lose little if a symbolic size is small, and gain much if it is large.
+        """
         return max(self(size), min(dims.dim(size).bounds()[1], 64))
 
 

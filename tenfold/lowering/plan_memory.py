@@ -42,8 +42,8 @@ class _Buffer:
     stage: int
     first: int
     last: int
-    rivals: list[_Buffer] = field(default_factory=list)
-    """Those that are live at some time that this one is."""
+    conflicts: list[_Buffer] = field(default_factory=list)
+    """The buffers whose live ranges overlap this one's."""
     place: range | None = None
     """At the nominal sizes."""
     end: Dim | None = None
@@ -84,8 +84,8 @@ def _buffers(entry: loop.Entry, definitions: Sequence[Operation]) -> list[_Buffe
             buffer = _Buffer(op, size, stage, time, max(uses(op.results[0], op), default=time))
             live = [other for other in live if other.last > time]
             for other in live:
-                other.rivals.append(buffer)
-            buffer.rivals += live
+                other.conflicts.append(buffer)
+            buffer.conflicts += live
             live.append(buffer)
             buffers.append(buffer)
     return buffers
@@ -94,7 +94,9 @@ def _buffers(entry: loop.Entry, definitions: Sequence[Operation]) -> list[_Buffe
 def _arrange(buffers: Sequence[_Buffer], nominal: Nominal) -> None:
     for buffer in sorted(buffers, key=lambda b: (b.stage, -nominal(b.size))):
         size = nominal(buffer.size)
-        taken = [(other.place, other.stage) for other in buffer.rivals if other.place is not None]
+        taken = [
+            (other.place, other.stage) for other in buffer.conflicts if other.place is not None
+        ]
         start = max((place.stop for place, stage in taken if stage < buffer.stage), default=0)
         for place, _ in sorted(taken, key=lambda pair: pair[0].start):
             if start + size > place.start:
@@ -136,7 +138,7 @@ class _Stage:
     def place(self, buffers: Sequence[_Buffer]) -> None:
         offsets: dict[_Buffer, Dim] = {}
         for buffer in sorted(buffers, key=lambda b: b.place.start if b.place else 0):
-            offsets[buffer], buffer.below = self.above(buffer.rivals)
+            offsets[buffer], buffer.below = self.above(buffer.conflicts)
             buffer.end = offsets[buffer] + self.named("bytes", buffer.size)
         self.add(workspace := loop.Workspace(self.above(buffers)[0]).typed(dtypes.U8))
         workspace.results[0].name_hint = "workspace"

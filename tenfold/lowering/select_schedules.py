@@ -23,7 +23,7 @@ from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.lowering.decompose import decompose_unscheduled
 from tenfold.lowering.schedules.generic import Generic
-from tenfold.lowering.schedules.selection import Bid, bids, cheapest, given_schedule
+from tenfold.lowering.schedules.selection import Estimate, cheapest, estimates, given_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
 from tenfold.transforms import record
@@ -39,12 +39,12 @@ def _ops(block: Block, facts: Facts) -> Iterator[tuple[nn.Op, Facts]]:
                 yield from _ops(region.block, facts_of(region.block, facts))
 
 
-def _remark(bid: Bid, is_chosen: bool) -> str:
-    if bid.cost is None:
-        return f"{bid.schedule.name} declines: {bid.reason}"
+def _remark(estimate: Estimate, is_chosen: bool) -> str:
+    if estimate.cost is None:
+        return f"{estimate.schedule.name} declines: {estimate.reason}"
     if is_chosen:
-        return f"selected <{bid.schedule.choice()}> at a cost of {bid.cost:,.0f} cycles"
-    return f"{bid.schedule.name} would cost {bid.cost:,.0f} cycles"
+        return f"selected <{estimate.schedule.choice()}> at a cost of {estimate.cost:,.0f} cycles"
+    return f"{estimate.schedule.name} would cost {estimate.cost:,.0f} cycles"
 
 
 def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
@@ -52,10 +52,10 @@ def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
     if has_schedule(op):
         schedule = given_schedule(op, tuning, facts)
         record.remark(_NAME, op.location, f"{op.name}: kept <{schedule.choice()}>, as given")
-    elif offers := bids(op, tuning, facts):
+    elif offers := estimates(op, tuning, facts):
         best = cheapest(offers)
-        for bid in sorted(offers, key=lambda bid: bid is not best):
-            record.remark(_NAME, op.location, f"{op.name}: {_remark(bid, bid is best)}")
+        for estimate in sorted(offers, key=lambda estimate: estimate is not best):
+            record.remark(_NAME, op.location, f"{op.name}: {_remark(estimate, estimate is best)}")
         if best is None and not op.has("loops"):
             return False
         schedule = best.schedule if best else Generic(op, tuning, facts)

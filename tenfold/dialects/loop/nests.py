@@ -110,5 +110,5 @@ ScalarRoot = Nest | Reduce | Choose | Checked
 """The ops that C cannot print."""
 
 
-def yielded(region: Region) -> Value:
+def yielded_scalar(region: Region) -> Value:
     return cast(Yield, region.block.last_op).value

@@ -55,8 +55,11 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Spread:
-    """The values that a loop counter takes at once: counter + copy * distance + lane."""
+class Widening:
+    """The vector and unroll factors of a loop.
+
+    In one step its counter stands for the values counter + copy * distance + lane.
+    """
 
     lanes: int = 1
     unroll: int = 1
@@ -72,18 +75,26 @@ class Spread:
 
 
 Fence = Literal["none", "effects", "hoisting", "values"]
-"""What may not cross a scope's border: nothing, hoisted ops that touch memory or can fail, any
-hoisted ops, or also uses of outer values."""
+"""What a scope keeps from crossing its border.
+
+none       nothing: loop-invariant ops are hoisted out of it
+effects    ops that touch memory or can fail stay inside, as in a branch
+hoisting   all ops stay inside
+values     all ops stay inside, and no value from outside is reused
+"""
 
 
 @dataclass
 class Scope:
+    """A block that is being written, with the symbols that it defines and the nodes that it holds."""
+
     block: Block
     fence: Fence = "none"
-    defines: dict[Atom, Spread] = field(default_factory=dict[Atom, Spread])
+    defines: dict[Atom, Widening] = field(default_factory=dict[Atom, Widening])
     renames: dict[str, Dim] = field(default_factory=dict[str, Dim])
     """What the symbols in expressions stand for in the IR, where that is not themselves."""
     assumed: frozenset[Condition] = frozenset()
+    """Conditions that hold in this scope, and so need no test."""
     emitted: dict[Hashable, Any] = field(default_factory=dict[Hashable, Any])
 
 
@@ -93,7 +104,7 @@ def atom_of(symbol: Dim) -> Atom:
 
 
 class Iteration(NamedTuple):
-    """One of a `parallel_for`."""
+    """An iteration of a `parallel_for`."""
 
     number: Dim
     worker: Dim
@@ -111,6 +122,8 @@ def wanted_tasks(per_thread: int) -> Dim:
 
 
 class FunctionBuilder:
+    """Appends loop ops to the innermost open scope."""
+
     def __init__(self, module: ModuleBuilder, taken: Iterable[str] = ()) -> None:
         """`taken` names the symbols of a function that exists already."""
         self.module = module
@@ -203,13 +216,13 @@ class FunctionBuilder:
             return value
         symbol = self.symbol(hint, nominal=value.evaluate(self.nominal))
         self.add(loop.Let(symbol, self.dim(value)))
-        self.scopes[-1].defines[atom_of(symbol)] = Spread()
+        self.scopes[-1].defines[atom_of(symbol)] = Widening()
         return symbol
 
     def bind(self, hint: str, value: loop.Value) -> Dim:
         symbol = self.symbol(hint)
         self.add(loop.Bind(symbol, value))
-        self.scopes[-1].defines[atom_of(symbol)] = Spread()
+        self.scopes[-1].defines[atom_of(symbol)] = Widening()
         return symbol
 
     def call(
@@ -246,7 +259,7 @@ class FunctionBuilder:
         """Keeps the expressions inside from moving out, or being reused afterwards."""
         inner = Scope(self.scopes[-1].block, "hoisting", assumed=frozenset(assumed))
         for atom, value in (renames or {}).items():
-            inner.defines[atom] = Spread()
+            inner.defines[atom] = Widening()
             inner.renames[atom.name] = self.dim(value)
         with self.enter(inner):
             yield
@@ -259,10 +272,12 @@ class FunctionBuilder:
         stop: DimLike,
         step: int = 1,
         unroll: bool = False,
-        spread: Spread | None = None,
+        widening: Widening | None = None,
     ) -> Generator[Scope]:
         bounds = self.dim(start), self.dim(stop)
-        with self.enter(Scope(Block(), defines={atom_of(counter): spread or Spread()})) as inner:
+        with self.enter(
+            Scope(Block(), defines={atom_of(counter): widening or Widening()})
+        ) as inner:
             yield inner
         self.add(loop.For(counter, *bounds, Region(inner.block), step, unroll))
 

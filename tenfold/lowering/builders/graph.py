@@ -6,7 +6,7 @@ Lowering adds these kinds of node to those of `ir.scalar`:
     store    data: Address; args: the value
     choose   data: conditions; args: the two sides
     reduce   data: Reducer; args: the term
-    pinned   a value that is in the IR already. data: that, or an atom of the scope that holds it
+    pinned   an SSA value that is in the IR already. data: that, or an atom of the scope that holds it
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ def extent(counter: Atom) -> Dim:
 
 
 def own_dims(node: Scalar) -> Sequence[Dim]:
+    """The dims in the node itself, as opposed to those in its arguments."""
     match node.kind:
         case "load" | "store":
             return [node.data.offset]

@@ -13,16 +13,17 @@ def memory_cycles(size: float) -> float:
 
 
 def staging_cycles(target: Target, elements: float) -> float:
-    """Of copying elements that are in cache."""
+    """The cycles to copy elements that are in cache."""
     return 1.5 * elements / target.lanes
 
 
 def gemm_cycles(
     target: Target, count: int, rows: int, depth: int, columns: int, itemsize: int = 4
 ) -> float:
-    """Of `count` products whose right operands come from memory, with elements of `itemsize` bytes.
+    """The cycles of `count` products whose right operands come from memory.
 
-    A tile of few rows waits for its sums, and a short depth for the tile's start and end.
+    Fewer than 4 rows cost as much as 4, since each fma waits for the one before. Starting and
+    storing a tile costs about 4 more steps of the depth.
     """
     columns = -(-columns // target.lanes) * target.lanes
     arithmetic = count * max(rows, 4) * (depth + 4) * columns * itemsize / (8 * target.lanes)

@@ -18,7 +18,7 @@ from tenfold.transforms.rewriter import Decline
 
 
 @dataclass(frozen=True)
-class Bid:
+class Estimate:
     """What one schedule says of an op: a cost, or why it declines."""
 
     schedule: Schedule
@@ -32,28 +32,30 @@ def candidates(op: nn.Op) -> list[type[Schedule]]:
     return [kind for kind in kinds if kind is not Generic and isinstance(op, kind.serves)]
 
 
-def _bid(kind: type[Schedule], op: nn.Op, tuning: Tuning, facts: Facts) -> Bid:
+def _estimate(kind: type[Schedule], op: nn.Op, tuning: Tuning, facts: Facts) -> Estimate:
     with reporting_faults(kind, op):
         schedule = kind(op, tuning, facts)
         try:
             schedule.check()
             cost = schedule.cost()
         except Decline as decline:
-            return Bid(schedule, None, str(decline))
+            return Estimate(schedule, None, str(decline))
         if isinstance(cost, Dim) or math.isnan(cost):
             raise TypeError(f"its cost is {cost}, not a number; `nominal` evaluates dims")
-        return Bid(schedule, float(cost))
+        return Estimate(schedule, float(cost))
 
 
-def bids(op: nn.Op, tuning: Tuning, facts: Facts) -> list[Bid]:
+def estimates(op: nn.Op, tuning: Tuning, facts: Facts) -> list[Estimate]:
     """There are none for an op that only the generic schedule serves."""
     kinds = candidates(op)
-    return [_bid(kind, op, tuning, facts) for kind in (*kinds, Generic)] if kinds else []
+    return [_estimate(kind, op, tuning, facts) for kind in (*kinds, Generic)] if kinds else []
 
 
-def cheapest(offers: list[Bid]) -> Bid | None:
+def cheapest(offers: list[Estimate]) -> Estimate | None:
     return min(
-        (bid for bid in offers if bid.cost is not None), key=lambda bid: bid.cost or 0, default=None
+        (estimate for estimate in offers if estimate.cost is not None),
+        key=lambda estimate: estimate.cost or 0,
+        default=None,
     )
 
 
@@ -83,8 +85,8 @@ def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule | None:
     """None stands for the generic one. An op without the attribute gets what would be selected."""
     if has_schedule(op):
         schedule = given_schedule(op, tuning, facts)
-    elif bid := cheapest(bids(op, tuning, facts)):
-        schedule = bid.schedule
+    elif estimate := cheapest(estimates(op, tuning, facts)):
+        schedule = estimate.schedule
     else:
         return None
     return None if isinstance(schedule, Generic) else schedule

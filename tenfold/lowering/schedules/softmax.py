@@ -22,7 +22,7 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape
 
 CYCLES = 20
-"""What a vector of elements costs."""
+"""The cycles that a softmax takes for one vector of elements."""
 
 _STRIP = 32
 """By default, the columns of a strip are a multiple of this."""

@@ -14,8 +14,10 @@ from tenfold.shapes.dims import Atom, Dim
 
 
 class CostModel(Graph):
+    """Answers which loops can be merged or vectorized, and at what cost."""
+
     def is_repeatable(self, roots: Iterable[Scalar]) -> bool:
-        """Whether computing them twice does no harm: they read no buffer that they write."""
+        """Whether running the nodes twice does no harm: they read no buffer that they write."""
         nodes = list(self.walk(roots))
         read, written = (
             {origin(node.data.buffer) for node in nodes if node.kind == kind}
@@ -80,12 +82,14 @@ class CostModel(Graph):
         return total
 
     def plan(
-        self, roots: Sequence[Scalar], loops: Sequence[Loop], toll: float = 0
+        self, roots: Sequence[Scalar], loops: Sequence[Loop], overhead: float = 0
     ) -> tuple[float, Loop | None]:
-        """The loop that is best to vectorise, if any, and the cost. Vector code costs `toll` more."""
+        """The least cost, and the loop to vectorize for it, if any. Vector code costs `overhead` more."""
         options: list[tuple[float, Loop | None]] = [(self.cost(roots, loops, None), None)]
         if self.code.target.lanes > 1:
-            options += [(self.cost(roots, loops, loop) + toll, loop) for loop in reversed(loops)]
+            options += [
+                (self.cost(roots, loops, loop) + overhead, loop) for loop in reversed(loops)
+            ]
         return min(options, key=lambda option: option[0])
 
     def merged(self, roots: Sequence[Scalar], counters: Sequence[Atom]) -> list[Loop]:

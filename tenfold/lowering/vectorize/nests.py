@@ -4,8 +4,9 @@
       for each other loop              in memory order; reductions are hoisted between them
         for the vector loop            the one that makes the most accesses contiguous
 
-A second loop may take several steps at once: to transpose squares in registers when the loads are
-contiguous along it, to interleave pairs when the stores are, or to share a load in a reduction.
+A second loop may be unrolled and jammed into the vector loop: to transpose squares in registers when
+the loads are contiguous along it, to interleave pairs when the stores are, or to share a load in a
+reduction.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.function import Spread
+from tenfold.lowering.builders.function import Widening
 from tenfold.lowering.builders.graph import work
 from tenfold.lowering.vectorize.cost import Loop
 from tenfold.lowering.vectorize.emitter import Emitter
@@ -22,7 +23,7 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 
 _UNIT = 1000
-"""The instructions that make it negligible to find a unit's indices by division."""
+"""The least instructions in a unit, so that finding its indices by division is negligible."""
 
 
 class VectorNest:
@@ -41,12 +42,12 @@ class VectorNest:
         if self.vector and not self.is_repeatable and self._reloads(self.vector):
             self.vector = None
         self.lanes = self.graph.lanes(self.vector) if self.vector else 1
-        self.across, self.abreast = next(self._second_loops(loops), (None, 1))
+        self.jammed, self.jam_factor = next(self._jammable_loops(loops), (None, 1))
         self.unroll = self._unroll_factor()
         # A reduction is computed once only if the loops that it does not depend on are inside it.
         self.loops = sorted(
             loops,
-            key=lambda over: (-self._dependents(over), over is self.vector, over is self.across),
+            key=lambda over: (-self._dependents(over), over is self.vector, over is self.jammed),
         )
 
     def _reloads(self, vector: Loop) -> bool:
@@ -55,10 +56,11 @@ class VectorNest:
         return not all(self.graph.is_regular(store, vector.counter) for store in later)
 
     def _dependents(self, over: Loop) -> int:
+        """How many of the nest's reductions depend on the loop."""
         return sum(over.counter in self.graph.free(node) for node in self.reductions)
 
-    def _second_loops(self, loops: Sequence[Loop]) -> Iterator[tuple[Loop, int]]:
-        """Other loops of which it pays to take several steps at once, and how many."""
+    def _jammable_loops(self, loops: Sequence[Loop]) -> Iterator[tuple[Loop, int]]:
+        """The other loops that are worth unrolling and jamming, each with its factor."""
         if (vector := self.vector) is None:
             return
 
@@ -104,7 +106,7 @@ class VectorNest:
 
     def _unroll_factor(self) -> int:
         """Several vectors at once hide the latency of a reduction or a long formula."""
-        if self.vector is None or self.across:
+        if self.vector is None or self.jammed:
             return 1
         size, lanes = self.vector.extent, self.lanes
         inside = [node for node in self.nodes if self.vector.counter in self.graph.free(node)]
@@ -131,12 +133,12 @@ class VectorNest:
     def _step(self, over: Loop) -> int:
         if over is self.vector:
             return self.lanes * self.unroll
-        return self.abreast if over is self.across else 1
+        return self.jam_factor if over is self.jammed else 1
 
     def _overlaps(self, over: Loop) -> bool:
-        """Whether a remainder is covered by one more whole step. A long plain loop gains nothing."""
+        """Whether to replace the masked remainder with a whole step that overlaps the one before."""
         is_short = self.code.nominal(over.extent) <= 64 * self._step(over) and len(self.loops) > 1
-        return self.is_repeatable and (is_short or bool(self.reductions or self.across))
+        return self.is_repeatable and (is_short or bool(self.reductions or self.jammed))
 
     def emit(self, parallel: bool) -> None:
         # Splitting a loop that a reduction is hoisted out of would repeat the reduction.
@@ -148,7 +150,7 @@ class VectorNest:
         over = shared[0]
         for over in shared:
             cost /= code.nominal.generous(over.extent)
-            if cost * self._step(over) < _UNIT or over in (self.vector, self.across):
+            if cost * self._step(over) < _UNIT or over in (self.vector, self.jammed):
                 break
         depth = self.loops.index(over)
         block = max(int(_UNIT / max(cost, 0.01)) // self._step(over), 1) * self._step(over)
@@ -176,10 +178,10 @@ class VectorNest:
                 self.emitter.emit(root)
             return
         over, lanes = loops[0], self.lanes
-        spread = (
-            Spread(lanes, self.unroll, lanes)
+        widening = (
+            Widening(lanes, self.unroll, lanes)
             if over is self.vector
-            else Spread(1, self._step(over), 1)
+            else Widening(1, self._step(over), 1)
         )
-        for _ in self.emitter.spreading(over, spread, start, stop, self._overlaps(over)):
+        for _ in self.emitter.strip_mine(over, widening, start, stop, self._overlaps(over)):
             self._emit_loops(loops[1:], 0, None)

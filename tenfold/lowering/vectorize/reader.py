@@ -8,12 +8,12 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop.memory import origin
-from tenfold.dialects.loop.nests import yielded
+from tenfold.dialects.loop.nests import yielded_scalar
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.compose import choice, reduction
 from tenfold.lowering.builders.function import Address, atom_of
-from tenfold.lowering.vectorize.spreading import Spreader
+from tenfold.lowering.vectorize.widening import Widener
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
 from tenfold.shapes.facts import Condition
@@ -25,16 +25,16 @@ def restated(size: Dim, symbols: dict[str, Dim]) -> Dim:
     return size.substitute(other)
 
 
-class Reader:
+class NestReader:
     """Reads one nest, or one other op with all that it holds."""
 
-    def __init__(self, emitter: Spreader, symbols: dict[str, Dim]) -> None:
+    def __init__(self, emitter: Widener, symbols: dict[str, Dim]) -> None:
         self._emitter, self._code = emitter, emitter.code
         self._symbols = dict(symbols)
         self._nodes: dict[SSAValue, Scalar] = {}
         self._data: dict[Scalar, Dim] = {}
         self._reductions: dict[str, Scalar] = {}
-        """The one that each name of a counter belongs to."""
+        """For the name of each counter, the reduction that it belongs to."""
 
     def nest(self, op: loop.Nest) -> tuple[Sequence[Atom], Sequence[Scalar]]:
         """The counters, and the nodes that each iteration must emit in order."""
@@ -100,7 +100,7 @@ class Reader:
     def _term(self, region: Region) -> Scalar:
         """A store stands for the value that it stores, so those of a reduction wrap its term."""
         stores = self._block(region.block)
-        term = self._operand(yielded(region))
+        term = self._operand(yielded_scalar(region))
         for store in stores.values():
             term = store.data.write(0, term)
         return term
@@ -130,7 +130,10 @@ class Reader:
                 return Scalar.get(kind, dtype, args)
 
     def _reduce(self, op: loop.Reduce, renamed: bool = False) -> Scalar:
-        """Copies of one reduction share their counters. Others must not, as one may enter another."""
+        """Equal reductions keep their counters, and so are one node.
+
+        A different one that reuses a name gets new counters, since it may be emitted inside the first.
+        """
         counters = self._counters(op.ranges, renamed)
         node = reduction(op.kind, counters, self._term(op.body))
         if all(self._reductions.setdefault(each.name, node) is node for each in counters):

@@ -1,4 +1,8 @@
-"""Emits reductions: in lanes side by side if the nest around them is spread, else across lanes."""
+"""Emits reductions.
+
+One that depends on a widened counter is computed side by side, a result in each lane. Any other may
+fill the lanes with its own terms, and fold them at the end.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +16,11 @@ from tenfold.dialects.loop.nests import Combiner
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.compose import identity
-from tenfold.lowering.builders.function import Address, Spread
+from tenfold.lowering.builders.function import Address, Widening
 from tenfold.lowering.builders.graph import extent, work
 from tenfold.lowering.vectorize.cost import Loop
 from tenfold.lowering.vectorize.emitter import Emitter
-from tenfold.lowering.vectorize.spreading import Spreads, Values, lanes_of, unroll_of
+from tenfold.lowering.vectorize.widening import Values, Widenings, lanes_of, unroll_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
@@ -43,12 +47,12 @@ def _combine(kind: Combiner, total: Scalar, term: Scalar) -> Scalar:
 
 
 class ReducingEmitter(Emitter):
-    def reduce(self, node: Scalar, spreads: Spreads) -> Values:
+    def reduce(self, node: Scalar, widenings: Widenings) -> Values:
         kind: Combiner = node.data.kind
         loops = self.graph.merged(node.args, node.data.counters)
-        lanes, unroll, vector = lanes_of(spreads), unroll_of(spreads), None
+        lanes, unroll, vector = lanes_of(widenings), unroll_of(widenings), None
         if (
-            not spreads
+            not widenings
             and node.dtype != dtypes.BOOL
             and (vector := self.graph.plan(node.args, loops, 8)[1])
         ):
@@ -59,17 +63,17 @@ class ReducingEmitter(Emitter):
         terms = math.prod(over.extent for over in loops)
         overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
         for run, start, stop in self._runs(node, loops[0], terms, totals, unroll):
-            for flatten in self._versions(node, spreads, vector):
+            for unrolled in self._versions(node, widenings, vector):
                 with ExitStack() as stack:
                     bounds = start, stop
                     for over in loops[: -1 if vector else None]:
-                        stack.enter_context(self.looping(over, *bounds, flatten=flatten))
+                        stack.enter_context(self.open_loop(over, *bounds, unrolled=unrolled))
                         bounds = dims.ZERO, None
                     if vector is None:
-                        self._accumulate(node, run, Spread(lanes, unroll))
+                        self._accumulate(node, run, Widening(lanes, unroll))
                         continue
-                    spread = Spread(lanes, unroll, lanes)
-                    for own in self.spreading(vector, spread, *bounds, overlap):
+                    widening = Widening(lanes, unroll, lanes)
+                    for own in self.strip_mine(vector, widening, *bounds, overlap):
                         self._accumulate(node, run, own)
         values = [self.code.load_from(totals + c) for c in range(unroll)]
         return [self._across_lanes(kind, values)] if vector else values
@@ -114,8 +118,11 @@ class ReducingEmitter(Emitter):
                     totals + c,
                 )
 
-    def _versions(self, node: Scalar, spreads: Spreads, vector: Loop | None) -> Iterator[bool]:
-        """Gives a window that lies wholly inside its image code without tests. Yields whether to unroll its loops wholly."""
+    def _versions(self, node: Scalar, widenings: Widenings, vector: Loop | None) -> Iterator[bool]:
+        """Loop versioning: where a window lies wholly inside its image, its code has no border tests.
+
+        Yields inside each version, and tells whether to unroll its loops fully.
+        """
         counters = node.data.counters
         cells = dims.product(map(extent, counters)).constant
         is_small = cells is not None and cells <= _UNROLLED and not vector
@@ -126,7 +133,7 @@ class ReducingEmitter(Emitter):
         ):
             for condition in inner.data if inner.kind == "choose" else ():
                 strides = [
-                    self.graph.stride(condition.slack, atom) for atom in (*counters, *spreads)
+                    self.graph.stride(condition.slack, atom) for atom in (*counters, *widenings)
                 ]
                 if condition.slack.symbols <= outside and all(
                     s is not None and s.constant is not None for s in strides
@@ -136,22 +143,22 @@ class ReducingEmitter(Emitter):
                         for c, s in zip(counters, strides, strict=False)
                     )
                     first = condition.slack.substitute({c.name: 0 for c in counters})
-                    tests[condition] = self.least(sum(ends, first), spreads)
+                    tests[condition] = self.least(sum(ends, first), widenings)
         for inside in self.code.branches(
             *(at_least(self.dim(slack), 0) for slack in tests.values())
         ):
             with self.code.scope(assumed=tests if inside else ()):
                 yield is_small and inside
 
-    def _accumulate(self, node: Scalar, slots: Address, spread: Spread) -> None:
+    def _accumulate(self, node: Scalar, slots: Address, widening: Widening) -> None:
         code, kind = self.code, node.data.kind
         (term,) = node.args
-        if spread.count is not None:
-            (value,) = self.widened(term, spread.lanes)
-            (neutral,) = self.widened(identity(kind, node.dtype), spread.lanes)
-            active = self.active_lanes(spread.count, spread.lanes)
+        if widening.count is not None:
+            (value,) = self.widened(term, widening.lanes)
+            (neutral,) = self.widened(identity(kind, node.dtype), widening.lanes)
+            active = self.active_lanes(widening.count, widening.lanes)
             term = self.wrap([code.arithmetic("select", active, value, neutral)])
-        totals = self.wrap([code.load_from(slots + c) for c in range(spread.unroll)])
+        totals = self.wrap([code.load_from(slots + c) for c in range(widening.unroll)])
         for c, total in enumerate(self.emit(_combine(kind, totals, term))):
             code.store_to(total, slots + c)
 

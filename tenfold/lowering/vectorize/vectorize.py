@@ -26,7 +26,7 @@ from tenfold.lowering.builders.graph import extent
 from tenfold.lowering.builders.module import ModuleBuilder, symbols_of
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.vectorize.nests import VectorNest
-from tenfold.lowering.vectorize.reader import Reader, restated
+from tenfold.lowering.vectorize.reader import NestReader, restated
 from tenfold.lowering.vectorize.reductions import ReducingEmitter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -39,7 +39,7 @@ def _vectorize(block: Block, emitter: ReducingEmitter, outer: dict[str, Dim]) ->
         assert isinstance(op, loop.Op)
         if isinstance(op, loop.ScalarRoot):
             with emitter.code.replacing(op):
-                _emit(op, emitter, Reader(emitter, outer))
+                _emit(op, emitter, NestReader(emitter, outer))
             continue
         for symbol in op.defined_symbols():
             nominal[str(symbol.name)] = (
@@ -53,7 +53,7 @@ def _vectorize(block: Block, emitter: ReducingEmitter, outer: dict[str, Dim]) ->
             _vectorize(region.block, emitter, inner)
 
 
-def _emit(op: loop.ScalarRoot, emitter: ReducingEmitter, reader: Reader) -> None:
+def _emit(op: loop.ScalarRoot, emitter: ReducingEmitter, reader: NestReader) -> None:
     if isinstance(op, loop.Nest):
         counters, roots = reader.nest(op)
         if roots and all(extent(counter) != 0 for counter in counters):

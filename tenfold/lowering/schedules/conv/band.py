@@ -56,7 +56,7 @@ class Band:
         """The input's element that belongs at `index`."""
         return [self.image, *(a + i for a, i in zip([*self.cell, channel], index, strict=True))]
 
-    def target(self, index: Index, channel: DimLike) -> list[Dim]:
+    def destination(self, index: Index, channel: DimLike) -> list[Dim]:
         """The result's element for an index into the block."""
         return [self.image, *(a + i for a, i in zip([*self.first, channel], index, strict=True))]
 
@@ -67,7 +67,7 @@ class Banded(Schedule):
     @property
     @abstractmethod
     def channels(self) -> int:
-        """How many a band holds."""
+        """How many channels a band holds."""
 
     def check(self) -> None:
         self.expect_f32()

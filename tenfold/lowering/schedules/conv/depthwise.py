@@ -15,7 +15,7 @@ from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.access import producers_in_step
+from tenfold.lowering.access import pointwise_producers
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.builders.panels import packed_panels
 from tenfold.lowering.schedules.base import computes_in_f32, parameter
@@ -72,7 +72,9 @@ class Depthwise(Banded):
 
     def emit(self, b: KernelBuilder) -> None:
         op, window = self.op, self.op.window
-        before = () if op.input in b.inputs else producers_in_step(op.input, b.facts, self.nominal)
+        before = (
+            () if op.input in b.inputs else pointwise_producers(op.input, b.facts, self.nominal)
+        )
         inner = next((p for p in before if isinstance(p, nn.Conv) and self.absorbs(p)), None)
         lines, line = self.block.rows, dims.dim(self.block.columns)
         if inner:
@@ -104,7 +106,7 @@ class Depthwise(Banded):
 
                 total = b.reduce("sum", window.kernel, term)
                 total = total if op.bias is None else total + b.load(op.bias, [channel + c])
-                return b.finish(band.target(index, channel), total)
+                return b.finish(band.destination(index, channel), total)
 
             b.nest([*band.counts, channels], store)
 

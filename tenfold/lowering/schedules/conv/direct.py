@@ -101,7 +101,7 @@ class DirectConv(Banded):
                     )  # fmt: skip
 
                 def store(index: Index) -> Scalar:
-                    target = band.target([*place, *index], band.part * self.columns)
+                    target = band.destination([*place, *index], band.part * self.columns)
                     total = sums[index[0] * c_stride + index[1]]
                     total = total if op.bias is None else total + b.load(op.bias, target[-1:])
                     return b.finish(target, total)

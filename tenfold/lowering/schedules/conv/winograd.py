@@ -78,7 +78,7 @@ class Winograd(Schedule):
 
     @property
     def tiles(self) -> Shape:
-        """How many there are: images, down and across."""
+        """How many tiles of outputs there are: images, down and across."""
         images, height, width, _ = self.op.result.type.shape
         return images, dims.ceildiv(height, self.outputs), dims.ceildiv(width, self.outputs)
 
