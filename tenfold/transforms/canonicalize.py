@@ -192,6 +192,13 @@ def gather_of_one(op: nn.Gather, b: Rewriter) -> Replacement:
 
 
 @pattern
+def gather_before_dequantizing(op: nn.Gather, b: Rewriter) -> Replacement:
+    table = nn.producer(op.input)
+    if isinstance(table, nn.DequantizeBlocks) and op.axis < op.input.type.rank - 1:
+        return with_operands(table, [b(op.replace(input=x)) for x in table.tensors])
+
+
+@pattern
 def merge_slices(op: nn.Slice, b: Rewriter) -> Replacement:
     match nn.producer(op.input):
         case nn.Slice(x, op.axis, start, _, step) if b.facts.bounds(op.size)[0] > 0:

@@ -45,9 +45,10 @@ def multi_head_attention(
         padding = b.where(_unpadded(b, key_padding_mask, batch, total), zero, mask_filter_value)
         mask = b.add(mask, padding) if mask else padding
     causal = bool(unidirectional) and b.facts.same(new, tokens)
-    if unidirectional and not causal:  # Queries count from the first new key. One alone sees all.
-        last = b.add(b.iota(tokens, 1), b.scalar(total - new))
-        seen = b.either(b.less_equal(b.iota(total), last), b.equal(b.scalar(tokens), 1))
+    if unidirectional and not causal:  # Queries count from the first new key. The last sees all.
+        row = b.iota(tokens, 1)
+        seen = b.less_equal(b.iota(total), b.add(row, b.scalar(total - new)))
+        seen = b.either(seen, b.equal(row, b.scalar(tokens - 1)))
         mask = b.where(seen, mask or zero, -math.inf)
     scale = scale or b.static(depth, "the size of a head") ** -0.5
     return [
