@@ -21,10 +21,10 @@ from tenfold.targets import get_target
 Row = dict[str, str]
 
 
-def machine() -> str:
+def machine(packages: Iterable[str]) -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    versions = ", ".join(f"{runtime} {version(runtime)}" for runtime in OPENERS)
+    versions = ", ".join(f"{package} {version(package)}" for package in packages)
     processor = name[1] if name else platform.machine()
     return f"{processor}, {cores()} cores, {get_target('native').name}; {versions}"
 
@@ -41,9 +41,9 @@ def progress(row: Row) -> Row:
     return row
 
 
-def save(output: Path, data: object, markdown: str) -> None:
+def save(output: Path, data: object, markdown: str, packages: Iterable[str] = OPENERS) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
-    record = {"machine": machine(), "arguments": sys.argv[1:], "results": data}
+    record = {"machine": machine(packages), "arguments": sys.argv[1:], "results": data}
     Path(f"{output}.json").write_text(json.dumps(record, indent=1) + "\n")
     Path(f"{output}.md").write_text(markdown := f"{markdown}\n{record['machine']}\n")
     print(markdown)

@@ -61,8 +61,14 @@ class Failure(Exception):
     """A runtime refused a model, crashed on it, or gave a wrong answer."""
 
 
+def peak_memory() -> int:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
 class _Session:
     """What a worker's process does on request."""
+
+    peak_memory = staticmethod(peak_memory)
 
     def __init__(self, runtime: str) -> None:
         self.opener = OPENERS[runtime]
@@ -90,12 +96,9 @@ class _Session:
             times.append(time.perf_counter() - start)
         return times
 
-    def peak_memory(self) -> int:
-        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
-
-def _serve(runtime: str, connection: Connection) -> None:
-    session = _Session(runtime)
+def _serve(kind: type, runtime: str, connection: Connection) -> None:
+    session = kind(runtime)
     while True:
         method, args = connection.recv()
         try:
@@ -105,16 +108,18 @@ def _serve(runtime: str, connection: Connection) -> None:
 
 
 class Worker:
-    def __init__(self, runtime: str) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: str, session: type = _Session) -> None:
+        self.runtime, self._session = runtime, session
         self._process: Any = None
 
     def __call__(self, method: str, *args: Any) -> Any:
-        """Calls a method of `_Session` in the worker's process."""
+        """Calls a method of the session in the worker's process."""
         if self._process is None:
             context = multiprocessing.get_context("spawn")
             self._connection, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(self.runtime, theirs))
+            self._process = context.Process(
+                target=_serve, args=(self._session, self.runtime, theirs)
+            )
             self._process.start()
             theirs.close()
         os.kill(self._process.pid, signal.SIGCONT)
