@@ -43,9 +43,11 @@ def python():
             yield f"tenfold.{name}{parameters(x)}"
         else:
             yield f"class tenfold.{name}({x.__base__.__name__})"
-    for name, x in vars(tenfold.Model).items():
-        if not name.startswith("_"):
-            yield f"Model.{name}{parameters(x) if callable(x) else ''}"
+    yield f"tenfold.Decoder{parameters(tenfold.Decoder)}"
+    for kind in tenfold.Model, tenfold.Stream, tenfold.Decoder:
+        for name, x in vars(kind).items():
+            if not name.startswith("_"):
+                yield f"{kind.__name__}.{name}{parameters(x) if callable(x) else ''}"
     for kind in Port, Timing, Target, Tile:
         yield f"{kind.__name__}: {' '.join(field.name for field in dataclasses.fields(kind))}"
     for module in "tenfold.extend", "tenfold.testing", "tenfold.onnx_backend":
@@ -88,6 +90,7 @@ def interface():
         *c_declarations("tenfold.h"),
         *c_declarations("model.h"),
         *(line for line in c_declarations("runtime.h") if line.endswith("} tenfold_call;")),
+        *c_declarations("stream.h"),
     ]
 
 

@@ -79,6 +79,8 @@ class EntryPrinter(FunctionPrinter):
                 shape = f"(const int64_t[]){{{', '.join(map(self.index, port.type.shape)) or 0}}}"
                 root = self.root(op.results[0], op.element, port.name, "char")
                 line(f"char *const {root.name} = tf_output(run, {op.number}, {shape});")
+                if op.input is not None:
+                    line(f"tf_start_from(run, {op.number}, {op.input});")
             case loop.Guard():
                 self._guard(op)
             case loop.Bind():

@@ -17,13 +17,14 @@ from tenfold.compiler.request import (
     Request,
     Source,
     checked_sizes,
+    checked_state,
     checked_threads,
 )
 from tenfold.errors import ModelError
 from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.model import Model
 from tenfold.runtime.native import Native
-from tenfold.support.options import check_choice
+from tenfold.support.options import Precision, check_choice
 
 
 def compile(
@@ -36,16 +37,20 @@ def compile(
     target: str = "native",
     optimize: Goal = "speed",
     plugins: Iterable[str | os.PathLike[str]] = (),
+    precision: Precision = "model",
+    state: Mapping[str, str] | None = None,
 ) -> Model:
     """Compiles a file (.onnx, .onnxtxt, .mlir), an `onnx.ModelProto` or an xDSL module.
 
     `dims` fixes symbolic sizes, and `hints` says which sizes to be fastest at. By default a run
-    uses every core.
+    uses every core. `state` pairs inputs with the outputs that a `Model.stream` feeds back to them.
     """
     check_choice("engine", engine, EngineName)
     sizes = checked_sizes("dims", dims), checked_sizes("hints", hints)
     files = (plugins,) if isinstance(plugins, str | os.PathLike) else tuple(plugins)
-    request = Request(source, *sizes, target, optimize, files)
+    request = Request(
+        source, *sizes, target, optimize, files, precision=precision, state=checked_state(state)
+    )
     return Model(engine_for(request, engine, checked_threads(threads)))
 
 

@@ -1,6 +1,6 @@
 """Takes a request through the compiler. Only a miss in the cache imports this, and with it xDSL."""
 
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import dropwhile
 from pathlib import Path
@@ -15,8 +15,10 @@ from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.scheduling import TuningAttr, has_schedule
+from tenfold.dialects.nn.state import Carried, set_state, state_of
 from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import new_context
+from tenfold.errors import InputError, ModelError
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
 from tenfold.runtime import cache
@@ -29,9 +31,30 @@ from tenfold.transforms.pipeline import flatten
 
 
 def load(request: Request) -> ModuleOp:
-    module = sources.load_module(request.source, request.dims, request.fixed)
+    if request.decoder:
+        from tenfold.frontend.decoder import import_decoder
+
+        assert isinstance(request.source, Path)
+        module = import_decoder(request.source, request.decoder, request.dims)
+    else:
+        module = sources.load_module(request.source, request.dims, request.fixed)
+    declare_state(module, request.state)
     expect_hints(module, request.hints.keys() - request.dims.keys())
     return module
+
+
+def declare_state(module: ModuleOp, pairs: Mapping[str, str]) -> None:
+    """Adds to the state that the module has already."""
+    known = state_of(module)
+    added = [
+        Carried(*pair) for pair in pairs.items() if pair not in [(s.input, s.output) for s in known]
+    ]
+    if added:
+        set_state(module, [*known, *added])
+        try:
+            signature_of(module)
+        except ModelError as error:
+            raise InputError(error.message, notes=error.notes) from None
 
 
 def expect_hints(module: ModuleOp, names: Collection[str]) -> None:

@@ -14,8 +14,9 @@ from tenfold.compiler.keys import key_of, values_key
 from tenfold.compiler.request import EngineName, Request
 from tenfold.errors import InputError, NeedsValues
 from tenfold.runtime import cache, toolchain
+from tenfold.runtime.carrier import Engine
 from tenfold.runtime.code import Code, map_weights
-from tenfold.runtime.model import Deferred, Engine
+from tenfold.runtime.model import Deferred
 from tenfold.runtime.native import Native
 from tenfold.support import host, registry
 from tenfold.support.collector import without_collector

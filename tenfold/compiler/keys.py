@@ -32,7 +32,8 @@ def key_of(request: Request, registry: Registry) -> object | None:
     sizes = [sorted(sizes.items()) for sizes in (request.dims, request.hints)]
     plugins = request.plugin_files(), registry.key
     options = request.target, request.optimize, sizes, plugins, values_key(request.fixed)
-    return _installation(), machine, source, options
+    step = request.precision, list(request.state.items()), request.decoder
+    return _installation(), machine, source, options, step
 
 
 def values_key(arrays: Mapping[str, Array]) -> tuple[object, ...]:

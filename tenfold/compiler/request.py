@@ -10,17 +10,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tenfold.support import host
-from tenfold.support.options import check_choice, check_type, checked_integer
+from tenfold.support.options import (
+    Precision,
+    check_choice,
+    check_precision,
+    check_type,
+    checked_integer,
+)
 
 if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
     from tenfold.ir.dtypes import Array
+    from tenfold.runtime.decoder_files import DecoderPorts
 
 Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ModuleOp"
 EngineName = Literal["c", "loop", "reference"]
 Goal = Literal["speed", "size"]
+
+_DECODER_HINTS = {"new": 128, "past": 256}
+"""How many tokens a step of a language model is tuned to read, and to have read before."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +43,29 @@ class Request:
     plugins: tuple[str | os.PathLike[str], ...]
     fixed: Mapping[str, Array] = field(default_factory=dict[str, Any])
     """The values of the inputs that must be known when compiling."""
+    precision: Precision = "model"
+    state: Mapping[str, str] = field(default_factory=dict[str, str])
+    """For each input that is a state, the output that it is taken from."""
+    decoder: DecoderPorts | None = None
+    """If given, the source is a language model, to be imported as a step on one sequence."""
 
     def __post_init__(self) -> None:
         check_choice("optimize", self.optimize, Goal)
+        check_precision(self.precision)
         check_type("target", self.target, str, "a name")
         for plugin in self.plugins:
             check_type("a plugin", plugin, str | os.PathLike, "a path")
 
     def pass_options(self) -> dict[str, Any]:
         """As the passes of `lower` take them."""
-        hints = tuple(f"{name}={size}" for name, size in self.hints.items())
-        return {"target": self.target, "hints": hints, "optimize": self.optimize}
+        sizes = {**_DECODER_HINTS, **self.hints} if self.decoder else self.hints
+        hints = tuple(f"{name}={size}" for name, size in sizes.items())
+        return {
+            "target": self.target,
+            "hints": hints,
+            "optimize": self.optimize,
+            "precision": self.precision,
+        }
 
     def plugin_files(self) -> list[str]:
         return [os.path.realpath(plugin) for plugin in self.plugins]
@@ -67,6 +89,15 @@ def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int
     for name in sizes:
         check_type(f"a name in {option}", name, str, "text")
     return {name: checked_integer(f"{option}['{name}']", sizes[name], 0, LIMIT) for name in sizes}
+
+
+def checked_state(state: Mapping[str, str] | None) -> dict[str, str]:
+    if state is None:
+        return {}
+    check_type("state", state, Mapping, "a dict from inputs to outputs")
+    for name in *state, *state.values():
+        check_type("a name in state", name, str, "text")
+    return dict(state)
 
 
 def checked_threads(wanted: int | None) -> int:

@@ -1,16 +1,22 @@
-"""The inputs and outputs of a module, in the form that the runtime knows."""
+"""The inputs, outputs and state of a module, in the form that the runtime knows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.function import input_names, main_function, output_names, returned
 from tenfold.dialects.nn.op import arguments
-from tenfold.runtime.signature import Port, Signature
+from tenfold.dialects.nn.state import state_of
+from tenfold.runtime.signature import Port, Signature, State
+from tenfold.shapes.dims import Dim
+
+Size = int | str
 
 
 def signature_of(module: ModuleOp) -> Signature:
@@ -21,14 +27,54 @@ def signature_of(module: ModuleOp) -> Signature:
         return entry_signature(entry_of(module))
     function = main_function(module)
     inputs = ports(input_names(function), arguments(function.body.block))
-    return Signature(inputs, ports(output_names(function), returned(function)))
+    outputs = ports(output_names(function), returned(function))
+    return _with_state(Signature(inputs, outputs), function)
 
 
 def entry_signature(entry: loop.Entry) -> Signature:
-    sides = entry.inputs, entry.outputs
-    return Signature(*(tuple(_port(port.name, port.type) for port in side) for side in sides))
+    inputs, outputs = (
+        tuple(_port(port.name, port.type) for port in side)
+        for side in (entry.inputs, entry.outputs)
+    )
+    return _with_state(Signature(inputs, outputs), entry)
 
 
 def _port(name: str, type_: nn.TensorType) -> Port:
-    shape = (str(size) if size.constant is None else size.constant for size in type_.shape)
-    return Port(name, tuple(shape), type_.dtype)
+    return Port(name, tuple(map(_size, type_.shape)), type_.dtype)
+
+
+def _size(size: Dim) -> Size:
+    return str(size) if size.constant is None else size.constant
+
+
+def _with_state(signature: Signature, function: Operation) -> Signature:
+    module = function.parent_op()
+    if not isinstance(module, ModuleOp) or not (carried := state_of(module)):
+        return signature
+    signature = replace(signature, states=tuple(State(**asdict(each)) for each in carried))
+    signature.check_states()
+    declared, ties = signature.declared, _ties(function)
+    given = [size for port in declared.stateless.inputs for size in port.shape]
+
+    def first(size: Size, later: Size) -> Size | None:
+        """What an input has or a guard demands. Otherwise, a size that changes starts at 0."""
+        equals = ties.get(size, [size])
+        known = [n for n in given if n in equals] + [n for n in equals if isinstance(n, int)]
+        return size if isinstance(size, int) else next(iter(known), None if later in equals else 0)
+
+    states: list[State] = []
+    for state in signature.states:
+        old, new = declared.input(state.input), declared.output(state.output)
+        states.append(replace(state, first=tuple(map(first, old.shape, new.shape))))
+    return replace(signature, states=tuple(states))
+
+
+def _ties(function: Operation) -> dict[Size, list[Size]]:
+    """For each size, those that the guards compare it with for equality or broadcasting."""
+    ties: dict[Size, list[Size]] = {}
+    for op in function.walk():
+        if isinstance(op, nn.Guard | loop.Guard) and op.condition.relation not in (">=", "<="):
+            sides = _size(op.condition.lhs), _size(op.condition.rhs)
+            group = list(dict.fromkeys(n for side in sides for n in ties.get(side, [side])))
+            ties |= {size: group for size in group if isinstance(size, str)}
+    return ties

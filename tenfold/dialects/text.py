@@ -34,16 +34,17 @@ from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import OPS
 from tenfold.dialects.nn.scheduling import ScheduleAttr, TuningAttr
+from tenfold.dialects.nn.state import StateAttr
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_function
+from tenfold.dialects.signature import signature_of
 from tenfold.errors import Error, ModelError
 from tenfold.ir.declarative import DeclarativeOp, Param, describe, verify_holder
 
 
 def nn_dialect() -> Dialect:
-    return Dialect(
-        "nn", list(OPS.values()), [TensorType, Param, WeightsAttr, ScheduleAttr, TuningAttr]
-    )
+    attributes = TensorType, Param, WeightsAttr, ScheduleAttr, StateAttr, TuningAttr
+    return Dialect("nn", list(OPS.values()), list(attributes))
 
 
 def loop_dialect() -> Dialect:
@@ -174,6 +175,8 @@ def verify_module(module: ModuleOp) -> None:
     callees_first(functions(module))
     if any(isinstance(op, loop.Function) for op in module.ops):
         verify_loops(module)
+    if StateAttr.name in module.attributes:
+        signature_of(module)
 
 
 verify_holder.register(FuncOp, verify_function)

@@ -206,7 +206,7 @@ class _Machine:
             case loop.Workspace():
                 return lambda frame: self._grown(op.size.evaluate(frame) * dtype.itemsize)
             case loop.Output():
-                return lambda frame: self._output(op.number, frame)
+                return lambda frame: self._output(op.number, op.input, frame)
             case loop.Seed():
                 return lambda _: Pointer(Memory(np.array(self._seed, dtypes.U64), False))
             case loop.Weight():
@@ -218,7 +218,7 @@ class _Machine:
         self._workspace.grow(size)
         return Pointer(self._workspace)
 
-    def _output(self, number: int, frame: Frame) -> Pointer:
+    def _output(self, number: int, start: int | None, frame: Frame) -> Pointer:
         port = self._entry.outputs[number].type
         shape = [size.evaluate(frame) for size in port.shape]
         if number not in self._outputs:
@@ -227,6 +227,8 @@ class _Machine:
                 self._outputs[number] = memory[port.dtype].reshape(shape)
             except ValueError as error:
                 raise InputError(f"these inputs need too much memory: {error}") from None
+            if start is not None:
+                memory.bytes[:] = frame[id(parameters_of(self._entry)[start])].memory.bytes
         return Pointer(Memory(self._outputs[number]))
 
 

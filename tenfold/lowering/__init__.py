@@ -15,6 +15,7 @@ define_passes(
         "prepare-integers": "prepare_integers:PrepareIntegers",
         "plan-memory": "plan_memory:PlanMemory",
         "select-schedules": "select_schedules:SelectSchedules",
+        "state-in-place": "state_in_place:StateInPlace",
         "vectorize": "vectorize.vectorize:Vectorize",
     },
 )

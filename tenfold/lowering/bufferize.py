@@ -11,7 +11,8 @@
     }
 
 A returned value is written straight to the caller's memory, a reshape shares its operand's, and
-any other value gets a `loop.alloc`. Equal ops share a kernel.
+any other value gets a `loop.alloc`. Equal ops share a kernel. The output of an `nn.append` starts
+from its input, so a caller who gives the same memory for both has it updated in place.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from tenfold.dialects.nn import function as signature
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
+from tenfold.dialects.nn.state import appended_to
 from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes, locations
 from tenfold.ir.declarative import describe
@@ -122,7 +124,14 @@ class _Entry:
             if number not in self.outputs and all(
                 size.names <= self.known for size in value.type.shape
             ):
-                self.outputs[number] = self.code.buffer(loop.Output(number), value.type.dtype)
+                output = loop.Output(number, self._appended_input(value))
+                self.outputs[number] = self.code.buffer(output, value.type.dtype)
+
+    def _appended_input(self, value: nn.Value) -> int | None:
+        """The number of the input that a result is appended to, if it is returned."""
+        buffer = appended_to(nn.producer(value))
+        is_whole = buffer in self.inputs and buffer is not None and buffer.type == value.type
+        return self.inputs.index(buffer) if is_whole and value in self.returned else None
 
     def _weight(self, recipe: Recipe) -> Address:
         return self.code.buffer(loop.Weight(recipe), recipe.type.dtype)
@@ -151,6 +160,8 @@ class _Entry:
         if (key := (facts, kernel_key(op))) not in self.kernels:
             self.kernels[key] = outline(op, self.code.module, facts, nodes)
         kernel, buffers = self.kernels[key], [self._define(result) for result in op.outputs]
+        if (old := appended_to(op)) is not None and self._appended_input(op.result) is None:
+            self._copy(buffers[0], old)
         buffers += [self._read(x) for x in dict.fromkeys(op.tensors)]
         views = tuple(address.buffer for address in buffers)
         # Those of other calls follow from their schedules.

@@ -15,9 +15,11 @@ from tenfold.lowering.fuse_kernels import FuseKernels
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.lowering.prepare_integers import PrepareIntegers
 from tenfold.lowering.select_schedules import SelectSchedules
+from tenfold.lowering.state_in_place import StateInPlace
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.vectorize.vectorize import Vectorize
 from tenfold.transforms.cse import CSE
+from tenfold.transforms.hoist_slices import HoistSlices
 from tenfold.transforms.inline import SelectMain
 from tenfold.transforms.pipeline import Pipeline
 from tenfold.transforms.places import plugins_at
@@ -46,6 +48,8 @@ class Lower(LoweringPass, Pipeline):
         late = plugins_at("before-select-schedules", **options)
         return [
             SelectMain(),
+            HoistSlices(),
+            StateInPlace(),
             *plugins_at("before-lower", **options),
             PrepareIntegers(**options),
             Decompose(),

@@ -14,6 +14,7 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.scheduling import TuningAttr, TuningOptions
 from tenfold.errors import InputError
 from tenfold.lowering.nominal import Nominal
+from tenfold.support.options import check_precision
 from tenfold.targets import Target, get_target
 
 
@@ -23,6 +24,8 @@ class Tuning:
     nominal: Nominal
     small: bool
     """Whether small weights matter more than speed."""
+    precision: str = "model"
+    """`float` keeps activations in floats, even where the model allows less."""
 
 
 def recorded_options(module: ModuleOp) -> TuningOptions | None:
@@ -42,6 +45,7 @@ class LoweringPass(ModulePass):
     target: str = "native"
     hints: tuple[str, ...] = ()
     optimize: str = "speed"
+    precision: str = "model"
 
     def options(self, module: ModuleOp) -> TuningOptions:
         if self.optimize not in ("speed", "size"):
@@ -57,7 +61,11 @@ class LoweringPass(ModulePass):
             "size" if self.optimize == "size" else recorded.optimize
         )
         added = tuple(hint for hint in self.hints if hint not in recorded.hints)
-        return replace(recorded, hints=recorded.hints + added, optimize=optimize)
+        check_precision(
+            precision := recorded.precision if self.precision == "model" else self.precision
+        )
+        hints = recorded.hints + added
+        return replace(recorded, hints=hints, optimize=optimize, precision=precision)
 
     def record_options(self, module: ModuleOp) -> None:
         module.attributes[TuningAttr.name] = TuningAttr(self.options(module))
@@ -69,6 +77,5 @@ class LoweringPass(ModulePass):
         ports = [port for entry in entries(module) for port in entry.inputs]
         inputs = arguments(function.body.block) if function else ports
         nominal = Nominal((x.type for x in inputs), options.hints)
-        return Tuning(
-            replace(get_target(options.target), **caches), nominal, options.optimize == "size"
-        )
+        target = replace(get_target(options.target), **caches)
+        return Tuning(target, nominal, options.optimize == "size", options.precision)

@@ -7,7 +7,7 @@ import mmap
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tenfold.errors import InputError, ModelError
-from tenfold.runtime.signature import Port, Signature
+from tenfold.runtime.signature import Port, Signature, State
+from tenfold.runtime.stream_tables import stream_tables
 from tenfold.targets import Target, get_target
 
 if TYPE_CHECKING:
@@ -83,6 +84,8 @@ class Code:
         }
         if backends:
             manifest["backends"] = [backend._asdict() for backend in backends]
+        if signature.states:
+            manifest["states"] = [asdict(state) for state in signature.states]
         return Code(manifest, sources).configured("model", embedded=False)
 
     @staticmethod
@@ -154,14 +157,21 @@ class Code:
     @cached_property
     def signature(self) -> Signature:
         inputs, outputs = (tuple(map(_port, self.manifest[key])) for key in ("inputs", "outputs"))
-        return Signature(inputs, outputs)
+        records = self.manifest.get("states", ())
+        states = tuple(State(**{**each, "first": tuple(each["first"])}) for each in records)
+        return Signature(inputs, outputs, states)
 
     def configured(self, name: str, embedded: bool) -> Code:
         """With the support files for this prefix of symbols and this place for the weights."""
         check_name(name)
-        units = [*self.sources, "runtime.c", "pool.c", *[EMBEDDED] * embedded]
-        ports = [f"inputs[{i}] is {port}" for i, port in enumerate(self.signature.inputs)]
-        ports += [f"outputs[{i}] is {port}" for i, port in enumerate(self.signature.outputs)]
+        has_state = bool(self.signature.states)
+        units = [
+            *self.sources,
+            "runtime.c",
+            "pool.c",
+            *["stream.c"] * has_state,
+            *[EMBEDDED] * embedded,
+        ]
         fields = {
             "name": name,
             "embedded": str(int(embedded)),
@@ -170,9 +180,18 @@ class Code:
             "flags": "".join(f" {_for_shell(flag)}" for flag in self.flags),
             "libraries": "".join(f" {_for_shell(flag)}" for flag in self.link_flags),
             "items": "".join(f" {_link_item(flag)}" for flag in self.link_flags),
-            "ports": "\n".join(f"   {inert(line)}" for line in ports),
+            "ports": _listing(self.signature),
         }
         files = self.sources | {file: support_file(file, **fields) for file in _SUPPORT}
+        if has_state:
+            declared = self.signature.declared
+            listing = _listing(
+                declared.stateless, [declared.input(n) for n in declared.state_inputs]
+            )
+            files["stream.h"] = support_file("stream.h", name=name, ports=listing)
+            files["stream.c"] = support_file(
+                "stream.c", name=name, tables=stream_tables(self.signature)
+            )
         listed = sorted([*files, MANIFEST, WEIGHTS, *[EMBEDDED] * embedded])
         manifest = {**self.manifest, "name": name, "files": listed}
         return Code(manifest, files | {MANIFEST: json.dumps(manifest, indent=1) + "\n"})
@@ -186,6 +205,14 @@ def _for_shell(flag: str) -> str:
 def _link_item(flag: str) -> str:
     """CMake quotes the path of a library, but passes an option to the shell as it is."""
     return f"[[{_for_shell(flag) if flag.startswith('-') else flag}]]" if " " in flag else flag
+
+
+def _listing(signature: Signature, states: Sequence[Port] = ()) -> str:
+    """The ports, for a comment."""
+    lines = [f"inputs[{i}] is {port}" for i, port in enumerate(signature.inputs)]
+    lines += [f"outputs[{i}] is {port}" for i, port in enumerate(signature.outputs)]
+    lines += [f"state {i} is {port}" for i, port in enumerate(states)]
+    return "\n".join(f"   {inert(line)}" for line in lines)
 
 
 def inert(text: str) -> str:

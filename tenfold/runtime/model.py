@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from os import PathLike, urandom
+from collections.abc import Iterable, Mapping
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from tenfold.errors import InputError
+from tenfold.runtime.buffers import from_buffers, to_buffers
+from tenfold.runtime.carrier import Engine
 from tenfold.runtime.native import Native
-from tenfold.runtime.signature import Port, Signature
-from tenfold.support.options import checked_integer
+from tenfold.runtime.signature import Port
+from tenfold.runtime.stream import Stream
+from tenfold.support.options import checked_integer, checked_seed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -20,12 +23,6 @@ if TYPE_CHECKING:
     from tenfold.runtime.profiling import Timing
 
     Feeds = Mapping[str, ArrayLike]
-
-
-class Engine(Protocol):
-    signature: Signature
-
-    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]: ...
 
 
 class Deferred(ABC):
@@ -44,11 +41,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return self._select(None).signature.inputs
+        return self._select(None).signature.declared.inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return self._select(None).signature.outputs
+        return self._select(None).signature.declared.outputs
 
     def run(
         self, output_names: Iterable[str] | None, feeds: Feeds, *, seed: int | None = None
@@ -57,15 +54,17 @@ class Model:
 
         Random ops without a seed of their own draw anew in each run, unless `seed` is given.
         """
-        seed = (
-            int.from_bytes(urandom(8))
-            if seed is None
-            else checked_integer("seed", seed, 0, 2**64 - 1)
-        )
-        engine = self._select(feeds)
-        chosen = engine.signature.select(output_names) if output_names else None
-        outputs = engine.run(engine.signature.arrange(feeds), seed)
+        seed, engine = checked_seed(seed), self._select(feeds)
+        chosen = engine.signature.declared.select(output_names) if output_names else None
+        outputs = engine.run(_arranged(engine, feeds), seed)
+        if engine.signature.lengths:
+            views = from_buffers(engine.signature, outputs, are_outputs=True)
+            outputs = [view if view.flags.c_contiguous else view.copy() for view in views]
         return [outputs[number] for number in chosen] if chosen else outputs
+
+    def stream(self) -> Stream:
+        """A new sequence of calls, in which the outputs that are states become the next inputs."""
+        return Stream(self._select)
 
     def save(
         self, folder: str | PathLike[str], *, name: str = "model", embed_weights: bool = False
@@ -80,14 +79,14 @@ class Model:
     def workspace_size(self, feeds: Feeds) -> int:
         """The bytes of scratch memory that a run on these inputs takes."""
         engine = self._native(feeds)
-        return engine.workspace_size(engine.signature.arrange(feeds))
+        return engine.workspace_size(_arranged(engine, feeds))
 
     def profile(self, feeds: Feeds, *, runs: int = 10) -> list[Timing]:
         """The median time of each kernel call, in the order of the code."""
         from tenfold.runtime.profiling import profile
 
         runs, engine = checked_integer("runs", runs, 1, 2**31 - 1), self._native(feeds)
-        return profile(engine, engine.signature.arrange(feeds), runs)
+        return profile(engine, _arranged(engine, feeds), runs)
 
     def _select(self, feeds: Feeds | None) -> Engine:
         return self._engine.select(feeds) if isinstance(self._engine, Deferred) else self._engine
@@ -96,3 +95,7 @@ class Model:
         if not isinstance(engine := self._select(feeds), Native):
             raise InputError("this needs a model that was compiled with the engine 'c'")
         return engine
+
+
+def _arranged(engine: Engine, feeds: Feeds) -> list[Array]:
+    return to_buffers(engine.signature, engine.signature.declared.arrange(feeds))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenfold.errors import UnsupportedError
 from tenfold.runtime.code import Code
-from tenfold.runtime.session import Library, Session, allocate, shared_pool
+from tenfold.runtime.session import Buffers, Library, Session, allocate, shared_pool
 from tenfold.support import host
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ class Native:
             shared_pool(self.threads)
         return self._library
 
-    def new_session(self) -> Session:
-        return Session(self.signature, self._open(), self.threads)
+    def new_session(self, buffers: Buffers | None = None) -> Session:
+        return Session(self.signature, self._open(), self.threads, buffers or {})
 
     def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
         try:

@@ -6,7 +6,7 @@ import ctypes
 import mmap
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_char, c_size_t, c_void_p
 from functools import cache
@@ -23,6 +23,9 @@ from tenfold.support import host
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array, DType
+
+Buffers = Mapping[tuple[int, int], "Array"]
+"""The arrays that are updated in place, by the numbers of their input and their output."""
 
 _LINE = 64
 _HUGE_PAGE = 2**21
@@ -94,15 +97,18 @@ def _abandon_handles() -> None:
 os.register_at_fork(after_in_child=_abandon_handles)
 
 
-def allocate(size: int) -> Array:
-    """Bytes that start on a page, and on a huge one if they are many."""
-    page = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else mmap.PAGESIZE
+def allocate(size: int, sparse: bool = False) -> Array:
+    """Bytes that start on a page, and on a huge one if they are many.
+
+    Memory that is `sparse` keeps to small pages, so that only the parts in use are resident.
+    """
+    page = _HUGE_PAGE if size >= _HUGE_PAGE // 4 and not sparse else mmap.PAGESIZE
     try:
         memory = mmap.mmap(-1, size + -size % page + page, mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise _no_memory(size) from None
     with suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory.madvise(mmap.MADV_NOHUGEPAGE if sparse else mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
     return whole[-whole.ctypes.data % page :][:size]
 
@@ -112,14 +118,31 @@ def _no_memory(size: int) -> InputError:
 
 
 class Session:
-    """While the inputs' shapes stay the same, a run only fills in addresses."""
+    """While the inputs' shapes stay the same, a run only fills in addresses.
 
-    def __init__(self, signature: Signature, library: Library, threads: int) -> None:
-        self._signature, self._library, self._threads = signature, library, threads
+    A run neither takes nor returns the `buffers`, which are set once.
+    """
+
+    def __init__(
+        self, signature: Signature, library: Library, threads: int, buffers: Buffers
+    ) -> None:
+        self._library, self._threads, self._buffers = library, threads, buffers
         inputs = (abi.Tensor * len(signature.inputs))()
         outputs = (abi.Tensor * len(signature.outputs))()
-        self._inputs: list[abi.Tensor] = list(inputs)
-        self._outputs: list[abi.Tensor] = list(outputs)
+        for (old, new), array in buffers.items():
+            inputs[old] = outputs[new] = abi.Tensor(
+                array.ctypes.data, array.nbytes, 0, array.ndim, array.shape
+            )
+        passed = sorted(set(range(len(inputs))) - {old for old, _ in buffers})
+        returned = sorted(set(range(len(outputs))) - {new for _, new in buffers})
+        self._inputs: list[abi.Tensor] = [inputs[number] for number in passed]
+        self._outputs: list[abi.Tensor] = [outputs[number] for number in returned]
+        self._signature = Signature(
+            tuple(signature.inputs[number] for number in passed),
+            tuple(signature.outputs[number] for number in returned),
+        )
+        self._growth = 2 if signature.states else 1
+        """A state that grows needs a little more workspace in every call."""
         self.options, self.report = abi.Options(ctypes.sizeof(abi.Options)), abi.Report()
         if library.release is not None:
             self.options.handles = _new_handles(self, library)
@@ -174,7 +197,7 @@ class Session:
         slack = min(slack, host.memory() // (needed or 1))
         if (size := self.report.workspace_size) > self.options.workspace_size:
             self._workspace, self.options.workspace_size = None, 0
-            self._workspace = allocate(size * slack)
+            self._workspace = allocate(min(size * max(slack, self._growth), host.memory()))
             self.options.workspace = self._workspace.ctypes.data
             self.options.workspace_size = self._workspace.size
         self._plans = []

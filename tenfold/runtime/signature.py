@@ -6,7 +6,7 @@ Shapes are held as text, so that a compiled model runs without importing the alg
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -51,9 +51,87 @@ def parse_dim(text: str) -> Dim:
 
 
 @dataclass(frozen=True)
+class State:
+    """An input that a stream takes from the last call's output. See `Carried` in the nn dialect."""
+
+    input: str
+    output: str
+    axis: int | None = None
+    length: str | None = None
+    first: tuple[int | str | None, ...] = ()
+    """Its shape in the first call. Text is a size of another input, and None is not known."""
+
+
+@dataclass(frozen=True)
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+
+    def input(self, name: str) -> Port:
+        return _named(self.inputs, name, "input")
+
+    def output(self, name: str) -> Port:
+        return _named(self.outputs, name, "output")
+
+    @cached_property
+    def state_inputs(self) -> tuple[str, ...]:
+        return tuple(state.input for state in self.states)
+
+    @cached_property
+    def lengths(self) -> tuple[str, ...]:
+        """The last inputs, and also the last outputs: those that say how full the buffers are."""
+        names = {state.length for state in self.states}
+        return tuple(port.name for port in self.inputs if port.name in names)
+
+    @cached_property
+    def declared(self) -> Signature:
+        """As the model had it before any state became a buffer and a length."""
+
+        def side(ports: Sequence[Port], states: Mapping[str, State]) -> tuple[Port, ...]:
+            found: list[Port] = []
+            for port in ports[: len(ports) - len(self.lengths)]:
+                shape, state = list(port.shape), states.get(port.name)
+                if state and state.axis is not None and state.length is not None:
+                    shape[state.axis] = _named(ports, state.length, "length").shape[1]
+                found.append(replace(port, shape=tuple(shape)))
+            return tuple(found)
+
+        return Signature(
+            side(self.inputs, {state.input: state for state in self.states}),
+            side(self.outputs, {state.output: state for state in self.states}),
+            tuple(replace(state, axis=None, length=None) for state in self.states),
+        )
+
+    @cached_property
+    def stateless(self) -> Signature:
+        """The ports that are not states."""
+        outputs = {state.output for state in self.states}
+        return Signature(
+            tuple(port for port in self.inputs if port.name not in self.state_inputs),
+            tuple(port for port in self.outputs if port.name not in outputs),
+        )
+
+    def check_states(self) -> None:
+        for state in self.states:
+            old, new = self.input(state.input), self.output(state.output)
+            if sum(s.input == old.name or s.output == new.name for s in self.states) > 1:
+                raise ModelError(f"'{old.name}' or '{new.name}' is part of two states")
+            fixed = [
+                {n for n in pair if isinstance(n, int)}
+                for pair in zip(old.shape, new.shape, strict=False)
+            ]
+            if (old.dtype, len(old.shape)) != (new.dtype, len(new.shape)) or any(
+                len(sizes) > 1 for sizes in fixed
+            ):
+                raise ModelError(f"the output {new} cannot be fed back as the input {old}")
+            if state.axis is not None or state.length is not None:
+                last = [
+                    p for side in (self.inputs, self.outputs) for p in side[-len(self.lengths) :]
+                ]
+                lengths = [p.shape[:-1] for p in last if p.name == state.length]
+                if lengths != [(0,), (0,)] or state.axis not in range(len(old.shape)):
+                    raise ModelError(f"the state '{old.name}' lacks a valid axis or length")
 
     @cached_property
     def sources(self) -> Mapping[str, tuple[int, int]]:
@@ -143,6 +221,13 @@ def _as_array(port: Port, value: ArrayLike) -> Array:
         return np.array(value, port.dtype) if array.dtype.kind in kinds or not array.size else array
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"input '{port.name}' is not an array of {port.dtype}: {error}") from None
+
+
+def _named(ports: Sequence[Port], name: str, kind: str) -> Port:
+    for port in ports:
+        if port.name == name:
+            return port
+    raise ModelError(f"there is no {kind} '{name}'", notes=[f"the {kind}s are {_listed(ports)}"])
 
 
 def _listed(ports: Sequence[Port]) -> str:

@@ -1,14 +1,23 @@
 """Checks the arguments of the public functions."""
 
 from numbers import Integral
-from typing import Any, get_args
+from os import urandom
+from typing import Any, Literal, get_args
 
 from tenfold.errors import InputError
+
+Precision = Literal["model", "float"]
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:
     if value not in get_args(choices):
         raise InputError(f"{option} must be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def check_precision(value: object) -> None:
+    if value in ("half", "int8"):
+        raise InputError(f"the precision '{value}' is not supported yet; use model or float")
+    check_choice("precision", value, Precision)
 
 
 def check_type(option: str, value: object, kind: Any, words: str) -> None:
@@ -20,3 +29,10 @@ def checked_integer(option: str, value: object, low: int, high: int) -> int:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{option} must be an integer from {low} to {high}, not {value!r}")
     return int(value)
+
+
+def checked_seed(seed: object) -> int:
+    """None stands for a new one."""
+    return (
+        int.from_bytes(urandom(8)) if seed is None else checked_integer("seed", seed, 0, 2**64 - 1)
+    )

@@ -21,6 +21,13 @@ def _size(text: str) -> tuple[str, int]:
     return name, int(value)
 
 
+def _pair(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"expected IN=OUT, not '{text}'")
+    return old, new
+
+
 def _output(form: str, text: str) -> Path:
     """The suffix keeps a slip of the hand from replacing the model."""
     if (suffix := Path(form).suffix) and Path(text).suffix.lower() != suffix:
@@ -52,6 +59,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "choices": ["speed", "size"],
         "help": "size gives up the schedules that enlarge weights (default: speed)",
     },
+    "--precision": {
+        "metavar": "{model,float}",
+        "help": "float keeps activations in floats where the model allows less (default: model)",
+    },
+    "--state": {
+        "type": _pair,
+        "action": "append",
+        "metavar": "IN=OUT",
+        "help": "an input that a stream takes from an output of the call before",
+    },
     "--plugin": {"action": "append", "metavar": "FILE", "help": "load ops, passes and converters"},
     "--inputs": {"type": Path, "metavar": "IN.npz", "help": "arrays by name (default: made up)"},
     "--threads": {"type": _count, "metavar": "N", "help": "default: all cores"},
@@ -65,7 +82,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
-_COMPILING = "--dim --hint --target --optimize --plugin"
+_COMPILING = "--dim --hint --target --optimize --precision --plugin"
 _RUNNING = f"{_COMPILING} --inputs --threads"
 _CACHED = "commands:run", "commands:bench", "profile:command"
 """These leave their plugins to `tenfold.compile`, which loads none for a model in the cache."""
@@ -97,13 +114,14 @@ def argument_parser() -> argparse.ArgumentParser:
         for option in options.split():
             sub.add_argument(*["-p"] * (option == "--passes"), option, **_OPTIONS[option])
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
+        sub.set_defaults(precision="model", state=[])
         sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4, threads=None)
 
     command(
         "import",
         "commands:import_model",
         "write a model as IR, with its weights in a .safetensors file beside it",
-        "--dim --plugin",
+        "--dim --state --plugin",
         "model.onnx -o model.mlir",
         "FILE.mlir",
     )
@@ -111,7 +129,7 @@ def argument_parser() -> argparse.ArgumentParser:
         "compile",
         "commands:compile_model",
         "write a folder of standalone C",
-        f"{_COMPILING} --name --embed-weights",
+        f"{_COMPILING} --state --name --embed-weights",
         "model.onnx -o out --target aarch64 --dim batch=1",
         "DIR",
     )

@@ -24,14 +24,24 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
     from xdsl.passes import ModulePass
 
-_DEFAULTS = "c", "native", "speed"
+_DEFAULTS = "c", "native", "speed", "model"
 
 
 class Subject:
     def __init__(self, args: Namespace) -> None:
         self.args, self.threads = args, checked_threads(args.threads)
         sizes = checked_sizes("--dim", dict(args.dim)), checked_sizes("--hint", dict(args.hint))
-        self.request = Request(args.model, *sizes, args.target, args.optimize, args.plugin)
+        self.request = Request(
+            args.model,
+            *sizes,
+            args.target,
+            args.optimize,
+            args.plugin,
+            precision=args.precision,
+            state=dict(args.state),
+        )
+        if len(self.request.state) < len(set(args.state)):
+            raise InputError("--state gives one input two outputs")
 
     def compiled(self) -> tuple[tenfold.Model, Mapping[str, Array]]:
         """The model, ready to run, and its feeds."""
@@ -46,6 +56,7 @@ class Subject:
                 target=request.target,
                 optimize=request.optimize,
                 plugins=request.plugins,
+                precision=request.precision,
             )
         else:
             model = self._loaded()
@@ -53,8 +64,9 @@ class Subject:
 
     def _loaded(self) -> tenfold.Model:
         args = self.args
-        if args.dim or args.plugin or (args.engine, args.target, args.optimize) != _DEFAULTS:
-            options = "--dim, --engine, --optimize, --plugin and --target"
+        chosen = args.engine, args.target, args.optimize, args.precision
+        if args.dim or args.plugin or chosen != _DEFAULTS:
+            options = "--dim, --engine, --optimize, --plugin, --precision and --target"
             raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
         model = tenfold.load(args.model, threads=self.threads)
         if args.hint:
@@ -66,6 +78,7 @@ class Subject:
     def imported(self) -> tuple[ModuleOp, Mapping[str, Array]]:
         """The model's function before any pass, and its feeds."""
         from tenfold.compiler import driver
+        from tenfold.dialects.nn.state import set_state
         from tenfold.dialects.signature import signature_of
         from tenfold.transforms.inline import select_main
 
@@ -79,6 +92,9 @@ class Subject:
                     raise
                 request = replace(request, fixed={name: given[name] for name in error.inputs})
         select_main(module)
+        set_state(
+            module, ()
+        )  # The tools compare passes on one signature, which state would change.
         return module, self._made_up(signature_of(module).inputs) if given is None else given
 
     def imported_with_trials(self) -> tuple[ModuleOp, list[Mapping[str, Array]]]:

@@ -31,6 +31,7 @@ define_passes(
         "fold-constants": "fold_constants:FoldConstants",
         "fuse-resblock": "fuse_resblock:FuseResBlock",
         "fuse-shape-ops": "fuse_shape_ops:FuseShapeOps",
+        "hoist-slices": "hoist_slices:HoistSlices",
         "inline": "inline:InlineCalls",
         "optimize": "optimize:Optimize",
         "plugin-patterns": "places:PluginPatterns",

@@ -104,6 +104,11 @@ char *tf_output(tf_run *run, int number, const int64_t *shape) {
     return memory(run, output->data, output->capacity, output->size);
 }
 
+void tf_start_from(tf_run *run, int output, int input) {
+    const tenfold_tensor *to = &run->outputs[output], *from = &run->inputs[input];
+    if (!run->dry && to->size && to->data != from->data) memcpy(to->data, from->data, to->size);
+}
+
 char *tf_workspace(tf_run *run, int64_t size) {
     const size_t bytes = addressable(run, size);
     if (bytes > run->report->workspace_size) run->report->workspace_size = bytes;

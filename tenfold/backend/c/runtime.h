@@ -77,6 +77,7 @@ typedef struct tf_extern {
 #define tf_symbol TF_NAME(tf_symbol)
 #define tf_input TF_NAME(tf_input)
 #define tf_output TF_NAME(tf_output)
+#define tf_start_from TF_NAME(tf_start_from)
 #define tf_workspace TF_NAME(tf_workspace)
 #define tf_call TF_NAME(tf_call)
 #define tf_fault TF_NAME(tf_fault)
@@ -95,6 +96,8 @@ TF_INTERNAL int64_t tf_size(tf_run *run, uint64_t wrapped, double rough);
 TF_INTERNAL int64_t tf_symbol(tf_run *run, int64_t value);
 TF_INTERNAL char *tf_input(tf_run *run, int number);
 TF_INTERNAL char *tf_output(tf_run *run, int number, const int64_t *shape);
+/* Gives an output the contents of an input, unless they are the same memory. */
+TF_INTERNAL void tf_start_from(tf_run *run, int output, int input);
 TF_INTERNAL char *tf_workspace(tf_run *run, int64_t size);
 /* Whether to make this call. */
 TF_INTERNAL int tf_call(tf_run *run, int number);

@@ -61,13 +61,15 @@ class Workspace(Op):
 class Output(Op):
     """In the entry function: the memory of an output, once its shape is known.
 
-    The run ends at the next call, reporting the need, if the caller gave too little.
+    The run ends at the next call, reporting the need, if the caller gave too little. With `input`,
+    the memory starts as a copy of the input of that number, unless the caller gave the same for both.
     """
 
     name, returns = "loop.output", BufferType
     number: int
+    input: int | None = None
 
-    syntax = " $number : $type"
+    syntax = " $number{? from $input?} : $type"
 
 
 class Weight(Op):

@@ -164,7 +164,7 @@ class _Verifier:
             case loop.Call():
                 self._call(op, scope)
             case loop.Output():
-                ports = cast(loop.Entry, _function_of(op)).outputs
+                ports = (entry := cast(loop.Entry, _function_of(op))).outputs
                 expect(op, 0 <= op.number < len(ports), f"there is no output {op.number}")
                 expect(
                     op,
@@ -172,6 +172,8 @@ class _Verifier:
                     "must have the output's type",
                 )
                 _known(op, ports[op.number].type.shape, scope.symbols)
+                alike = [i for i, x in enumerate(entry.inputs) if x.type == ports[op.number].type]
+                expect(op, op.input in (None, *alike), "must start from an input of its own type")
             case _:
                 pass
         on_stack = isinstance(op, loop.View) and scope.values[op.buffer]

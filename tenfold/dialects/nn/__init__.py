@@ -87,6 +87,7 @@ from tenfold.dialects.nn.resize import Resize
 from tenfold.dialects.nn.sequential import Cumulate, NonZero, Suppress, TopK
 from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
+from tenfold.dialects.nn.state import Append as Append
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.dialects.nn.window import Layout, Spatial, Window
 

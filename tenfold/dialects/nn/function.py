@@ -152,20 +152,19 @@ def new_module(
     weights: WeightStore | None = None,
 ) -> ModuleOp:
     """Ends `block` with a return of `outputs`, and makes it the main function of a module."""
-
-    def named(names: Sequence[str]) -> ArrayAttr[DictionaryAttr]:
-        return ArrayAttr(DictionaryAttr({_NAME: StringAttr(name)}) for name in names)
-
     block.add_op(func.ReturnOp(*outputs))
     signature = block.arg_types, [output.type for output in outputs]
-    main = func.FuncOp(
-        "main",
-        signature,
-        Region(block),
-        arg_attrs=named(input_names) if input_names else None,
-        res_attrs=named(output_names) if output_names else None,
-    )
+    main = func.FuncOp("main", signature, Region(block))
+    set_names(main, input_names, output_names)
     return ModuleOp([main], {WeightsAttr.name: WeightsAttr(weights)} if weights else {})
+
+
+def set_names(function: func.FuncOp, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def named(names: Sequence[str]) -> ArrayAttr[DictionaryAttr] | None:
+        entries = [DictionaryAttr({_NAME: StringAttr(name)}) for name in names]
+        return ArrayAttr(entries) if entries else None
+
+    function.arg_attrs, function.res_attrs = named(inputs), named(outputs)
 
 
 def functions(module: ModuleOp) -> Iterator[func.FuncOp]:

@@ -66,6 +66,7 @@ class TuningOptions:
     caches: tuple[int, ...] = ()
     hints: tuple[str, ...] = ()
     optimize: Literal["speed", "size"] = "speed"
+    precision: str = "model"
 
     def __post_init__(self) -> None:
         if len(self.caches) not in (0, 3) or any(size < 4096 for size in self.caches):

@@ -1,0 +1,135 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import tenfold
+from tenfold.compiler import driver
+from tenfold.compiler.request import Request
+from tenfold.dialects import nn, text
+from tenfold.runtime.decoder_files import DecoderPorts
+from tests.generation import tiny
+from tests.generation.tiny import assert_close
+
+TOKENS = np.random.default_rng(1).integers(0, tiny.VOCABULARY, 600).tolist()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tiny.hugging_face_folder(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return tiny.logits_of(tiny.decoder(), TOKENS)
+
+
+def check_splits_and_rewinds(decoder, expected):
+    for ends in [600], [1, 2, 3, 10, 11, 300, 556, 557], [256, 513]:
+        decoder.rewind(0)
+        for start, end in zip([0, *ends], ends, strict=False):
+            assert_close(decoder.feed(TOKENS[start:end]), expected[end - 1])
+    decoder.rewind(40)
+    decoder.feed([5, 6, 7])
+    decoder.rewind(42)
+    decoder.rewind(40)
+    assert_close(decoder.feed(TOKENS[40:42]), expected[41])
+
+
+def test_logits_however_the_tokens_are_split(folder, expected):
+    check_splits_and_rewinds(tenfold.Decoder(folder), expected)
+
+
+def test_a_cache_that_keeps_a_window(tmp_path):
+    model = tiny.decoder(window=5)
+    decoder = tenfold.Decoder(tiny.hugging_face_folder(tmp_path, model))
+    check_splits_and_rewinds(decoder, tiny.logits_of(model, TOKENS))
+
+
+def test_errors_leave_the_state_whole(folder, expected):
+    decoder = tenfold.Decoder(folder / "onnx" / "model.onnx", context=8)
+    decoder.feed(TOKENS[:5])
+    for tokens, message in [
+        ([1, 2, 3, 4], "context is full"),
+        ([1, 300], "token 300 is outside the vocabulary"),
+        ([-1], "token -1 is outside the vocabulary"),
+        ([2**70], "outside the vocabulary"),
+        ([], "at least one token"),
+        ([1.0], "list of integers"),
+        ("text", "list of integers"),
+    ]:
+        with pytest.raises(tenfold.InputError, match=message):
+            decoder.feed(tokens)
+    for length in 6, -1:
+        with pytest.raises(tenfold.InputError, match="length must be an integer from 0 to 5"):
+            decoder.rewind(length)
+    assert_close(decoder.feed(np.array(TOKENS[5:8])), expected[7])
+
+
+def test_a_prompt_that_fails_in_a_later_chunk_is_forgotten(folder, expected):
+    (config := folder / "config.json").write_text("{}")
+    decoder = tenfold.Decoder(folder)
+    config.write_text('{"n_positions": 700}')
+    decoder.feed(TOKENS[:3])
+    with pytest.raises(tenfold.InputError, match="out of range"):
+        decoder.feed([1] * 800)
+    assert_close(decoder.feed(TOKENS[3:5]), expected[4])
+    with pytest.raises(tenfold.InputError, match="exceed 700"):
+        tenfold.Decoder(folder).feed([1] * 800)
+
+
+def test_the_names_and_sizes_of_a_genai_config(tmp_path, expected):
+    model = tiny.decoder()
+    for port in *model.graph.input, *model.graph.output:
+        if port.name.startswith("past"):
+            port.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    source = onnx.printer.to_text(model).replace("past_key_values_", "old").replace("present_", "n")
+    renamed = onnx.parser.parse_model(source.replace("input_ids", "ids"))
+    renamed.graph.ClearField("initializer")
+    renamed.graph.initializer.extend(model.graph.initializer)
+    onnx.save(renamed, tmp_path / "graph.onnx")
+    inputs = {"input_ids": "ids", "past_key_names": "old%d_key", "past_value_names": "old%d_value"}
+    outputs = {"present_key_names": "n%d_key", "present_value_names": "n%d_value"}
+    decoder = {"filename": "graph.onnx", "head_size": 8, "inputs": inputs, "outputs": outputs}
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": decoder}}))
+    assert_close(tenfold.Decoder(tmp_path).feed(TOKENS[:9]), expected[8])
+
+
+def test_missing_and_wrong_files(tmp_path):
+    def expect(message, path=tmp_path):
+        with pytest.raises(tenfold.ModelError, match=message):
+            tenfold.Decoder(path)
+
+    expect("no such file or folder", tmp_path / "nothing")
+    expect(r"there is no model\.onnx")
+    onnx.save(tiny.parse(tiny.CACHE), tmp_path / "model.onnx")
+    expect("this is not a decoder")
+    (config := tmp_path / "genai_config.json").write_text("{")
+    expect("not valid JSON")
+    config.write_text('{"model": {"decoder": {"filename": "gone.onnx"}}}')
+    expect(r"gone\.onnx: cannot read")
+
+
+def test_caches_are_appended_to_and_only_the_last_logits_computed(folder):
+    path = folder / "onnx" / "model.onnx"
+    request = Request(path, {}, {}, "generic", "speed", (), decoder=DecoderPorts())
+    module = driver.load(request)
+    for step in driver.stages(request):
+        if step.name == "select-schedules":
+            break
+        step.apply(text.new_context(), module)
+    ops = list(module.walk())
+    assert sum(isinstance(op, nn.Append) for op in ops) == 4
+    for kind in nn.MatMul, nn.LayerNorm:
+        assert [op for op in ops if isinstance(op, kind)][-1].result.type.static_shape
+
+
+def test_a_warm_start_imports_little(folder):
+    tenfold.Decoder(folder)
+    program = f"""import sys, tenfold
+tenfold.Decoder({str(folder)!r}).feed([1, 2])
+assert not {{"xdsl", "onnx", "tokenizers", "jinja2"}} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,126 @@
+"""Small models with state, and onnxruntime's answers for a decoder."""
+
+import json
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+from onnx import numpy_helper
+
+from tenfold import testing
+
+VOCABULARY, WIDTH, HEADS = 300, 16, 2
+
+
+def assert_close(actual, expected):
+    testing.assert_close([actual], [expected])
+
+
+def parse(graph):
+    return onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 18]>' + graph)
+
+
+CACHE = """
+cache (float[b, 2, s, 3] x, float[b, 2, p, 3] past, float[b, 4] h, int64[1] pick)
+    => (float[b, 2, 1, 3] y, float[b, 2, t, 3] present, float[b, 4] next, float[b, 1] z) {
+  new = Tanh(x)
+  present = Concat<axis = 2>(past, new)
+  axes = Constant<value_ints = [2]>()
+  all = ReduceSum(present, axes)
+  old = ReduceSumSquare(past, axes)
+  y = Add(all, old)
+  next = Cos(h)
+  z = Gather<axis = 1>(next, pick)
+}"""
+"""One state grows and one does not. A bad `pick` fails after the first has been appended to."""
+
+STATE = {"past": "present", "h": "next"}
+
+
+def decoder(window=None):
+    """Two layers in the manner of GPT-2. With a `window`, the second one's cache is cut to it."""
+    size, text, caches, presents = WIDTH // HEADS, "", "", ""
+    for n in range(2):
+        for kind in "key", "value":
+            caches += f", float[batch, {HEADS}, seen, {size}] past_key_values_{n}_{kind}"
+            presents += f", float[batch, {HEADS}, ?, {size}] present_{n}_{kind}"
+            text += f"""
+              {kind}{n}a = MatMul(x{n}, w_{kind}{n})
+              {kind}{n}b = Reshape({kind}{n}a, split)
+              {kind}{n}c = Transpose<perm = [0, 2, 1, 3]>({kind}{n}b)
+              {kind}{n} = Concat<axis = 2>(past_key_values_{n}_{kind}, {kind}{n}c)
+              present_{n}_{kind} = {f"Slice({kind}{n}, cut, end, two)" if window and n else f"Identity({kind}{n})"}"""
+        text += f"""
+          q{n}a = MatMul(x{n}, w_query{n})
+          q{n}b = Reshape(q{n}a, split)
+          q{n} = Transpose<perm = [0, 2, 1, 3]>(q{n}b)
+          k{n} = Transpose<perm = [0, 1, 3, 2]>(key{n})
+          s{n}a = MatMul(q{n}, k{n})
+          length{n} = Shape<start = 2, end = 3>(key{n})
+          from{n} = Neg(length{n})
+          mask{n} = Slice({"near_mask" if window and n else "mask"}, from{n}, end, three)
+          s{n}b = Add(s{n}a, mask{n})
+          s{n} = Softmax<axis = -1>(s{n}b)
+          a{n}a = MatMul(s{n}, value{n})
+          a{n}b = Transpose<perm = [0, 2, 1, 3]>(a{n}a)
+          a{n} = Reshape(a{n}b, join)
+          r{n} = Add(x{n}, a{n})
+          x{n + 1} = LayerNormalization(r{n}, w_norm{n})"""
+    model = parse(f"""
+      tiny (int64[batch, tokens] input_ids, int64[batch, total] attention_mask,
+            int64[batch, tokens] position_ids{caches}) => (float[batch, tokens, {VOCABULARY}] logits{presents})
+      <int64[4] split = {{0, 0, {HEADS}, {size}}}, int64[3] join = {{0, 0, {WIDTH}}}, int64 zero = {{0}},
+       int64 one = {{1}}, int64[1] two = {{2}}, int64[1] three = {{3}}, int64[1] end = {{{2**63 - 1}}},
+       int64[1] cut = {{{-(window or 1)}}}, int64 window = {{{window or 0}}}, int64[2] inner = {{1, 2}},
+       int64[2] outer = {{1, 3}}, float keep = {{0}}, float drop = {{-1e30}}> {{
+        words = Gather(w_words, input_ids)
+        places = Gather(w_places, position_ids)
+        x0 = Add(words, places)
+        counts = CumSum(attention_mask, one)
+        columns = Unsqueeze(counts, inner)
+        numbers = Add(position_ids, one)
+        rows = Unsqueeze(numbers, outer)
+        back = Sub(rows, columns)
+        earlier = GreaterOrEqual(back, zero)
+        mask = Where(earlier, keep, drop)
+        near = LessOrEqual(back, window)
+        near_mask = Where(near, mask, drop)
+        {text}
+        logits = MatMul(x2, w_head)
+      }}""")
+    shapes = {"words": (VOCABULARY, WIDTH), "places": (700, WIDTH), "head": (WIDTH, VOCABULARY)}
+    random = np.random.default_rng(0)
+    for name in sorted({x for node in model.graph.node for x in node.input if x[:2] == "w_"}):
+        shape = shapes.get(name[2:], (WIDTH,) if "norm" in name else (WIDTH, WIDTH))
+        array = 0.5 * random.standard_normal(shape, np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def hugging_face_folder(folder, model=None, **config):
+    (folder / "onnx").mkdir(parents=True)
+    onnx.save(model or decoder(), folder / "onnx" / "model.onnx")
+    (folder / "config.json").write_text(json.dumps({"n_positions": 700, **config}))
+    return folder
+
+
+def logits_of(model, tokens, head_size=None):
+    """onnxruntime's, for each of the tokens, from one call."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, options)
+    known = {
+        "input_ids": np.array([tokens]),
+        "attention_mask": np.ones((1, len(tokens)), np.int64),
+        "position_ids": np.arange(len(tokens))[None],
+    }
+    feeds = {}
+    for x in session.get_inputs():
+        if x.name in known:
+            feeds[x.name] = known[x.name]
+        else:
+            size = x.shape[3] if isinstance(x.shape[3], int) else head_size
+            feeds[x.name] = np.zeros((1, x.shape[1], 0, size), np.float32)
+    return session.run(["logits"], feeds)[0][0]
