@@ -37,7 +37,7 @@ from tenfold.dialects.nn.types import retype
 from tenfold.ir.dtypes import U8
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import Facts
+from tenfold.shapes.facts import Facts, at_most
 from tenfold.transforms import record
 from tenfold.transforms.rewriter import Decline, remove_dead_ops
 
@@ -78,7 +78,9 @@ class _Function:
 
         retype(past, past.type.with_shape(replaced(shape, axis, capacity)))
         first = next(op for op in self.block.ops if not isinstance(op, nn.Guard))
-        used = nn.Builder(first, self.facts)(nn.Slice(past, axis, dims.ZERO, old))
+        b = nn.Builder(first, self.facts, concat.location)
+        b.require(at_most(new, capacity), "the state is full")
+        used = b(nn.Slice(past, axis, dims.ZERO, old))
         past.replace_uses_with_if(used, lambda use: use.operation is not used.owner)
 
         b, parts = nn.Builder(concat, self.facts), concat.inputs[1:]

@@ -7,7 +7,7 @@ import mmap
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -158,7 +158,7 @@ class Code:
     def signature(self) -> Signature:
         inputs, outputs = (tuple(map(_port, self.manifest[key])) for key in ("inputs", "outputs"))
         records = self.manifest.get("states", ())
-        states = tuple(State(**{**each, "first": tuple(each["first"])}) for each in records)
+        states = tuple(replace(State(**each), first=tuple(each["first"])) for each in records)
         return Signature(inputs, outputs, states)
 
     def configured(self, name: str, embedded: bool) -> Code:

@@ -41,7 +41,7 @@ def read_text(file: Path) -> str:
 def read_json(file: Path) -> dict[str, Any]:
     """A file that does not exist is empty."""
     try:
-        content = json.loads(read_text(file)) if os.path.lexists(file) else {}
+        content: object = json.loads(read_text(file)) if os.path.lexists(file) else {}
     except ValueError as error:
         raise ModelError(f"this is not valid JSON: {error}", str(file)) from None
     if not isinstance(content, dict):
