@@ -116,7 +116,7 @@ class PrepareIntegers(LoweringPass):
 
             def block_product(matmul: nn.MatMul, b: Rewriter) -> Replacement:
                 return product_with_blocks(
-                    matmul, b, int8_bits if getattr(tuning, "precision", "model") != "float" else ()
+                    matmul, b, int8_bits if tuning.precision != "float" else ()
                 )
 
             rewrite(op, [block_product], self.name)
