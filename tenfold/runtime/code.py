@@ -28,10 +28,21 @@ WEIGHTS = "model.weights"
 EMBEDDED = "weights.c"
 HEADERS = "tenfold.h", "runtime.h", "arithmetic.h"
 """Those that generated code includes."""
+PLATFORM = "tenfold_platform.h"
+"""What the runtime and the pool need of the system. The first folders of version 1 lack it."""
 
 _FORMAT = "tenfold-folder"
 _VERSION = 1
-_SUPPORT = "model.h", *HEADERS, "runtime.c", "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
+_SUPPORT = (
+    "model.h",
+    *HEADERS,
+    PLATFORM,
+    "runtime.c",
+    "pool.c",
+    "model_run.c",
+    "Makefile",
+    "CMakeLists.txt",
+)
 
 
 class CallRecord(NamedTuple):
@@ -144,7 +155,7 @@ class Code:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {name: self.files[name] for name in HEADERS}
+        return {name: self.files[name] for name in [*HEADERS, *self.files.keys() & {PLATFORM}]}
 
     @property
     def runtime(self) -> str:

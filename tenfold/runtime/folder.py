@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterable
@@ -37,12 +38,13 @@ def _embed(folder: Path, is_iso: bool) -> None:
     """An assembler includes the file in no time. ISO C has to spell it out."""
     with (folder / EMBEDDED).open("w") as file:
         if not is_iso:
-            file.write(support_file(EMBEDDED))
+            digest = hashlib.sha256(map_weights(folder).data).hexdigest()
+            file.write(support_file(EMBEDDED, digest=digest))
             return
-        file.write('#include "runtime.h"\n\nconst uint64_t tf_embedded_weights[] = {\n')
+        file.write('#include "runtime.h"\n\nstatic const uint64_t words[] = {\n')
         for row in map_weights(folder).view("<u8").reshape(-1, 8):
             file.write("".join(f"{word:#x}," for word in row.tolist()) + "\n")
-        file.write("};\n")
+        file.write("};\n\nconst void *const tf_embedded_weights = words;\n")
 
 
 def save(folder: Path, code: Code, weights: Chunks) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tenfold.errors import BuildError
 from tenfold.runtime import cache
-from tenfold.runtime.code import HEADERS, Code, support_file
+from tenfold.runtime.code import HEADERS, PLATFORM, Code, support_file
 from tenfold.support import host
 
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-DTF_EMBEDDED=0")
@@ -48,7 +48,7 @@ def preparing(threads: int) -> Generator[None]:
 
 
 def _headers() -> dict[str, str]:
-    return {name: support_file(name) for name in HEADERS}
+    return {name: support_file(name) for name in (*HEADERS, PLATFORM)}
 
 
 def _library(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tenfold
-from tenfold.runtime.code import support_file
+from tenfold.runtime.code import PLATFORM, support_file
 from tests.backend import programs
 from tests.backend.folders import export
 
@@ -17,7 +17,8 @@ def test_a_stored_folder_runs(tmp_path):
     """With today's support files, which is what `save` gives to a folder that was loaded."""
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     for name in "arithmetic.h", "runtime.c", "runtime.h", "tenfold.h":
-        (tmp_path / name).write_text(support_file(name))
+        platform = support_file(PLATFORM)  # The stored manifest does not list it.
+        (tmp_path / name).write_text(support_file(name).replace(f'#include "{PLATFORM}"', platform))
     model, feeds = tenfold.load(tmp_path), {"x": [[1, 2, 3]] * 2}
     assert list(map(str, model.inputs + model.outputs)) == [f"'{n}': float32[n, 3]" for n in "xy"]
     assert model.run(None, feeds)[0].tolist() == [[11, 22, 33]] * 2

@@ -19,11 +19,12 @@ set_source_files_properties(weights.c PROPERTIES
     OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/model.weights")
 if(NOT MSVC)
     target_compile_options(tenfold_${name} PRIVATE -O2 -ffp-contract=off -fno-math-errno${flags})
+    set_source_files_properties(weights.c PROPERTIES COMPILE_OPTIONS -fno-lto)
     target_link_libraries(tenfold_${name} PUBLIC${items} m)
 endif()
 
 find_package(Threads)
-if(CMAKE_USE_PTHREADS_INIT)
+if(CMAKE_USE_PTHREADS_INIT OR CMAKE_USE_WIN32_THREADS_INIT)
     target_link_libraries(tenfold_${name} PUBLIC Threads::Threads)
 else()
     target_compile_definitions(tenfold_${name} PRIVATE TENFOLD_NO_THREADS)

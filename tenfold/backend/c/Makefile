@@ -15,10 +15,14 @@ lib${name}.a: $(OBJECTS)
 model_run: model_run.o lib${name}.a
 	$(CC) $(BASELINE) $(CFLAGS) $(LDFLAGS) -o $@ model_run.o lib${name}.a $(LDLIBS)
 
-$(OBJECTS) model_run.o: model.h tenfold.h runtime.h arithmetic.h model.weights
+$(OBJECTS) model_run.o: model.h tenfold.h tenfold_platform.h runtime.h arithmetic.h model.weights
 
 .c.o:
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+# Link-time optimization would put off reading model.weights until a link in some other folder.
+weights.o: weights.c
+	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -fno-lto -c -o $@ weights.c
 
 clean:
 	rm -f $(OBJECTS) model_run.o lib${name}.a model_run

@@ -1,6 +1,9 @@
 /* Runs the model on NumPy files. TENFOLD_THREADS sets the number of threads, which is otherwise 1.
    TENFOLD_SEED sets the seed of random ops, which is otherwise 0.
    If the weights are embedded, "-" stands for them. */
+#define TF_NEEDS_FILES
+#include "tenfold_platform.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -16,6 +19,7 @@ static _Noreturn void fail(const char *format, ...) {
     vfprintf(stderr, format, values);
     fputs("\n", stderr);
     va_end(values);
+    fflush(stderr);
     _Exit(EXIT_FAILURE);
 }
 
@@ -34,19 +38,21 @@ static void reserve(memory *m, size_t size) {
     m->size = size;
 }
 
-static FILE *open_file(const char *path, const char *mode) {
-    FILE *file = fopen(path, mode);
+enum { READ, WRITE };
+
+static FILE *open_file(const char *path, int writes) {
+    FILE *file = tf_fopen(path, writes);
     if (!file) fail("%s: %s", path, strerror(errno));
     return file;
 }
 
 static void read_rest(FILE *file, const char *path, memory *m) {
     if (ungetc(getc(file), file) == EOF && ferror(file)) fail("%s: %s", path, strerror(errno));
-    const long start = ftell(file);
-    const long end = start < 0 || fseek(file, 0, SEEK_END) ? -1 : ftell(file);
-    if (end < start || end < 0 || fseek(file, start, SEEK_SET))
+    const int64_t start = tf_ftell(file);
+    const int64_t end = start < 0 || tf_fseek(file, 0, SEEK_END) ? -1 : tf_ftell(file);
+    if (end < start || end < 0 || tf_fseek(file, start, SEEK_SET))
         fail("%s: this is not a regular file", path);
-    reserve(m, (size_t)(end - start));
+    reserve(m, (uint64_t)(end - start) < SIZE_MAX ? (size_t)(end - start) : SIZE_MAX);
     if (fread(m->data, 1, m->size, file) != m->size) fail("%s: cannot read this", path);
     fclose(file);
 }
@@ -79,7 +85,7 @@ static void read_shape(char *text, const char *path, tenfold_tensor *tensor) {
 static void read_npy(const char *path, const tenfold_port *port, tenfold_tensor *tensor, memory *m) {
     static char header[65536];
     unsigned char start[8], bytes[4] = {0};
-    FILE *file = open_file(path, "rb");
+    FILE *file = open_file(path, READ);
     if (fread(start, 8, 1, file) != 1 || memcmp(start, "\223NUMPY", 6) || start[6] < 1 ||
         start[6] > 3 || fread(bytes, start[6] == 1 ? 2 : 4, 1, file) != 1)
         fail("%s: this is not a .npy file", path);
@@ -110,7 +116,7 @@ static void write_npy(const char *path, const tenfold_port *port, const tenfold_
         length += sprintf(header + length, "%lld, ", (long long)tensor->shape[axis]);
     length += sprintf(header + length, ")}");
     const int padded = (10 + length + 64) / 64 * 64 - 10;
-    FILE *file = open_file(path, "wb");
+    FILE *file = open_file(path, WRITE);
     fprintf(file, "\223NUMPY%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, header);
     fwrite(tensor->data, 1, tensor->size, file);
     if (ferror(file) || fclose(file)) fail("%s: %s", path, strerror(errno));
@@ -137,12 +143,13 @@ static uint64_t read_seed(const char *text) {
 int main(int argc, char **argv) {
     const tenfold_info *info = ${name}_info();
     const size_t count = info->input_count + info->output_count;
+    if (!(argv = tf_arguments(&argc, argv))) fail("out of memory");
     if ((size_t)argc != 2 + count) return usage(info);
 
     tenfold_model model;
     tenfold_report report;
     memory weights = {NULL, NULL, 0}, workspace = weights;
-    if (strcmp(argv[1], "-") != 0) read_rest(open_file(argv[1], "rb"), argv[1], &weights);
+    if (strcmp(argv[1], "-") != 0) read_rest(open_file(argv[1], READ), argv[1], &weights);
     if (${name}_open(&model, weights.data, weights.size, &report) != TENFOLD_OK)
         fail("%s: %s", argv[1], report.message);
 

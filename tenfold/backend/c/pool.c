@@ -1,19 +1,16 @@
-/* The thread pool. Define TENFOLD_NO_THREADS where there are no POSIX threads.
+/* The thread pool. Define TENFOLD_NO_THREADS where there are no threads.
 
    Each worker starts on its own contiguous share of the tasks, so that successive kernels find
    their data in that core's cache, and then takes from the others' shares. The caller waits only
    for workers that have joined the job, so one that the system has not scheduled delays nobody. */
-#ifndef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
-#endif
-
-#include "runtime.h"
+#define TF_NEEDS_THREADS
+#include "tenfold_platform.h"
 
 static void run_alone(tenfold_task *task, void *context, int64_t count) {
     for (int64_t index = 0; index < count; index++) task(context, index, 0);
 }
 
-#if defined(TENFOLD_NO_THREADS) || defined(__STDC_NO_ATOMICS__)
+#ifndef TF_HAS_THREADS
 
 void *TF_NAME(pool_create)(int threads) { return (void)threads, NULL; }
 void TF_NAME(pool_destroy)(void *pool) { (void)pool; }
@@ -25,13 +22,9 @@ void TF_NAME(pool_run)(void *pool, tenfold_task *task, void *context, int64_t co
 
 #else
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <time.h>
 
-enum { LINE = 128, STACK_BYTES = 8 << 20, SPIN_NANOSECONDS = 1000000, POLLS_PER_YIELD = 256 };
+enum { LINE = 128, SPIN_NANOSECONDS = 1000000, POLLS_PER_YIELD = 256 };
 
 /* `state` holds the number of the job, whether workers may still join it, and how many are in. */
 #define JOB ((uint64_t)1 << 32)
@@ -44,12 +37,12 @@ typedef struct {
     _Alignas(LINE) _Atomic int64_t next;
     int64_t end;
     pool *owner;
-    pthread_t thread;
+    tf_thread thread;
 } share;
 
 typedef struct {
     atomic_int sleepers;
-    pthread_cond_t condition;
+    tf_condition condition;
 } event;
 
 struct pool {
@@ -60,23 +53,9 @@ struct pool {
     atomic_int stopping;
     _Alignas(LINE) atomic_flag busy;
     event started, finished;
-    pthread_mutex_t lock;
+    tf_mutex lock;
     share shares[];
 };
-
-static void relax(void) {
-#if defined(__GNUC__) && defined(__x86_64__)
-    __asm__ volatile("pause");
-#elif defined(__GNUC__) && defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 typedef int predicate(uint64_t state, uint64_t job);
 static int is_another_job(uint64_t state, uint64_t job) { return state / JOB != job; }
@@ -85,25 +64,25 @@ static int is_deserted(uint64_t state, uint64_t job) { return (void)job, !(state
 /* Spins briefly, giving way to threads that have work, and then sleeps. */
 static inline uint64_t await(pool *p, event *e, predicate *holds, uint64_t job) {
     uint64_t state;
-    for (int64_t deadline = 0; !deadline || nanoseconds() < deadline; sched_yield()) {
-        for (int poll = 0; poll < POLLS_PER_YIELD; poll++, relax())
+    for (int64_t deadline = 0; !deadline || tf_nanoseconds() < deadline; tf_yield()) {
+        for (int poll = 0; poll < POLLS_PER_YIELD; poll++, tf_relax())
             if (holds(state = p->state, job)) return state;
-        if (!deadline) deadline = nanoseconds() + SPIN_NANOSECONDS;
+        if (!deadline) deadline = tf_nanoseconds() + SPIN_NANOSECONDS;
     }
-    pthread_mutex_lock(&p->lock);
+    tf_lock(&p->lock);
     e->sleepers++;
-    while (!holds(state = p->state, job)) pthread_cond_wait(&e->condition, &p->lock);
+    while (!holds(state = p->state, job)) tf_sleep(&e->condition, &p->lock);
     e->sleepers--;
-    pthread_mutex_unlock(&p->lock);
+    tf_unlock(&p->lock);
     return state;
 }
 
 static void announce(pool *p, event *e) {
     if (!e->sleepers) return;
     /* Whoever counted itself a sleeper holds the lock until it really sleeps. */
-    pthread_mutex_lock(&p->lock);
-    pthread_mutex_unlock(&p->lock);
-    pthread_cond_broadcast(&e->condition);
+    tf_lock(&p->lock);
+    tf_unlock(&p->lock);
+    tf_wake_all(&e->condition);
 }
 
 static void do_tasks(pool *p, int worker) {
@@ -114,7 +93,7 @@ static void do_tasks(pool *p, int worker) {
     }
 }
 
-static void *work(void *own) {
+static TF_THREAD_FUNCTION(work, own) {
     pool *p = ((share *)own)->owner;
     const int worker = (int)((share *)own - p->shares);
     for (uint64_t state = 0; !p->stopping;) {
@@ -124,7 +103,7 @@ static void *work(void *own) {
         do_tasks(p, worker);
         if (!(--p->state & (OPEN | JOINED))) announce(p, &p->finished);
     }
-    return NULL;
+    return 0;
 }
 
 void TF_NAME(pool_run)(void *handle, tenfold_task *task, void *context, int64_t count) {
@@ -150,27 +129,23 @@ void TF_NAME(pool_run)(void *handle, tenfold_task *task, void *context, int64_t 
 
 void *TF_NAME(pool_create)(int threads) {
     if (threads < 1 || threads > 4096) return NULL;
-    pool *p = aligned_alloc(LINE, sizeof(pool) + (size_t)threads * sizeof(share));
+    pool *p = tf_aligned_alloc(LINE, sizeof(pool) + (size_t)threads * sizeof(share));
     if (!p) return NULL;
     atomic_init(&p->state, 0);
     atomic_init(&p->stopping, 0);
     atomic_init(&p->started.sleepers, 0);
     atomic_init(&p->finished.sleepers, 0);
     atomic_flag_clear(&p->busy);
-    pthread_mutex_init(&p->lock, NULL);
-    pthread_cond_init(&p->started.condition, NULL);
-    pthread_cond_init(&p->finished.condition, NULL);
+    tf_mutex_init(&p->lock);
+    tf_condition_init(&p->started.condition);
+    tf_condition_init(&p->finished.condition);
 
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     /* If the system refuses a thread, the pool makes do with those that it has. */
     for (p->threads = 1; p->threads < threads; p->threads++) {
         share *s = &p->shares[p->threads];
         s->owner = p;
-        if (pthread_create(&s->thread, &attributes, work, s) != 0) break;
+        if (!tf_thread_start(&s->thread, work, s)) break;
     }
-    pthread_attr_destroy(&attributes);
     return p;
 }
 
@@ -180,11 +155,11 @@ void TF_NAME(pool_destroy)(void *handle) {
     p->stopping = 1;
     p->state += JOB;
     announce(p, &p->started);
-    for (int worker = 1; worker < p->threads; worker++) pthread_join(p->shares[worker].thread, NULL);
-    pthread_cond_destroy(&p->started.condition);
-    pthread_cond_destroy(&p->finished.condition);
-    pthread_mutex_destroy(&p->lock);
-    free(p);
+    for (int worker = 1; worker < p->threads; worker++) tf_thread_join(p->shares[worker].thread);
+    tf_condition_destroy(&p->started.condition);
+    tf_condition_destroy(&p->finished.condition);
+    tf_mutex_destroy(&p->lock);
+    tf_aligned_free(p);
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* The functions of model.h, but for the pool: they check a call, and run the model's entry. */
-#include "runtime.h"
+#define TF_NEEDS_PROCESSOR
+#include "tenfold_platform.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,46 +9,7 @@
 #define LARGEST_SYMBOL ((int64_t)1 << 48)
 #define LARGEST_SIZE 4e18
 
-/* The processor */
-
-#if defined(__GNUC__) && defined(__x86_64__)
-#include <cpuid.h>
-
-static int has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
-
-static unsigned cpu_features(void) {
-    const unsigned fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29;
-    const unsigned avx2 = 1u << 5, bmi2 = 1u << 8, avx512_f_dq_bw_vl = 0xc0030000u;
-    unsigned a, b, c, d, saved, features = TF_AVX2;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, fma | osxsave | avx | f16c)) return 0;
-    /* The system must also save the wide registers. */
-    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!has_all(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
-    if (!has_all(b, avx2 | bmi2)) return 0;
-    if (has_all(saved, 0xe6) && has_all(b, avx512_f_dq_bw_vl)) features |= TF_AVX512;
-    if (c & 1u << 11) features |= TF_AVX512_VNNI;
-    if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 1u << 4) features |= TF_AVX_VNNI;
-    return features;
-}
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-
-static unsigned cpu_features(void) { return getauxval(AT_HWCAP) & 1ul << 20 ? TF_DOTPROD : 0; }
-#elif defined(__aarch64__) && defined(__FreeBSD__)
-#include <sys/auxv.h>
-
-static unsigned cpu_features(void) {
-    unsigned long bits = 0;
-    elf_aux_info(AT_HWCAP, &bits, sizeof bits);
-    return bits & 1ul << 20 ? TF_DOTPROD : 0;
-}
-#elif defined(__ARM_FEATURE_DOTPROD)
-static unsigned cpu_features(void) { return TF_DOTPROD; }
-#else
-static unsigned cpu_features(void) { return 0; }
-#endif
-
-int tf_cpu_has(unsigned features) { return !(features & ~cpu_features()); }
+int tf_cpu_has(unsigned features) { return !(features & ~tf_cpu_features()); }
 
 /* What the entry calls */
 
@@ -197,7 +159,7 @@ tenfold_status TF_NAME(open)(
     tf_run run = {.status = TENFOLD_OK};
     begin(&run, report ? report : &unwanted);
 #if TF_EMBEDDED
-    extern const uint64_t tf_embedded_weights[];
+    extern const void *const tf_embedded_weights;
     if (!weights) {
         weights = tf_embedded_weights;
         size = (size_t)run.info->weights_size;

@@ -1,5 +1,10 @@
-/* Puts the weights into the library. The path starts where the compiler runs. */
-#include "runtime.h"
+/* Puts the weights into the library. The path starts where the compiler runs, and under link-time
+   optimization also where the linker does.
+
+   A compiler's cache does not see what the assembler includes, so this line changes with it:
+   ${digest} */
+#define TF_NEEDS_ASSEMBLY
+#include "tenfold_platform.h"
 
 #ifndef TENFOLD_WEIGHTS_PATH
 #define TENFOLD_WEIGHTS_PATH "model.weights"
@@ -7,13 +12,11 @@
 
 #define TEXT(tokens) #tokens
 #define EXPANDED(tokens) TEXT(tokens)
-#define SYMBOL EXPANDED(__USER_LABEL_PREFIX__) EXPANDED(tf_embedded_weights)
+#define SYMBOL EXPANDED(__USER_LABEL_PREFIX__) EXPANDED(TF_NAME(tf_included))
 
-#ifdef __APPLE__
-#define SECTION ".pushsection __TEXT,__const\n.private_extern " SYMBOL "\n"
-#else
-#define SECTION ".pushsection .rodata\n.hidden " SYMBOL "\n"
-#endif
+__asm__(TF_DATA_BEGIN(SYMBOL) ".balign 64\n.globl " SYMBOL "\n" SYMBOL ":\n"
+        ".incbin " EXPANDED(TENFOLD_WEIGHTS_PATH) "\n" TF_DATA_END(SYMBOL));
 
-__asm__(SECTION ".balign 64\n.globl " SYMBOL "\n" SYMBOL ":\n"
-        ".incbin " EXPANDED(TENFOLD_WEIGHTS_PATH) "\n.popsection");
+/* Under link-time optimization, a library's index lists only what C defines. */
+extern const uint64_t TF_NAME(tf_included)[];
+const void *const tf_embedded_weights = TF_NAME(tf_included);
