@@ -155,7 +155,7 @@ def _expect_one_plan(module: ModuleOp, entry: loop.Entry) -> None:
     """A second plan would put its buffers on top of those of the first."""
     is_planned = any(isinstance(op, loop.Workspace) for op in entry.walk())
     for op in module.walk():
-        if isinstance(op, loop.Compute):
+        if isinstance(op, loop.Compute) and not isinstance(op, loop.Extern):
             message = f"{op.name}: its scratch memory is not known yet"
             raise ModelError(message, describe(op.location), ["run expand-schedules first"])
         if is_planned and isinstance(op, loop.Alloc):

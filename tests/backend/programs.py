@@ -122,7 +122,7 @@ def every_instruction(target):
             operands = ", ".join(["%a", "%b", "%c"][: PRIMITIVES[op].arity])
             table.add(op, source, result, lanes, f"%r = loop.{op} {operands} : $R")
         elif op.endswith("dot"):
-            table.add(op, "i32", "i32", lanes, _dot(op, vectors[1], vectors[-1]))
+            table.add(op, source, source, lanes, _dot(op, vectors[1], vectors[-1]))
         else:
             source = result if op == "select" else source
             body = _FORMS[op].format(lanes=lanes, twice=2 * lanes, picks=[*range(2 * lanes)])

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tenfold
 from tenfold.ir import dtypes
 from tests.frontend.models import model, run
 
@@ -145,3 +146,12 @@ def test_exact_results(name, engine):
     graph, values, wanted = EXACT[name]
     source = model(graph, 23)
     assert run(source, engine, **feeds_of(source, values))[0].ravel().tolist() == wanted
+
+
+@pytest.mark.parametrize("target", ["generic", "native"])
+@pytest.mark.parametrize("shape", [(3_000_000, 1), (300_000, 24)])
+def test_a_long_sum_does_not_drift(target, shape):
+    graph = f"(float[n, {shape[1]}] x) => (y) {{ y = ReduceMean <axes = [0]> (x) }}"
+    compiled = tenfold.compile(model(graph, opset=13), target=target, threads=1)
+    (mean,) = compiled.run(None, {"x": np.full(shape, 0.1, np.float32)})
+    np.testing.assert_allclose(mean, 0.1, 3e-5)

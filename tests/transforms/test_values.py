@@ -22,6 +22,7 @@ FUNCTIONS = {
     f"{path.stem}.{re.search(r'func.func @(.*?)[(]', source)[1]}": (PASSES[name]()(), source)
     for path in FILES
     for name in re.findall(r"-p ([\w-]+)", path.read_text())[:1]
+    if name in PASSES  # The others are passes of plugins.
     for source in path.read_text().split("// -----")
 }
 

@@ -25,8 +25,8 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
 
-_RUN = 16384
-"""A float sum starts afresh after about this many terms, which bounds its rounding error."""
+_RUN = 2048
+"""An f32 accumulator starts afresh after about this many terms, and the runs are added in f64."""
 
 _UNROLLED = 32
 """A window of at most this many cells has no loops."""
@@ -61,8 +61,9 @@ class ReducingEmitter(Emitter):
             unroll = self._independent_chains(node, vector)
         totals = self._accumulators(node, lanes, unroll)
         terms = math.prod(over.extent for over in loops)
+        chains = lanes * unroll if vector else 1
         overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
-        for run, start, stop in self._runs(node, loops[0], terms, totals, unroll):
+        for run, start, stop in self._runs(node, loops[0], terms, totals, unroll, chains):
             for unrolled in self._versions(node, widenings, vector):
                 with ExitStack() as stack:
                     bounds = start, stop
@@ -93,30 +94,38 @@ class ReducingEmitter(Emitter):
         return slots
 
     def _runs(
-        self, node: Scalar, outer: Loop, terms: dims.DimLike, totals: Address, unroll: int
+        self,
+        node: Scalar,
+        outer: Loop,
+        terms: dims.DimLike,
+        totals: Address,
+        unroll: int,
+        chains: int,
     ) -> Iterator[tuple[Address, Dim, Dim]]:
         """The accumulators and the part of the outer loop for each run of a long sum."""
-        code = self.code
-        if (
-            node.data.kind != "sum"
-            or node.dtype != dtypes.F32
-            or dims.dim(terms).bounds()[1] <= _RUN
-        ):
+        code, lanes, most = self.code, totals.buffer.type.lanes, _RUN * chains
+        is_long = dims.dim(terms).bounds()[1] > 2 * most
+        if node.data.kind != "sum" or node.dtype != dtypes.F32 or not is_long:
             yield totals, dims.ZERO, outer.extent
             return
-        length = max(_RUN * code.nominal(outer.extent) // code.nominal(terms) // 64, 1) * 64
-        with code.loop("run", dims.ceildiv(outer.extent, length)) as run:
-            sums = self._accumulators(node, totals.buffer.type.lanes, unroll)
-            yield (
-                sums,
-                run * length,
-                code.let("stop", dims.minimum(run * length + length, outer.extent)),
+        step = 64 if chains > 1 else 1
+        length = max(most * code.nominal(outer.extent) // code.nominal(terms) // step, 1) * step
+        wide = code.local(unroll, dtypes.F64, lanes)
+        for c in range(unroll):
+            code.store_to(
+                code.arithmetic("cast", code.load_from(totals + c), dtype=dtypes.F64), wide + c
             )
+        with code.loop("run", dims.ceildiv(outer.extent, length)) as run:
+            sums = self._accumulators(node, lanes, unroll)
+            stop = code.let("stop", dims.minimum(run * length + length, outer.extent))
+            yield sums, run * length, stop
             for c in range(unroll):
-                code.store_to(
-                    code.arithmetic("add", code.load_from(totals + c), code.load_from(sums + c)),
-                    totals + c,
-                )
+                part = code.arithmetic("cast", code.load_from(sums + c), dtype=dtypes.F64)
+                code.store_to(code.arithmetic("add", code.load_from(wide + c), part), wide + c)
+        for c in range(unroll):
+            code.store_to(
+                code.arithmetic("cast", code.load_from(wide + c), dtype=dtypes.F32), totals + c
+            )
 
     def _versions(self, node: Scalar, widenings: Widenings, vector: Loop | None) -> Iterator[bool]:
         """Loop versioning: where a window lies wholly inside its image, its code has no border tests.
