@@ -60,6 +60,7 @@ zoo: benchmarks/zoo/.exported  ## export the real models (installs PyTorch, down
 benchmarks/zoo/.exported: | $(ZOO_VENV)/bin/python
 	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[zoo]"
 	$(ZOO_VENV)/bin/python -m benchmarks.export_zoo
+	$(ZOO_VENV)/bin/python -m benchmarks.export_decoders
 	touch $@
 
 $(VENV)/bin/python $(ZOO_VENV)/bin/python:

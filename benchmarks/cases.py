@@ -16,7 +16,13 @@ ZOO = Path(__file__).parent / "zoo"
 RESULTS = Path(__file__).parent.parent / "build" / "benchmarks"
 HEADLINE = "resblock,unfold,unet,sd_unet,resnet50,mobilenet_v2,minilm,vit,gpt2"
 SHAPES = {"first": "inputs", "second": "alt"}
-_FLOAT_MODELS = {"resnet50_qdq": "resnet50", "minilm_int8": "minilm"}
+_FLOAT_MODELS = {
+    "resnet50_qdq": "resnet50",
+    "mobilenet_v2_qdq": "mobilenet_v2",
+    "mobilenet_v2_qoperator_int8": "mobilenet_v2",
+    "minilm_int8": "minilm",
+    "minilm_fused_int8": "minilm",
+}
 
 
 @dataclass(frozen=True)
