@@ -250,8 +250,8 @@ def _explain(actual: Array, expected: Array) -> str:
 
 def command(args: Namespace) -> int:
     subject = Subject(args)
-    checker = Checker(*subject.imported_with_trials(), subject)
-    stages = subject.stages(args.passes)
+    module, trials = subject.imported_with_trials()
+    checker, stages = Checker(module, trials, subject), subject.stages(module, args.passes)
     verdicts = [checker.against_onnxruntime(args.model), *checker.verdicts(stages)]
     if len(verdicts) > 1 and verdicts[-1].is_fault:
         verdicts[-1] = checker.explained(verdicts[-1], stages)

@@ -150,8 +150,8 @@ def command(args: Namespace) -> int:
         if path.resolve() in sources:
             raise InputError("the result would replace this; choose another name", str(path))
     subject = Subject(args)
-    checker = Checker(*subject.imported_with_trials(), subject)
-    stages = subject.stages(args.passes)
+    module, trials = subject.imported_with_trials()
+    checker, stages = Checker(module, trials, subject), subject.stages(module, args.passes)
     verdicts = list(checker.verdicts(stages))
     if not verdicts or not (fault := verdicts[-1]).is_fault:
         raise InputError("the engines agree after every pass, so there is nothing to reduce")

@@ -94,7 +94,7 @@ def command(args: Namespace) -> int:
     sizes = signature.bind(signature.arrange(feeds))
     before = after = drawing.graph(module)
     history, live = _History(module), list[int]()
-    for stage in subject.stages():
+    for stage in subject.stages(module):
         if isinstance(stage, Decompose):
             after = drawing.graph(module)
         elif isinstance(stage, PlanMemory):

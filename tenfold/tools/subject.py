@@ -110,8 +110,8 @@ class Subject:
         others = InputSizes(module).unlike(self._typical_sizes(ports), self.request.hints)
         return module, [feeds, *(self._made_up(ports, sizes) for sizes in others)]
 
-    def stages(self, pipeline: str | None = None) -> list[ModulePass]:
-        """The passes of `pipeline`, or else those that compile the model."""
+    def stages(self, module: ModuleOp, pipeline: str | None = None) -> list[ModulePass]:
+        """The passes of `pipeline`, or else those that compile the module."""
         from tenfold.compiler import driver
         from tenfold.targets import get_target
         from tenfold.tools.passes import parse_passes
@@ -119,7 +119,7 @@ class Subject:
 
         get_target(self.request.target)  # A slip in its name is no fault of a pass.
         if pipeline is None:
-            return driver.stages(self.request)
+            return list(driver.remaining(module, driver.stages(self.request)))
         options = self.request.pass_options().items()
         given = {name: value for name, value in options if value and value not in _DEFAULTS}
         return list(flatten(parse_passes(pipeline, **given)))
