@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tenfold.compiler.engines import Variants, engine_for
 from tenfold.compiler.request import Request, checked_threads
-from tenfold.errors import UnsupportedError
+from tenfold.errors import InputError, UnsupportedError
 from tenfold.runtime.context import Context
 from tenfold.runtime.decoder_files import DecoderFiles
+from tenfold.runtime.sampling import Sampler
+from tenfold.runtime.text import Prompt, Text
 from tenfold.support.options import Precision, checked_integer
 
 if TYPE_CHECKING:
@@ -50,3 +53,53 @@ class Decoder:
     def rewind(self, length: int) -> None:
         """Forgets all but the first `length` tokens."""
         self._context.rewind(length)
+
+    def generate(
+        self,
+        prompt: Prompt,
+        max_tokens: int = 100,
+        temperature: float = 0,
+        *,
+        top_k: int | None = None,
+        top_p: float = 1,
+        seed: int | None = None,
+        chat: bool = True,
+    ) -> Iterator[str]:
+        """Yields the text that follows a prompt, piece by piece, up to the end token.
+
+        The prompt replaces the context. It goes through the model's chat template, unless there is
+        none or `chat` is false. At a temperature of 0 the likeliest token is taken.
+        """
+        count = checked_integer("max_tokens", max_tokens, 0, 2**63)
+        sample = Sampler(temperature, top_k, top_p, seed)
+        _check_prompt(prompt)
+        return self._continuation(self._text.encode(prompt, chat), count, sample)
+
+    @cached_property
+    def _text(self) -> Text:
+        return Text(self._files.folder)
+
+    def _continuation(self, prompt: list[int], count: int, sample: Sampler) -> Iterator[str]:
+        ends = {*self._files.end_tokens, self._text.end_token}
+        text_of, logits = self._text.streamer(prompt), self._context.restart(prompt)
+        for left in reversed(range(count)):
+            if (token := sample(logits)) in ends:
+                return
+            if text := text_of(token):
+                yield text
+            if left:
+                logits = self._context.feed([token])
+
+
+def _check_prompt(prompt: object) -> None:
+    match prompt:
+        case str():
+            return
+        case Sequence() if prompt and all(map(_is_message, prompt)):  # pyright: ignore[reportUnknownArgumentType]
+            return
+        case _:
+            raise InputError("a prompt is text, or a list of dicts with a role and a content")
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, Mapping) and "role" in message and "content" in message

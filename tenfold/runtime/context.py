@@ -27,7 +27,7 @@ class Context:
         self.tokens: list[int] = []
         self.capacity, self.vocabulary = capacity, int(engine.signature.outputs[0].shape[0])
         self._engine, self._dtype = engine, engine.signature.inputs[0].dtype
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._carrier = self._empty()
         self._cached = 0
         """How many tokens the cache holds, or -1 during a call. It may lag behind `tokens`."""
@@ -39,9 +39,7 @@ class Context:
         new = self.checked(token_ids)
         with self._lock:
             old = len(self.tokens)
-            if old + len(new) > self.capacity:
-                message = f"the context is full: {old} + {len(new)} tokens exceed {self.capacity}"
-                raise InputError(message, notes=["rewind, or choose a larger context"])
+            self._expect_room(old, len(new))
             if self._cached != old:
                 self._forget()
             pending, self._cached = self.tokens[self._cached :] + new, -1
@@ -52,6 +50,22 @@ class Context:
             self.tokens += new
             self._cached = len(self.tokens)
             return logits
+
+    def restart(self, token_ids: Iterable[int]) -> Array:
+        """Like `feed` on an empty context, but tokens that it starts with are not read again."""
+        tokens = self.checked(token_ids)
+        self._expect_room(0, len(tokens))
+        with self._lock:
+            pairs = enumerate(zip(self.tokens, tokens[:-1], strict=False))
+            shortest = min(len(self.tokens), len(tokens) - 1)
+            shared = next((i for i, (old, new) in pairs if old != new), shortest)
+            self.rewind(shared)
+            return self.feed(tokens[shared:])
+
+    def _expect_room(self, old: int, new: int) -> None:
+        if old + new > self.capacity:
+            message = f"the context is full: {old} + {new} tokens exceed {self.capacity}"
+            raise InputError(message, notes=["rewind, or choose a larger context"])
 
     def _forget(self) -> None:
         """Drops what the cache holds beyond `tokens`. If only all can go, they are read again."""

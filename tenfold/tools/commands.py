@@ -1,4 +1,4 @@
-"""The commands that are a few calls of the Python API: import, compile, run and bench."""
+"""The commands that are a few calls of the Python API: import, compile, run, generate and bench."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from argparse import Namespace
 
 import numpy as np
 
+import tenfold
 from tenfold.tools.arrays import write_arrays
 from tenfold.tools.display import milliseconds, print_json, print_table
 from tenfold.tools.subject import Subject
@@ -32,7 +33,7 @@ def compile_model(args: Namespace) -> int:
 
 def run(args: Namespace) -> int:
     model, feeds = Subject(args).compiled()
-    arrays = model.run(None, feeds)
+    arrays = model.run(None, feeds, seed=args.seed)
     outputs = {port.name: array for port, array in zip(model.outputs, arrays, strict=True)}
     if args.output:
         write_arrays(args.output, outputs)
@@ -57,6 +58,23 @@ def run(args: Namespace) -> int:
         more = " ..." * (array.size > _SHOWN_VALUES)
         rows.append([name, f"{array.dtype}{list(array.shape)}", " ".join(values) + more])
     print_table(["output", "type", "values"], rows)
+    return 0
+
+
+def generate(args: Namespace) -> int:
+    decoder = tenfold.Decoder(args.model, args.threads, args.context, args.precision)
+    options = {
+        "top_k": args.top_k,
+        "top_p": args.top_p,
+        "seed": args.seed,
+        "chat": not args.no_chat,
+    }
+    pieces = decoder.generate(args.prompt, args.max_tokens, args.temperature, **options)
+    try:
+        for text in pieces:
+            print(text, end="", flush=True)
+    finally:
+        print()
     return 0
 
 

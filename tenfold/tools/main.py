@@ -78,13 +78,20 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--tolerance": {"type": _share, "help": "as a share of the largest output (default: 2e-4)"},
     "--name": {"help": "the prefix of every C symbol (default: model)"},
     "--embed-weights": {"action": "store_true", "help": "put the weights in the library"},
+    "--seed": {"type": int, "metavar": "N", "help": "repeats what is drawn at random"},
+    "--max-tokens": {"type": int, "default": 256, "metavar": "N", "help": "default: 256"},
+    "--temperature": {"type": _share, "default": 0, "metavar": "T", "help": "default: 0, greedy"},
+    "--top-k": {"type": _count, "metavar": "K", "help": "draw from the K likeliest tokens"},
+    "--top-p": {"type": _share, "default": 1, "metavar": "P", "help": "or from a share P of all"},
+    "--context": {"type": _count, "default": 2048, "metavar": "N", "help": "tokens; default: 2048"},
+    "--no-chat": {"action": "store_true", "help": "continue the text, without the chat template"},
     "--each-call": {"action": "store_true", "help": "list the calls in order, not the kernels"},
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
 _COMPILING = "--dim --hint --target --optimize --precision --plugin"
 _RUNNING = f"{_COMPILING} --inputs --threads"
-_CACHED = "commands:run", "commands:bench", "profile:command"
+_CACHED = "commands:run", "commands:bench", "commands:generate", "profile:command"
 """These leave their plugins to `tenfold.compile`, which loads none for a model in the cache."""
 
 
@@ -105,6 +112,9 @@ def argument_parser() -> argparse.ArgumentParser:
         sub.description = f"{text[0].upper()}{text[1:]}."
         if name == "ops":
             sub.add_argument("names", nargs="*", metavar="NAME", help="ops to describe in full")
+        elif name == "generate":
+            sub.add_argument("model", type=Path, metavar="PATH", help="a folder, or a graph in one")
+            sub.add_argument("prompt", metavar="PROMPT")
         else:
             sub.add_argument("model", type=Path, metavar="MODEL")
         if output:
@@ -137,9 +147,16 @@ def argument_parser() -> argparse.ArgumentParser:
         "run",
         "commands:run",
         "run a model, or a folder that compile wrote",
-        f"{_RUNNING} --engine --json",
+        f"{_RUNNING} --engine --seed --json",
         "model.onnx --inputs in.npz -o out.npz",
         "[OUT.npz]",
+    )
+    command(
+        "generate",
+        "commands:generate",
+        "print what a language model answers",
+        "--max-tokens --temperature --top-k --top-p --seed --no-chat --context --precision --threads",
+        "smollm2 'Why is the sky blue?' --temperature 0.7",
     )
     command(
         "bench",
