@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
@@ -21,10 +22,10 @@ Run = Callable[[Feeds], Sequence[Array]]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def open_tenfold(path: Path, threads: int, optimize: str = "speed") -> Run:
+def open_tenfold(path: Path, threads: int, optimize: str = "speed", **options: str) -> Run:
     import tenfold
 
-    model = tenfold.compile(path, threads=threads, optimize=optimize)
+    model = tenfold.compile(path, threads=threads, optimize=optimize, **options)
     return lambda feeds: model.run(None, feeds)
 
 
@@ -38,12 +39,13 @@ def open_onnxruntime(path: Path, threads: int) -> Run:
     return lambda feeds: session.run(None, feeds)
 
 
-def open_openvino(path: Path, threads: int) -> Run:
+def open_openvino(path: Path, threads: int, in_f32: bool = True) -> Run:
+    """Left to its defaults, it uses bfloat16 where the processor has that."""
     sys.modules["openvino_telemetry"] = None  # Its import then fails, and OpenVINO sends nothing.
     import openvino
 
     config = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({"INFERENCE_PRECISION_HINT": "f32"} if in_f32 else {}),
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         # Otherwise two hardware threads of one core count as one, unlike in the other runtimes.
@@ -55,6 +57,11 @@ def open_openvino(path: Path, threads: int) -> Run:
 
 OPENERS = {"tenfold": open_tenfold, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
 PEERS = "onnxruntime", "openvino"
+ROUNDING = {
+    "half": partial(open_tenfold, precision="half"),
+    "int8": partial(open_tenfold, precision="int8"),
+    "openvino-default": partial(open_openvino, in_f32=False),
+}
 
 
 class Failure(Exception):
@@ -71,7 +78,7 @@ class _Session:
     peak_memory = staticmethod(peak_memory)
 
     def __init__(self, runtime: str) -> None:
-        self.opener = OPENERS[runtime]
+        self.opener = (OPENERS | ROUNDING)[runtime]
         self.model: Run | None = None
         self.feeds: Feeds = {}
 

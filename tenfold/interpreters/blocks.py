@@ -11,6 +11,7 @@ from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.op import Run, arguments
 from tenfold.interpreters import reference
 from tenfold.interpreters.memory import Frame, Pointer, invalid
+from tenfold.ir.blocks import BLOCK_VALUES
 from tenfold.ir.dtypes import F32, F64, I64, Array
 from tenfold.shapes.facts import Facts
 
@@ -72,7 +73,9 @@ def _blockwise_product(op: loop.Gemm, frame: Frame, a: Array, panels: int) -> Ar
     blocks, rest = divmod(depth, block)
     if rest:
         raise invalid(op, f"a depth of {depth} is no whole number of blocks")
-    values = _dense(op, frame, op.b, (panels, depth // op.format.group, width, 4))
+    values = _dense(
+        op, frame, op.b, (panels, depth // op.format.group, width, 4 // op.format.rhs.itemsize)
+    )
     if bits == 4:
         values = np.stack([values & 15, values >> 4], -1).reshape(*values.shape[:3], 8)
     right = values.transpose(1, 3, 0, 2).reshape(blocks, block, panels * width).astype(F64)
@@ -88,4 +91,6 @@ def _blockwise_product(op: loop.Gemm, frame: Frame, a: Array, panels: int) -> Ar
         for each in op.scales[1:]
     )
     sums = sums if op.format.lhs == F32 else sums * a_scale
-    return ((sums - a_sum * (zeros[0] if zeros else 2 ** (bits - 1))) * b_scale).sum(0)
+    if zeros or BLOCK_VALUES[bits].zero:
+        sums -= a_sum * (zeros[0] if zeros else BLOCK_VALUES[bits].zero)
+    return (sums * b_scale).sum(0)

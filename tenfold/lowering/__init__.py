@@ -12,6 +12,7 @@ define_passes(
         "expand-schedules": "expand_schedules:ExpandSchedules",
         "fuse-kernels": "fuse_kernels:FuseKernels",
         "lower": "lower:Lower",
+        "lower-precision": "lower_precision:LowerPrecision",
         "prepare-integers": "prepare_integers:PrepareIntegers",
         "plan-memory": "plan_memory:PlanMemory",
         "select-schedules": "select_schedules:SelectSchedules",

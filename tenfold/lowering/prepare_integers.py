@@ -75,8 +75,10 @@ def depthwise_in_floats(op: IntegerConv, b: Rewriter) -> Replacement:
     return b.cast(b(op.plain(centred, weights)), I32)
 
 
-def product_with_blocks(op: nn.MatMul, b: Rewriter, int8_bits: Collection[int]) -> Replacement:
-    """`int8_bits` are the widths of weights for which the input may be rounded, if the model allows."""
+def product_with_blocks(
+    op: nn.MatMul, b: Rewriter, int8_bits: Collection[int], precision: str
+) -> Replacement:
+    """`int8_bits` are the widths of weights for which the input may be rounded."""
     moved = nn.producer(op.rhs)
     blocks = (
         nn.producer(moved.input)
@@ -87,7 +89,7 @@ def product_with_blocks(op: nn.MatMul, b: Rewriter, int8_bits: Collection[int]) 
         return None
     if has_schedule(op) or not all(map(is_weight, blocks.tensors)):
         return None
-    int8 = blocks.int8_products and blocks.bits in int8_bits
+    is_allowed = precision == "int8" or (blocks.int8_products and precision != "float")
     return BlockMatMul(
         op.lhs,
         blocks.data,
@@ -96,7 +98,7 @@ def product_with_blocks(op: nn.MatMul, b: Rewriter, int8_bits: Collection[int]) 
         blocks.block,
         blocks.zero_points,
         op.bias,
-        int8,
+        rounded=is_allowed and blocks.bits in int8_bits,
     )
 
 
@@ -115,8 +117,6 @@ class PrepareIntegers(LoweringPass):
             int8_bits = [bits for bits in (4, 8) if multiplies_blocks(tuning.target, bits)]
 
             def block_product(matmul: nn.MatMul, b: Rewriter) -> Replacement:
-                return product_with_blocks(
-                    matmul, b, int8_bits if tuning.precision != "float" else ()
-                )
+                return product_with_blocks(matmul, b, int8_bits, tuning.precision)
 
             rewrite(op, [block_product], self.name)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tenfold.dialects.loop import OperandFormat, Tile
-from tenfold.ir.dtypes import F32, I8, U8
+from tenfold.ir.blocks import BLOCK_VALUES
+from tenfold.ir.dtypes import F32, I8
 from tenfold.shapes import dims
 from tenfold.shapes.dims import DimLike
 from tenfold.targets import Target
@@ -36,15 +37,19 @@ def tile_fault(tile: Tile, target: Target, format_: OperandFormat | None = None)
     if format_.group > 1 and target.lanes == 1:
         return f"{target.name} has no vectors, and so takes no groups"
     if format_.block and not multiplies_blocks(target, format_.bits):
-        return f"{target.name} cannot multiply {format_.bits} bits by i8"
+        return f"{target.name} cannot multiply {format_.bits} bits by integers"
     return None
 
 
 def multiplies_blocks(target: Target, bits: int) -> bool:
-    """Whether it has an exact product of i8 and unsigned values of this many bits."""
-    return target.dot == "vnni" or (bits == 4 and target.dot != "none")
+    """Whether it has an exact product of integers and weights of this many bits."""
+    if bits == 13:
+        return target.lanes > 1
+    return target.dot == "vnni" or (bits < 8 and target.dot != "none")
 
 
-def block_format(target: Target, bits: int, block: int, int8: bool) -> OperandFormat:
-    saturate = int8 and target.dot == "avx2"
-    return OperandFormat(I8 if int8 else F32, U8, 32 // bits, saturate, bits, block)
+def block_format(target: Target, bits: int, block: int, rounded: bool) -> OperandFormat:
+    values = BLOCK_VALUES[bits]
+    lhs = values.input if rounded else F32
+    saturate = lhs == I8 and target.dot == "avx2"
+    return OperandFormat(lhs, values.dtype, values.per_word, saturate, bits, block)

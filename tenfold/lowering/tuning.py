@@ -25,7 +25,7 @@ class Tuning:
     small: bool
     """Whether small weights matter more than speed."""
     precision: str = "model"
-    """`float` keeps activations in floats, even where the model allows less."""
+    """What products may be rounded to: as the `model` says, `float`, `half` or `int8`."""
 
 
 def recorded_options(module: ModuleOp) -> TuningOptions | None:

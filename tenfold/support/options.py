@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from tenfold.errors import InputError
 
-Precision = Literal["model", "float"]
+Precision = Literal["model", "float", "half", "int8"]
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:
@@ -15,8 +15,6 @@ def check_choice(option: str, value: object, choices: Any) -> None:
 
 
 def check_precision(value: object) -> None:
-    if value in ("half", "int8"):
-        raise InputError(f"the precision '{value}' is not supported yet; use model or float")
     check_choice("precision", value, Precision)
 
 

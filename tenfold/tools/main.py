@@ -60,8 +60,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "size gives up the schedules that enlarge weights (default: speed)",
     },
     "--precision": {
-        "metavar": "{model,float}",
-        "help": "float keeps activations in floats where the model allows less (default: model)",
+        "metavar": "{model,float,half,int8}",
+        "help": "what the operands of products are rounded to (default: as the model says)",
     },
     "--state": {
         "type": _pair,

@@ -46,7 +46,7 @@ def test_blocks_by_int8_mean_the_same_at_every_step(target, bits, block, zeros):
     (exact,) = reference.run(module, feeds)
     prepared = lowered(module, "prepare-integers,select-schedules", target=target)
     is_rounded = bits == 4 or "vnni" in target
-    assert ("int8 = true" in print_module(prepared)) == is_rounded
+    assert ("rounded = true" in print_module(prepared)) == is_rounded
     expected = reference.run(prepared, feeds)
     assert np.abs(expected[0] - exact).max() <= (0.02 if is_rounded else 1e-5) * exact.max()
     for name, stage in stepwise(prepared):

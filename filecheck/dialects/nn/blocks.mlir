@@ -6,8 +6,8 @@ func.func @blocks(%x: !nn.tensor<[n, 40], f32>, %q: !nn.tensor<[6, 40], i8>, %s:
   %bytes = nn.pack_blocks %q {bits = 4, block = 32}
   // CHECK-NEXT: nn.dequantize_blocks %bytes, %s {size = 40, bits = 4, block = 32} : !nn.tensor<[6, 40], f32>
   %w = nn.dequantize_blocks %bytes, %s {size = 40, bits = 4, block = 32}
-  // CHECK-NEXT: nn.block_matmul %x, %bytes, %s {bits = 4, block = 32, int8 = true} : !nn.tensor<[n, 6], f32>
-  %y = nn.block_matmul %x, %bytes, %s {bits = 4, block = 32, int8 = true}
+  // CHECK-NEXT: nn.block_matmul %x, %bytes, %s {bits = 4, block = 32, rounded = true} : !nn.tensor<[n, 6], f32>
+  %y = nn.block_matmul %x, %bytes, %s {bits = 4, block = 32, rounded = true}
   func.return
 }
 

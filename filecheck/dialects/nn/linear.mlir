@@ -101,8 +101,8 @@ func.func @main(%x: !nn.tensor<[4, 4], i32>) {
 // -----
 
 // CHECK-LABEL: @block_matmul
-// CHECK: nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, int8 = true} : !nn.tensor<[n, 3], f32>
+// CHECK: nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, rounded = true} : !nn.tensor<[n, 3], f32>
 func.func @block_matmul(%x: !nn.tensor<[n, 20], f32>, %data: !nn.tensor<[3, 16], ui8>, %scales: !nn.tensor<[3, 2], f32>, %zeros: !nn.tensor<[3, 2], ui8>) {
-  %0 = nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, int8 = true}
+  %0 = nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, rounded = true}
   func.return
 }

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 
 from tenfold.dialects.loop.op import Buffer, Op
-from tenfold.ir.dtypes import BF16, F16, F32, I8, I16, I32, U8, DType
+from tenfold.ir.blocks import BLOCK_VALUES
+from tenfold.ir.dtypes import BF16, F16, F32, I8, I16, I32, NAMES, U8, DType
 from tenfold.ir.syntax import Reader
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -46,7 +47,7 @@ class OperandFormat:
     """Whether pairs of products may be added in 16 bits, which the values must make safe."""
     bits: int = 0
     block: int = 0
-    """If not 0, b holds unsigned values of `bits` bits, with a scale for each `block` of a column."""
+    """If not 0, b holds values of 4, 7, 8 or 13 `bits`, with a scale for each `block` of a column."""
 
     @property
     def sums(self) -> DType:
@@ -56,21 +57,23 @@ class OperandFormat:
     def fault(self) -> str | None:
         """What is wrong with it, if anything."""
         if self.block or self.bits:
-            fits = self.lhs in (F32, I8) and self.rhs == U8 and self.bits in (4, 8)
-            if not (
-                fits and self.group == 32 // self.bits and self.block > 0 and self.block % 8 == 0
-            ):
-                return "blocks are multiples of 8 values, of 4 or 8 bits in groups of four ui8, by f32 or i8"
-            return (
-                "only 4 bits by i8 saturate"
-                if self.saturate and (self.lhs, self.bits) != (I8, 4)
-                else None
-            )
+            return self._fault_of_blocks()
         if self.rhs not in _RIGHT.get(self.lhs, ()):
             return "the factors must be f32 by floats, ui8 or i8 by i8, or i16 by i8 or i16"
         if self.group not in (1, 4 // self.lhs.itemsize):
             return f"the group must be 1 or {4 // self.lhs.itemsize}"
         return "only ui8 by i8 saturates" if self.saturate and self.lhs != U8 else None
+
+    def _fault_of_blocks(self) -> str | None:
+        values = BLOCK_VALUES.get(self.bits)
+        if values is None or self.block <= 0 or self.block % 8:
+            return "blocks are multiples of 8 values, of 4, 7, 8 or 13 bits"
+        if (self.rhs, self.group) != (values.dtype, values.per_word):
+            return f"values of {self.bits} bits lie in {NAMES[values.dtype]}, in groups of 4 bytes"
+        if self.lhs != values.input and (self.lhs, self.rhs) != (F32, U8):
+            return "bytes are multiplied by f32 or i8, and words by i16"
+        can_saturate = self.lhs == I8 and self.bits < 8
+        return "only 4 or 7 bits by i8 saturate" if self.saturate and not can_saturate else None
 
 
 class Gemm(Op):
@@ -82,9 +85,10 @@ class Gemm(Op):
     The `prefetch` elements that follow b are needed next. Integer sums wrap.
 
     In a format with blocks, an element of b stands for (value - zero point) * scale. The `scales`
-    are those of a, those of b and perhaps b's zero points, which are otherwise 2^(bits - 1). b's are
-    [panels, blocks, columns]. a's are [rows, blocks, 2]: the block's scale, which is 1 for f32, and
-    the sum of its scaled elements. Against 4 bits, a block of i8 lists its even elements first.
+    are those of a, those of b and perhaps b's zero points, which are otherwise 2^(bits - 1), or 0 for
+    13 bits. b's are [panels, blocks, columns]. a's are [rows, blocks, 2]: the block's scale, which
+    is 1 for f32, and the sum of its scaled elements, which 13 bits do not need. Against 4 bits, a
+    block of i8 lists its even elements first.
     """
 
     name = "loop.gemm"

@@ -8,31 +8,21 @@ from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.ir import dtypes, scalar
-from tenfold.ir.dtypes import F32, I8, I32, U8, Array
+from tenfold.ir.blocks import BLOCK_VALUES, LEAST_PEAK, LONGEST_WORD_BLOCK, BlockValues
+from tenfold.ir.dtypes import F32, I32, Array
 from tenfold.ir.scalar import ElementBuilder, Index, Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts
 
-_STEPS = 127
-_LEAST_PEAK = 2.0**-100
-"""A smaller peak counts as this, so that its reciprocal is finite."""
-
-
-def int8_scale(peak: Scalar) -> Scalar:
-    """That of a block whose largest magnitude is `peak`."""
-    return scalar.maximum(peak, _LEAST_PEAK) / _STEPS
-
-
-def int8_value(x: Scalar, scale: Scalar) -> Scalar:
-    return scalar.rint(x * (1 / scale)).to(I32).to(I8)
-
 
 class BlockMatMul(Op):
     """`input` times the transpose of what nn.dequantize_blocks makes of the rest, plus a bias.
 
-    `input` is [..., K], and `data` has a row for each of the N columns of the result. With `int8`,
-    each block of the input is first rounded to a multiple of its largest magnitude over 127.
+    `input` is [..., K], and `data` has a row for each of the N columns of the result. Values of 7
+    bits take a byte each. Those of 13 are signed, in i16, and have no zero points. If `rounded`, each
+    block of the input is first rounded to a multiple of its largest magnitude over 127, or over 2047
+    against 13 bits.
     """
 
     name = "nn.block_matmul"
@@ -43,7 +33,7 @@ class BlockMatMul(Op):
     block: int
     zero_points: Value | None = None
     bias: Value | None = None
-    int8: bool = False
+    rounded: bool = False
 
     folds = False
 
@@ -51,17 +41,27 @@ class BlockMatMul(Op):
     def blocks(self) -> Dim:
         return dims.ceildiv(self.input.type.shape[-1], self.block)
 
+    @property
+    def values(self) -> BlockValues:
+        return BLOCK_VALUES[self.bits]
+
     def infer_types(self, facts: Facts) -> TensorType:
         self.expect_alike(self.input, self.scales, self.bias, kinds="f")
         self.expect(dtypes.computed_in(self.input.type.dtype) == F32, "it computes in f32")
-        self.expect(self.bits in (4, 8), f"values have 4 or 8 bits, not {self.bits}")
+        self.expect(self.bits in BLOCK_VALUES, f"values have 4, 7, 8 or 13 bits, not {self.bits}")
         self.expect(self.block > 0 and self.block % 8 == 0, "a block must be a multiple of 8")
         self.expect(self.input.type.rank, "the input must have rank 1 or more")
-        self.expect(
-            (self.data.type.dtype, self.data.type.rank) == (U8, 2), "data must be a matrix of ui8"
-        )
+        if self.bits == 13:
+            self.expect(self.rounded and not self.zero_points, "13 bits are rounded and signed")
+            self.expect(
+                self.block <= LONGEST_WORD_BLOCK, "a longer block of 13 bits could overflow"
+            )
+        is_matrix = (self.data.type.dtype, self.data.type.rank) == (self.values.dtype, 2)
+        self.expect(is_matrix, f"data must be a matrix of {dtypes.NAMES[self.values.dtype]}")
         columns = self.data.type.shape[0]
-        self.expect_shape(facts, "data", (columns, self.blocks * (self.block * self.bits // 8)))
+        self.expect_shape(
+            facts, "data", (columns, self.blocks * (self.block // self.values.per_element))
+        )
         for field in "scales", "zero_points":
             self.expect_shape(facts, field, (columns, self.blocks))
         self.expect_shape(facts, "bias", (columns,))
@@ -74,16 +74,14 @@ class BlockMatMul(Op):
             values = np.stack([values & 15, values >> 4], -1)
         weights = values.reshape(columns, blocks, self.block).astype(F32)
         weights -= (
-            run[self.zero_points].astype(F32)[..., None]
-            if self.zero_points
-            else 2 ** (self.bits - 1)
+            run[self.zero_points].astype(F32)[..., None] if self.zero_points else self.values.zero
         )
         weights *= scales[..., None]
         depth = blocks * self.block
         x = np.pad(x, [*[(0, 0)] * len(rows), (0, depth - x.shape[-1])])
-        if self.int8:
+        if self.rounded:
             x = x.reshape(*rows, blocks, self.block)
-            scale = np.maximum(np.abs(x).max(-1, keepdims=True), _LEAST_PEAK) / _STEPS
+            scale = np.maximum(np.abs(x).max(-1, keepdims=True), LEAST_PEAK) / self.values.steps
             x = (np.rint(x * (1 / scale)) * scale).reshape(*rows, depth)
         y = x @ weights.reshape(columns, depth).T
         return y if self.bias is None else y + widen(run[self.bias])
@@ -97,21 +95,19 @@ class BlockMatMul(Op):
 
             def term(j: Index) -> Scalar:
                 k = block[0] * self.block + j[0]
-                value = b.load(self.data, [column, k // (8 // self.bits)]).to(I32)
+                value = b.load(self.data, [column, k // self.values.per_element]).to(I32)
                 if self.bits == 4:
                     value = (value >> scalar.size(k % 2 * 4, I32)) & 15
-                factor = x(j) if scale is None else int8_value(x(j), scale).to(F32) * scale
+                factor = x(j) if scale is None else self.values.rounded(x(j), scale).to(F32) * scale
                 return factor * (value.to(F32) - zero)
 
             scale = (
-                int8_scale(b.reduce("max", [self.block], lambda j: abs(x(j))))
-                if self.int8
+                self.values.scale(b.reduce("max", [self.block], lambda j: abs(x(j))))
+                if self.rounded
                 else None
             )
             at = [column, *block]
-            zero = (
-                b.load(self.zero_points, at).to(F32) if self.zero_points else 2 ** (self.bits - 1)
-            )
+            zero = b.load(self.zero_points, at).to(F32) if self.zero_points else self.values.zero
             return b.reduce("sum", [self.block], term) * b.load(self.scales, at)
 
         total = b.reduce("sum", [self.blocks], block_sum)

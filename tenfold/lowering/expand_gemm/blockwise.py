@@ -1,6 +1,6 @@
-"""The register tiles of a product whose right operand is blocks of 4 or 8 bits.
+"""The register tiles of a product whose right operand is blocks of integers.
 
-    for each panel of b                    it streams from memory once, and then stays in L1 or L2
+    for each panel of b                    it stays in L1 or L2, while the next is prefetched
       for each few rows of a
         for each block
           for each word: widen its values in registers; sums += a[row, k] * values
@@ -17,12 +17,17 @@ from dataclasses import dataclass
 from tenfold.dialects import loop
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.ir import dtypes
+from tenfold.ir.blocks import BLOCK_VALUES
 from tenfold.ir.dtypes import F32, I8, I16, I32, U8, DType
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import equal
+
+
+_DISTANCE = 2048
+"""How many bytes ahead a single row prefetches."""
 
 
 @dataclass(frozen=True)
@@ -53,20 +58,24 @@ def _product(code: NestBuilder, micro: _Microkernel) -> str:
     a, b, c, a_scales, *b_scales = micro.parameters(code)
     names = "rows", "panels", "blocks", "a_stride", "c_stride"
     rows, panels, blocks, a_stride, c_stride = map(code.size_parameter, names)
-    width, block_bytes = micro.tile.columns, micro.format.block * micro.format.bits // 8
+    width, line = micro.tile.columns, 64 // b.dtype.itemsize
+    word, words = 4 // b.dtype.itemsize * width, blocks * (micro.format.block // micro.format.group)
     tiles = code.let("tiles", dims.ceildiv(rows, micro.tile.rows))
+    # Together the tiles prefetch as much as they read, at no more than a cache line a step.
+    pace = code.let("pace", dims.minimum(dims.ceildiv(word, tiles), line))
     with code.loop("panel", panels) as panel, code.loop("tile", tiles) as tile:
         row = code.let("row", tile * rows // tiles)
         height = code.let("height", (tile + 1) * rows // tiles - row)
         buffers = [
-            *(a + row * a_stride, b + panel * blocks * width * block_bytes),
+            *(a + row * a_stride, b + panel * words * word),
             *(c + (row * c_stride + panel * width), a_scales + 2 * row * blocks),
             *(each + panel * blocks * width for each in b_scales),
         ]
         views = [code.view(buffer) for buffer in buffers]
+        sizes = [blocks, a_stride, c_stride, code.let("ahead", words * (word + tile * pace)), pace]
         for h in range(1, micro.tile.rows + 1):
             with code.when(equal(height, h)):
-                code.call(code.routine(_tile, micro, h), views, [blocks, a_stride, c_stride])
+                code.call(code.routine(_tile, micro, h), views, sizes)
     return micro.name("product", micro.tile.rows)
 
 
@@ -82,9 +91,11 @@ class _Tile:
         self.lanes, self.width = code.target.lanes, micro.tile.columns
         self.vectors = self.width // self.lanes
         self.a, self.b, self.c, self.a_scales, self.b_scales, *self.b_zeros = micro.parameters(code)
-        sizes = map(code.size_parameter, ("blocks", "a_stride", "c_stride"))
-        self.blocks, self.a_stride, self.c_stride = sizes
-        self.in_bytes = self.format.lhs == I8
+        sizes = map(code.size_parameter, ("blocks", "a_stride", "c_stride", "ahead", "pace"))
+        self.blocks, self.a_stride, self.c_stride, self.ahead, self.pace = sizes
+        self.values, self.in_integers = BLOCK_VALUES[self.format.bits], self.format.lhs != F32
+        self.per_lane = 4 // self.format.rhs.itemsize
+        """The elements of b in a lane of the sums."""
 
     def emit(self) -> None:
         code, lanes, words = self.code, self.lanes, self.format.block // self.format.group
@@ -99,25 +110,35 @@ class _Tile:
             with code.loop("s", self.height * self.vectors, unroll=True) as s:
                 code.store_to(zero, sums + s)
             left = code.view(self.a + block * self.format.block)
-            right = code.view(self.b + block * words * self.width * 4)
+            right = code.view(self.b + block * words * self.width * self.per_lane)
             # Given two plain additions to each sum in one loop, gcc regroups them and spills.
             # A single row has registers to spare, and too little work in a word to pay for a loop.
-            is_short, halves = self.height == 1 and words <= 4, range(8 // self.format.bits)
+            is_short, halves = self.height == 1 and words <= 4, range(self.values.per_element)
             for part in [[half] for half in halves] if self.format.saturate else [halves]:
                 with code.loop("word", words, unroll=is_short) as word:
-                    packed = code.view(right + word * self.width * 4)
-                    if self.in_bytes:
-                        self._multiply_bytes(sums, left, packed, word, part)
+                    packed = code.view(right + word * self.width * self.per_lane)
+                    if 0 in part:
+                        self._prefetch(packed, block * words + word)
+                    if self.in_integers:
+                        self._multiply_integers(sums, left, packed, word, part)
                     else:
                         self._multiply_floats(sums, left, packed, word)
             self._add_block(sums, block)
 
+    def _prefetch(self, packed: Address, step: Dim) -> None:
+        """One row runs at the speed of memory, so it asks for all that it is about to read."""
+        if self.height > 1:
+            return self.code.add(loop.Prefetch(self.b.buffer, self.ahead + step * self.pace))
+        for offset in range(_DISTANCE, _DISTANCE + 4 * self.width, 64):
+            self.code.add(loop.Prefetch(packed.buffer, dims.dim(offset // packed.dtype.itemsize)))
+
     @property
     def sums(self) -> loop.Element:
         """That of one block. Up to 32 products of 4 bits by 8 fit two lanes of 16 bits."""
-        if self.format.saturate and self.format.block <= 32 and self.code.target.adds_byte_pairs:
+        is_short = self.format.bits == 4 and self.format.block <= 32
+        if self.format.saturate and is_short and self.code.target.adds_byte_pairs:
             return loop.Element(I16, 2 * self.lanes)
-        return loop.Element(I32 if self.in_bytes else F32, self.lanes)
+        return loop.Element(I32 if self.in_integers else F32, self.lanes)
 
     def _splat(self, value: loop.Value) -> loop.Value:
         is_vector = self.lanes > 1
@@ -128,26 +149,30 @@ class _Tile:
     def _field(self, packed: loop.Value, shift: int) -> loop.Value:
         """The `bits` bits from `shift` on, in each lane."""
         code, dtype, lanes = self.code, packed.type.dtype, packed.type.lanes
+        if self.values.per_element == 1 and dtype == self.format.rhs:
+            return packed
         if shift:
             packed = code.arithmetic("shr", packed, code.constant(shift, dtype, lanes))
         if dtype == U8 and shift + self.format.bits == 8:
             return packed
         return code.arithmetic("and", packed, code.constant(2**self.format.bits - 1, dtype, lanes))
 
-    def _multiply_bytes(
+    def _multiply_integers(
         self, sums: Address, left: Address, right: Address, word: Dim, halves: Iterable[int]
     ) -> None:
         """The low nibbles meet the block's even elements, and the high ones its odd ones."""
-        code, count = self.code, 4 * self.lanes
+        code, per_lane, count = self.code, self.per_lane, self.per_lane * self.lanes
         for half in halves:
             loads = (code.load_from(right + v * count, count) for v in range(self.vectors))
             columns = [self._field(packed, 4 * half) for packed in loads]
             with code.loop("r", self.height, unroll=True) as r:
-                at = r * self.a_stride + half * (self.format.block // 2) + 4 * word
-                row = code.value(loop.Repeat(code.load_from(left + at, 4)), I8, count)
+                at = r * self.a_stride + half * (self.format.block // 2) + per_lane * word
+                row = code.value(
+                    loop.Repeat(code.load_from(left + at, per_lane)), left.dtype, count
+                )
                 for v, column in enumerate(columns):
                     slot = sums + (r * self.vectors + v)
-                    if code.target.dot == "sdot":
+                    if code.target.dot == "sdot" and left.dtype == I8:
                         column = code.arithmetic("bitcast", column, dtype=I8)
                     dot = loop.Dot(code.load_from(slot), column, row, self.format.saturate)
                     code.store_to(code.value(dot, self.sums.dtype, self.sums.lanes), slot)
@@ -156,7 +181,7 @@ class _Tile:
         code, lanes, words = self.code, self.lanes, self.code.view(right, I32)
         for k in range(self.format.group):
             loads = (code.load_from(words + v * lanes, lanes) for v in range(self.vectors))
-            fields = (self._field(packed, k * self.format.bits) for packed in loads)
+            fields = (self._field(packed, k * 32 // self.format.group) for packed in loads)
             columns = [code.arithmetic("cast", field, dtype=F32) for field in fields]
             with code.loop("r", self.height, unroll=True) as r:
                 row = self._splat(
@@ -176,9 +201,10 @@ class _Tile:
         code = self.code
         with code.loop("r", self.height, unroll=True) as r:
             pair = self.a_scales + 2 * (r * self.blocks + block)
-            scale, offset = self._splat(code.load_from(pair)), code.load_from(pair + 1)
-            zero = -1 if self.b_zeros else -(2 ** (self.format.bits - 1))
-            offset = self._splat(code.arithmetic("mul", offset, code.constant(zero, F32)))
+            scale = offset = self._splat(code.load_from(pair))
+            if self.values.zero:
+                zero = code.constant(-1 if self.b_zeros else -self.values.zero, F32)
+                offset = self._splat(code.arithmetic("mul", code.load_from(pair + 1), zero))
             for v in range(self.vectors):
                 total, own = code.load_from(sums + (r * self.vectors + v)), offset
                 if total.type.dtype == I16:
@@ -188,7 +214,9 @@ class _Tile:
                     )
                 if self.b_zeros:
                     own = code.arithmetic("mul", offset, self._floats(self.b_zeros[0], block, v))
-                if self.in_bytes:
+                if not self.values.zero:
+                    total = code.arithmetic("mul", code.arithmetic("cast", total, dtype=F32), scale)
+                elif self.in_integers:
                     total = code.arithmetic(
                         "fma", code.arithmetic("cast", total, dtype=F32), scale, own
                     )

@@ -1,26 +1,28 @@
-"""The schedule `block_matmul`, for weights of 4 or 8 bits, which stay compressed until a tile reads them.
+"""The schedule `block_matmul`, for quantized weights, which stay compressed until a tile reads them.
 
-parallel over rows
-  stage the row with its prologue; for int8, round each block       all rows stay in L2 or L3
+parallel over rows, if there are few
+  stage the row with its prologue, and round each block             all rows stay in L2 or L3
 parallel over (block of rows, block of panels)
+  stage the rows, if there are many, unless the last block did      they stay in L2
   c = a b                                                           the weights stream through
   store the epilogue of c
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Literal
 
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop import OperandFormat, Tile
-from tenfold.dialects.nn.block_matmul import BlockMatMul, int8_scale, int8_value
+from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import F32, I32, U8, DType
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.function import Address, Iteration
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.builders.panels import packed_panels
 from tenfold.lowering.schedules.base import Schedule, parameter
@@ -29,6 +31,7 @@ from tenfold.lowering.tiles import block_format, tile_fault
 from tenfold.lowering.weights import computed, is_weight, narrowed, narrowest
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.facts import equal
 
 
 class BlockwiseGemm(Schedule):
@@ -44,8 +47,8 @@ class BlockwiseGemm(Schedule):
     def tile(self) -> Tile:
         """The sums of one block that stay in registers."""
         tile, target = self.best_tile(self.op.data.type.shape[0]), self.target
-        # Besides the sums there are the columns, a row and a mask. Saturating takes two more.
-        spare = 2 + 2 * self.format.saturate
+        # Besides the sums there are the columns, a row, and a mask for nibbles. Saturating takes two more.
+        spare = self.op.values.per_element + 2 * self.format.saturate
         rows = (target.registers - spare) // (tile.columns // target.lanes) - 1
         return Tile(max(min(tile.rows, rows), 1), tile.columns)
 
@@ -55,9 +58,15 @@ class BlockwiseGemm(Schedule):
         rows = self.target.l2 // 4 // (self.format.lhs.itemsize * self.nominal(self.depth))
         return Tile(min(max(rows // self.tile.rows, 4), 24) * self.tile.rows, 256)
 
+    @parameter
+    def staging(self) -> Literal["shared", "private"]:
+        """Whether all rows are staged beforehand, or by each task for itself."""
+        is_tall = self.nominal(self.rows) >= max(self.nominal(self.op.data.type.shape[0]), 512)
+        return "private" if is_tall else "shared"
+
     @cached_property
     def format(self) -> OperandFormat:
-        return block_format(self.target, self.op.bits, self.op.block, self.op.int8)
+        return block_format(self.target, self.op.bits, self.op.block, self.op.rounded)
 
     @property
     def rows(self) -> Dim:
@@ -93,16 +102,21 @@ class BlockwiseGemm(Schedule):
         op, tile, blocks, depth = self.op, self.tile, self.op.blocks, self.depth
         columns = op.data.type.shape[0]
         panels, most = dims.ceildiv(columns, tile.columns), -(-self.block.columns // tile.columns)
-        weights, per_block = b.packed(op.data, self._pack_data, U8), self._per_block(b)
-        staged = b.scratch("staged", self.rows * depth, self.format.lhs)
-        a_scales = b.scratch("scales", self.rows * blocks * 2)
-        self._stage(b, staged, a_scales)
+        weights, per_block = b.packed(op.data, self._pack_data, op.values.dtype), self._per_block(b)
+        height = dims.minimum(self.block.rows, self.rows)
+        rows_of = self._staged(b, height)
 
         width = dims.minimum(most, panels) * tile.columns
-        private = b.private("sums", dims.minimum(self.block.rows, self.rows) * width)
-        row_blocks = b.let("blocks", dims.ceildiv(self.rows, self.block.rows))
-        even = dims.ceildiv(dims.ceildiv(panels, most), loop.THREADS) * loop.THREADS
-        units = row_blocks, b.let("blocks", dims.minimum(even, panels))
+        private = b.private("sums", height * width)
+        row_blocks = dims.ceildiv(self.rows, self.block.rows)
+        column_blocks = dims.ceildiv(panels, most)
+        if self.staging == "shared":
+            column_blocks = dims.ceildiv(column_blocks, loop.THREADS) * loop.THREADS
+        else:
+            row_blocks = dims.minimum(
+                dims.ceildiv(row_blocks, loop.THREADS) * loop.THREADS, self.rows
+            )
+        units = b.let("blocks", row_blocks), b.let("blocks", dims.minimum(column_blocks, panels))
         # Waiting for a weight takes as long as several rows of arithmetic.
         cost = (self.rows + 4) * depth * columns // (4 * self.target.lanes)
         with b.parallel_for(product(units), cost, per_thread=4) as unit:
@@ -112,10 +126,11 @@ class BlockwiseGemm(Schedule):
             panel = b.let("panel", j * panels // units[1])
             count = b.let("panels", (j + 1) * panels // units[1] - panel)
             sums, column = private(unit.worker), panel * tile.columns
+            staged, a_scales = rows_of(unit, j, row, rows)
             b.gemm(
-                tile, staged + row * depth, weights + column * (depth * op.bits // 8), sums,
+                tile, staged, weights + column * (depth // op.values.per_element), sums,
                 format=self.format, rows=rows, panels=count, depth=depth, a_stride=depth, c_stride=width,
-                scales=[a_scales + 2 * row * blocks, *(each + column * blocks for each in per_block)],
+                scales=[a_scales, *(each + column * blocks for each in per_block)],
             )  # fmt: skip
 
             def store(index: Index) -> Scalar:
@@ -130,11 +145,12 @@ class BlockwiseGemm(Schedule):
         return delinearize(row, self.op.input.type.shape[:-1])
 
     def _pack_data(self, data: Recipe) -> Recipe:
-        """Each column keeps its bytes in their order, four at a time."""
+        """Each column keeps its values in their order, four bytes at a time."""
         columns, size = data.type.shape
         words = computed(nn.Reshape, data, shape=(1, columns, size))
         matrix = computed(nn.Transpose, words, perm=(0, 2, 1))
-        return packed_panels(matrix, self.tile, OperandFormat(U8, U8, group=4))
+        dtype = data.type.dtype
+        return packed_panels(matrix, self.tile, OperandFormat(dtype, dtype, 4 // dtype.itemsize))
 
     def _per_block(self, b: KernelBuilder) -> list[Address]:
         """The scales and any zero points, as [panels, blocks, columns of a panel]."""
@@ -151,43 +167,75 @@ class BlockwiseGemm(Schedule):
             types[zeros] = zeros.type.dtype if zeros.type.dtype == U8 else F32
         return [b.packed(value, partial(pack, dtype), dtype) for value, dtype in types.items()]
 
-    def _stage(self, b: KernelBuilder, staged: Address, scales: Address) -> None:
-        op, blocks, depth, size = self.op, self.op.blocks, self.depth, self.op.input.type.shape[-1]
-        private = b.private("row", depth)
-        with b.parallel_for(self.rows, 2 * self.rows * depth) as unit:
-            into, pairs = (
-                b.view(staged + unit.number * depth),
-                b.view(scales + unit.number * blocks * 2),
-            )
-            row, position = private(unit.worker) if op.int8 else into, self._position(unit.number)
-            b.nest([size], lambda k: row.write(k[0], b.load(op.input, [*position, *k])))
-            b.fill(row + size, depth - size)
-            if op.int8:
-                return self._round(b, row, into, pairs)
+    def _staged(
+        self, b: KernelBuilder, height: Dim
+    ) -> Callable[[Iteration, Dim, Dim, Dim], tuple[Address, Address]]:
+        """A function from a unit, its block of panels and its rows, to those rows and their scales."""
+        depth, pairs, lhs = self.depth, 2 * self.op.blocks, self.format.lhs
+        floats = b.private("row", depth)
+        if self.staging == "shared":
+            staged = b.scratch("staged", self.rows * depth, lhs)
+            scales = b.scratch("scales", self.rows * pairs)
+            with b.parallel_for(self.rows, self.rows * depth // 2) as unit:
+                places = staged + unit.number * depth, scales + unit.number * pairs
+                self._stage(b, unit.number, *places, partial(floats, unit.worker))
+            return lambda unit, j, row, rows: (staged + row * depth, scales + row * pairs)
+        private = b.private("staged", height * depth, lhs), b.private("scales", height * pairs)
 
-            def totals(n: Index) -> list[Scalar]:
-                total = b.reduce("sum", [op.block], lambda j: row[n[0] * op.block + j[0]])
-                return [
-                    pairs.write(2 * n[0], scalar.constant(1, F32)),
-                    pairs.write(2 * n[0] + 1, total),
-                ]
+        def stage(unit: Iteration, j: Dim, row: Dim, rows: Dim) -> tuple[Address, Address]:
+            staged, scales = (each(unit.worker) for each in private)
+            with b.when(equal(j * (unit.number - unit.first), 0)), b.loop("r", rows) as r:
+                places = staged + r * depth, scales + r * pairs
+                self._stage(b, row + r, *places, partial(floats, unit.worker))
+            return staged, scales
 
-            b.nest([blocks], totals)
+        return stage
+
+    def _stage(
+        self,
+        b: KernelBuilder,
+        number: Dim,
+        into: Address,
+        pairs: Address,
+        floats: Callable[[], Address],
+    ) -> None:
+        """Writes a row, and the scale and the sum of each of its blocks."""
+        op, size = self.op, self.op.input.type.shape[-1]
+        into, pairs = b.view(into), b.view(pairs)
+        position = [b.let("p", part) for part in self._position(number)]
+        row = floats() if op.rounded else into
+        b.nest([size], lambda k: row.write(k[0], b.load(op.input, [*position, *k])))
+        b.fill(row + size, self.depth - size)
+        if op.rounded:
+            return self._round(b, row, into, pairs)
+
+        def totals(n: Index) -> list[Scalar]:
+            total = b.reduce("sum", [op.block], lambda j: row[n[0] * op.block + j[0]])
+            return [
+                pairs.write(2 * n[0], scalar.constant(1, F32)),
+                pairs.write(2 * n[0] + 1, total),
+            ]
+
+        b.nest([op.blocks], totals)
 
     def _round(self, b: KernelBuilder, row: Address, into: Address, pairs: Address) -> None:
-        """Writes each block as int8, and its scale and its sum."""
-        block, halves = self.op.block, 8 // self.op.bits
-        with b.loop("block", self.op.blocks) as n:
+        """Each step has a loop of its own, so that the latencies of several blocks overlap."""
+        block, blocks, values = self.op.block, self.op.blocks, self.op.values
+        halves = values.per_element
+        with b.loop("block", blocks) as n:
+            peak = b.reduce("max", [block], lambda j: abs(row[n * block + j[0]]))
+            b.compute(pairs.write(2 * n, values.scale(peak)))
+        with b.loop("block", blocks) as n:
             cells, out = b.view(row + n * block), b.view(into + n * block)
-            scale = b.compute(int8_scale(b.reduce("max", [block], lambda j: abs(cells[j[0]]))))
+            scale = b.compute(pairs[2 * n])
 
             def store(index: Index) -> Scalar:
                 half, j = index
-                return out.write(
-                    half * (block // halves) + j, int8_value(cells[halves * j + half], scale)
-                )
+                value = values.rounded(cells[halves * j + half], scale)
+                return out.write(half * (block // halves) + j, value)
 
             b.nest([halves, block // halves], store)
-            total = b.compute(b.reduce("sum", [block], lambda j: out[j[0]].to(I32)))
-            b.compute(pairs.write(2 * n, scale))
-            b.compute(pairs.write(2 * n + 1, total.to(F32) * scale))
+        if values.zero:
+            with b.loop("block", blocks) as n:
+                total = b.reduce("sum", [block], lambda j: into[n * block + j[0]].to(I32))
+                b.compute(pairs.write(2 * n + 1, total.to(F32) * pairs[2 * n]))
