@@ -11,6 +11,9 @@ from tenfold.ir.scalar import Scalar
 LEAST_PEAK = 2.0**-100
 """A smaller peak counts as this, so that its reciprocal is finite."""
 
+_INTO_LOW_BITS = 1.5 * 2**23
+"""Adding this to a small integer is a cast that needs no test of the range."""
+
 
 @dataclass(frozen=True)
 class BlockValues:
@@ -34,7 +37,7 @@ class BlockValues:
         return scalar.maximum(peak, LEAST_PEAK) / self.steps
 
     def rounded(self, x: Scalar, scale: Scalar) -> Scalar:
-        return scalar.rint(x * (1 / scale)).to(I32).to(self.input)
+        return (scalar.rint(x * (1 / scale)) + _INTO_LOW_BITS).bits_as(I32).to(self.input)
 
 
 BLOCK_VALUES = {

@@ -24,6 +24,7 @@ from xdsl.passes import ModulePass
 import tenfold
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
+from tenfold.dialects.nn.blocks import DequantizeBlocks
 from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import verify_module
 from tenfold.errors import BuildError, Error, InputError, UnsupportedError
@@ -32,7 +33,7 @@ from tenfold.interpreters import reference
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.lowering.nominal import Nominal
-from tenfold.tools import blame, passes
+from tenfold.tools import blame, passes, rounding
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.tools.display import print_json, print_table, show_shapes
 from tenfold.tools.subject import Subject
@@ -40,12 +41,14 @@ from tenfold.tools.subject import Subject
 LOOP_BUDGET = 1_000_000
 """The flops and bytes of a model above which the loop interpreter would take too long."""
 
+_SHOWN_LOSSES = 8
+
 
 @dataclass(frozen=True)
 class Verdict:
     stage: str
     engine: str
-    status: Literal["agrees", "skipped", "differs", "fails"]
+    status: Literal["agrees", "rounds", "skipped", "differs", "fails"]
     difference: float | None = None
     detail: str = ""
     notes: list[str] = field(default_factory=list[str])
@@ -106,6 +109,9 @@ class Checker:
         """The last nn module that was right."""
         self.applied = 0
         """How many passes led to `sound`."""
+        self.allowance = 0.0
+        """What the rounding of products may add to the tolerance, from the pass that brought it."""
+        self.losses: list[rounding.Loss] = []
 
     def _trial(self, feeds: Mapping[str, Array]) -> Trial:
         inputs = self.signature.arrange(feeds)
@@ -149,6 +155,8 @@ class Checker:
         passes.apply(stage, module)
         verify_module(module)
         if not is_lowered(module):
+            if rounding.newly_rounded(self.sound, module):
+                return self._rounded(stage, module)
             return self._compare(stage.name, "reference", lambda t: reference.run(module, t.inputs))
         works = [self._work(module, trial) for trial in self.trials]
         if min(works) > LOOP_BUDGET:
@@ -159,6 +167,14 @@ class Checker:
         return self._compare(
             stage.name, "loop", lambda t: run(t.inputs, self.subject.threads), small
         )
+
+    def _rounded(self, stage: ModulePass, module: ModuleOp) -> Verdict:
+        """Later stages round other sums up or down, so they may be twice as far off as this one."""
+        self.allowance = 1.0
+        verdict = self._compare(stage.name, "reference", lambda t: reference.run(module, t.inputs))
+        self.allowance = 2 * (verdict.difference or 0)
+        self.losses += rounding.losses(self.sound, module, self.trials[0].inputs)
+        return verdict if verdict.is_fault else replace(verdict, status="rounds")
 
     def _compiled(self) -> Verdict:
         plugins = self.subject.request.plugins
@@ -176,8 +192,8 @@ class Checker:
 
     def _agree(self, actual: Array, expected: Array) -> bool:
         """Whether two arrays agree within the tolerance, to which halves add their own rounding."""
-        rounding = {dtypes.F16: 2**-9, dtypes.BF16: 2**-6}.get(expected.dtype, 0)
-        return difference(actual, expected) <= self.subject.args.tolerance + rounding
+        own = {dtypes.F16: 2**-9, dtypes.BF16: 2**-6}.get(expected.dtype, 0)
+        return difference(actual, expected) <= self.subject.args.tolerance + own + self.allowance
 
     def _compare(
         self,
@@ -205,6 +221,8 @@ class Checker:
             return skipped("it reads only .onnx")
         if any(isinstance(op, nn.Random) for op in self.sound.walk()):
             return skipped("it draws other random numbers")
+        if any(isinstance(op, DequantizeBlocks) and op.int8_products for op in self.sound.walk()):
+            return skipped("it rounds activations to int8")
         if not find_spec("onnxruntime"):
             return skipped("it is not installed")
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -256,10 +274,16 @@ def command(args: Namespace) -> int:
     if len(verdicts) > 1 and verdicts[-1].is_fault:
         verdicts[-1] = checker.explained(verdicts[-1], stages)
     faults = [verdict for verdict in verdicts if verdict.is_fault]
+    losses = sorted(checker.losses, reverse=True)
     if args.json:
-        print_json({"ok": not faults, "stages": [vars(verdict) for verdict in verdicts]})
+        report = {"ok": not faults, "stages": [vars(verdict) for verdict in verdicts]}
+        print_json(report | {"rounding": [loss._asdict() for loss in losses]})
     else:
         print_table(["stage", "engine", "result", "difference"], map(_cells, verdicts))
+        if losses:
+            rows = ([f"{error:.1e}", place] for error, place in losses[:_SHOWN_LOSSES])
+            print(f"\n{len(losses)} products round their operands. These lose most:")
+            print_table(["relative error", "nodes"], rows)
     for fault in faults:
         if fault.engine != "onnxruntime":
             fault.notes.append("tenfold reduce, with the same arguments, makes a small test of it")

@@ -38,8 +38,11 @@ cache (float[b, 2, s, 3] x, float[b, 2, p, 3] past, float[b, 4] h, int64[1] pick
 STATE = {"past": "present", "h": "next"}
 
 
-def decoder(window=None):
-    """Two layers in the manner of GPT-2. With a `window`, the second one's cache is cut to it."""
+def decoder(window=None, favourites=None):
+    """Two layers in the manner of GPT-2. With a `window`, the second one's cache is cut to it.
+
+    If there are `favourites`, the other tokens' logits are 0.
+    """
     size, text, caches, presents = WIDTH // HEADS, "", "", ""
     for n in range(2):
         for kind in "key", "value":
@@ -94,6 +97,8 @@ def decoder(window=None):
     for name in sorted({x for node in model.graph.node for x in node.input if x[:2] == "w_"}):
         shape = shapes.get(name[2:], (WIDTH,) if "norm" in name else (WIDTH, WIDTH))
         array = 0.5 * random.standard_normal(shape, np.float32)
+        if name == "w_head" and favourites:
+            array *= 4 * np.isin(np.arange(VOCABULARY), favourites)
         model.graph.initializer.append(numpy_helper.from_array(array, name))
     return model
 

@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from tenfold.tools.check import difference
@@ -181,3 +182,25 @@ def test_a_unet_is_cut_to_a_few_ops(cli):
     result = json.loads(outcome.out)
     assert result["fault"]["stage"] == "wrong"
     assert result["ops"] <= 5
+
+
+def test_check_reports_what_a_lower_precision_costs_and_where(cli):
+    graph = (
+        "g (float[n, 128] x) => (y) { [calm] a = MatMul(x, w) b = Exp(a) [wild] y = MatMul(b, v) }"
+    )
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + graph)
+    random = np.random.default_rng(0)
+    w, v = (0.3 * random.standard_normal((128, 128), np.float32) for _ in range(2))
+    w[:, 0], v[0] = 0.2, 0  # An outlier that the second product does not use.
+    model.graph.initializer.extend(
+        map(onnx.numpy_helper.from_array, (w / 8 + np.float32(w == w[0, 0]) / 20, v), "wv")
+    )
+    onnx.save(model, "two.onnx")
+    np.savez("in.npz", x=random.uniform(0, 1, (5, 128)).astype(np.float32))
+    line = "tenfold check two.onnx --inputs in.npz --precision half --target x86-64-v3 --hint n=128"
+    report = json.loads(cli(f"{line} --json").out)
+    (stage,) = (stage for stage in report["stages"] if stage["status"] == "rounds")
+    assert report["ok"] and stage["stage"] == "lower-precision" and stage["difference"] > 1e-3
+    first, second = report["rounding"]
+    assert "wild" in first["place"] and first["error"] > 10 * second["error"]
+    assert "2 products round their operands" in cli(line).out

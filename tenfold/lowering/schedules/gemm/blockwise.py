@@ -27,6 +27,7 @@ from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.builders.panels import packed_panels
 from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.lowering.schedules.costs import gemm_cycles, memory_cycles
+from tenfold.lowering.schedules.gemm.matrices import as_matrix
 from tenfold.lowering.tiles import block_format, tile_fault
 from tenfold.lowering.weights import computed, is_weight, narrowed, narrowest
 from tenfold.shapes import dims
@@ -55,6 +56,9 @@ class BlockwiseGemm(Schedule):
     @parameter
     def block(self) -> Tile:
         """The most rows and columns of the result that a task computes at a time."""
+        size = self.nominal(self.op.data.type.size) * self.op.values.dtype.itemsize
+        if self.staging == "private" and size <= self.target.l2 // 2:
+            return Tile(2 * self.tile.rows, 256)  # The weights stay in L2, and the sums in L1.
         rows = self.target.l2 // 4 // (self.format.lhs.itemsize * self.nominal(self.depth))
         return Tile(min(max(rows // self.tile.rows, 4), 24) * self.tile.rows, 256)
 
@@ -203,6 +207,9 @@ class BlockwiseGemm(Schedule):
         op, size = self.op, self.op.input.type.shape[-1]
         into, pairs = b.view(into), b.view(pairs)
         position = [b.let("p", part) for part in self._position(number)]
+        stored = as_matrix(b, dims.ONE, (size,), lambda _, k: b.load(op.input, [*position, *k]))
+        if op.rounded and stored and size == self.depth:
+            return self._round(b, b.view(stored.start), into, pairs)
         row = floats() if op.rounded else into
         b.nest([size], lambda k: row.write(k[0], b.load(op.input, [*position, *k])))
         b.fill(row + size, self.depth - size)
@@ -223,8 +230,9 @@ class BlockwiseGemm(Schedule):
         block, blocks, values = self.op.block, self.op.blocks, self.op.values
         halves = values.per_element
         with b.loop("block", blocks) as n:
-            peak = b.reduce("max", [block], lambda j: abs(row[n * block + j[0]]))
-            b.compute(pairs.write(2 * n, values.scale(peak)))
+            # Magnitudes have the order of their bits, in which NaN is the largest.
+            peak = b.reduce("larger", [block], lambda j: abs(row[n * block + j[0]]).bits_as(I32))
+            b.compute(pairs.write(2 * n, values.scale(peak.bits_as(F32))))
         with b.loop("block", blocks) as n:
             cells, out = b.view(row + n * block), b.view(into + n * block)
             scale = b.compute(pairs[2 * n])
