@@ -1,5 +1,6 @@
 """Every failure that a user can cause."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -47,4 +48,24 @@ class NeedsValues(UnsupportedError):
         names = ", ".join(f"'{name}'" for name in inputs)
         note = "make them constants of the model, or run it from Python, which fixes them then"
         super().__init__(f"the values of {names} must be known when compiling", place, [note])
-        self.inputs = inputs
+        self.inputs, self.args = inputs, (inputs,)
+
+
+class NeedsRanks(UnsupportedError):
+    """These inputs declare no shape."""
+
+    def __init__(self, inputs: list[str]) -> None:
+        names = ", ".join(f"'{name}'" for name in inputs)
+        note = f"give it as in --shape {inputs[0]}=batch,3, or run the model from Python"
+        super().__init__(f"the rank of {names} must be known when compiling", notes=[note])
+        self.inputs, self.args = inputs, (inputs,)
+
+
+def choice_tag(number: int) -> str:
+    """Marks the reason of a guard whose failure calls for compiling another case of the model."""
+    return f"(choice {number})"
+
+
+def failed_choice(error: Error) -> int | None:
+    found = re.search(r"\(choice (\d+)\)$", error.message)
+    return int(found[1]) if found else None

@@ -10,8 +10,6 @@ import pytest
 import tenfold
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import input_names, main_function
-from tenfold.errors import NeedsValues
-from tenfold.frontend.sources import load_module
 from tenfold.testing import check_pass
 from tenfold.transforms.optimize import Optimize
 
@@ -30,16 +28,19 @@ def read(name):
     return CASES / f"{name}.onnxtxt", json.loads((CASES / f"{name}.json").read_text())
 
 
-def optimized(name):
+def imported(name):
+    """The case of the model that its first inputs need, and all inputs that this one takes."""
     path, case = read(name)
-    try:
-        module = load_module(path)
-    except NeedsValues as error:
-        module = load_module(path, fixed={n: arrays(case["inputs"][0])[n] for n in error.inputs})
-    names = input_names(main_function(module))
-    inputs = [[arrays(feeds)[name] for name in names] for feeds in case["inputs"]]
+    model, samples = tenfold.compile(path, engine="reference"), list(map(arrays, case["inputs"]))
+    modules = [(model.run(None, feeds), model._engines.last()._module)[1] for feeds in samples]
+    names = input_names(main_function(modules[0]))
+    taken = (feeds for feeds, module in zip(samples, modules, strict=True) if module is modules[0])
+    return modules[0], [[feeds[name] for name in names] for feeds in taken]
+
+
+def optimized(name):
     # An unfold needs an image as large as its window.
-    return check_pass(Optimize(), module, inputs, may_require="a window of")
+    return check_pass(Optimize(), *imported(name), may_require="a window of")
 
 
 @pytest.mark.parametrize("engine", ["reference", "loop", pytest.param("c", marks=pytest.mark.slow)])

@@ -38,6 +38,12 @@ class EntryPrinter(FunctionPrinter):
         self._repeats = False
         """Whether a loop may come back to one."""
         self._inputs(op)
+        names = (inner.variable for inner in op.walk() if isinstance(inner, loop.Variable))
+        self._variables = {
+            name: self.writer.names.fresh("variable") for name in dict.fromkeys(names)
+        }
+        for name in self._variables.values():
+            self.writer.line(f"tf_variable {name} = {{NULL, 0}};")
         self.region(op.body)
         self.text = self.writer.function("static TF_UNOPTIMIZED void tf_entry(tf_run *run)")
 
@@ -74,6 +80,12 @@ class EntryPrinter(FunctionPrinter):
                 size = self.index(op.size * size_of(op.element))
                 root = self.root(op.results[0], op.element, "workspace", "char")
                 line(f"char *const {root.name} = tf_workspace(run, {size});")
+            case loop.Variable():
+                size, name = self.index(op.size * size_of(op.element)), self._variables[op.variable]
+                root = self.root(op.results[0], op.element, "contents", "char")
+                line(f"char *const {root.name} = tf_reserve(run, &{name}, {size});")
+            case loop.Break():
+                line(f"if ({self._holds(self.condition(op.condition))}) break;")
             case loop.Output():
                 port = self._outputs[op.number]
                 shape = f"(const int64_t[]){{{', '.join(map(self.index, port.type.shape)) or 0}}}"
@@ -177,7 +189,7 @@ class EntryPrinter(FunctionPrinter):
 
 
 def _takes_memory(op: Operation) -> bool:
-    return isinstance(op, loop.Workspace | loop.Output)
+    return isinstance(op, loop.Workspace | loop.Variable | loop.Output)
 
 
 def _place(place: str) -> str:

@@ -10,21 +10,24 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tenfold.compiler.engines import engine_for
+from tenfold.compiler.pytorch import from_pytorch
 from tenfold.compiler.request import (
     EngineName,
     Goal,
     Request,
     Source,
+    checked_outputs,
     checked_sizes,
     checked_state,
     checked_threads,
 )
+from tenfold.compiler.variants import Variants
 from tenfold.errors import ModelError
 from tenfold.runtime.code import Code, map_weights
-from tenfold.runtime.model import Model
+from tenfold.runtime.model import Engines, Model
 from tenfold.runtime.native import Native
 from tenfold.support.options import Precision, check_choice
+from tenfold.support.selection import Selection
 
 
 def compile(
@@ -38,20 +41,25 @@ def compile(
     optimize: Goal = "speed",
     plugins: Iterable[str | os.PathLike[str]] = (),
     precision: Precision = "model",
+    outputs: Iterable[str] | None = None,
     state: Mapping[str, str] | None = None,
 ) -> Model:
-    """Compiles a file (.onnx, .onnxtxt, .mlir), an `onnx.ModelProto` or an xDSL module.
+    """Compiles a file (.onnx, .onnxtxt, .mlir), an `onnx.ModelProto`, an xDSL module, or PyTorch's
+    `ExportedProgram` or `ONNXProgram`.
 
     `dims` fixes symbolic sizes, and `hints` says which sizes to be fastest at. By default a run
-    uses every core. `state` pairs inputs with the outputs that a `Model.stream` feeds back to them.
+    uses every core. Only the named `outputs` are computed. `state` pairs inputs with the
+    outputs that a `Model.stream` feeds back to them.
     """
     check_choice("engine", engine, EngineName)
     sizes = checked_sizes("dims", dims), checked_sizes("hints", hints)
     files = (plugins,) if isinstance(plugins, str | os.PathLike) else tuple(plugins)
+    pairs = checked_state(state)
+    selection = Selection(checked_outputs(outputs, pairs))
     request = Request(
-        source, *sizes, target, optimize, files, precision=precision, state=checked_state(state)
+        from_pytorch(source), *sizes, target, optimize, files, selection, precision, pairs
     )
-    return Model(engine_for(request, engine, checked_threads(threads)))
+    return Model(Variants(request, engine, checked_threads(threads)))
 
 
 def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Model:
@@ -60,4 +68,4 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Model
         code, weights = Code.read(Path(folder)), map_weights(Path(folder))
     except OSError as error:
         raise ModelError(f"cannot read this: {error.strerror}", str(error.filename)) from None
-    return Model(Native(code, weights, checked_threads(threads)))
+    return Model(Engines(Native(code, weights, checked_threads(threads))))

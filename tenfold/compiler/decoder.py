@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tenfold.compiler.engines import Variants, engine_for
+from tenfold.compiler.engines import engine_for
 from tenfold.compiler.request import Request, checked_threads
-from tenfold.errors import InputError, UnsupportedError
+from tenfold.errors import InputError
 from tenfold.runtime.context import Context
 from tenfold.runtime.decoder_files import DecoderFiles
 from tenfold.runtime.sampling import Sampler
@@ -40,9 +40,7 @@ class Decoder:
         request = Request(
             files.graph, {}, {}, "native", "speed", (), precision=precision, decoder=files.ports
         )
-        if isinstance(engine := engine_for(request, "c", threads), Variants):
-            message = "the values of this decoder's inputs decide its ranks or scales"
-            raise UnsupportedError(message, str(files.graph))
+        engine = engine_for(request, "c", threads)
         gc.collect()  # After a compile, the IR still maps the file of weights.
         self._context = Context(engine, min(context, files.longest_context or context))
 

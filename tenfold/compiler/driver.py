@@ -37,7 +37,7 @@ def load(request: Request) -> ModuleOp:
         assert isinstance(request.source, Path)
         module = import_decoder(request.source, request.decoder, request.dims)
     else:
-        module = sources.load_module(request.source, request.dims, request.fixed)
+        module = sources.load_module(request.source, request.dims, request.selection)
     declare_state(module, request.state)
     expect_hints(module, request.hints.keys() - request.dims.keys())
     return module

@@ -3,42 +3,33 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from tenfold.compiler.keys import key_of, values_key
+from tenfold.compiler.keys import key_of
 from tenfold.compiler.request import EngineName, Request
-from tenfold.errors import InputError, NeedsValues
+from tenfold.errors import Error, NeedsRanks, NeedsValues
 from tenfold.runtime import cache, toolchain
 from tenfold.runtime.carrier import Engine
 from tenfold.runtime.code import Code, map_weights
-from tenfold.runtime.model import Deferred
 from tenfold.runtime.native import Native
 from tenfold.support import host, registry
 from tenfold.support.collector import without_collector
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
-    from tenfold.runtime.model import Feeds
 
-_UNFIXED = "unfixed.json"
-_MOST_VARIANTS = 32
+_NEEDS = "needs.json"
 
 
-def engine_for(request: Request, name: EngineName, threads: int) -> Engine | Variants:
-    try:
-        with registry.snapshot(request.plugin_files()).activated():
-            if name == "c":
-                return Native(*_compiled(request, threads), threads)
-            from tenfold.compiler.interpreted import Interpreted
+def engine_for(request: Request, name: EngineName, threads: int) -> Engine:
+    """Raises `NeedsValues` or `NeedsRanks` if that depends on the inputs."""
+    with registry.snapshot(request.plugin_files()).activated():
+        if name == "c":
+            return Native(*_compiled(request, threads), threads)
+        from tenfold.compiler.interpreted import Interpreted
 
-            return Interpreted.of(request, threads, lowered=name == "loop")
-    except NeedsValues as error:
-        return Variants(request.frozen(), name, threads, error.inputs)
+        return Interpreted.of(request, threads, lowered=name == "loop")
 
 
 def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
@@ -53,46 +44,18 @@ def _compiled(request: Request, threads: int) -> tuple[Code, Array]:
                 with generate(request) as (code, weights, stamps):
                     fill(folder, code, weights)
                     return stamps
-        except NeedsValues as error:
-            (folder / _UNFIXED).write_text(json.dumps(error.inputs))
+        except (NeedsValues, NeedsRanks) as error:
+            (folder / _NEEDS).write_text(json.dumps([isinstance(error, NeedsRanks), error.inputs]))
             return {}
 
-    def read(folder: Path) -> tuple[Code, Array] | list[str]:
-        if (folder / _UNFIXED).exists():
-            return json.loads((folder / _UNFIXED).read_bytes())
+    def read(folder: Path) -> tuple[Code, Array] | Error:
+        if (folder / _NEEDS).exists():
+            of_ranks, inputs = json.loads((folder / _NEEDS).read_bytes())
+            return NeedsRanks(inputs) if of_ranks else NeedsValues(inputs)
         return Code.read(folder), map_weights(folder)
 
     key = key_of(request, registry.current())
     found = cache.uncached(build, read) if key is None else cache.fetch(key, build, read)
-    if isinstance(found, list):
-        raise NeedsValues(found)
+    if isinstance(found, Error):
+        raise found
     return found
-
-
-class Variants(Deferred):
-    """For a model whose ranks or scales depend on inputs: compiles for their values on first use."""
-
-    def __init__(self, request: Request, name: EngineName, threads: int, inputs: list[str]) -> None:
-        self._request, self._threads, self._inputs = request, threads, inputs
-        self._name: EngineName = name
-        self._variants: dict[object, Engine | Variants] = {}
-        self._last: Engine | None = None
-
-    def select(self, feeds: Feeds | None) -> Engine:
-        names = ", ".join(f"'{name}'" for name in self._inputs)
-        if feeds is None:
-            if self._last is None:
-                raise InputError(f"this model is compiled once a run gives the values of {names}")
-            return self._last
-        if not isinstance(feeds, Mapping) or any(name not in feeds for name in self._inputs):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise InputError(f"an input is missing: the model needs {names}")
-        try:
-            values = {name: np.array(feeds[name]) for name in self._inputs}
-        except ValueError as error:
-            raise InputError(f"{names} must be arrays: {error}") from None
-        if (variant := self._variants.get(key := values_key(values))) is None:
-            request = replace(self._request, fixed={**self._request.fixed, **values})
-            variant = engine_for(request, self._name, self._threads)
-            self._variants = dict([*self._variants.items(), (key, variant)][-_MOST_VARIANTS:])
-        engine = self._last = variant.select(feeds) if isinstance(variant, Variants) else variant
-        return engine

@@ -5,19 +5,15 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tenfold.compiler.request import Request
 from tenfold.runtime.cache import stamp
 from tenfold.support import host
 from tenfold.support.registry import Registry
-
-if TYPE_CHECKING:
-    from tenfold.ir.dtypes import Array
 
 
 def key_of(request: Request, registry: Registry) -> object | None:
@@ -26,21 +22,18 @@ def key_of(request: Request, registry: Registry) -> object | None:
     None if that cannot be told: the source is a module, or the program itself has defined ops,
     converters, patterns or passes.
     """
-    if registry.key is None or (source := _identity(request.source)) is None:
+    if registry.key is None or (source := identity(request.source)) is None:
         return None
     machine = (host.processor(), os.environ.get("CC")) if request.target == "native" else None
     sizes = [sorted(sizes.items()) for sizes in (request.dims, request.hints)]
     plugins = request.plugin_files(), registry.key
-    options = request.target, request.optimize, sizes, plugins, values_key(request.fixed)
+    options = request.target, request.optimize, sizes, plugins, request.selection.key()
     step = request.precision, list(request.state.items()), request.decoder
     return _installation(), machine, source, options, step
 
 
-def values_key(arrays: Mapping[str, Array]) -> tuple[object, ...]:
-    return tuple((name, a.dtype.name, a.shape, a.tobytes()) for name, a in sorted(arrays.items()))
-
-
-def _identity(source: object) -> object | None:
+def identity(source: object) -> object | None:
+    """What changes when a model does."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
         return (str(path.absolute()), stamp(path)) if os.path.isfile(path) else None

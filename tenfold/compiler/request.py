@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from tenfold.errors import InputError
 from tenfold.support import host
 from tenfold.support.options import (
     Precision,
@@ -17,12 +18,12 @@ from tenfold.support.options import (
     check_type,
     checked_integer,
 )
+from tenfold.support.selection import Selection
 
 if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
-    from tenfold.ir.dtypes import Array
     from tenfold.runtime.decoder_files import DecoderPorts
 
 Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ModuleOp"
@@ -41,8 +42,7 @@ class Request:
     target: str
     optimize: Goal
     plugins: tuple[str | os.PathLike[str], ...]
-    fixed: Mapping[str, Array] = field(default_factory=dict[str, Any])
-    """The values of the inputs that must be known when compiling."""
+    selection: Selection = field(default_factory=Selection)
     precision: Precision = "model"
     state: Mapping[str, str] = field(default_factory=dict[str, str])
     """For each input that is a state, the output that it is taken from."""
@@ -70,12 +70,13 @@ class Request:
     def plugin_files(self) -> list[str]:
         return [os.path.realpath(plugin) for plugin in self.plugins]
 
-    def frozen(self) -> Request:
-        """A copy for compiling later, which changes to the caller's model or working folder leave alone."""
+    def frozen(self, copy: bool) -> Request:
+        """For compiling later, whatever the working folder is then, and perhaps with its own model."""
         source = self.source
-        source = (
-            Path(source).absolute() if isinstance(source, str | os.PathLike) else deepcopy(source)
-        )
+        if isinstance(source, str | os.PathLike):
+            source = Path(source).absolute()
+        elif copy:
+            source = deepcopy(source)
         plugins = tuple(Path(plugin).absolute() for plugin in self.plugins)
         return replace(self, source=source, plugins=plugins)
 
@@ -98,6 +99,20 @@ def checked_state(state: Mapping[str, str] | None) -> dict[str, str]:
     for name in *state, *state.values():
         check_type("a name in state", name, str, "text")
     return dict(state)
+
+
+def checked_outputs(
+    outputs: Iterable[str] | None, state: Mapping[str, str]
+) -> tuple[str, ...] | None:
+    """Those that are states are needed too."""
+    if outputs is None:
+        return None
+    check_type("outputs", outputs, Iterable, "a list of names")
+    if not (names := [outputs] if isinstance(outputs, str) else list(outputs)):
+        raise InputError("outputs must name at least one")
+    for name in names:
+        check_type("a name in outputs", name, str, "text")
+    return tuple(dict.fromkeys([*names, *state.values()]))
 
 
 def checked_threads(wanted: int | None) -> int:

@@ -10,7 +10,13 @@ from xdsl.ir import Operation
 
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
-from tenfold.dialects.nn.function import input_names, main_function, output_names, returned
+from tenfold.dialects.nn.function import (
+    input_names,
+    main_function,
+    metadata_of,
+    output_names,
+    returned,
+)
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.state import state_of
 from tenfold.runtime.signature import Port, Signature, State
@@ -28,7 +34,7 @@ def signature_of(module: ModuleOp) -> Signature:
     function = main_function(module)
     inputs = ports(input_names(function), arguments(function.body.block))
     outputs = ports(output_names(function), returned(function))
-    return _with_state(Signature(inputs, outputs), function)
+    return _completed(Signature(inputs, outputs), function)
 
 
 def entry_signature(entry: loop.Entry) -> Signature:
@@ -36,7 +42,7 @@ def entry_signature(entry: loop.Entry) -> Signature:
         tuple(_port(port.name, port.type) for port in side)
         for side in (entry.inputs, entry.outputs)
     )
-    return _with_state(Signature(inputs, outputs), entry)
+    return _completed(Signature(inputs, outputs), entry)
 
 
 def _port(name: str, type_: nn.TensorType) -> Port:
@@ -47,9 +53,12 @@ def _size(size: Dim) -> Size:
     return str(size) if size.constant is None else size.constant
 
 
-def _with_state(signature: Signature, function: Operation) -> Signature:
+def _completed(signature: Signature, function: Operation) -> Signature:
     module = function.parent_op()
-    if not isinstance(module, ModuleOp) or not (carried := state_of(module)):
+    if not isinstance(module, ModuleOp):
+        return signature
+    signature = replace(signature, metadata=metadata_of(module))
+    if not (carried := state_of(module)):
         return signature
     signature = replace(signature, states=tuple(State(**asdict(each)) for each in carried))
     signature.check_states()

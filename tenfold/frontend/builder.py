@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -13,21 +13,31 @@ from xdsl.ir import Block
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Computed, Stored
-from tenfold.errors import ModelError, NeedsValues, UnsupportedError
-from tenfold.frontend.registry import OnnxValue, TensorSequence
+from tenfold.errors import ModelError, NeedsValues, UnsupportedError, choice_tag
+from tenfold.frontend.registry import OnnxValue, Sizes, TensorSequence
 from tenfold.frontend.shorthands import Shorthands
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import I64, Array
 from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, has_4_bits, tensor_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import LIMIT, Dim, Shape
-from tenfold.shapes.facts import Facts
+from tenfold.shapes.facts import Condition, Facts
 
 Integers = Value | Sequence[int]
 """Axes, sizes and the like, which are attributes in old opsets and inputs in new ones."""
 
-Subgraph = Callable[["NodeBuilder", Sequence[OnnxValue]], list[OnnxValue]]
-"""A graph attribute: builds the graph on the given inputs, and returns its outputs."""
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it builds the graph on the given inputs, and returns its outputs."""
+
+    build: Callable[[NodeBuilder, Sequence[OnnxValue]], list[OnnxValue]]
+    declared: Sequence[Sizes]
+    """The constant sizes that the model declares for the outputs."""
+
+    def __call__(self, b: NodeBuilder, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
+        return self.build(b, inputs)
+
 
 _NUMBERING_DEPTH = 8
 """How many ops back `bind` looks to find that two values are equal."""
@@ -57,6 +67,10 @@ class Translation:
     """The tensors of i8 and ui8 that are int4 and uint4 in the model."""
     streams: int = 0
     """How many streams of random numbers there are so far."""
+    choices: int = 0
+    """How many times `NodeBuilder.choose` was asked so far."""
+    reversed_choices: Collection[int] = ()
+    """The numbers of those that take their second case."""
     unrolled: int = 0
     """How many iterations of loops were unrolled so far."""
 
@@ -130,6 +144,21 @@ class NodeBuilder(Shorthands):
 
     def refuse(self, what: str) -> NoReturn:
         raise UnsupportedError(f"{self.op_type} is not supported {what}")
+
+    def choose(self, why: str, usual: Condition, other: Condition) -> bool:
+        """For what decides a rank: tells whether the model is built for the `usual` case.
+
+        A guard checks that. When it fails in Python, the model is compiled again for the other case.
+        """
+        if self.facts.proves(usual) or self.facts.proves(other):
+            return self.facts.proves(usual)
+        number = self.translation.choices = self.translation.choices + 1
+        is_usual = number not in self.translation.reversed_choices
+        by_sizes = usual.names <= self.translation.input_symbols()
+        remedy = "fix the sizes with --dim" if by_sizes else "run the model from Python"
+        message = f"{why}, and this code has one case; for the other, {remedy} {choice_tag(number)}"
+        self.require(usual if is_usual else other, message)
+        return is_usual
 
     def refuse_any(self, **given: object) -> None:
         """Refuses the node if it has one of these inputs, or one of these attributes is not 0."""

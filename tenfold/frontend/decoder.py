@@ -31,6 +31,7 @@ from tenfold.ir.weights.onnx_file import ModelFile, initializers
 from tenfold.ir.weights.onnx_parser import parse_model
 from tenfold.runtime.decoder_files import DecoderPorts
 from tenfold.shapes import dims
+from tenfold.support.selection import Selection
 
 NEW, PAST = "new", "past"
 _POSITION = "/tenfold/position"
@@ -52,7 +53,7 @@ def _import_step(
     except (ModelError, UnsupportedError) as error:
         error.place = str(path)
         raise
-    module = import_model(ModelFile(model, path), sizes, {})
+    module = import_model(ModelFile(model, path), sizes, Selection())
     _return_last_logits(signature.main_function(module), str(path))
     set_state(module, [Carried(*pair) for pair in step.states.items()])
     return module
@@ -79,6 +80,11 @@ class _Step:
         self, graph: onnx.GraphProto, ports: DecoderPorts, windows: Mapping[str, str]
     ) -> None:
         self.graph, self.names, self.head_size = graph, dict(ports.names), ports.head_size
+        for node in graph.node:
+            # A cache that keeps every token gives the same results, and can be rewound.
+            for attribute in node.attribute:
+                if attribute.name == "sliding_window_cache":
+                    attribute.i = 0
         constants = dict(initializers(graph))
         inputs = {x.name: x for x in graph.input if x.name not in constants}
         outputs = [y.name for y in graph.output]

@@ -83,3 +83,13 @@ def _on_cycle(awaited: Sequence[set[int]]) -> int:
         seen.add(number)
         number = min(awaited[number])
     return number
+
+
+def needed_for(outputs: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """The nodes that these values are computed by."""
+    needed, kept = set(outputs), list[NodeProto]()
+    for node in reversed(in_order(nodes)):
+        if not needed.isdisjoint(filter(None, node.output)):
+            needed |= _reads(node)
+            kept.append(node)
+    return kept[::-1]

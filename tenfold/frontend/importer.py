@@ -6,46 +6,42 @@ ONNX standard gives the op.
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Block
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn import Value
-from tenfold.dialects.nn.function import new_module
+from tenfold.dialects.nn.function import new_module, set_metadata
 from tenfold.dialects.nn.op import arguments
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
-from tenfold.frontend.builder import NodeBuilder, Translation
+from tenfold.frontend.builder import NodeBuilder, Subgraph, Translation
 from tenfold.frontend.four_bits import follow_4_bits
-from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, opsets_of
+from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, needed_for, opsets_of
+from tenfold.frontend.inputs import declared_sizes, fix_input, input_types, name_hint
 from tenfold.frontend.registry import OnnxValue, TensorSequence, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
-from tenfold.frontend.specialization import expect_dims
+from tenfold.frontend.specialization import chosen_outputs
 from tenfold.frontend.supported import DEEPEST_NESTING, expect_supported
 from tenfold.ir.declarative import describe
-from tenfold.ir.dtypes import Array
 from tenfold.ir.weights import WeightStore
 from tenfold.ir.weights.onnx_file import (
     AnyTensor,
     ModelFile,
-    element_type,
     initializers,
 )
-from tenfold.shapes import dims
-from tenfold.shapes.facts import Facts, equal
+from tenfold.shapes.facts import Facts
+from tenfold.support.selection import Selection
 
 
-def import_model(file: ModelFile, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:
+def import_model(file: ModelFile, sizes: Mapping[str, int], selection: Selection) -> ModuleOp:
     try:
-        return _Importer(file).module(sizes, fixed)
+        return _Importer(file).module(sizes, selection)
     except Error as error:
         if file.path and error.place != str(file.path):
             error.place = ", ".join(filter(None, [str(file.path), error.place]))
@@ -77,68 +73,56 @@ class _Importer:
         self.translation = Translation(file, nn.Contents(WeightStore(file.path, *file.entries())))
         self.functions = functions_of(self.model)
 
-    def module(self, sizes: Mapping[str, int], fixed: Mapping[str, Array]) -> ModuleOp:
-        graph, opsets = self.model.graph, opsets_of(self.model)
-        expect_supported(self.model)
+    def module(self, sizes: Mapping[str, int], selection: Selection) -> ModuleOp:
+        graph, opsets, fixed = self.model.graph, opsets_of(self.model), selection.fixed
+        names = chosen_outputs([output.name for output in graph.output], selection.outputs)
+        nodes = graph.node if selection.outputs is None else needed_for(names, graph.node)
+        expect_supported(self.model, nodes)
         if not graph.output:
             raise ModelError("the model has no outputs")
         # Protobuf gives bytes for a name that is not UTF-8. Only these names must be text.
         if not all(type(port.name) is str for port in (*graph.input, *graph.output)):
             raise ModelError("the name of an input or an output is not UTF-8")
-        constants = dict(initializers(graph))
+        constants = dict(initializers(graph)).keys() - selection.shapes.keys()
         inputs = {x.name: x for x in graph.input if x.name not in constants}
-        types = self._input_types(list(inputs.values()), sizes)
+        if unknown := selection.shapes.keys() - inputs.keys():
+            raise InputError(f"there is no input '{min(unknown)}'")
+        types = input_types(self.translation, list(inputs.values()), selection, sizes)
         block = Block(arg_types=types)
         self.translation.inputs = dict(zip(arguments(block), inputs, strict=True))
         self.translation.fixed = list(fixed)
+        self.translation.reversed_choices = selection.reversed_choices
         b = NodeBuilder(self.translation, block, Facts())
         self.translation.seed = b(nn.Seed())
         values: dict[str, OnnxValue | AnyTensor] = {}
         for value, name in self.translation.inputs.items():
-            value.name_hint = _name_hint(name)
-            values[name] = _fix_input(b, value, name, fixed[name]) if name in fixed else value
-        items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}, {}))
+            value.name_hint = name_hint(name)
+            values[name] = fix_input(b, value, name, fixed[name]) if name in fixed else value
+        items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}, {}), nodes, names)
         if any(isinstance(item, TensorSequence) for item in items):
             raise UnsupportedError("a sequence cannot be an output of the model")
         outputs = b.tensors(items)
         store = self.translation.contents.weights
-        names = [output.name for output in graph.output]
         module = new_module(block, outputs, list(inputs), names, store)
+        set_metadata(module, {str(p.key): str(p.value) for p in self.model.metadata_props})
         for op in list(block.walk()):
             if isinstance(op, nn.Constant | nn.Weight | nn.Seed) and op.result.first_use is None:
                 op.detach()
         return module
 
-    def _input_types(
-        self, inputs: Sequence[onnx.ValueInfoProto], sizes: Mapping[str, int]
-    ) -> list[nn.TensorType]:
-        symbols = self.translation.symbols
-        symbols.update(size.dim_param for x in inputs for size in x.type.tensor_type.shape.dim)
-        types: list[nn.TensorType] = []
-        for x in inputs:
-            if not x.type.tensor_type.HasField("shape"):
-                raise UnsupportedError(f"input '{x.name}' must be a tensor of a known rank")
-            shape: list[dims.DimLike] = []
-            for axis, size in enumerate(x.type.tensor_type.shape.dim):
-                if size.HasField("dim_value") and size.dim_value >= 0:
-                    shape.append(size.dim_value)
-                elif re.fullmatch(r"|\?|-\d+", str(size.dim_param)):
-                    shape.append(
-                        self.translation.fresh_symbol(f"{_name_hint(x.name) or 'dim'}_{axis}")
-                    )
-                else:
-                    shape.append(dims.symbol(str(size.dim_param)))
-            types.append(nn.tensor(shape, element_type(x.type.tensor_type.elem_type)))
-            dims.expect_possible(types[-1].shape)
-        expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
-        return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
-
-    def _graph(self, b: NodeBuilder, graph: GraphProto, scope: _Scope) -> list[OnnxValue]:
+    def _graph(
+        self,
+        b: NodeBuilder,
+        graph: GraphProto,
+        scope: _Scope,
+        nodes: Sequence[NodeProto],
+        outputs: Sequence[str],
+    ) -> list[OnnxValue]:
         for name, tensor in initializers(graph):
             scope.values.maps[0].setdefault(name, tensor)  # For an input it is only a default.
-        for node in in_order(graph.node):
+        for node in in_order(nodes):
             self._node(b, node, scope)
-        values = [self._value(b, output.name, scope) for output in graph.output]
+        values = [self._value(b, name, scope) for name in outputs]
         if None in values:
             raise ModelError("an output of the graph has no value")
         if any(map(b.is_4_bit, values)):
@@ -153,7 +137,7 @@ class _Importer:
         value = scope.values[name]
         if isinstance(value, AnyTensor):
             value = scope.values[name] = b.stored(value)
-            value.name_hint = _name_hint(name)
+            value.name_hint = name_hint(name)
         return value
 
     def _node(self, outer: NodeBuilder, node: NodeProto, scope: _Scope) -> None:
@@ -171,7 +155,7 @@ class _Importer:
                 if output and value is not None:
                     scope.values[output] = value
                     if not (isinstance(value, TensorSequence) or value.name_hint or scope.caller):
-                        value.name_hint = _name_hint(output)
+                        value.name_hint = name_hint(output)
         except Error as error:
             error.place = error.place or describe(b.location)
             raise
@@ -269,30 +253,7 @@ class _Importer:
                 len(names) == len(inputs), f"'{attribute.name}' must take {len(inputs)} inputs"
             )
             values = home.values.new_child(dict(zip(names, inputs, strict=True)))
-            return self._graph(b, value, replace(home, depth=scope.depth).deeper(values=values))
+            inner = replace(home, depth=scope.depth).deeper(values=values)
+            return self._graph(b, value, inner, value.node, [y.name for y in value.output])
 
-        return build
-
-
-def _fix_input(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
-    """Replaces an input with a constant, and guards that a run gives that very value."""
-    message = f"input '{name}' must have the value that the model was compiled for"
-    if np.can_cast(array.dtype, given.type.dtype, "same_kind"):  # It may have been a list.
-        array = array.astype(given.type.dtype)
-    if array.dtype != given.type.dtype or array.ndim != given.type.rank:
-        raise InputError(f"input '{name}' must be {given.type.dtype}{list(given.type.shape)}")
-    for size, actual in zip(given.type.shape, array.shape, strict=True):
-        b.require(equal(size, actual), message)
-    constant = b.constant(np.asarray(array))
-    if array.size:
-        same = b.reduce("min", b.equal(given, constant), range(array.ndim))
-        b.require(equal(b.bind(same, f"{_name_hint(name) or 'input'}_unchanged"), 1), message)
-    return constant
-
-
-def _name_hint(name: str) -> str | None:
-    """A short name for a value: `conv1.weight`, or `conv1.Conv` for /model/conv1/Conv_output_0."""
-    parts = re.sub(r"(_output)?(_\d+)+$", "", str(name)).replace("/", ".").split(".")
-    short = re.sub(r"[^A-Za-z0-9_.]+", "_", ".".join(parts[-2:])).lstrip("._0123456789")
-    short = re.sub(r"(_\d*)+$", "", short[:40])
-    return short if short not in ("", "val") else None
+        return Subgraph(build, list(map(declared_sizes, value.output)))

@@ -10,7 +10,11 @@ from typing import Any, TypeVar
 
 from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError, UnsupportedError
+from tenfold.shapes.dims import Dim
 from tenfold.support.registry import Table
+
+Sizes = tuple[Dim | None, ...]
+"""A shape in which None stands for a size that varies."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,20 @@ class TensorSequence:
     items: tuple[Value, ...]
 
 
-class GrowingSequence(TensorSequence):
-    """A sequence that a loop appends to. `items` are those that one iteration has added."""
-
-
 class StackedSequence(TensorSequence):
     """A sequence whose length is a dim: its tensors lie along the first axis of the one item."""
+
+
+@dataclass(frozen=True)
+class RaggedSequence(TensorSequence):
+    """A sequence whose length is a dim, and whose tensors differ in shape.
+
+    The first item holds all elements. The second has a row for each tensor: where it starts among
+    those, and its sizes.
+    """
+
+    shape: Sizes
+    """What the tensors have in common."""
 
 
 OnnxValue = Value | TensorSequence | None

@@ -12,12 +12,14 @@ import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 
 from tenfold.dialects import text
+from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import Recipe, Stored, weight_store
+from tenfold.dialects.nn.state import state_of
 from tenfold.errors import InputError, ModelError
-from tenfold.frontend.specialization import substitute_dims
+from tenfold.frontend.specialization import keep_outputs, substitute_dims
 from tenfold.ir.declarative import DeclarativeOp
-from tenfold.ir.dtypes import Array
 from tenfold.shapes.dims import LIMIT
+from tenfold.support.selection import Selection
 
 if TYPE_CHECKING:
     import onnx
@@ -25,15 +27,13 @@ if TYPE_CHECKING:
     Source = str | os.PathLike[str] | onnx.ModelProto | ModuleOp
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+_WHOLE = Selection()
 
 
 def load_module(
-    source: Source, dims: Mapping[str, int] = _NOTHING, fixed: Mapping[str, Array] = _NOTHING
+    source: Source, dims: Mapping[str, int] = _NOTHING, selection: Selection = _WHOLE
 ) -> ModuleOp:
-    """A new, valid module with `dims` substituted.
-
-    `fixed` has the values of the inputs that an earlier attempt asked for with `NeedsValues`.
-    """
+    """A new, valid module with `dims` substituted."""
     for name, size in dims.items():
         if not isinstance(size, int | np.integer) or not 0 <= size <= LIMIT:  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError(f"the dim '{name}' must be an integer from 0 to 2^48, not {size!r}")
@@ -50,8 +50,14 @@ def load_module(
         from tenfold.frontend.importer import import_model
         from tenfold.ir.weights.onnx_file import ModelFile
 
-        return import_model(ModelFile.of(source), dims, fixed)
+        return import_model(ModelFile.of(source), dims, selection)
     text.verify_module(module)
+    if selection.shapes:
+        raise InputError("the shapes of inputs can be replaced only in an ONNX model")
+    if selection.outputs is not None:
+        if is_lowered(module) or state_of(module):
+            raise InputError("outputs cannot be chosen from IR that is lowered or has state")
+        keep_outputs(module, selection.outputs)
     if dims:
         substitute_dims(module, dims)
     return module

@@ -1,13 +1,19 @@
-"""Specializes a module for the sizes that the user gives to its symbolic dims."""
+"""Specializes a module for the sizes that the user gives to its dims, and the outputs they want."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects.nn import Guard, Op, TensorType
-from tenfold.dialects.nn.function import main_function
+from tenfold.dialects.nn.function import (
+    input_names,
+    main_function,
+    output_names,
+    returned,
+    set_names,
+)
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes
 from tenfold.dialects.nn.types import retype
@@ -44,3 +50,21 @@ def _expect_possible(guard: Guard, before: object) -> None:
     if isinstance(before, Condition) and Facts().refutes(guard.condition):
         message = guard.reason or "the given dims do not suit the model"
         raise InputError(message, notes=[f"the model needs {before}"])
+
+
+def chosen_outputs(names: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
+    for name in set(wanted or ()).difference(names):
+        raise InputError(
+            f"there is no output '{name}'", notes=[f"the outputs are {', '.join(names)}"]
+        )
+    return list(names if wanted is None else wanted)
+
+
+def keep_outputs(module: ModuleOp, wanted: Sequence[str]) -> None:
+    function = main_function(module)
+    values = dict(zip(output_names(function), returned(function), strict=True))
+    end = function.body.block.last_op
+    assert end is not None
+    end.operands = [values[name] for name in chosen_outputs(list(values), wanted)]
+    set_names(function, input_names(function), wanted)
+    refine_shapes(function)

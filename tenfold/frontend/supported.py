@@ -14,7 +14,7 @@ from tenfold.frontend.registry import find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 
 MOST_NODES = 1_000_000
-"""How many nodes a model may have, with those of a function with_iteration at each call."""
+"""How many nodes a model may have, with those of a function counted at each call."""
 
 DEEPEST_NESTING = 64
 """How deeply functions and subgraphs may nest."""
@@ -27,7 +27,8 @@ def is_supported(domain: str, op: str, opset: int) -> bool:
     return schema is not None and schema.has_body and "tensor" in schema.kinds(0)
 
 
-def expect_supported(model: ModelProto) -> None:
+def expect_supported(model: ModelProto, nodes: Sequence[NodeProto]) -> None:
+    """`nodes` are those of the model's graph that are wanted."""
     functions, sizes = functions_of(model), dict[tuple[str, str, str], int]()
     missing: dict[str, list[str]] = {}
 
@@ -48,13 +49,17 @@ def expect_supported(model: ModelProto) -> None:
             total += 1 + sizes.get(key, 0)
         return total
 
-    if count(model.graph.node, opsets_of(model), 0) > MOST_NODES:
+    if count(nodes, opsets_of(model), 0) > MOST_NODES:
         raise UnsupportedError(f"the model has more than {MOST_NODES:,} nodes")
     if missing:
         notes = [
             f"{op} is used by node '{users[0]}'" + f" and {len(users) - 1} more" * (len(users) > 1)
             for op, users in sorted(missing.items())
         ]
+        if any(op.startswith("com.microsoft.nchwc.") for op in missing):
+            message = "onnxruntime saved this model for one processor, with ops in its layout nchwc"
+            advice = "use the original model, or save it with the level ORT_ENABLE_EXTENDED"
+            raise UnsupportedError(message, notes=[advice])
         raise UnsupportedError(f"unsupported ops: {', '.join(sorted(missing))}", notes=notes)
 
 

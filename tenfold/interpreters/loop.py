@@ -7,6 +7,7 @@ a dependence on either shows.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, cast
 
@@ -37,6 +38,10 @@ def run(module: ModuleOp, inputs: Sequence[Array], threads: int = 1, seed: int =
         return _Machine(module, threads, seed).run(inputs)
 
 
+class _Break(Exception):
+    pass
+
+
 class _Machine:
     def __init__(self, module: ModuleOp, threads: int, seed: int) -> None:
         self._entry, self._kernels = entry_of(module), kernels_of(module)
@@ -45,6 +50,7 @@ class _Machine:
         self._bodies: dict[str, Step] = {}
         self._outputs: dict[int, Array] = {}
         self._workspace = Memory.undefined(0)
+        self._variables: dict[str, Memory] = {}
         self._fault: str | None = None
 
     @cached_property
@@ -80,6 +86,8 @@ class _Machine:
                 return store(op)
             case loop.For():
                 return self._for(op, in_entry)
+            case loop.Break():
+                return lambda frame: _break(op, frame)
             case loop.Parallel():
                 return self._parallel(op)
             case loop.If(conditions=conditions):
@@ -114,8 +122,9 @@ class _Machine:
         start, stop, step = op.start, op.stop, op.step
 
         def execute(frame: Frame) -> None:
-            for frame[name] in range(start.evaluate(frame), stop.evaluate(frame), step):  # noqa: B020
-                body(frame)
+            with suppress(_Break):
+                for frame[name] in range(start.evaluate(frame), stop.evaluate(frame), step):  # noqa: B020
+                    body(frame)
 
         return execute
 
@@ -204,7 +213,12 @@ class _Machine:
                 size = dims.dim(op.size) * lanes * dtype.itemsize
                 return lambda frame: Pointer(Memory.undefined(size.evaluate(frame)))
             case loop.Workspace():
-                return lambda frame: self._grown(op.size.evaluate(frame) * dtype.itemsize)
+                return lambda frame: _grown(
+                    self._workspace, op.size.evaluate(frame) * dtype.itemsize
+                )
+            case loop.Variable():
+                memory = self._variables.setdefault(op.variable, Memory.undefined(0))
+                return lambda frame: _grown(memory, op.size.evaluate(frame) * dtype.itemsize)
             case loop.Output():
                 return lambda frame: self._output(op.number, op.input, frame)
             case loop.Seed():
@@ -213,10 +227,6 @@ class _Machine:
                 return lambda _: Pointer(Memory(op.recipe.evaluate(weight_store(op)), False))
             case _:
                 raise invalid(op, "cannot be interpreted")
-
-    def _grown(self, size: int) -> Pointer:
-        self._workspace.grow(size)
-        return Pointer(self._workspace)
 
     def _output(self, number: int, start: int | None, frame: Frame) -> Pointer:
         port = self._entry.outputs[number].type
@@ -230,6 +240,16 @@ class _Machine:
             if start is not None:
                 memory.bytes[:] = frame[id(parameters_of(self._entry)[start])].memory.bytes
         return Pointer(Memory(self._outputs[number]))
+
+
+def _grown(memory: Memory, size: int) -> Pointer:
+    memory.grow(size)
+    return Pointer(memory)
+
+
+def _break(op: loop.Break, frame: Frame) -> None:
+    if op.condition.holds(frame):
+        raise _Break
 
 
 def _out_of_range(op: Operation, message: str) -> InputError:

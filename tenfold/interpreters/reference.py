@@ -144,7 +144,7 @@ class _Engine:
             for shape, result in zip(shapes, op.outputs, strict=True):
                 _expect_room(shape, result.type.dtype.itemsize, self.memory)
             results = op.evaluate_all(
-                nn.Run(state.arrays, state.sizes, state.weights, call, state.seed)
+                nn.Run(state.arrays, state.sizes, state.weights, call, state.seed, state.variables)
             )
         except InputError as error:
             error.place = error.place or describe(op.location)

@@ -134,6 +134,9 @@ class _Exporter:
                 return self._region(op.body, operands, scope, facts)
             case nn.If():
                 return self._if(op, operands[0], scope, facts)
+            case nn.Read() | nn.Write() | nn.Scan(conditional=True):
+                what = "a loop that ends early" if op.regions else "a size that leaves a region"
+                raise UnsupportedError(f"{op.name} cannot be exported to linalg: it is {what}")
             case nn.Scan():
                 return self._scan(op, operands, scope, facts)
             case _ if op.has("element"):

@@ -42,7 +42,7 @@ from tenfold.lowering.extern_costs import extern_costs
 from tenfold.lowering.outlining import kernel_key, outline
 from tenfold.lowering.tuning import LoweringPass, entries
 from tenfold.shapes import dims
-from tenfold.shapes.facts import Facts
+from tenfold.shapes.facts import Facts, at_most
 from tenfold.transforms.inline import select_main
 
 
@@ -106,6 +106,15 @@ class _Entry:
                     self._bind(op)
                 case nn.Seed():
                     self.buffers[op.result] = self.code.buffer(loop.Seed(), U64)
+                case nn.Write():
+                    type_ = op.input.type
+                    variable = loop.Variable(op.variable, op.start + type_.size)
+                    self._copy(self.code.buffer(variable, type_.dtype) + op.start, op.input)
+                case nn.Read():
+                    variable = loop.Variable(op.variable, op.result.type.size)
+                    self._copy(
+                        self._define(op.result), op.result, self.code.buffer(variable, op.dtype)
+                    )
                 case nn.If():
                     self._if(op, facts)
                 case nn.Scan():
@@ -197,13 +206,20 @@ class _Entry:
             self._copy(result, start)
         step = code.symbol("iteration", op.count)
         with code.counting(step, 0, op.count):
-            # The body reads copies, since one state may be yielded in the place of another.
-            for state, result in zip(states, results, strict=False):
-                self._copy(self._define(state), state, result)
+            if op.conditional:
+                code.add(loop.Break(at_most(code.is_true(code.load_from(results[0])).lhs, 0)))
+            self.buffers.update(zip(states, results, strict=False))
             code.store_to(code.value(loop.Size(step), I64), self._define(iteration))
-            for number, value in enumerate(self._region(op.body, facts)):
-                offset = step * value.type.size if number >= len(states) else 0
-                self._copy(results[number] + offset, value)
+            values = self._region(op.body, facts)
+            for stack, value in list(zip(results, values, strict=True))[len(states) :]:
+                self._copy(stack + step * value.type.size, value)
+            sources = [self._read(value) for value in values[: len(states)]]
+            for number, (source, value) in enumerate(zip(sources, values, strict=False)):
+                if source in results[:number]:  # That state is about to be replaced.
+                    sources[number] = self._allocate(value.type)
+                    self._copy(sources[number], value)
+            for result, value, source in zip(results, values, sources, strict=False):
+                self._copy(result, value, source)
 
 
 @dataclass(frozen=True)

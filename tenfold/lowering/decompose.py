@@ -91,7 +91,7 @@ def keep_channels_first(op: nn.Transpose, b: Rewriter) -> Replacement:
 def enlarge_after_transposing(op: nn.Transpose, b: Rewriter) -> Replacement:
     """Interpolating between whole lines vectorises in any layout, so it can come last."""
     resize = sole_producer(op.input)
-    if not isinstance(resize, nn.Resize) or resize.coordinates.startswith("tf_"):
+    if not isinstance(resize, nn.Resize) or resize.coordinates.startswith("tf_") or resize.factors:
         return None
     if not resize.is_channels_last or op.perm != (0, 3, 1, 2) or resize.mode == "nearest":
         return None

@@ -95,6 +95,8 @@ class Code:
         }
         if backends:
             manifest["backends"] = [backend._asdict() for backend in backends]
+        if signature.metadata:
+            manifest["metadata"] = dict(signature.metadata)
         if signature.states:
             manifest["states"] = [asdict(state) for state in signature.states]
         return Code(manifest, sources).configured("model", embedded=False)
@@ -170,7 +172,7 @@ class Code:
         inputs, outputs = (tuple(map(_port, self.manifest[key])) for key in ("inputs", "outputs"))
         records = self.manifest.get("states", ())
         states = tuple(replace(State(**each), first=tuple(each["first"])) for each in records)
-        return Signature(inputs, outputs, states)
+        return Signature(inputs, outputs, states, dict(self.manifest.get("metadata", {})))
 
     def configured(self, name: str, embedded: bool) -> Code:
         """With the support files for this prefix of symbols and this place for the weights."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tenfold.errors import InputError
 from tenfold.runtime.buffers import from_buffers, to_buffers
@@ -14,7 +13,7 @@ from tenfold.runtime.carrier import Engine
 from tenfold.runtime.native import Native
 from tenfold.runtime.signature import Port
 from tenfold.runtime.stream import Stream
-from tenfold.support.options import checked_integer, checked_seed
+from tenfold.support.options import checked_integer, checked_seed, listed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,27 +24,42 @@ if TYPE_CHECKING:
     Feeds = Mapping[str, ArrayLike]
 
 
-class Deferred(ABC):
-    """Stands in for an engine that can only be made once the feeds are known."""
+T = TypeVar("T")
 
-    @abstractmethod
-    def select(self, feeds: Feeds | None) -> Engine:
-        """The engine for these feeds; without any, the one that ran last."""
+
+class Engines:
+    """What a model runs on. Here it is one engine; a subclass compiles others as calls need them."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def last(self) -> Engine:
+        """The one that ran last."""
+        return self._engine
+
+    def call(self, feeds: Feeds, action: Callable[[Engine], T]) -> T:
+        """Does `action` with the engine for these feeds."""
+        return action(self._engine)
 
 
 class Model:
     """Made by `tenfold.compile` and `tenfold.load`. Threads may share it, and it pickles."""
 
-    def __init__(self, engine: Engine | Deferred) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engines) -> None:
+        self._engines = engine
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return self._select(None).signature.declared.inputs
+        return self._engines.last().signature.declared.inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return self._select(None).signature.declared.outputs
+        return self._engines.last().signature.declared.outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The `metadata_props` of the ONNX model."""
+        return dict(self._engines.last().signature.metadata)
 
     def run(
         self, output_names: Iterable[str] | None, feeds: Feeds, *, seed: int | None = None
@@ -54,17 +68,21 @@ class Model:
 
         Random ops without a seed of their own draw anew in each run, unless `seed` is given.
         """
-        seed, engine = checked_seed(seed), self._select(feeds)
-        chosen = engine.signature.declared.select(output_names) if output_names else None
-        outputs = engine.run(_arranged(engine, feeds), seed)
-        if engine.signature.lengths:
-            views = from_buffers(engine.signature, outputs, are_outputs=True)
-            outputs = [view if view.flags.c_contiguous else view.copy() for view in views]
-        return [outputs[number] for number in chosen] if chosen else outputs
+        number, names = checked_seed(seed), listed(output_names)
+
+        def run(engine: Engine) -> list[Array]:
+            chosen = engine.signature.declared.select(names) if names else None
+            outputs = engine.run(_arranged(engine, feeds), number)
+            if engine.signature.lengths:
+                views = from_buffers(engine.signature, outputs, are_outputs=True)
+                outputs = [view if view.flags.c_contiguous else view.copy() for view in views]
+            return [outputs[position] for position in chosen] if chosen else outputs
+
+        return self._engines.call(feeds, run)
 
     def stream(self) -> Stream:
         """A new sequence of calls, in which the outputs that are states become the next inputs."""
-        return Stream(self._select)
+        return Stream(self._engines.call)
 
     def save(
         self, folder: str | PathLike[str], *, name: str = "model", embed_weights: bool = False
@@ -72,29 +90,26 @@ class Model:
         """Writes the folder of C that `tenfold compile` would, and that `tenfold.load` reads."""
         from tenfold.runtime.folder import save
 
-        engine = self._native(None)
+        engine = _native(self._engines.last())
         code = engine.code.configured(name, embed_weights)
         save(Path(folder), code, [engine.weights.data])
 
     def workspace_size(self, feeds: Feeds) -> int:
         """The bytes of scratch memory that a run on these inputs takes."""
-        engine = self._native(feeds)
-        return engine.workspace_size(_arranged(engine, feeds))
+        return self._engines.call(feeds, lambda e: _native(e).workspace_size(_arranged(e, feeds)))
 
     def profile(self, feeds: Feeds, *, runs: int = 10) -> list[Timing]:
         """The median time of each kernel call, in the order of the code."""
         from tenfold.runtime.profiling import profile
 
-        runs, engine = checked_integer("runs", runs, 1, 2**31 - 1), self._native(feeds)
-        return profile(engine, _arranged(engine, feeds), runs)
+        runs = checked_integer("runs", runs, 1, 2**31 - 1)
+        return self._engines.call(feeds, lambda e: profile(_native(e), _arranged(e, feeds), runs))
 
-    def _select(self, feeds: Feeds | None) -> Engine:
-        return self._engine.select(feeds) if isinstance(self._engine, Deferred) else self._engine
 
-    def _native(self, feeds: Feeds | None) -> Native:
-        if not isinstance(engine := self._select(feeds), Native):
-            raise InputError("this needs a model that was compiled with the engine 'c'")
-        return engine
+def _native(engine: Engine) -> Native:
+    if not isinstance(engine, Native):
+        raise InputError("this needs a model that was compiled with the engine 'c'")
+    return engine
 
 
 def _arranged(engine: Engine, feeds: Feeds) -> list[Array]:

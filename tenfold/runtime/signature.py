@@ -6,7 +6,7 @@ Shapes are held as text, so that a compiled model runs without importing the alg
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -67,6 +67,7 @@ class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     states: tuple[State, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict[str, str], compare=False)
 
     def input(self, name: str) -> Port:
         return _named(self.inputs, name, "input")

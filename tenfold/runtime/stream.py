@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tenfold.runtime.carrier import Carrier, Engine
 from tenfold.runtime.signature import Signature
-from tenfold.support.options import checked_seed
+from tenfold.support.options import checked_seed, listed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 class Stream:
     """Made by `Model.stream`. Streams of one model share its code and weights, and nothing else."""
 
-    def __init__(self, select: Callable[[Feeds], Engine]) -> None:
-        self._select, self._lock = select, threading.Lock()
+    def __init__(
+        self, call: Callable[[Feeds, Callable[[Engine], list[Array]]], list[Array]]
+    ) -> None:
+        self._call, self._lock = call, threading.Lock()
         self._carrier: Carrier | None = None
 
     def run(
@@ -32,7 +34,12 @@ class Stream:
 
         `feeds` needs no state. One that it has replaces the stream's own.
         """
-        seed, engine = checked_seed(seed), self._select(feeds)
+        number, names = checked_seed(seed), listed(output_names)
+        return self._call(feeds, lambda engine: self._step(engine, names, feeds, number))
+
+    def _step(
+        self, engine: Engine, output_names: list[str], feeds: Feeds, seed: int
+    ) -> list[Array]:
         declared = engine.signature.declared
         chosen = declared.select(output_names) if output_names else None
         given: dict[str, Array] = {}

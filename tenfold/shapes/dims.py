@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Literal
@@ -486,13 +486,24 @@ def broadcast(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
         low, high = this.bounds(ranges)
         if other == 1 or low > 1 or high < 1 or _broadcast_parts(other) <= _broadcast_parts(this):
             return this
-    return _commutative("broadcast", a, b)
+    result = _commutative("broadcast", a, b)
+    if result.atoms[0].depth > _DEEPEST // 4:
+        return _balanced(sorted(_broadcast_parts(result), key=str))
+    return result
 
 
-def _broadcast_parts(size: Dim) -> set[Dim]:
+def _balanced(parts: Sequence[Dim]) -> Dim:
+    """A long chain of broadcasts, as a tree that is as shallow as can be."""
+    if (half := len(parts) // 2) == 0:
+        return parts[0]
+    return _commutative("broadcast", _balanced(parts[:half]), _balanced(parts[half:]))
+
+
+@lru_cache(maxsize=4096)
+def _broadcast_parts(size: Dim) -> frozenset[Dim]:
     if (atom := size.atom) is not None and atom.kind == "broadcast":
         return _broadcast_parts(atom.args[0]) | _broadcast_parts(atom.args[1])
-    return {size}
+    return frozenset([size])
 
 
 def _scaled(size: int, factor: float) -> int:

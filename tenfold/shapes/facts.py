@@ -239,6 +239,7 @@ class Facts:
             condition = Condition(b if result == a else a, "broadcasts_to", result)
         else:
             first, second = result.atoms[0].args
+            first, second = (first, second) if {first, second} == {a, b} else (a, b)
             condition = Condition(first, "broadcasts_with", second)
         self.require(condition, f"{message}: {a} and {b}")
         return result

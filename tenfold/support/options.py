@@ -1,5 +1,6 @@
 """Checks the arguments of the public functions."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from os import urandom
 from typing import Any, Literal, get_args
@@ -34,3 +35,7 @@ def checked_seed(seed: object) -> int:
     return (
         int.from_bytes(urandom(8)) if seed is None else checked_integer("seed", seed, 0, 2**64 - 1)
     )
+
+
+def listed(names: Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) and names else list(names or ())

@@ -28,6 +28,18 @@ def _pair(text: str) -> tuple[str, str]:
     return old, new
 
 
+def _shape(text: str) -> tuple[str, tuple[int | str, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected INPUT=SIZE,..., not '{text}'")
+    words = (word.strip() for word in sizes.split(",")) if sizes else ()
+    return name, tuple(int(word) if word.isdecimal() else word for word in words)
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def _output(form: str, text: str) -> Path:
     """The suffix keeps a slip of the hand from replacing the model."""
     if (suffix := Path(form).suffix) and Path(text).suffix.lower() != suffix:
@@ -63,6 +75,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "{model,float,half,int8}",
         "help": "what the operands of products are rounded to (default: as the model says)",
     },
+    "--outputs": {"type": _names, "metavar": "A,B", "help": "compute only these"},
+    "--shape": {
+        "type": _shape,
+        "action": "append",
+        "metavar": "INPUT=SIZE,...",
+        "help": "numbers or names in place of an input's own shape; it is fed even if it has a default",
+    },
     "--state": {
         "type": _pair,
         "action": "append",
@@ -89,7 +108,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
-_COMPILING = "--dim --hint --target --optimize --precision --plugin"
+_COMPILING = "--dim --hint --target --optimize --precision --outputs --plugin"
 _RUNNING = f"{_COMPILING} --inputs --threads"
 _CACHED = "commands:run", "commands:bench", "commands:generate", "profile:command"
 """These leave their plugins to `tenfold.compile`, which loads none for a model in the cache."""
@@ -124,14 +143,14 @@ def argument_parser() -> argparse.ArgumentParser:
         for option in options.split():
             sub.add_argument(*["-p"] * (option == "--passes"), option, **_OPTIONS[option])
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
-        sub.set_defaults(precision="model", state=[])
+        sub.set_defaults(precision="model", state=[], shape=[], outputs=None)
         sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4, threads=None)
 
     command(
         "import",
         "commands:import_model",
         "write a model as IR, with its weights in a .safetensors file beside it",
-        "--dim --state --plugin",
+        "--dim --shape --outputs --state --plugin",
         "model.onnx -o model.mlir",
         "FILE.mlir",
     )
@@ -139,7 +158,7 @@ def argument_parser() -> argparse.ArgumentParser:
         "compile",
         "commands:compile_model",
         "write a folder of standalone C",
-        f"{_COMPILING} --state --name --embed-weights",
+        f"{_COMPILING} --shape --state --name --embed-weights",
         "model.onnx -o out --target aarch64 --dim batch=1",
         "DIR",
     )

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import tenfold
-from tenfold.compiler.request import Request, checked_sizes, checked_threads
-from tenfold.errors import InputError, NeedsValues
+from tenfold.compiler.request import Request, checked_outputs, checked_sizes, checked_threads
+from tenfold.errors import InputError, NeedsRanks, NeedsValues
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.runtime.signature import Port, Signature, dims_of
+from tenfold.support.selection import Selection
 from tenfold.tools.arrays import read_arrays
 from tenfold.tools.display import show_shapes
 
@@ -37,8 +38,9 @@ class Subject:
             args.target,
             args.optimize,
             args.plugin,
-            precision=args.precision,
-            state=dict(args.state),
+            Selection(checked_outputs(args.outputs, dict(args.state)), shapes=dict(args.shape)),
+            args.precision,
+            dict(args.state),
         )
         if len(self.request.state) < len(set(args.state)):
             raise InputError("--state gives one input two outputs")
@@ -57,6 +59,7 @@ class Subject:
                 optimize=request.optimize,
                 plugins=request.plugins,
                 precision=request.precision,
+                outputs=request.selection.outputs,
             )
         else:
             model = self._loaded()
@@ -65,8 +68,8 @@ class Subject:
     def _loaded(self) -> tenfold.Model:
         args = self.args
         chosen = args.engine, args.target, args.optimize, args.precision
-        if args.dim or args.plugin or chosen != _DEFAULTS:
-            options = "--dim, --engine, --optimize, --plugin, --precision and --target"
+        if args.dim or args.plugin or args.outputs or chosen != _DEFAULTS:
+            options = "--dim, --engine, --optimize, --outputs, --plugin, --precision and --target"
             raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
         model = tenfold.load(args.model, threads=self.threads)
         if args.hint:
@@ -87,10 +90,17 @@ class Subject:
             try:
                 module = driver.load(request)
                 break
-            except NeedsValues as error:
+            except (NeedsValues, NeedsRanks) as error:
                 if given is None or not given.keys() >= set(error.inputs):
                     raise
-                request = replace(request, fixed={name: given[name] for name in error.inputs})
+                arrays, old = {name: given[name] for name in error.inputs}, request.selection
+                ranks = {name: ("",) * array.ndim for name, array in arrays.items()}
+                new = (
+                    {"fixed": arrays}
+                    if isinstance(error, NeedsValues)
+                    else {"shapes": {**old.shapes, **ranks}}
+                )
+                request = replace(request, selection=replace(old, **new))
         select_main(module)
         set_state(
             module, ()

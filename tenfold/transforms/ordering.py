@@ -16,9 +16,12 @@ def restore_order(block: Block) -> bool:
     """
     ops = list(block.ops)
     binders = {name: op for op in ops if isinstance(op, nn.Op) for name in op.defined_symbols()}
+    users = [op for op in ops if any(isinstance(o, nn.Read | nn.Write) for o in op.walk())]
+    earlier = dict(zip(users[1:], users, strict=False))
+    """The ops that touch variables keep their order."""
     ordered: dict[Operation, None] = {}
     for start in ops:
-        path = {start: _needs(start, binders)}
+        path = {start: _needs(start, binders, earlier.get(start))}
         while path:
             op = next(reversed(path))
             needed = (each for each in path[op] if each.parent is block and each not in ordered)
@@ -27,7 +30,7 @@ def restore_order(block: Block) -> bool:
             elif first in path:
                 return False
             else:
-                path[first] = _needs(first, binders)
+                path[first] = _needs(first, binders, earlier.get(first))
     if list(ordered) != ops:
         for op in ordered:
             op.detach()
@@ -35,8 +38,12 @@ def restore_order(block: Block) -> bool:
     return True
 
 
-def _needs(op: Operation, binders: Mapping[str, Operation]) -> Iterator[Operation]:
+def _needs(
+    op: Operation, binders: Mapping[str, Operation], before: Operation | None
+) -> Iterator[Operation]:
     """The ops that define the values and the symbols that `op` uses, in its regions too."""
+    if before:
+        yield before
     for inner in op.walk():
         yield from (x.owner for x in inner.operands if isinstance(x.owner, Operation))
         if binders and isinstance(inner, nn.Op):

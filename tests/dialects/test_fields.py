@@ -93,7 +93,7 @@ def test_parameters_that_are_printed_as_attributes_read_back():
 
 
 def test_every_op_of_both_dialects_keeps_an_attribute():
-    module = tenfold.compile(text.parse_module(MARKED), engine="loop")._engine._module
+    module = tenfold.compile(text.parse_module(MARKED), engine="loop")._engines.last()._module
     for op in module.walk():
         op.attributes["my.device"] = StringAttr("npu")
     expect_roundtrip(module)

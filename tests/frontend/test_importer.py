@@ -10,6 +10,7 @@ from tenfold.dialects.text import print_module
 from tenfold.errors import NeedsValues
 from tenfold.frontend import registry
 from tenfold.frontend.sources import load_module
+from tenfold.support.selection import Selection
 from tests.frontend.models import function, ir, model, run
 
 NEGATE = "(float[n] x) => (y) { y = Neg (x) }"
@@ -190,7 +191,10 @@ def test_an_input_that_decides_a_rank_is_fixed_and_then_checked():
     with pytest.raises(NeedsValues) as caught:
         load_module(source)
     assert caught.value.inputs == ["axes"]
-    module, x = load_module(source, fixed={"axes": np.array([1])}), np.ones((2, 3), np.float32)
+    module, x = (
+        load_module(source, selection=Selection(fixed={"axes": np.array([1])})),
+        np.ones((2, 3), np.float32),
+    )
     assert run(module, x=x, axes=[1])[0].tolist() == [[3], [3]]
     with pytest.raises(tenfold.InputError, match="the value that the model was compiled for"):
         run(module, x=x, axes=[0])

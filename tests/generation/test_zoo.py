@@ -37,7 +37,7 @@ def onnxruntimes(path, in_floats):
     )
     model = onnx.load(path)
     for attribute in (each for node in model.graph.node for each in node.attribute):
-        if in_floats and attribute.name == "accuracy_level":
+        if attribute.name in ["sliding_window_cache", *["accuracy_level"] * in_floats]:
             attribute.i = 0
     return logits_of(model, TOKENS, size)[np.subtract(ENDS, 1)]
 

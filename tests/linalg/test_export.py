@@ -5,8 +5,6 @@ import pytest
 
 import tenfold
 from tenfold.dialects import nn, text
-from tenfold.dialects.nn.function import input_names, main_function
-from tenfold.errors import NeedsValues
 from tenfold.frontend.sources import load_module
 from tenfold.interpreters import reference
 from tenfold.ir import scalar
@@ -17,7 +15,7 @@ from tenfold.testing.checks import module_of
 from tests.fuzz.graph import model_of
 from tests.fuzz.trial import Trial
 from tests.linalg.upstream import check_export, export, with_iree, with_mlir
-from tests.test_cases import NAMES, arrays, read
+from tests.test_cases import NAMES, imported
 
 N, ONE = dims.symbol("n"), dims.ONE
 BEFORE = ["", "optimize", "optimize,decompose,fuse-kernels"]
@@ -26,15 +24,14 @@ BEFORE = ["", "optimize", "optimize,decompose,fuse-kernels"]
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_cases(name):
-    path, case = read(name)
-    try:
-        module = load_module(path)
-    except NeedsValues as error:
-        case["inputs"] = [first := case["inputs"][0]]
-        module = load_module(path, fixed={name: arrays(first)[name] for name in error.inputs})
-    names = input_names(main_function(module))
-    inputs = [[arrays(feeds)[name] for name in names] for feeds in case["inputs"]]
-    check_export(with_iree, module, inputs, BEFORE[NAMES.index(name) % 3])
+    module, inputs = imported(name)
+    if any(isinstance(op, nn.Read) or getattr(op, "conditional", False) for op in module.walk()):
+        with pytest.raises(
+            tenfold.UnsupportedError, match=r"nn\.(scan|read|write) cannot be exported"
+        ):
+            export(module)
+    else:
+        check_export(with_iree, module, inputs, BEFORE[NAMES.index(name) % 3])
 
 
 @pytest.mark.slow

@@ -180,7 +180,7 @@ def test_compiling_keeps_a_schedule_that_is_written_by_hand():
     text = re.sub(r"nn.matmul [^:]*\w", by_hand, print_module(module))
     model, feeds = tenfold.compile(parse_module(text), target="generic"), g.feeds(SIZES)
     assert_close(model.run(None, {"x0": feeds[0]}), reference.run(module, feeds))
-    assert "tile_2x3" in "".join(model._engine.code.sources.values())
+    assert "tile_2x3" in "".join(model._engines.last().code.sources.values())
 
 
 @pytest.mark.parametrize(

@@ -71,10 +71,36 @@ void tf_start_from(tf_run *run, int output, int input) {
     if (!run->dry && to->size && to->data != from->data) memcpy(to->data, from->data, to->size);
 }
 
+static char *workspace(tf_run *run) {
+    /* Variables start on a cache line, wherever the workspace ends. */
+    const size_t bytes = run->planned_bytes + (run->variable_bytes ? run->variable_bytes + 64 : 0);
+    run->report->workspace_size = bytes;
+    return memory(run, run->options.workspace, run->options.workspace_size, bytes);
+}
+
 char *tf_workspace(tf_run *run, int64_t size) {
     const size_t bytes = addressable(run, size);
-    if (bytes > run->report->workspace_size) run->report->workspace_size = bytes;
-    return memory(run, run->options.workspace, run->options.workspace_size, bytes);
+    if (bytes > run->planned_bytes) run->planned_bytes = bytes;
+    return workspace(run);
+}
+
+/* A variable that moves doubles, so that all its earlier places together are smaller than it is. */
+char *tf_reserve(tf_run *run, tf_variable *variable, int64_t size) {
+    const size_t bytes = addressable(run, size);
+    if (bytes > variable->capacity) {
+        const size_t least = bytes / 2 > variable->capacity ? bytes : 2 * variable->capacity;
+        if (least > PTRDIFF_MAX / 2 - run->variable_bytes) return too_large(run), workspace(run);
+        const size_t capacity = (least + 63) / 64 * 64;
+        run->variable_bytes += capacity;
+        char *data = workspace(run);
+        if (!run->dry) {
+            data += run->options.workspace_size - run->variable_bytes;
+            data -= (uintptr_t)data % 64;
+            if (variable->capacity) memcpy(data, variable->data, variable->capacity);
+        }
+        *variable = (tf_variable){data, capacity};
+    }
+    return variable->data ? variable->data : (char *)&run->nothing;
 }
 
 int tf_call(tf_run *run, int number) {
@@ -214,6 +240,10 @@ static void prepare_output(tf_run *run, const tenfold_port *port, tenfold_tensor
 }
 
 static void report_shortage(tf_run *run) {
+    /* A loop whose state grows would otherwise start again for each further iteration. */
+    size_t *needed = &run->report->workspace_size;
+    if (run->variable_bytes && *needed > run->options.workspace_size && *needed < SIZE_MAX / 2)
+        *needed *= 2;
     for (size_t i = 0; i < run->info->output_count; i++)
         if (run->outputs[i].size > (run->outputs[i].data ? run->outputs[i].capacity : 0))
             tf_fail(run, TENFOLD_SHORT_MEMORY, "output '%s' needs %llu bytes",

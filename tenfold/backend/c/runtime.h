@@ -35,9 +35,16 @@ typedef struct {
     int dry;
     /* Why a check in a kernel failed. */
     const char *TF_ATOMIC fault;
+    /* The workspace holds buffers with a planned place at its start, and variables at its end. */
+    size_t planned_bytes, variable_bytes;
     /* Where tensors without elements point. */
     int64_t nothing;
 } tf_run;
+
+typedef struct {
+    char *data;
+    size_t capacity;
+} tf_variable;
 
 enum { TF_AVX2 = 1, TF_AVX_VNNI = 2, TF_AVX512 = 4, TF_AVX512_VNNI = 8, TF_DOTPROD = 16 };
 
@@ -79,6 +86,7 @@ typedef struct tf_extern {
 #define tf_output TF_NAME(tf_output)
 #define tf_start_from TF_NAME(tf_start_from)
 #define tf_workspace TF_NAME(tf_workspace)
+#define tf_reserve TF_NAME(tf_reserve)
 #define tf_call TF_NAME(tf_call)
 #define tf_fault TF_NAME(tf_fault)
 #define tf_faulted TF_NAME(tf_faulted)
@@ -99,6 +107,8 @@ TF_INTERNAL char *tf_output(tf_run *run, int number, const int64_t *shape);
 /* Gives an output the contents of an input, unless they are the same memory. */
 TF_INTERNAL void tf_start_from(tf_run *run, int output, int input);
 TF_INTERNAL char *tf_workspace(tf_run *run, int64_t size);
+/* The variable's memory, which moves if it has fewer than `size` bytes. */
+TF_INTERNAL char *tf_reserve(tf_run *run, tf_variable *variable, int64_t size);
 /* Whether to make this call. */
 TF_INTERNAL int tf_call(tf_run *run, int number);
 /* From any thread: a check has failed. */

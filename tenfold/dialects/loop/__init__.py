@@ -20,6 +20,7 @@ from tenfold.dialects.loop.arithmetic import (
 from tenfold.dialects.loop.control import (
     THREADS,
     Bind,
+    Break,
     Call,
     Check,
     Compute,
@@ -43,6 +44,7 @@ from tenfold.dialects.loop.memory import (
     Prefetch,
     Seed,
     Store,
+    Variable,
     View,
     Weight,
     Workspace,
@@ -60,10 +62,10 @@ from tenfold.dialects.loop.op import (
 )
 
 __all__ = [
-    "ARITHMETIC", "OPS", "THREADS", "Alloc", "Arithmetic", "Bind", "Bitcast", "Buffer",
+    "ARITHMETIC", "OPS", "THREADS", "Alloc", "Arithmetic", "Bind", "Bitcast", "Break", "Buffer",
     "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute", "Constant", "Dot",
     "Element", "Entry", "Extern", "Fold", "For", "Function", "Gemm", "Guard", "If", "IntegerOp", "Kernel",
     "Let", "Load", "Local", "Nest", "Op", "OperandFormat", "Output", "Parallel", "Port", "Prefetch",
     "Range", "Reduce", "Repeat", "ScalarRoot", "Seed", "Select", "Shuffle", "Size", "Splat",
-    "Store", "Tile", "Value", "ValueType", "View", "Weight", "Workspace", "Yield",
+    "Store", "Tile", "Value", "ValueType", "Variable", "View", "Weight", "Workspace", "Yield",
 ]  # fmt: skip

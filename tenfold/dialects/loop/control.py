@@ -121,6 +121,15 @@ class For(Op):
     syntax = " $counter = $start to $stop{? step $step?}{? unroll $unroll?} $body"
 
 
+class Break(Op):
+    """In the body of a `loop.for` of the entry function: ends that loop if the condition holds."""
+
+    name = "loop.break"
+    condition: Condition
+
+    syntax = " $condition"
+
+
 class Parallel(Op):
     """Runs `count` tasks on any threads, and waits for them. It does not nest, even through calls.
 

@@ -58,6 +58,20 @@ class Workspace(Op):
     syntax = " $size : $type"
 
 
+class Variable(Op):
+    """In the entry function: memory of at least `size` elements, which keeps what was last written
+    under this name. It may move, so that the buffers of earlier such ops are no longer valid.
+
+    Variables lie at the far end of the workspace. The run ends, reporting the need, if it is full.
+    """
+
+    name, returns = "loop.variable", BufferType
+    variable: str
+    size: Dim
+
+    syntax = " $variable, $size : $type"
+
+
 class Output(Op):
     """In the entry function: the memory of an output, once its shape is known.
 

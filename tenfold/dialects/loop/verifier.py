@@ -26,7 +26,16 @@ from tenfold.shapes.dims import Dim
 MAX_UNROLL = 4096
 """How many copies of an op the unrolled loops around it may make."""
 
-_ENTRY_ONLY = (loop.Guard, loop.Alloc, loop.Workspace, loop.Output, loop.Weight, loop.Seed)
+_ENTRY_ONLY = (
+    loop.Guard,
+    loop.Alloc,
+    loop.Workspace,
+    loop.Output,
+    loop.Weight,
+    loop.Seed,
+    loop.Variable,
+    loop.Break,
+)
 _KERNEL_ONLY = loop.Parallel | loop.Compute | loop.Gemm | loop.ScalarRoot
 _IN_SCALAR_BODIES = (
     *(loop.Load, loop.Store, loop.Constant, loop.Size, loop.Arithmetic, loop.Let, loop.Bind),
@@ -154,6 +163,9 @@ class _Verifier:
                 parent = op.parent_op()
                 is_last = op.next_op is None and isinstance(parent, loop.Reduce | loop.Choose)
                 expect(op, is_last, "must end a region of loop.reduce or loop.choose")
+            case loop.Break():
+                is_inside = isinstance(parent := op.parent_op(), loop.For) and not parent.unroll
+                expect(op, is_inside, "must be in the body of a loop.for that is not unrolled")
             case loop.Compute():
                 self._compute(op, scope)
             case loop.If():

@@ -82,6 +82,7 @@ from tenfold.dialects.nn.reductions import (
     RMSNorm,
     Softmax,
 )
+from tenfold.dialects.nn.regions import RoiAlign as RoiAlign
 from tenfold.dialects.nn.resblock import ResBlock
 from tenfold.dialects.nn.resize import Resize
 from tenfold.dialects.nn.sequential import Cumulate, NonZero, Suppress, TopK
@@ -89,6 +90,8 @@ from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
 from tenfold.dialects.nn.state import Append as Append
 from tenfold.dialects.nn.types import TensorType, Value, tensor
+from tenfold.dialects.nn.variables import Read as Read
+from tenfold.dialects.nn.variables import Write as Write
 from tenfold.dialects.nn.window import Layout, Spatial, Window
 
 __all__ = [

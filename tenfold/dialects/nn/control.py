@@ -62,13 +62,15 @@ class Scan(ControlFlow):
     """Runs the body `count` times, on the iteration's number and the states.
 
     The body yields the next states and then any other values. The results are the last states, and
-    the other values stacked on a new first axis.
+    the other values stacked on a new first axis. A `conditional` scan ends early once its first state
+    is false, and so stacks nothing.
     """
 
     name = "nn.scan"
     states: tuple[Value, ...]
     count: Dim
     body: Region
+    conditional: bool = False
 
     def infer_types(self, facts: Facts) -> Sequence[TensorType]:
         facts.require(at_least(self.count, 0), f"the count {self.count} is negative")
@@ -77,6 +79,9 @@ class Scan(ControlFlow):
         self.expect(takes, "the body must take a scalar of type i64 and the states")
         keeps = _agree(values[: len(types)], types, facts_of(self.body.block, facts))
         self.expect(keeps, "the body must yield states of the same types first")
+        if self.conditional:
+            self.expect(types[:1] == [tensor((), dtypes.BOOL)], "the first state must be one i1")
+            self.expect(len(values) == len(types), "a conditional scan yields only its states")
         return types + [
             x.type.with_shape((self.count, *x.type.shape)) for x in values[len(types) :]
         ]
@@ -91,6 +96,8 @@ class Scan(ControlFlow):
             np.empty(run.shape(x.type.shape), x.type.dtype) for x in self.outputs[len(states) :]
         ]
         for iteration in range(run.size(self.count)):
+            if self.conditional and not states[0]:
+                break
             values = run.call(self.body, [np.array(iteration, dtypes.I64), *states])
             states = values[: len(states)]
             for stack, value in zip(stacks, values[len(states) :], strict=True):

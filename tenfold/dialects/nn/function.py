@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -141,7 +141,7 @@ class Fused(Op):
         return run.call(self.body, [run[value] for value in self.inputs])
 
 
-_NAME = "nn.name"
+_NAME, _METADATA = "nn.name", "nn.metadata"
 
 
 def new_module(
@@ -157,6 +157,21 @@ def new_module(
     main = func.FuncOp("main", signature, Region(block))
     set_names(main, input_names, output_names)
     return ModuleOp([main], {WeightsAttr.name: WeightsAttr(weights)} if weights else {})
+
+
+def set_metadata(module: ModuleOp, metadata: Mapping[str, str]) -> None:
+    if metadata:
+        pairs = (ArrayAttr(map(StringAttr, pair)) for pair in metadata.items())
+        module.attributes[_METADATA] = ArrayAttr(pairs)
+
+
+def metadata_of(module: ModuleOp) -> dict[str, str]:
+    """The model's own notes, such as the names of its classes."""
+    pairs = cast(Iterable[Iterable[StringAttr]], module.attributes.get(_METADATA, ()))
+    try:
+        return {key.data: value.data for key, value in pairs}
+    except (TypeError, ValueError, AttributeError):
+        raise ModelError(f"{_METADATA} must be a list of pairs of strings") from None
 
 
 def set_names(function: func.FuncOp, inputs: Sequence[str], outputs: Sequence[str]) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal, Self, cast
 
@@ -41,7 +41,7 @@ OPS = Table["type[Op]"]("op", lasting=True)
 """Every op class by name, those of plugins too. Defining a class with a `name` registers it."""
 
 
-@dataclass
+@dataclasses.dataclass
 class Run:
     """What `evaluate` sees: the arrays of its operands and the sizes that symbols stand for."""
 
@@ -51,6 +51,7 @@ class Run:
     call: Callable[[Region, Sequence[Array]], list[Array]] | None = None
     """Runs one of the op's regions on arguments, and returns what it yields."""
     seed: int = 0
+    variables: dict[str, Array] = dataclasses.field(default_factory=dict[str, Array])
 
     def __getitem__(self, value: SSAValue) -> Array:
         return self.arrays[value]

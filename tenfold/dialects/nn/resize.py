@@ -48,8 +48,9 @@ def _floor(x: Number) -> Number:
 class Resize(Spatial):
     """Resamples the spatial axes to `sizes`. The parameters mean what they do in ONNX.
 
-    An axis's scale is in `scales`, or else is the ratio of its sizes. `region` has the starts and
-    then the ends that tf_crop_and_resize takes; positions outside the image give `outside` there.
+    An axis's scale is in `scales`, in the vector `factors`, or else is the ratio of its sizes.
+    `region` has the starts and then the ends that tf_crop_and_resize takes; positions outside the
+    image give `outside` there.
     """
 
     name = "nn.resize"
@@ -65,6 +66,7 @@ class Resize(Spatial):
     outside: float = 0.0
     layout: Layout = "nchw"
     sources: tuple[Value, ...] = ()
+    factors: Value | None = None
 
     size_sources = "sources"
 
@@ -75,6 +77,9 @@ class Resize(Spatial):
         self.expect(len(self.scales) in (0, rank), f"expected {rank} scales")
         self.expect(all(0 < scale < 2**31 for scale in self.scales), "scales must be positive")
         self.expect(len(self.region) == 2 * rank * crops, "region does not suit the coordinates")
+        self.expect(not (self.factors and self.scales), "scales and factors exclude each other")
+        self.expect(not self.factors or self.factors.type.dtype == F32, "factors must be f32")
+        self.expect_shape(facts, "factors", (dims.dim(rank),))
         for before, after in zip(old, self.sizes, strict=True):
             facts.require(at_least(after, 0), f"the size {after} is negative")
             if facts.divide(after, before) is None:
@@ -89,7 +94,7 @@ class Resize(Spatial):
         old = self.split(self.input.type.shape)[2][axis]
         ratio = facts.divide(self.sizes[axis], old)
         factor = None if ratio is None else ratio.constant
-        if not factor or (self.scales and self.scales[axis] != factor):
+        if not factor or self.factors or (self.scales and self.scales[axis] != factor):
             return None
         if self.coordinates.startswith("tf_"):
             return None
@@ -100,11 +105,11 @@ class Resize(Spatial):
         return factor if factor == 1 or (self.mode == "nearest" and copies) else None
 
     def _scale(self, axis: int, old: Number, new: Number) -> Number:
+        """Unless it is in `factors`."""
         return old * 0 + self.scales[axis] if self.scales else new / old
 
-    def _centre(self, axis: int, i: Number, old: Number, new: Number) -> Number:
+    def _centre(self, axis: int, i: Number, old: Number, new: Number, scale: Number) -> Number:
         """Where the result's position i lies in the input."""
-        scale = self._scale(axis, old, new)
         match self.coordinates:
             case "half_pixel":
                 return (i + 0.5) / scale - 0.5
@@ -142,12 +147,13 @@ class Resize(Spatial):
         if self.scales:
             return dims.dim(math.ceil(radius / min(self.scales[axis], 1)))
         old = self.split(self.input.type.shape)[2][axis]
-        return dims.maximum(dims.ceildiv(old * radius, dims.maximum(self.sizes[axis], 1)), radius)
+        # A size that was rounded up stands for a scale that is smaller than the ratio.
+        new = dims.maximum(self.sizes[axis], 1)
+        return dims.maximum(dims.ceildiv(old * radius * (2 if self.factors else 1), new), radius)
 
-    def _weight(self, axis: int, cell: Number, centre: Number, old: Number, new: Number) -> Number:
+    def _weight(self, cell: Number, centre: Number, old: Number, scale: Number) -> Number:
         x, a = abs(cell - centre), self.cubic
         if self.antialias:
-            scale = self._scale(axis, old, new)
             x = _where(scale < 1, x * scale, x)
         if self.mode == "linear":
             weight = _where(x < 1, 1 - x, 0)
@@ -166,22 +172,24 @@ class Resize(Spatial):
                 x = x.repeat(factor, axis + 2)
                 continue
             old, new = np.array(x.shape[axis + 2], F32), np.array(size, F32)
-            centres = self._centre(axis, np.arange(size, dtype=F32), old, new) + np.zeros(size, F32)
+            scale = run[self.factors][axis] if self.factors else self._scale(axis, old, new)
+            centres = self._centre(axis, np.arange(size, dtype=F32), old, new, scale)
+            centres = centres + np.zeros(size, F32)
             outside = (centres < 0) | (centres > old - 1)
             beyond = beyond | outside.reshape(size, *[1] * (len(shape) - axis - 3))
-            x = self._resample(run, np.moveaxis(x, axis + 2, -1), axis, centres, old, new)
+            x = self._resample(run, np.moveaxis(x, axis + 2, -1), axis, centres, old, scale)
             x = np.moveaxis(x, -1, axis + 2)
         outside = dtypes.convert(np.array(self.outside), x.dtype)
         return self.in_layout(np.where(beyond, outside, x) if self.region else x)
 
     def _resample(
-        self, run: Run, x: Array, axis: int, centres: Array, old: Array, new: Array
+        self, run: Run, x: Array, axis: int, centres: Array, old: Array, scale: Array
     ) -> Array:
         if self.mode == "nearest":
             return x.take(self._nearest(centres).astype(I64), -1, mode="clip")
         reach = run.size(self._reach(axis))
         cells = np.floor(centres)[:, None] + np.arange(1 - reach, 1 + reach, dtype=F32)
-        weights = self._weight(axis, cells, centres[:, None], old, new)
+        weights = self._weight(cells, centres[:, None], old, scale)
         if self.antialias or self.exclude_outside:
             weights = weights / weights.sum(-1, keepdims=True)
         return (x.take(cells.astype(I64), -1, mode="clip") * weights).sum(-1)
@@ -198,7 +206,12 @@ class Resize(Spatial):
             if (factor := self.repeats(axis, b.facts)) is not None:
                 return sample([*source, position[axis] // factor])
             sizes = scalar.size(old[axis], F32), scalar.size(self.sizes[axis], F32)
-            centre = self._centre(axis, scalar.size(position[axis], F32), *sizes)
+            scale = (
+                b.load(self.factors, [dims.dim(axis)])
+                if self.factors
+                else self._scale(axis, *sizes)
+            )
+            centre = self._centre(axis, scalar.size(position[axis], F32), *sizes, scale)
             inside.append((centre >= 0) & (centre <= sizes[0] - 1))
 
             def at(cell: Scalar) -> Scalar:
@@ -212,7 +225,7 @@ class Resize(Spatial):
             def total(term: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
                 def tap(offset: Dim) -> Scalar:
                     cell = scalar.floor(centre) + scalar.size(offset + 1 - reach, F32)
-                    return term(cell, self._weight(axis, cell, centre, *sizes))
+                    return term(cell, self._weight(cell, centre, sizes[0], scale))
 
                 if self.antialias:
                     return b.reduce("sum", [2 * reach], lambda r: tap(r[0]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from tenfold.dialects.nn.movement import replaced
 from tenfold.dialects.nn.op import Op, Permutation, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import dtypes, scalar
-from tenfold.ir.dtypes import BOOL, I64, Array
+from tenfold.ir.dtypes import BOOL, I32, I64, Array
 from tenfold.ir.scalar import Index, LoopBuilder, Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -88,7 +88,43 @@ class TopK(Op):
 
     def loops(self, b: LoopBuilder) -> None:
         lines = replaced(self.input.type.shape, self.axis, dims.minimum(self.count, 1))
-        b.each(lines, lambda index: self._select(b, index))
+        is_most = scalar.size(8 * self.count) > scalar.size(self.input.type.shape[self.axis] + 64)
+
+        def line(index: Index) -> None:
+            with b.when(is_most):
+                self._sort(b, index)
+            with b.when(~is_most):
+                self._select(b, index)
+
+        b.each(lines, line)
+
+    def _sort(self, b: LoopBuilder, index: Index) -> None:
+        """Merges runs of 1, 2, 4... between two copies, with no branch that depends on the data."""
+        size, result = self.input.type.shape[self.axis], b.output(self.result)
+        keys = b.scratch([2, size], dtypes.computed_in(self.input.type.dtype))
+        places, left, right = b.scratch([2, size], I64), b.scratch((), I64), b.scratch((), I64)
+        with b.loop(size) as i:
+            keys[[dims.ZERO, i]] = b.load(self.input, replaced(index, self.axis, i))
+            places[[dims.ZERO, i]] = scalar.size(i)
+        levels, end = _bit_length(b, size - 1), scalar.size(size)
+        with b.loop(levels) as level, b.loop(size) as k:
+            old, width = level % 2, scalar.constant(1, I64) << scalar.size(level)
+            start = scalar.size(k) & -(2 * width)
+            middle, stop = (
+                scalar.minimum(start + width, end),
+                scalar.minimum(start + 2 * width, end),
+            )
+            with b.when(start.equals(scalar.size(k))):
+                left[()], right[()] = start, middle
+            i, j = left[()], right[()]
+            x, y = (keys[[old, b.index(scalar.minimum(at, end - 1), size)]] for at in (i, j))
+            is_better = _is_below(x, y) if self.largest else _is_below(y, x)
+            goes_right = ((i >= middle) | ((j < stop) & is_better)).to(I64)
+            taken = b.index(i + goes_right * (j - i), size)
+            keys[[1 - old, k]], places[[1 - old, k]] = keys[[old, taken]], places[[old, taken]]
+            left[()], right[()] = i + 1 - goes_right, j + goes_right
+        with b.loop(self.count) as i:
+            result[replaced(index, self.axis, i)] = places[[levels % 2, i]]
 
     def _select(self, b: LoopBuilder, index: Index) -> None:
         """Heap selection: keeps the k best so far in a heap with the worst on top, then pops them."""
@@ -209,29 +245,37 @@ class Suppress(Op):
     def loops(self, b: LoopBuilder) -> None:
         (rows, size), stays = self.candidates.type.shape, b.output(self.result)
 
-        def overlap(row: Dim, i: Dim, j: Dim) -> Scalar:
-            p, q = ([b.load(self.boxes, [row, at, dims.dim(k)]) for k in range(4)] for at in (i, j))
-            height, width = (
-                scalar.maximum(scalar.minimum(p[k + 2], q[k + 2]) - scalar.maximum(p[k], q[k]), 0)
-                for k in range(2)
-            )
-            areas = (p[2] - p[0]) * (p[3] - p[1]) + (q[2] - q[0]) * (q[3] - q[1])
-            return height * width / (areas - height * width)
+        dtype = dtypes.computed_in(self.boxes.type.dtype)
 
         def line(index: Index) -> None:
-            (row,), count = index, b.scratch((), I64)
+            """The boxes that stay are kept side by side, and so compared a vector at a time."""
+            (row,), count, kept = index, b.scratch((), I64), b.scratch([4, size], dtype)
             count[()] = 0
             with b.loop(size) as i:
-                stays[row, i] = b.load(self.candidates, [row, i]) & (
-                    count[()] < b.load(self.limit, ())
-                )
-                with (
-                    b.when(stays[row, i]),
-                    b.loop(i) as j,
-                    b.when(stays[row, j]),
-                    b.when(overlap(row, i, j) > b.load(self.threshold, ())),
+                stays[row, i] = False
+                with b.when(
+                    b.load(self.candidates, [row, i]) & (count[()] < b.load(self.limit, ()))
                 ):
-                    stays[row, i] = False
-                count[()] = count[()] + stays[row, i].to(I64)
+                    box = [b.load(self.boxes, [row, i, dims.dim(k)]) for k in range(4)]
+                    end = b.index(count[()], size)
+
+                    def covers(j: Index) -> Scalar:
+                        other = [kept[[dims.dim(k), *j]] for k in range(4)]
+                        return (_overlap(box, other) > b.load(self.threshold, ())).to(I32)
+
+                    with b.when(b.reduce("sum", [end], covers).equals(0)):
+                        for k in range(4):
+                            kept[[dims.dim(k), end]] = box[k]
+                        stays[row, i], count[()] = True, count[()] + 1
 
         b.each([rows], line)
+
+
+def _overlap(p: Sequence[Scalar], q: Sequence[Scalar]) -> Scalar:
+    """The intersection of two boxes over their union."""
+    height, width = (
+        scalar.maximum(scalar.minimum(p[k + 2], q[k + 2]) - scalar.maximum(p[k], q[k]), 0)
+        for k in range(2)
+    )
+    areas = (p[2] - p[0]) * (p[3] - p[1]) + (q[2] - q[0]) * (q[3] - q[1])
+    return height * width / (areas - height * width)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.ordering import coordinates, true_positions
-from tenfold.frontend.converters.sampling import Tap, linear_taps, weighted_cells
 from tenfold.frontend.registry import converter
 from tenfold.ir.dtypes import BOOL, I64
-from tenfold.shapes import dims
 from tenfold.shapes.facts import equal
 
 
@@ -67,40 +64,17 @@ def roi_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: str = "half_pixel",
 ) -> Value:
-    """Every bin gets as many samples as the largest needs, and the spare ones are masked."""
     b.expect(mode in ("avg", "max"), f"'{mode}' is not a mode")
+    b.expect(x.type.rank == 4 and regions.type.rank == 2, "X must have rank 4, and rois rank 2")
     centred = b.opset >= 16 and coordinate_transformation_mode == "half_pixel"
     corners = b.sub(b.mul(b.widen(regions), spatial_scale), 0.5 if centred else 0)
-    count, dtype = regions.type.shape[0], corners.type.dtype
-    positions: list[Value] = []
-    used: list[Value] = []
-    for axis, bins in enumerate((output_height, output_width)):
-        start, end = (b.reshape(b.pick(corners, 1, k - axis), (count, 1, 1, 1, 1)) for k in (1, 3))
-        width = b.div(b.sub(end, start) if centred else b.max(b.sub(end, start), 1), bins)
-        samples = b.like(sampling_ratio, width) if sampling_ratio > 0 else b(nn.Ceil(width))
-        (most,) = b.sizes(b.max(b.reduce("max", b.cast(samples, I64), range(samples.type.rank)), 1))
-        bin_, sample = b.iota(bins, 3 - axis, dtype), b.iota(most, 1 - axis, dtype)
-        within = b.div(b.mul(b.add(sample, 0.5), width), samples)
-        positions.append(b.add(b.add(start, b.mul(bin_, width)), within))
-        used.append(b.less(sample, samples))
-    shape = b.facts.broadcast(position.type.shape for position in positions)
-    with_iteration = inside = b.expand(b.both(*used), shape)
-    taps: list[list[Tap]] = []
-    for position, extent in zip(positions, x.type.shape[2:], strict=True):
-        size = b.scalar(extent, dtype)
-        inside = b.both(inside, b.both(b.less_equal(-1, position), b.less_equal(position, size)))
-        held = b.expand(b.max(b.min(position, b.sub(size, 1)), 0), shape)
-        taps.append(linear_taps(b, b.reshape(held, (count, 1, dims.product(shape[1:])))))
-    terms = weighted_cells(b, b.take(b.widen(x), images), taps)
-    values = reduce(b.add if mode == "avg" else b.max, terms)
-    values = b.reshape(values, (count, x.type.shape[1], *shape[1:]))
-    values, with_iteration = (
-        b.where(b.unsqueeze(inside, 1), values, 0),
-        b.unsqueeze(with_iteration, 1),
-    )
-    samples = b.reduce("sum", b.cast(with_iteration, dtype), (4, 5), keep=False)
-    if mode == "avg":
-        y = b.div(b.reduce("sum", values, (4, 5), keep=False), samples)
-    else:
-        y = b.reduce("max", b.where(with_iteration, values, -math.inf), (4, 5), keep=False)
-    return b.cast(b.where(b.equal(samples, 0), 0, y), x.type.dtype)
+    start, end = (b.flip(b.slice(corners, 1, first, 2), 1) for first in (0, 2))
+    bins = output_height, output_width
+    extent = b.sub(end, start) if centred else b.max(b.sub(end, start), 1)
+    extent = b.div(extent, b.constant(bins, extent.type.dtype))
+    samples = b.max(b.cast(b(nn.Ceil(extent)), I64), 0)
+    samples = b.full(extent.type.shape, sampling_ratio, I64) if sampling_ratio > 0 else samples
+    image, placed = b.transpose(b.widen(x), (0, 2, 3, 1)), b.stack([start, extent], 2)
+    kind = "mean" if mode == "avg" else "max"
+    y = b(nn.RoiAlign(image, placed, samples, b.cast(images, I64), bins, kind))
+    return b.cast(b.transpose(y, (0, 3, 1, 2)), x.type.dtype)

@@ -66,7 +66,7 @@ def gemm(
 
 
 Term = tuple[Value, list[str]]
-"""A tensor and the label of each axis. Those of an ellipsis are numbers, with_iteration from its end."""
+"""A tensor and the label of each axis. Those of an ellipsis are numbers, counted from its end."""
 
 
 @converter("Einsum")

@@ -67,10 +67,11 @@ def flatten(b: NodeBuilder, x: Value, *, axis: int = 1) -> Value:
 def squeeze(b: NodeBuilder, x: Value, axes: Integers | None = None) -> Value:
     shape = tuple(map(b.facts.simplify, x.type.shape))
     if axes is None:
-        dropped = [axis for axis, size in enumerate(shape) if size == 1]
-        for size in shape:
-            if size.constant is None and not b.facts.refutes(equal(size, 1)):
-                b.require(at_least(size, 2), "without axes, a size of 1 would change the rank")
+        why, dropped = "without axes, a size of 1 changes the rank", list[int]()
+        for axis, size in enumerate(shape):
+            distance = dims.maximum(size - 1, 1 - size, b.facts.ranges)
+            if not b.choose(why, at_least(distance, 1), equal(size, 1)):
+                dropped.append(axis)
     else:
         dropped = b.axes(axes, len(shape))
     for axis in dropped:

@@ -10,8 +10,9 @@ from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.attention import join_heads, split_heads
 from tenfold.frontend.registry import MICROSOFT, converter
 from tenfold.ir.dtypes import I64
+from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import equal
+from tenfold.shapes.facts import at_most, equal
 
 
 @converter("MultiHeadAttention", domain=MICROSOFT)
@@ -94,9 +95,16 @@ def _heads(
 def _unpadded(b: NodeBuilder, mask: Value, batch: Dim, keys: Dim) -> Value:
     """Which keys are no padding, as [batch, 1, queries or 1, keys]."""
     b.expect(1 <= mask.type.rank <= 3, "key_padding_mask must have rank 1, 2 or 3")
-    b.require(
-        equal(mask.type.shape[0], batch), "key_padding_mask must have a row for each sequence"
-    )
+    if mask.type.rank == 1 and not b.facts.same(mask.type.size, batch):
+        # The ends of the sequences may be followed by their starts.
+        rows = dims.maximum(mask.type.size // dims.maximum(batch, 1), 1)
+        b.require(at_most(rows, 2), "a mask of rank 1 has one or two numbers for each sequence")
+        bounds = b.reshape(b.cast(mask, I64), (rows, batch, 1, 1, 1))
+        starts = b.mul(b.pick(bounds, 0, rows - 1), b.scalar(rows - 1))
+        return b.both(
+            b.less(b.iota(keys), b.pick(bounds, 0, 0)), b.less_equal(starts, b.iota(keys))
+        )
+    b.require(equal(mask.type.shape[0], batch), "the mask must have a row for each sequence")
     if mask.type.rank == 1:
         return b.less(b.iota(keys), b.reshape(b.cast(mask, I64), (batch, 1, 1, 1)))
     queries = mask.type.shape[1] if mask.type.rank == 3 else 1

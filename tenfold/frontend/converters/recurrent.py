@@ -2,50 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.errors import ModelError
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.arithmetic import hard_sigmoid, leaky_relu
+from tenfold.frontend.converters.activations import Activation, named_activation
 from tenfold.frontend.converters.scans import scan
-from tenfold.frontend.registry import converter
+from tenfold.frontend.registry import MICROSOFT, converter
 from tenfold.ir.dtypes import I64
+from tenfold.shapes import dims
 from tenfold.shapes.facts import equal
-
-Activation = Callable[[NodeBuilder, Value], Value]
-
-_PLAIN = {"relu": nn.Relu, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "softplus": nn.Softplus}
-
-
-def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> Activation:
-    """A function that has an alpha or a beta takes the next of those given."""
-    match name := name.lower():
-        case _ if name in _PLAIN:
-            return lambda b, x: b(_PLAIN[name](x))
-        case "softsign":
-            return lambda b, x: b.div(x, b.add(b(nn.Abs(x)), 1))
-        case "leakyrelu":
-            return partial(leaky_relu, alpha=next(alphas, 0.01))
-        case "hardsigmoid":
-            return partial(hard_sigmoid, alpha=next(alphas, 0.2), beta=next(betas, 0.5))
-        case "thresholdedrelu":
-            alpha = next(alphas, 1)
-            return lambda b, x: b.where(b.less_equal(alpha, x), x, 0)
-        case "elu":
-            alpha = next(alphas, 1)
-            return lambda b, x: b.where(b.less(x, 0), b.mul(b(nn.Expm1(x)), alpha), x)
-        case "affine":
-            alpha, beta = next(alphas, 1), next(betas, 0)
-            return lambda b, x: b.add(b.mul(x, alpha), beta)
-        case "scaledtanh":
-            alpha, beta = next(alphas, 1), next(betas, 1)
-            return lambda b, x: b.mul(b(nn.Tanh(b.mul(x, beta))), alpha)
-        case _:
-            raise ModelError(f"'{name}' is not an activation")
 
 
 @dataclass
@@ -142,7 +112,7 @@ def recurrent(
     size, (step, defaults) = r.type.shape[2], _KINDS[b.op_type]
     b.require(equal(size, hidden_size or size), "the weights do not suit the hidden size")
     alphas, betas = iter(activation_alpha), iter(activation_beta)
-    functions = [_activation(name, alphas, betas) for name in activations or defaults * 2]
+    functions = [named_activation(name, alphas, betas) for name in activations or defaults * 2]
     dtype, x = x.type.dtype, b.widen(b.move_axis(x, layout, 0))
     initial = [initial_h, initial_c] if b.op_type == "LSTM" else [initial_h]
     results: list[Sequence[Value]] = []
@@ -169,6 +139,23 @@ def recurrent(
     *last, steps = (b.cast(b.stack(values, 0), dtype) for values in zip(*results, strict=True))
     steps = b.transpose(steps, (2, 1, 0, 3) if layout else (1, 0, 2, 3))
     return [steps, *(b.move_axis(state, 0, layout) for state in last)]
+
+
+@converter("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantized_lstm(b: NodeBuilder, *inputs: Value | None, **attributes: Any) -> list[Value]:
+    """Its weights are transposed bytes. They become floats, and the activations are not rounded."""
+    b.expect(len(inputs) == 12, "DynamicQuantizeLSTM takes 12 inputs")
+    x, w, r, w_scale, w_zero, r_scale, r_zero = b.tensors([*inputs[:3], *inputs[8:]])
+
+    def floats(data: Value, *parameters: Value) -> Value:
+        scale, zero = (
+            b.reshape(p, (p.type.shape[0], 1, dims.product(p.type.shape[1:]))) for p in parameters
+        )
+        return b.transpose(b.lazy(nn.Dequantize(data, scale, zero)), (0, 2, 1))
+
+    b.op_type = "LSTM"
+    weights = floats(w, w_scale, w_zero), floats(r, r_scale, r_zero)
+    return recurrent(b, x, *weights, *inputs[3:8], **attributes)
 
 
 def _run(

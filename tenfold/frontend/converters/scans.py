@@ -1,74 +1,36 @@
-"""The Scan op, and the building of nn.scan, which other converters share."""
+"""The Scan op, and loops over fixed states for other converters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
-from xdsl.ir import Block, Region
-
-from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.dialects.nn.op import arguments
 from tenfold.frontend.builder import NodeBuilder, Subgraph
-from tenfold.frontend.converters.branches import end_region
-from tenfold.frontend.registry import converter
-from tenfold.ir.dtypes import I64
+from tenfold.frontend.converters.repetition import Repetition
+from tenfold.frontend.registry import OnnxValue, converter
 from tenfold.shapes.dims import DimLike, dim
 from tenfold.shapes.facts import equal
 
 LoopBody = Callable[[NodeBuilder, Value, Sequence[Value]], Sequence[Value]]
 """Builds the next states, then the scan outputs, from the iteration's number and the states."""
 
-DEEPEST_LOOPS = 6
-"""A Loop's body is built up to three times, so the work grows exponentially with the depth."""
-
-
-def body_block(states: Sequence[Value]) -> Block:
-    return Block(arg_types=[nn.tensor((), I64), *(state.type for state in states)])
-
-
-@contextmanager
-def inside_loop(b: NodeBuilder, iteration: Value) -> Generator[None]:
-    """Tells the random ops that are built meanwhile which iteration they draw for."""
-    if len(iterations := b.translation.iterations) >= DEEPEST_LOOPS:
-        b.refuse(f"inside {DEEPEST_LOOPS} other loops")
-    iterations.append(iteration)
-    try:
-        yield
-    finally:
-        iterations.pop()
-
-
-def with_iteration(step: LoopBody) -> LoopBody:
-    """`step`, built `inside_loop`."""
-
-    def build(b: NodeBuilder, iteration: Value, states: Sequence[Value]) -> Sequence[Value]:
-        with inside_loop(b, iteration):
-            return step(b, iteration, states)
-
-    return build
-
-
-def changes_shape(b: NodeBuilder, old: Value, new: Value) -> bool:
-    conditions = map(equal, old.type.shape, new.type.shape)
-    return old.type.rank != new.type.rank or any(map(b.facts.refutes, conditions))
-
 
 def scan(
     b: NodeBuilder, states: Sequence[Value], count: DimLike, step: LoopBody
 ) -> Sequence[Value]:
     """An nn.scan of what `step` builds."""
-    inner = b.inside(block := body_block(states))
-    iteration, *carried = arguments(block)
-    values = step(inner, iteration, carried)
-    for old, new in zip(states, values[: len(states)], strict=True):
-        if changes_shape(inner, old, new):
-            b.refuse("with a state whose shape changes from one iteration to the next")
-        for condition in map(equal, old.type.shape, new.type.shape):
-            inner.require(condition, "a state of a loop must keep its shape")
-    end_region(inner, [inner.reshape(x, map(inner.facts.simplify, x.type.shape)) for x in values])
-    return b.insert(nn.Scan(tuple(states), dim(count), Region(block))).outputs
+
+    def checked(b: NodeBuilder, iteration: Value, carried: Sequence[OnnxValue]) -> list[Value]:
+        values = step(b, iteration, b.tensors(carried))
+        for old, new in zip(states, values, strict=False):
+            conditions = list(map(equal, old.type.shape, new.type.shape))
+            if old.type.rank != new.type.rank or any(map(b.facts.refutes, conditions)):
+                b.refuse("with a state whose shape changes from one iteration to the next")
+            for condition in conditions:
+                b.require(condition, "a state of a loop must keep its shape")
+        return [b.constant(True), *values]
+
+    return b.tensors(Repetition(b, states, checked).finish(dim(count), None))
 
 
 @converter("Scan", since=9)
@@ -92,7 +54,7 @@ def scan_(
     def step(b: NodeBuilder, iteration: Value, carried: Sequence[Value]) -> Sequence[Value]:
         return b.tensors(body(b, [*carried, *(b.take(x, iteration) for x in scanned)]))
 
-    results = list(scan(b, states, _length(b, scanned), with_iteration(step)))
+    results = list(scan(b, states, _length(b, scanned), step))
     for i, backwards in enumerate(scan_output_directions, len(states)):
         results[i] = b.flip(results[i], 0) if backwards else results[i]
     for i, axis in enumerate(scan_output_axes, len(states)):
@@ -124,4 +86,4 @@ def batched_scan(
             b, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )
 
-    return scan(b, (), _length(b, inputs), with_iteration(sample))
+    return scan(b, (), _length(b, inputs), sample)

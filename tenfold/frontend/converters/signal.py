@@ -1,4 +1,4 @@
-"""Spectra. A Fourier transform is a product with its matrix."""
+"""Spectra. A short Fourier transform is a product with its matrix."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.converters.fourier import conjugate, fft, resized
 from tenfold.frontend.registry import converter
 from tenfold.ir.dtypes import F64
 from tenfold.ir.weights.onnx_file import element_type
@@ -18,24 +19,50 @@ _SHORT = 64
 """Transforms up to this length are cheap in float64. In float32 the few terms of a quiet bin can
 cancel to exactly 0, and the phase that vocoders compute as atan(imaginary / real) is then NaN."""
 
+_LONG = 1024
+"""Beyond this length, a fast transform beats a product at the processor's peak."""
+
+
+def _fast_transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: bool) -> Value:
+    *batch, size, parts = x.type.shape
+    z = b.transpose(b.reshape(b.widen(x), (dims.product(batch), size, parts)), (2, 1, 0))
+    z = z if parts == 2 else b.concat([z, b.full(z.type.shape, 0, z.type.dtype)], 0)
+    is_real, half = inverse and one_sided, length // 2 + 1
+    z = resized(b, resized(b, z, half) if is_real else z, length)
+    if is_real:
+        z = b.where(_is_alone(b, b.iota(length, 1), length), z, b.mul(z, 2))
+    if inverse:
+        z = b.div(conjugate(b, fft(b, conjugate(b, z))), b.scalar(length, z.type.dtype))
+    else:
+        z = b.slice(fft(b, z), 1, 0, half if one_sided else length)
+    z = b.transpose(b.slice(z, 0, 0, 1 if is_real else 2), (2, 1, 0))
+    return b.cast(b.reshape(z, (*batch, *z.type.shape[1:])), x.type.dtype)
+
+
+def _is_alone(b: NodeBuilder, frequency: Value, length: Dim) -> Value:
+    """In one side of a spectrum, the other frequencies also stand for their conjugates."""
+    return b.either(b.equal(frequency, 0), b.equal(b.mul(frequency, 2), b.scalar(length)))
+
 
 def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: bool) -> Value:
     """Transforms [..., size, 1 or 2], which is cut or filled with zeros to `length`."""
     *batch, size, parts = x.type.shape
     b.expect(parts in (1, 2), "the last axis must hold a real number, or a complex one")
     b.require(at_least(length, 1), "the length of a transform must be positive")
+    if not b.facts.proves(at_most(length, _LONG)):
+        return _fast_transform(b, x, length, inverse, one_sided)
     half, is_real = length // 2 + 1, inverse and one_sided
     size = dims.minimum(size, half if is_real else length, b.facts.ranges)
     outputs = half if one_sided and not inverse else length
     row = b.iota(size, 3)
-    turns = b.cast(b.rem(b.mul(row, b.iota(outputs, 1)), b.scalar(length)), F64)
-    angle = b.div(b.mul(turns, 2 * math.pi if inverse else -2 * math.pi), b.scalar(length, F64))
-    cos, sin = b(nn.Cos(angle)), b(nn.Sin(angle))
+    turns = b.rem(b.mul(row, b.iota(outputs, 1)), b.scalar(length))
+    angle = b.mul(b.iota(length, 0, F64), 2 * math.pi if inverse else -2 * math.pi)
+    angle = b.div(angle, b.scalar(length, F64))
+    cos, sin = (b.take(b(kind(angle)), turns) for kind in (nn.Cos, nn.Sin))
     rows = [[cos, sin], [b(nn.Neg(sin)), cos]][: int(parts)]
     matrix = b.concat([b.concat(pair[: 1 if is_real else 2], 3) for pair in rows], 1)
-    if is_real:  # The other frequencies also stand for their conjugates.
-        alone = b.either(b.equal(row, 0), b.equal(b.mul(row, 2), b.scalar(length)))
-        matrix = b.where(alone, matrix, b.mul(matrix, 2))
+    if is_real:
+        matrix = b.where(_is_alone(b, row, length), matrix, b.mul(matrix, 2))
     matrix = b.div(matrix, b.scalar(length, F64)) if inverse else matrix
     wide = b.cast(x, F64) if b.facts.proves(at_most(length, _SHORT)) else b.widen(x)
     flat = b.reshape(b.slice(wide, len(batch), 0, size), (dims.product(batch), size * parts))

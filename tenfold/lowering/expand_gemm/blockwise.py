@@ -25,7 +25,6 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import equal
 
-
 _DISTANCE = 2048
 """How many bytes ahead a single row prefetches."""
 

@@ -115,9 +115,10 @@ class ReducingEmitter(Emitter):
             code.store_to(
                 code.arithmetic("cast", code.load_from(totals + c), dtype=dtypes.F64), wide + c
             )
-        with code.loop("run", dims.ceildiv(outer.extent, length)) as run:
+        whole = self.dim(outer.extent)
+        with code.loop("run", dims.ceildiv(whole, length)) as run:
             sums = self._accumulators(node, lanes, unroll)
-            stop = code.let("stop", dims.minimum(run * length + length, outer.extent))
+            stop = code.let("stop", dims.minimum(run * length + length, whole))
             yield sums, run * length, stop
             for c in range(unroll):
                 part = code.arithmetic("cast", code.load_from(sums + c), dtype=dtypes.F64)

@@ -1,0 +1,171 @@
+"""Compiles a model again when a call shows that it needs another case of it.
+
+The feeds themselves may show that: with the value of an input that decides a rank, the rank of one
+that declares none, or an input that has a default. Or a run does, by failing: when sizes that share
+a name differ, or at the guard of a choice that the importer had to make.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from tenfold.compiler.engines import engine_for
+from tenfold.compiler.keys import identity
+from tenfold.compiler.request import EngineName, Request
+from tenfold.errors import InputError, ModelError, NeedsRanks, NeedsValues, failed_choice
+from tenfold.runtime.carrier import Engine
+from tenfold.runtime.model import Engines
+from tenfold.runtime.signature import Port
+from tenfold.support.selection import Selection
+
+if TYPE_CHECKING:
+    from tenfold.ir.dtypes import Array
+    from tenfold.runtime.model import Feeds
+
+T = TypeVar("T")
+_Needs = NeedsValues | NeedsRanks
+
+_MOST_VARIANTS = 32
+
+
+class Variants(Engines):
+    def __init__(self, request: Request, name: EngineName, threads: int) -> None:
+        self._name: EngineName = name
+        self._request, self._threads, self._base = request, threads, request.selection
+        """The last holds what failed runs have taught."""
+        self._identity = identity(request.source)
+        self._first = self._compiled(self._base)
+        self._variants = {self._base.key(): self._first}
+        self._request = request.frozen(copy=isinstance(self._first, _Needs))
+        self._last = self._usual = None if isinstance(self._first, _Needs) else self._first
+        self._usual_names = self._usual and {p.name for p in self._usual.signature.declared.inputs}
+
+    def __reduce__(self) -> Any:
+        """The source stays behind, unless it is a file or nothing runs without it."""
+        if isinstance(self._first, _Needs) or isinstance(self._request.source, os.PathLike):
+            needless = {"_variants": {self._request.selection.key(): self._first}}
+            return object.__new__, (Variants,), vars(self) | needless
+        return Engines, (self._last,)
+
+    def last(self) -> Engine:
+        if self._last is None:
+            assert isinstance(self._first, _Needs)
+            names = ", ".join(f"'{name}'" for name in self._first.inputs)
+            what = "values" if isinstance(self._first, NeedsValues) else "rank"
+            raise InputError(f"this model is compiled once a run gives the {what} of {names}")
+        return self._last
+
+    def call(self, feeds: Feeds, action: Callable[[Engine], T]) -> T:
+        if self._usual and type(feeds) is dict and feeds.keys() == self._usual_names:
+            engine, selection = self._usual, self._base
+        else:
+            engine, selection = self._select(feeds, self._base)
+        try:
+            self._last = engine
+            return action(engine)
+        except InputError as error:
+            return self._retry(feeds, action, engine, selection, error)
+
+    def _retry(
+        self,
+        feeds: Feeds,
+        action: Callable[[Engine], T],
+        engine: Engine,
+        selection: Selection,
+        error: InputError,
+    ) -> T:
+        base, tried, reported = self._base, {self._base.key()}, None
+        while True:
+            if (number := failed_choice(error)) is not None:
+                # Later choices are numbered for the case that is now left.
+                kept = {each for each in base.reversed_choices if each <= number}
+                base = replace(base, reversed_choices=frozenset(kept ^ {number}))
+            elif shapes := _apart(engine.signature.declared.inputs, feeds):
+                optional = selection.shapes.keys() - base.shapes.keys()
+                fed = {name: shape for name, shape in shapes.items() if name not in optional}
+                base, reported = replace(base, shapes={**base.shapes, **fed}), reported or error
+            if base.key() in tried:
+                raise reported or error
+            tried.add(base.key())
+            try:
+                engine, selection = self._select(feeds, base)
+                result = action(engine)
+            except InputError as later:
+                error = later
+            except ModelError:
+                raise reported or error from None
+            else:
+                self._base, self._last = base, engine
+                self._usual = engine if selection is base else None
+                return result
+
+    def _select(self, feeds: Feeds, selection: Selection) -> tuple[Engine, Selection]:
+        if not isinstance(feeds, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise InputError("the inputs must be a dict from names to arrays")
+        while isinstance(found := self._variant(selection), _Needs):
+            arrays = _arrays(feeds, found.inputs)
+            if isinstance(found, NeedsValues):
+                selection = replace(selection, fixed={**selection.fixed, **arrays})
+            else:
+                shapes = {name: ("",) * array.ndim for name, array in arrays.items()}
+                selection = replace(selection, shapes={**selection.shapes, **shapes})
+        others = feeds.keys() - {port.name for port in found.signature.declared.inputs}
+        if others and all(isinstance(name, str) for name in others):  # pyright: ignore[reportUnnecessaryIsInstance]
+            wider = replace(selection, shapes={**selection.shapes, **dict.fromkeys(others)})
+            try:
+                self._variant(wider)
+            except InputError:
+                return found, selection  # They are no inputs with defaults, as the run will say.
+            return self._select(feeds, wider)
+        return found, selection
+
+    def _variant(self, selection: Selection) -> Engine | _Needs:
+        if (found := self._variants.get(key := selection.key())) is None:
+            is_own = isinstance(self._first, _Needs) and not isinstance(
+                self._request.source, os.PathLike
+            )
+            if not is_own and identity(self._request.source) != self._identity:
+                raise ModelError(
+                    "these inputs need another compile, but the model has changed since"
+                )
+            found = self._compiled(selection)
+            self._variants = dict([*self._variants.items(), (key, found)][-_MOST_VARIANTS:])
+        return found
+
+    def _compiled(self, selection: Selection) -> Engine | _Needs:
+        try:
+            return engine_for(
+                replace(self._request, selection=selection), self._name, self._threads
+            )
+        except (NeedsValues, NeedsRanks) as needs:
+            return needs.with_traceback(None)
+
+
+def _arrays(feeds: Feeds, names: list[str]) -> dict[str, Array]:
+    listed = ", ".join(f"'{name}'" for name in names)
+    if any(name not in feeds for name in names):
+        raise InputError(f"an input is missing: the model needs {listed}")
+    try:
+        return {name: np.array(feeds[name]) for name in names}
+    except ValueError as error:
+        raise InputError(f"{listed} must be arrays: {error}") from None
+
+
+def _apart(ports: tuple[Port, ...], feeds: Feeds) -> dict[str, tuple[int | str, ...]]:
+    """New shapes for the inputs on which a dim has another size than where it first appears."""
+    sizes: dict[str, int] = {}
+    found: dict[str, tuple[int | str, ...]] = {}
+    for port in ports:
+        actual: tuple[int, ...] = getattr(feeds.get(port.name), "shape", ())
+        shape = tuple(
+            "" if isinstance(name, str) and sizes.setdefault(name, size) != size else name
+            for name, size in zip(port.shape, actual, strict=False)
+        )
+        if len(actual) == len(port.shape) and shape != port.shape:
+            found[port.name] = shape
+    return found
