@@ -1,11 +1,19 @@
 """Every example runs, and gives what it promises."""
 
+import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tenfold.tools.main import main
+from tests.backend.folders import STRICT, Toolchain, call, need
+from tests.generation import tiny
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -49,3 +57,44 @@ def test_sample_picture(tmp_path):
     # In a picture, unlike in noise, neighbours are alike.
     assert pixels.shape == (32, 32, 3) and pixels.std() > 10
     assert np.corrcoef(pixels[1:].ravel(), pixels[:-1].ravel())[0, 1] > 0.7
+
+
+@pytest.mark.slow
+def test_transcribe(tmp_path):
+    pytest.importorskip("huggingface_hub", reason="needs the extra 'examples'")
+    need("espeak-ng")
+    sentence = "The weather is very nice today."
+    call("espeak-ng", "-v", "en-us", "-s", "130", "-w", tmp_path / "speech.wav", sentence)
+    assert run_example("transcribe", "speech.wav", folder=tmp_path) == sentence + "\n"
+
+
+@pytest.mark.slow
+def test_generating_in_c(tmp_path):
+    source, folder = tiny.hugging_face_folder(tmp_path / "source"), tmp_path / "model"
+    assert main(["compile", str(source), "-o", str(folder)]) == 0
+    Toolchain().make(folder)
+    call("cc", *STRICT.split(), "-I.", EXAMPLES / "generate.c", "libmodel.a", "-lm", cwd=folder)
+    tokens = [5, 6, 7]
+    printed = call("./a.out", "model.weights", 6, *tokens, cwd=folder)
+    for _ in range(6):
+        tokens.append(int(tiny.logits_of(tiny.decoder(), tokens)[-1].argmax()))
+    assert list(map(int, printed.split())) == tokens[3:]
+
+
+@pytest.mark.slow
+def test_the_web_page(tmp_path):
+    need("chromium", "make")
+    folder = shutil.copytree(
+        EXAMPLES / "web", tmp_path / "web", ignore=shutil.ignore_patterns("out")
+    )
+    call("make", f"CC={sys.executable} -m ziglang cc", cwd=folder)
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        flags = "--headless", "--no-sandbox", "--virtual-time-budget=60000", "--dump-dom"
+        address = f"http://127.0.0.1:{server.server_port}/"
+        page = call("chromium", *flags, f"--user-data-dir={tmp_path}/profile", address)
+        server.shutdown()
+    # The pixels just inside the rectangle's border, and those just outside.
+    assert f"{202 * 102 - 198 * 98} pixels lie on an edge" in page

@@ -18,7 +18,7 @@ LAYERS = [
     "backend interpreters linalg lowering",
     "compiler extend",
     "__init__",
-    "onnx_backend testing tools",
+    "onnx_backend onnxruntime testing tools",
     "__main__",
 ]
 """Each part may import those of the lines above its own."""

@@ -413,3 +413,16 @@ func.func @a_guard_outlives_its_op(%x: !nn.tensor<[n], f32>, %z: !nn.tensor<[8],
   %y = nn.tanh %x
   func.return %y : !nn.tensor<[n], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @rows_of_a_quantized_table(
+// CHECK: nn.gather %data, %rows
+// CHECK: nn.gather %scales, %rows
+// CHECK: nn.dequantize_blocks
+func.func @rows_of_a_quantized_table(%data: !nn.tensor<[9, 8], ui8>, %scales: !nn.tensor<[9, 1], f32>) -> !nn.tensor<[2, 16], f32> {
+  %rows = nn.constant 2xi64[7, 2]
+  %table = nn.dequantize_blocks %data, %scales {size = 16, bits = 4, block = 16}
+  %y = nn.gather %table, %rows {axis = 0}
+  func.return %y : !nn.tensor<[2, 16], f32>
+}

@@ -19,18 +19,23 @@ from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.runtime.abi import MAX_RANK
 from tenfold.runtime.code import CallRecord
-from tenfold.runtime.signature import Port, shape_text
+from tenfold.runtime.signature import OWN_SHAPE, Port, shape_text
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, equal
 
 
 class EntryPrinter(FunctionPrinter):
-    def __init__(self, kernels: KernelPrinter, op: loop.Entry) -> None:
+    def __init__(
+        self, kernels: KernelPrinter, op: loop.Entry, earlier: EntryPrinter | None
+    ) -> None:
+        """It adds to the calls and the symbols of the `earlier` one, which is for another target."""
         super().__init__(kernels, CheckedWriter(), "tf_entry")
         self.signature, self._outputs = entry_signature(op), op.outputs
         self.layout = kernels.layout
-        self.calls: list[CallRecord] = []
+        self.calls: list[CallRecord] = earlier.calls if earlier else []
+        self.bound: list[str] = earlier.bound if earlier else []
+        """The symbols that data gives their values."""
         self._definitions: dict[str, Dim] = {}
         self._weights = Root("run->weights", "char", self.writer)
         self._unsized = set(filter(_takes_memory, op.walk()))
@@ -62,6 +67,7 @@ class EntryPrinter(FunctionPrinter):
                     text = f"input '{port.name}' must have the shape {list(port.type.shape)}"
                     pieces = [(f"{text}, but axis {axis} has the size ", actual)]
                     pieces += self._origins(size.names, "\nnote: ")
+                    pieces += [(f"\nnote: {OWN_SHAPE}", "")] * bool(size.name)
                     self._require(f"{actual} == {self.index(size)}", "BAD_SHAPE", pieces)
 
     def op(self, op: Operation) -> None:
@@ -99,6 +105,8 @@ class EntryPrinter(FunctionPrinter):
                 value = self.values[op.value].text
                 pieces = [("a size that depends on data is out of range: ", value)]
                 self._require(f"{value} >= 0 && {value} <= {dims.LIMIT}", "BAD_VALUE", pieces)
+                line(f"if (run->options.bound) run->options.bound[{len(self.bound)}] = {value};")
+                self.bound.append(str(op.symbol.name))
                 super().op(op)
             case loop.Load() | loop.Store():
                 exact = "run->report->exact = 0; " * bool(self._unsized or self._repeats)
@@ -139,7 +147,7 @@ class EntryPrinter(FunctionPrinter):
         if self.kernels[op.callee].checks:
             self.writer.line(f"if (tf_faulted(run, {_place(call_place(op))})) return;")
         costs = (str(self._from_inputs(size)) for size in (op.flops, op.traffic))
-        self.calls.append(CallRecord(op.callee, op.nodes, *costs))
+        self.calls.append(CallRecord(op.callee, op.nodes, *costs, self.kernels.target.name))
 
     def _guard(self, op: loop.Guard) -> None:
         error = self.signature.guard_error(op.condition, op.reason, {}, describe(op.location))
@@ -174,7 +182,8 @@ class EntryPrinter(FunctionPrinter):
             self.writer.line(f'tf_fail(run, TENFOLD_{status}, "{template}"{values});')
             self.writer.line("return;")
 
-    def tables(self, fingerprint: str) -> str:
+    def tables(self, fingerprint: str, number: int, is_last: bool) -> str:
+        """Describes the program of this `number` among those for several targets."""
         target, lines, lists = self.kernels.target, list[str](), list[str]()
         for name, ports in ("inputs", self.signature.inputs), ("outputs", self.signature.outputs):
             lists.append(f"tf_{name}" if ports else "NULL")
@@ -184,7 +193,11 @@ class EntryPrinter(FunctionPrinter):
         info = f'"{target.name}", {counts}, {", ".join(lists)}, {self.layout.size}, "{fingerprint}"'
         lines.append(f"static int tf_is_supported(void) {{ return {target.cpu_test}; }}")
         fields = f".info = {{{info}}}", ".entry = tf_entry", ".is_supported = tf_is_supported"
-        lines += ["const tf_program tf_this_program = {", *(f"    {f}," for f in fields), "};"]
+        symbol = f"TF_NAME(tf_program_{number})" if number else "tf_this_program"
+        if not is_last:
+            lines.append(f"extern const tf_program TF_NAME(tf_program_{number + 1});")
+            fields = *fields, f".fallback = &TF_NAME(tf_program_{number + 1})"
+        lines += [f"const tf_program {symbol} = {{", *(f"    {f}," for f in fields), "};"]
         return "\n".join(lines)
 
 

@@ -44,12 +44,13 @@ class PrintedKernel:
 class KernelPrinter:
     """Prints each kernel of a module when it is first called."""
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, earlier: KernelPrinter | None = None) -> None:
+        """`earlier` has printed the same model for another target, into the same library."""
         self.ops, self.target = kernels_of(module), get_target(entry_of(module).target)
-        self.layout = Layout()
+        self.layout: Layout = earlier.layout if earlier else Layout()
         self.externs = ExternPrinter(Callers(module), self.layout)
         self.printed: dict[str, PrintedKernel] = {}
-        self._names = spelling.Names()
+        self._names: spelling.Names = earlier._names if earlier else spelling.Names()
 
     def __getitem__(self, symbol: str) -> PrintedKernel:
         if symbol not in self.printed:
@@ -210,7 +211,10 @@ class FunctionPrinter:
             with self.writer.block() as head:
                 i = self.declare(op.counter)
                 step = f"{i}++" if op.step == 1 else f"{i} += {op.step}"
-                head.append(self.loop_head(op, f"int64_t {i} = {first}", f"{i} < {end}", step))
+                # The outermost loop of a task is where a long kernel can be cancelled.
+                is_outermost = isinstance(op.parent_op(), loop.Parallel) and op.next_op is None
+                condition = f"{i} < {end}" + " && tf_goes_on(run)" * is_outermost
+                head.append(self.loop_head(op, f"int64_t {i} = {first}", condition, step))
                 self.region(op.body)
         self.substitutes = outside
 

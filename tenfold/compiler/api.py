@@ -22,10 +22,8 @@ from tenfold.compiler.request import (
     checked_threads,
 )
 from tenfold.compiler.variants import Variants
-from tenfold.errors import ModelError
-from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.model import Engines, Model
-from tenfold.runtime.native import Native
+from tenfold.runtime.native import open_folder
 from tenfold.support.options import Precision, check_choice
 from tenfold.support.selection import Selection
 
@@ -64,8 +62,4 @@ def compile(
 
 def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Model:
     """Opens what `Model.save` or `tenfold compile` wrote. Like any library, its code is trusted."""
-    try:
-        code, weights = Code.read(Path(folder)), map_weights(Path(folder))
-    except OSError as error:
-        raise ModelError(f"cannot read this: {error.strerror}", str(error.filename)) from None
-    return Model(Engines(Native(code, weights, checked_threads(threads))))
+    return Model(Engines(open_folder(Path(folder), checked_threads(threads))))

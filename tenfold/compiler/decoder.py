@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from tenfold.compiler.engines import engine_for
 from tenfold.compiler.request import Request, checked_threads
-from tenfold.errors import InputError
+from tenfold.errors import InputError, ModelError
 from tenfold.runtime.context import Context
 from tenfold.runtime.decoder_files import DecoderFiles
+from tenfold.runtime.native import open_folder
 from tenfold.runtime.sampling import Sampler
 from tenfold.runtime.text import Prompt, Text
 from tenfold.support.options import Precision, checked_integer
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 class Decoder:
     """A language model that reads one sequence of tokens.
 
-    `path` is a folder as onnxruntime-genai or Hugging Face lay it out, or an .onnx file in one.
-    `context` is the most tokens that it holds.
+    `path` is a folder as onnxruntime-genai or Hugging Face lay it out, an .onnx file in one, or
+    what `tenfold compile` made of one. `context` is the most tokens that it holds.
     """
 
     def __init__(
@@ -37,11 +38,24 @@ class Decoder:
     ) -> None:
         context, threads = checked_integer("context", context, 1, 2**31), checked_threads(threads)
         self._files = files = DecoderFiles(path)
-        request = Request(
-            files.graph, {}, {}, "native", "speed", (), precision=precision, decoder=files.ports
-        )
-        engine = engine_for(request, "c", threads)
-        gc.collect()  # After a compile, the IR still maps the file of weights.
+        if files.is_compiled:
+            if precision != "model":
+                raise InputError("a compiled folder has its precision already", str(path))
+            engine = open_folder(files.folder, threads)
+            declared = engine.signature.declared.stateless
+            ranks = [
+                [len(port.shape) for port in side] for side in (declared.inputs, declared.outputs)
+            ]
+            if ranks != [[2], [1]] or not engine.signature.states:
+                raise ModelError(
+                    "this folder was not compiled from that of a language model", str(path)
+                )
+        else:
+            request = Request(
+                files.graph, {}, {}, "native", "speed", (), precision=precision, decoder=files.ports
+            )
+            engine = engine_for(request, "c", threads)
+            gc.collect()  # After a compile, the IR still maps the file of weights.
         self._context = Context(engine, min(context, files.longest_context or context))
 
     def feed(self, token_ids: Iterable[int]) -> Array:

@@ -21,11 +21,12 @@ from tenfold.dialects.text import new_context
 from tenfold.errors import InputError, ModelError
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
-from tenfold.runtime import cache
+from tenfold.runtime import cache, toolchain
 from tenfold.runtime.code import Code, check_name
 from tenfold.runtime.folder import Chunks, save
 from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
+from tenfold.targets import expect_compatible
 from tenfold.transforms.inline import select_main
 from tenfold.transforms.pipeline import flatten
 
@@ -103,17 +104,28 @@ def generate(request: Request) -> Generator[tuple[Code, Chunks, cache.Stamps]]:
         module = load(request)
         # Stamped now, a file that changes during the compile cannot pass for the result's source.
         stamps = {str(file.absolute()): cache.stamp(file) for file in sources.source_files(module)}
-        lower(module, request, show)
+        requests = request.by_target()
+        expect_compatible([each.target for each in requests])
+        modules = [module, *(module.clone() for _ in requests[1:])]
+        for own, each in zip(modules, requests, strict=True):
+            lower(own, each, show)
         show("writing C")
-        code, layout = emit_code(module)
+        code, layout = emit_code(modules)
         show("packing the weights")
         yield code, layout.chunks(weight_store(module)), {**stamps, **plugin_stamps}
 
 
 def export(
-    request: Request, folder: Path, *, name: str = "model", embed_weights: bool = False
+    request: Request,
+    folder: Path,
+    *,
+    name: str = "model",
+    embed_weights: bool = False,
+    build: bool = False,
+    others: Mapping[str, str] | None = None,
 ) -> None:
-    """Writes a compiled folder, with neither a C compiler nor the cache."""
+    """Writes a compiled folder. Unless it is to be built, that takes no C compiler and no cache."""
     check_name(name)
     with without_collector(), generate(request) as (code, weights, _):
-        save(folder, code.configured(name, embed_weights), weights)
+        code = code.configured(name, embed_weights, others or {})
+        save(folder, code, weights, toolchain.build(code) if build else None)

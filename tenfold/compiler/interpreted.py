@@ -33,7 +33,7 @@ class Interpreted:
         with progress() as show, without_collector(), using(request.plugins):
             module = driver.load(request)
             if lowered and not is_lowered(module):
-                driver.lower(module, request, show)
+                driver.lower(module, request.by_target()[0], show)
             else:
                 inline(module)
         return Interpreted(module, threads, [Path(plugin).absolute() for plugin in request.plugins])

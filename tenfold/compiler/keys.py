@@ -24,12 +24,18 @@ def key_of(request: Request, registry: Registry) -> object | None:
     """
     if registry.key is None or (source := identity(request.source)) is None:
         return None
-    machine = (host.processor(), os.environ.get("CC")) if request.target == "native" else None
+    if isinstance(request.source, str | os.PathLike):
+        source = os.path.basename(request.source), os.path.getsize(request.source)
     sizes = [sorted(sizes.items()) for sizes in (request.dims, request.hints)]
     plugins = request.plugin_files(), registry.key
     options = request.target, request.optimize, sizes, plugins, request.selection.key()
     step = request.precision, list(request.state.items()), request.decoder
-    return _installation(), machine, source, options, step
+    return _installation(), source, options, step
+
+
+def setting_of(request: Request) -> object:
+    """What `native` depends on."""
+    return (host.processor(), os.environ.get("CC")) if "native" in request.target else None
 
 
 def identity(source: object) -> object | None:
@@ -42,7 +48,7 @@ def identity(source: object) -> object | None:
 
         # Protobuf cannot serialise 2 GB, so the weights are hashed one by one.
         if isinstance(source, onnx.ModelProto):
-            return os.getcwd(), _digest(source)
+            return _digest(source)
     return None
 
 
@@ -64,15 +70,25 @@ def _digest(message: Any) -> str:
 
 @cache
 def _installation() -> object:
-    """Changes with any file of Tenfold, and with the set of packages, which may bring plugins."""
-    files = [
-        os.path.join(folder, name)
-        for folder, _, names in os.walk(Path(__file__).parent.parent)
-        if not folder.endswith("__pycache__")
-        for name in names
-    ]
+    """Changes with the contents of Tenfold, with its libraries, and with packages that bring plugins."""
+    digest, packages = hashlib.sha256(), set[str]()
+    for folder, inner, names in os.walk(Path(__file__).parent.parent):
+        inner[:] = sorted(name for name in inner if name != "__pycache__")
+        for name in sorted(names):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read() + b"\0")
     for folder in sys.path:
         with suppress(OSError):
-            entries = os.scandir(folder or ".")
-            files += [e.path for e in entries if e.name.endswith((".dist-info", ".egg-info"))]
-    return sorted({(os.path.basename(file), os.lstat(file).st_mtime_ns) for file in files})
+            names = (
+                n for n in os.listdir(folder or ".") if n.endswith((".dist-info", ".egg-info"))
+            )
+            packages.update(n for n in names if _matters(os.path.join(folder, n)))
+    return digest.hexdigest(), sorted(packages)
+
+
+def _matters(package: str) -> bool:
+    if os.path.basename(package).partition("-")[0] in ("xdsl", "onnx"):
+        return True
+    with suppress(OSError), open(os.path.join(package, "entry_points.txt"), "rb") as file:
+        return b"[tenfold.plugins]" in file.read()
+    return False

@@ -56,6 +56,11 @@ class Request:
         for plugin in self.plugins:
             check_type("a plugin", plugin, str | os.PathLike, "a path")
 
+    def by_target(self) -> list[Request]:
+        """One for each target of a list."""
+        names = dict.fromkeys(name.strip() for name in self.target.split(","))
+        return [replace(self, target=name) for name in names]
+
     def pass_options(self) -> dict[str, Any]:
         """As the passes of `lower` take them."""
         sizes = {**_DECODER_HINTS, **self.hints} if self.decoder else self.hints

@@ -161,7 +161,10 @@ def _apart(ports: tuple[Port, ...], feeds: Feeds) -> dict[str, tuple[int | str, 
     sizes: dict[str, int] = {}
     found: dict[str, tuple[int | str, ...]] = {}
     for port in ports:
-        actual: tuple[int, ...] = getattr(feeds.get(port.name), "shape", ())
+        try:
+            actual = np.shape(feeds.get(port.name, ()))
+        except ValueError:
+            return {}
         shape = tuple(
             "" if isinstance(name, str) and sizes.setdefault(name, size) != size else name
             for name, size in zip(port.shape, actual, strict=False)

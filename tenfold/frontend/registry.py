@@ -96,8 +96,12 @@ class Converter:
     ) -> Sequence[OnnxValue]:
         try:
             results = self.function(builder, *inputs, **attributes)
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError) as error:
             self._check_call(builder, inputs, attributes)
+            # A converter may hand its attributes on to another function.
+            for name in attributes:
+                if f"unexpected keyword argument '{name}'" in str(error):
+                    raise UnsupportedError(f"the attribute '{name}' is not supported") from None
             raise
         return results if isinstance(results, Sequence) else [results]
 

@@ -17,6 +17,7 @@ class Status(IntEnum):
     SHORT_MEMORY = 5
     UNSUPPORTED_CPU = 6
     LIBRARY_FAILED = 7
+    CANCELLED = 8
 
 
 class Tensor(Structure):
@@ -45,6 +46,8 @@ class Options(Structure):
         ("observer", c_void_p),
         ("seed", c_uint64),
         ("handles", c_void_p),
+        ("cancel", c_void_p),
+        ("bound", c_void_p),
     )
 
 

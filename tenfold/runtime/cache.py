@@ -1,20 +1,22 @@
 """A cache of folders that processes share without locks.
 
-An entry is built aside and then renamed into place, so it is whole or absent. It records the
-identity of its own files and of those that it was made from, and is rebuilt if one has changed.
+An entry is built aside and then renamed into place, so it is whole or absent. It records its own
+files and those that it was made from, and is rebuilt if one has changed. Where a file's times have
+changed, as they do when it is copied, its contents decide.
 """
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from tenfold.errors import Error, InputError
-from tenfold.support.files import writing
+from tenfold.support import host
+from tenfold.support.files import replacing, writing
 
 T = TypeVar("T")
 Stamps = Mapping[str, list[int]]
@@ -39,26 +41,41 @@ def stamp(file: str | Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def fetch(key: object, build: Callable[[Path], Stamps], read: Callable[[Path], T]) -> T:
-    """Reads the entry whose key has this `repr`.
+def fetch(
+    key: object,
+    build: Callable[[Path], Stamps],
+    read: Callable[[Path], T],
+    setting: object = None,
+    home: Path | None = None,
+) -> T:
+    """Reads the entry whose key and setting have these `repr`s.
 
     If there is none, `build` fills an empty folder and returns the stamps that its sources had
     when it opened them. The folder may vanish once `read` has returned.
+
+    The `setting` is what makes an entry the best, not what makes it right: the compiler, say. Where
+    nothing can be built, one from another setting will do. So will one whose sources lay in
+    another `home`, if this one has the same.
     """
-    root = directory()
-    entry = root / f"entry-{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}"
-    if _is_sound(entry):
-        with suppress(OSError, Error):
-            value = read(entry)
-            with suppress(OSError):
-                os.utime(entry)
-            return value
+    root, family = directory(), f"entry-{_name(key)}"
+    entry = root / f"{family}{_name((setting, home))}"
+
+    def candidates() -> Iterator[Path]:
+        yield entry
+        others = sorted(set(root.glob(f"{family}*")) - {entry})
+        if others and not (os.access(root, os.W_OK) and host.has_c_compiler()):
+            yield from others
+
+    for found in candidates():
+        if _is_sound(found, home):
+            with suppress(OSError, Error):
+                value = read(found)
+                with suppress(OSError):
+                    os.utime(found)
+                return value
     limit = _limit()
     with _scratch() as new:
-        stamps = dict(build(new))
-        # The entry's own files keep their size and time when the cache is moved.
-        stamps |= {file.name: stamp(file)[:2] for file in new.iterdir()}
-        (new / _STAMPS).write_text(json.dumps(stamps))
+        _record(new, build(new), home)
         value, size = read(new), _size(new)
         # Of several processes that get here at once, any may win.
         with suppress(OSError):
@@ -89,12 +106,51 @@ def _scratch() -> Generator[Path]:
             yield new
 
 
-def _is_sound(entry: Path) -> bool:
+def _name(key: object) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
+
+
+def _digest(file: Path, expected: list[int]) -> str | None:
+    """Of the contents, if the file still has the expected stamp once they are read."""
+    with suppress(OSError), file.open("rb") as opened:
+        digest = hashlib.file_digest(opened, "sha256").hexdigest()
+        return digest if stamp(file)[: len(expected)] == expected else None
+
+
+def _record(entry: Path, sources: Stamps, home: Path | None) -> None:
+    """An entry's own files keep their size and time when it is renamed."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    stamps = {entry / name: stamp(entry / name)[:2] for name in os.listdir(entry)}
+    stamps |= {Path(name): known for name, known in sources.items()}
+    with ThreadPoolExecutor() as executor:
+        digests = list(executor.map(_digest, stamps, stamps.values()))
+
+    def name(file: Path) -> str:
+        if home and file.parent != entry and file.is_relative_to(home):
+            return f"./{file.relative_to(home)}"
+        return file.name if file.parent == entry else str(file)
+
+    records = {name(f): [stamps[f], digest] for f, digest in zip(stamps, digests, strict=True)}
+    (entry / _STAMPS).write_text(json.dumps(records))
+
+
+def _is_sound(entry: Path, home: Path | None) -> bool:
     try:
-        stamps: dict[str, list[int]] = json.loads((entry / _STAMPS).read_bytes())
-        return all(stamp(entry / name)[: len(known)] == known for name, known in stamps.items())
+        text = (entry / _STAMPS).read_text()
+        records: dict[str, tuple[list[int], str | None]] = json.loads(text)
+        for name, (known, digest) in records.items():
+            file = (home if home and name.startswith("./") else entry) / name
+            if (now := stamp(file)[: len(known)]) != known:
+                if digest is None or now[0] != known[0] or _digest(file, now) != digest:
+                    return False
+                records[name] = now, digest
     except (OSError, ValueError, AttributeError, TypeError):
         return False
+    if (renewed := json.dumps(records)) != text:
+        with suppress(Error), replacing(entry / _STAMPS) as new:
+            new.write_text(renewed)
+    return True
 
 
 def _limit() -> int:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import mmap
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -52,6 +54,8 @@ class CallRecord(NamedTuple):
     nodes: Sequence[str]
     flops: str
     traffic: str
+    target: str = ""
+    """Whose code makes it, if the model has several."""
 
 
 class BackendRecord(NamedTuple):
@@ -76,23 +80,29 @@ class Code:
 
     @staticmethod
     def of(
-        target: Target,
+        targets: Sequence[Target],
         signature: Signature,
         calls: Sequence[CallRecord],
+        bound: Sequence[str],
         sources: Mapping[str, str],
         backends: Sequence[BackendRecord] = (),
     ) -> Code:
         manifest = {
             "format": _FORMAT,
             "version": _VERSION,
-            "target": target.name,
-            "architecture": target.architecture,
-            "flags": list(target.flags),
+            "target": ",".join(target.name for target in targets),
+            "architecture": next(filter(None, (target.architecture for target in targets)), None),
+            "flags": list(targets[0].flags),
             "inputs": [_port_record(port) for port in signature.inputs],
             "outputs": [_port_record(port) for port in signature.outputs],
             "sources": list(sources),
             "calls": [call._asdict() for call in calls],
         }
+        if len(targets) == 1:
+            for record in cast(list[dict[str, object]], manifest["calls"]):
+                del record["target"]
+        if bound:
+            manifest["bound"] = list(bound)
         if backends:
             manifest["backends"] = [backend._asdict() for backend in backends]
         if signature.metadata:
@@ -106,7 +116,8 @@ class Code:
         """Raises OSError, or ModelError for what is no folder of a version that we know."""
         manifest = read_manifest(folder)
         try:
-            names = [name for name in manifest["files"] if name not in (WEIGHTS, EMBEDDED)]
+            names = [name for name in manifest["files"] if name.endswith((".c", ".h"))]
+            names = [name for name in names if name != EMBEDDED]
             code = Code(manifest, {name: (folder / name).read_text("utf-8") for name in names})
             _ = (
                 code.signature,
@@ -163,6 +174,43 @@ class Code:
     def runtime(self) -> str:
         return self.files["runtime.c"]
 
+    @cached_property
+    def digest(self) -> str:
+        """Of all that its shared library is built from."""
+        parts = (
+            self.sources,
+            self.runtime,
+            sorted(self.headers.items()),
+            self.flags,
+            self.link_flags,
+        )
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def with_library(self, contents: bytes) -> Code:
+        """Its manifest then lists `library_name`. The loader goes by names, so that tells the contents."""
+        record = {"source": self.digest, "contents": hashlib.sha256(contents).hexdigest()}
+        manifest = {**self.manifest, "library": record}
+        manifest["files"] = sorted([*self.manifest["files"], Code(manifest, {}).library_name])
+        return Code(manifest, {**self.files, MANIFEST: _manifest_text(manifest)})
+
+    @property
+    def library_name(self) -> str:
+        return f"{self.name}.{self.manifest['library']['contents'][:16]}.so"
+
+    def library_in(self, folder: Path) -> Path | None:
+        """The file of the built library, if that is whole and was built from the C as it is now."""
+        with suppress(OSError, KeyError, TypeError):
+            file = folder / self.library_name
+            found = {
+                "source": self.digest,
+                "contents": hashlib.sha256(file.read_bytes()).hexdigest(),
+            }
+            return (
+                file
+                if found == self.manifest["library"] and file.name in self.manifest["files"]
+                else None
+            )
+
     @property
     def calls(self) -> list[CallRecord]:
         return [CallRecord(**record) for record in self.manifest["calls"]]
@@ -174,8 +222,11 @@ class Code:
         states = tuple(replace(State(**each), first=tuple(each["first"])) for each in records)
         return Signature(inputs, outputs, states, dict(self.manifest.get("metadata", {})))
 
-    def configured(self, name: str, embedded: bool) -> Code:
-        """With the support files for this prefix of symbols and this place for the weights."""
+    def configured(
+        self, name: str, embedded: bool, others: Mapping[str, str] | None = None
+    ) -> Code:
+        """With the support files for this prefix of symbols and this place for the weights, and
+        with any `others`."""
         check_name(name)
         has_state = bool(self.signature.states)
         units = [
@@ -205,9 +256,15 @@ class Code:
             files["stream.c"] = support_file(
                 "stream.c", name=name, tables=stream_tables(self.signature)
             )
+        files |= others or {}
         listed = sorted([*files, MANIFEST, WEIGHTS, *[EMBEDDED] * embedded])
         manifest = {**self.manifest, "name": name, "files": listed}
-        return Code(manifest, files | {MANIFEST: json.dumps(manifest, indent=1) + "\n"})
+        manifest.pop("library", None)
+        return Code(manifest, files | {MANIFEST: _manifest_text(manifest)})
+
+
+def _manifest_text(manifest: Mapping[str, Any]) -> str:
+    return json.dumps(manifest, indent=1) + "\n"
 
 
 def _for_shell(flag: str) -> str:

@@ -2,6 +2,7 @@
 
 There are two layouts. onnxruntime-genai's has genai_config.json, which names the graph beside it.
 Hugging Face's has config.json and generation_config.json, and the graphs in the folder onnx.
+A compiled folder has the same files beside its C.
 """
 
 from __future__ import annotations
@@ -14,10 +15,15 @@ from pathlib import Path
 from typing import Any, cast
 
 from tenfold.errors import ModelError
+from tenfold.runtime.code import WEIGHTS
 from tenfold.support.options import check_type
 
 _GENAI, _CONFIG = "genai_config.json", "config.json"
 _USUAL_GRAPHS = "model.onnx", "decoder_model_merged.onnx"
+_COMPANIONS = (
+    *(_GENAI, _CONFIG, "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("special_tokens_map.json", "chat_template.jinja", "chat_template.json"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,6 @@ def _integers(*values: object) -> list[int]:
     return [number for each in lists for number in each if type(number) is int]
 
 
-def is_decoder_folder(path: Path) -> bool:
-    return (path / _GENAI).exists() or (path / _CONFIG).exists()
-
-
 class DecoderFiles:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         check_type("path", path, str | os.PathLike, "a path")
@@ -73,7 +75,9 @@ class DecoderFiles:
         genai = _section(read_json(self.folder / _GENAI), "model")
         decoder, config = _section(genai, "decoder"), read_json(self.folder / _CONFIG)
         config = {**config, **_section(config, "text_config")}
-        self.graph = self._find_graph(decoder.get("filename")) if path.is_dir() else path
+        self.is_compiled = path.is_dir() and (path / WEIGHTS).exists()
+        is_searched = path.is_dir() and not self.is_compiled
+        self.graph = self._find_graph(decoder.get("filename")) if is_searched else path
 
         names = {**_section(decoder, "inputs"), **_section(decoder, "outputs")}
         sizes = _integers(decoder.get("head_size"), config.get("head_dim"))
@@ -88,6 +92,11 @@ class DecoderFiles:
             config.get("n_positions"),
         )
         self.longest_context = next((limit for limit in limits if limit > 0), None)
+
+    def companions(self) -> dict[str, str]:
+        """The configuration and the tokenizer, by their files' names."""
+        files = (self.folder / name for name in _COMPANIONS)
+        return {file.name: read_text(file) for file in files if file.exists()}
 
     def _find_graph(self, named: object) -> Path:
         if isinstance(named, str):

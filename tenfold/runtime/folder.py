@@ -47,8 +47,9 @@ def _embed(folder: Path, is_iso: bool) -> None:
         file.write("};\n\nconst void *const tf_embedded_weights = words;\n")
 
 
-def save(folder: Path, code: Code, weights: Chunks) -> None:
+def save(folder: Path, code: Code, weights: Chunks, library: bytes | None = None) -> None:
     """Replaces an earlier model only once the new one is whole, and leaves other files alone."""
+    code = code if library is None else code.with_library(library)
     with writing(folder):
         is_new = not folder.exists()
         old, new = _written_earlier(folder), set(code.manifest["files"])
@@ -59,6 +60,8 @@ def save(folder: Path, code: Code, weights: Chunks) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix=".tenfold-", dir=folder) as staging:
                 fill(Path(staging), code, weights)
+                if library is not None:
+                    Path(staging, code.library_name).write_bytes(library)
                 try:
                     _move(Path(staging), folder, old - new)
                 except KeyboardInterrupt:

@@ -85,14 +85,27 @@ class Model:
         return Stream(self._engines.call)
 
     def save(
-        self, folder: str | PathLike[str], *, name: str = "model", embed_weights: bool = False
+        self,
+        folder: str | PathLike[str],
+        *,
+        name: str = "model",
+        embed_weights: bool = False,
+        build: bool = False,
     ) -> None:
-        """Writes the folder of C that `tenfold compile` would, and that `tenfold.load` reads."""
+        """Writes the folder of C that `tenfold compile` would, and that `tenfold.load` reads.
+
+        With `build` it holds a shared library too, so that loading needs no compiler.
+        """
         from tenfold.runtime.folder import save
 
         engine = _native(self._engines.last())
         code = engine.code.configured(name, embed_weights)
-        save(Path(folder), code, [engine.weights.data])
+        save(
+            Path(folder),
+            code,
+            [engine.weights.data],
+            engine.library_contents(code) if build else None,
+        )
 
     def workspace_size(self, feeds: Feeds) -> int:
         """The bytes of scratch memory that a run on these inputs takes."""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenfold.errors import UnsupportedError
-from tenfold.runtime.code import Code
-from tenfold.runtime.session import Buffers, Library, Session, allocate, shared_pool
+from tenfold.errors import BuildError, ModelError, UnsupportedError
+from tenfold.runtime import toolchain
+from tenfold.runtime.code import Code, map_weights
+from tenfold.runtime.library import Library, shared_pool
+from tenfold.runtime.session import Buffers, Session, allocate
 from tenfold.support import host
 
 if TYPE_CHECKING:
@@ -18,7 +21,11 @@ if TYPE_CHECKING:
 class Native:
     """The engine `c`. Each run that is under way has a session of its own."""
 
-    def __init__(self, code: Code, weights: Array, threads: int) -> None:
+    def __init__(
+        self, code: Code, weights: Array, threads: int, built: Path | bytes | None = None
+    ) -> None:
+        """`built` is a shared library of the code, which spares a compiler if it suits this system."""
+        self._built = built
         self.code, self.weights, self.threads = code, weights, threads
         self.signature = code.signature
         self._idle: list[Session] = []
@@ -33,15 +40,26 @@ class Native:
             dict(self.code.files),
             self.weights,
             self.threads,
+            self._library and self._library.contents,
         )
 
     def _open(self) -> Library:
         if self._library is None:
             if self.code.architecture not in (None, host.architecture()):
                 raise UnsupportedError(f"this machine cannot run code for {self.code.target}")
-            self._library = Library(self.code, self.weights)
+            self._library = Library(self.code, self.weights, self._built)
             shared_pool(self.threads)
         return self._library
+
+    @property
+    def target(self) -> str:
+        """The one that runs here, of those that the code has."""
+        return self._open().target
+
+    def library_contents(self, code: Code) -> bytes:
+        """The shared library of `code`, which is this engine's under any name."""
+        is_same = self._library is not None and code.digest == self.code.digest
+        return self._open().contents if is_same else toolchain.build(code)
 
     def new_session(self, buffers: Buffers | None = None) -> Session:
         return Session(self.signature, self._open(), self.threads, buffers or {})
@@ -65,9 +83,27 @@ class Native:
         return session.report.workspace_size
 
 
+def open_folder(folder: Path, threads: int) -> Native:
+    try:
+        code, weights = Code.read(folder), map_weights(folder)
+    except OSError as error:
+        raise ModelError(f"cannot read this: {error.strerror}", str(error.filename)) from None
+    library = code.library_in(folder)
+    try:
+        return Native(code, weights, threads, library)
+    except BuildError as error:
+        if library is None and "library" in code.manifest:
+            error.notes.append("the library that came with the model is missing, damaged or stale")
+        raise
+
+
 def _unpickle(
-    manifest: dict[str, Any], files: dict[str, str], weights: Array, threads: int
+    manifest: dict[str, Any],
+    files: dict[str, str],
+    weights: Array,
+    threads: int,
+    built: bytes | None,
 ) -> Native:
     aligned = allocate(weights.size)
     aligned[:] = weights
-    return Native(Code(manifest, files), aligned, threads)
+    return Native(Code(manifest, files), aligned, min(threads, host.cores()), built)

@@ -15,7 +15,7 @@ from tenfold.runtime.signature import parse_dim
 
 @dataclass(frozen=True)
 class Timing:
-    """One of the model's kernel calls. A cost that depends on data is given as 0."""
+    """One of the model's kernel calls, with all the times that a run makes it."""
 
     kernel: str
     nodes: tuple[str, ...]
@@ -27,30 +27,35 @@ class Timing:
 
 def profile(engine: Native, inputs: Sequence[Array], runs: int) -> list[Timing]:
     calls, session = engine.code.calls, engine.new_session()
-    events: list[tuple[int, float]] = []
+    names: list[str] = engine.code.manifest.get("bound", [])
+    bound = np.zeros(len(names) + 1, np.int64)
+    sizes = engine.signature.bind(inputs) | {"tf_threads": engine.threads}
+    costs, events = [[0, 0] for _ in calls], list[tuple[int, float]]()
+
+    def count(observer: object, call: int) -> None:
+        if call >= 0:
+            sizes.update((name, int(n)) for name, n in zip(names, bound, strict=False) if n >= 0)
+            for i, text in enumerate((calls[call].flops, calls[call].traffic)):
+                costs[call][i] += _cost(text, sizes)
 
     def observe(observer: object, call: int) -> None:
         events.append((call, time.perf_counter()))
 
     session.run(inputs)
+    bound[:] = -1
+    session.options.observe, session.options.bound = abi.Observer(count), bound.ctypes.data
+    session.run(inputs)
     session.options.observe = abi.Observer(observe)
-    seconds, counts = np.zeros((runs, len(calls))), np.zeros(len(calls), int)
+    seconds = np.zeros((runs, len(calls)))
     for row in seconds:
         events.clear()
-        counts[:] = 0
         session.run(inputs)
         for (call, start), (_, end) in pairwise(events):
             row[call] += end - start
-            counts[call] += 1
-    sizes = engine.signature.bind(inputs) | {"tf_threads": engine.threads}
     return [
-        Timing(
-            call.kernel,
-            tuple(call.nodes),
-            float(median),
-            *(int(count) * _cost(text, sizes) for text in (call.flops, call.traffic)),
-        )
-        for call, median, count in zip(calls, np.median(seconds, 0), counts, strict=True)
+        Timing(call.kernel, tuple(call.nodes), float(median), *cost)
+        for call, median, cost in zip(calls, np.median(seconds, 0), costs, strict=True)
+        if call.target in ("", engine.target)
     ]
 
 

@@ -8,16 +8,15 @@ import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from ctypes import addressof, byref, c_char, c_size_t, c_void_p
-from functools import cache
+from ctypes import addressof, byref, c_char
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfold.errors import Error, InputError, LibraryError, ModelError, UnsupportedError
-from tenfold.runtime import abi, toolchain
+from tenfold.errors import InputError
+from tenfold.runtime import abi
 from tenfold.runtime.abi import Status
-from tenfold.runtime.code import Code
+from tenfold.runtime.library import Library, check, shared_pool
 from tenfold.runtime.signature import Signature
 from tenfold.support import host
 
@@ -29,45 +28,6 @@ Buffers = Mapping[tuple[int, int], "Array"]
 
 _LINE = 64
 _HUGE_PAGE = 2**21
-_ERRORS = {
-    Status.BAD_WEIGHTS: ModelError,
-    Status.UNSUPPORTED_CPU: UnsupportedError,
-    Status.LIBRARY_FAILED: LibraryError,
-}
-
-
-class Library:
-    """A model's code, loaded, and opened on its weights."""
-
-    def __init__(self, code: Code, weights: Array) -> None:
-        library = toolchain.model_library(code)
-        self.query, self.run = (library[f"{code.name}_{name}"] for name in ("query", "run"))
-        self.weights = weights
-        self.release = library[f"{code.name}_release"] if code.backends else None
-        self.handle, report = abi.Handle(), abi.Report()
-        place = c_void_p(weights.ctypes.data), c_size_t(weights.size)
-        _check(library[f"{code.name}_open"](byref(self.handle), *place, byref(report)), report)
-
-
-def _check(status: int, report: abi.Report) -> None:
-    if status:
-        message, *notes = report.message.decode(errors="replace").split("\nnote: ")
-        error: type[Error] = _ERRORS.get(Status(status), InputError)
-        raise error(message, notes=notes)
-
-
-@cache
-def shared_pool(threads: int) -> tuple[int | None, int | None]:
-    """The function and the pool of this size that all models share."""
-    if threads == 1:
-        return None, None
-    library = toolchain.pool_library()
-    library.model_pool_create.restype = c_void_p
-    return ctypes.cast(library.model_pool_run, c_void_p).value, library.model_pool_create(threads)
-
-
-# A child process has none of its parent's threads.
-os.register_at_fork(after_in_child=shared_pool.cache_clear)
 
 
 _handles: dict[int, abi.Handles] = {}
@@ -166,7 +126,7 @@ class Session:
         self.options.parallel, self.options.pool = shared_pool(self._threads)
         if status := self._library.query(*self._arguments):
             self._signature.bind(inputs)
-            _check(status, self.report)
+            check(status, self.report)
         self._exact = bool(self.report.exact)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -211,8 +171,8 @@ class Session:
         outputs: list[Array] = []
         for tensor, size, shape, dtype in self._plans:
             outputs.append(np.ndarray(shape, dtype, *_provide(tensor, size)))
-        if status := self._library.run(*self._arguments):
-            _check(status, self.report)
+        if status := self._library.run(self.options, self._arguments):
+            check(status, self.report)
         return outputs
 
     def _run_until_it_fits(self) -> list[Array]:
@@ -220,8 +180,8 @@ class Session:
         while True:
             self._plan(slack=2)
             buffers = [_provide(tensor, size) for tensor, size, _, _ in self._plans]
-            if (status := self._library.run(*self._arguments)) != Status.SHORT_MEMORY:
-                _check(status, self.report)
+            if (status := self._library.run(self.options, self._arguments)) != Status.SHORT_MEMORY:
+                check(status, self.report)
                 results = zip(self._outputs, self._signature.outputs, buffers, strict=True)
                 return [np.ndarray(t.shape[: t.rank], p.dtype, *at) for t, p, at in results]
 

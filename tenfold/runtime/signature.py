@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tenfold.shapes.dims import Dim, Shape
     from tenfold.shapes.facts import Condition
 
+OWN_SHAPE = "if the two need not be equal, give the input other dims with --shape"
+
 
 @dataclass(frozen=True)
 class Port:
@@ -155,7 +157,10 @@ class Signature:
         if feeds.keys() != (names := self._input_names):
             faults = [f"there is no input '{name}'" for name in feeds if name not in names]
             faults += [f"input '{p.name}' is missing" for p in self.inputs if p.name not in feeds]
-            raise InputError("; ".join(faults), notes=[f"the inputs are {_listed(self.inputs)}"])
+            notes = [f"the inputs are {_listed(self.inputs)}"]
+            if feeds.keys() > names:
+                notes.append("a folder of C takes an input that has a default only with --shape")
+            raise InputError("; ".join(faults), notes=notes)
         return [_as_array(port, feeds[port.name]) for port in self.inputs]
 
     @cached_property
@@ -187,6 +192,7 @@ class Signature:
             for size, actual in zip(dims_of(port), array.shape, strict=True):
                 if size.evaluate(sizes) != actual:
                     notes = [self.describe(size.names, sizes)] if size.names else []
+                    notes += [OWN_SHAPE] * bool(size.name)
                     raise InputError(_wrong_shape(port, array), notes=notes)
         return sizes
 

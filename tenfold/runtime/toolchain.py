@@ -1,39 +1,52 @@
-"""Builds C into shared libraries, and loads them."""
+"""Builds a model's C into a shared library, and loads that."""
 
 import ctypes
+import hashlib
 import os
 import re
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from tenfold.errors import BuildError
 from tenfold.runtime import cache
 from tenfold.runtime.code import HEADERS, PLATFORM, Code, support_file
 from tenfold.support import host
 
+T = TypeVar("T")
+
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-DTF_EMBEDDED=0")
 _LIBRARY = "library.so"
 
 
-def model_library(code: Code) -> ctypes.CDLL:
-    """Builds and loads a model's code. Models that differ only in their weights share the library."""
+class SharedLibrary(NamedTuple):
+    functions: ctypes.CDLL
+    contents: bytes
+
+
+def load(code: Code, built: Path | bytes | None = None) -> SharedLibrary:
+    """The library that was `built` earlier if this system takes it, or else one from the cache."""
+    if built is None:
+        return _fetch(code, _load)
     try:
-        return _library(code.sources, code.headers, code.runtime, code.flags, code.link_flags)
-    except BuildError as error:
-        for name, _, link_flags in code.backends:
-            linked = f", and links with {' '.join(link_flags)}" * bool(link_flags)
-            error.notes.append(f"the model calls the back end '{name}'{linked}")
-        raise
+        return _load(built) if isinstance(built, Path) else _load_contents(built)
+    except (OSError, BuildError) as unsuitable:
+        try:
+            return _fetch(code, _load)
+        except BuildError as error:
+            error.notes.append(f"the library that came with the model does not suit: {unsuitable}")
+            raise
 
 
-def pool_library() -> ctypes.CDLL:
-    return _library({"pool.c": support_file("pool.c")}, _headers())
+def build(code: Code) -> bytes:
+    """The contents of the library, which may be for another machine."""
+    return _fetch(code, Path.read_bytes)
 
 
 @contextmanager
-def preparing(threads: int) -> Generator[None]:
+def preparing() -> Generator[None]:
     """Builds what all models share on a spare core, unless the cache has it already.
 
     A failure is left for whoever needs the result to meet again.
@@ -41,52 +54,64 @@ def preparing(threads: int) -> Generator[None]:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as executor:
-        executor.submit(_runtime_object, support_file("runtime.c"), _headers())
-        if threads > 1:
-            executor.submit(pool_library)
+        executor.submit(_objects, {"runtime.c": support_file("runtime.c")}, _headers("model"))
+        executor.submit(_objects, _services(), _headers("model"))
         yield
 
 
-def _headers() -> dict[str, str]:
-    return {name: support_file(name) for name in (*HEADERS, PLATFORM)}
+def _fetch(code: Code, read: Callable[[Path], T]) -> T:
+    """Models that differ only in their weights share the library."""
 
-
-def _library(
-    units: Mapping[str, str],
-    headers: Mapping[str, str],
-    runtime: str | None = None,
-    flags: Sequence[str] = (),
-    link_flags: Sequence[str] = (),
-) -> ctypes.CDLL:
     def build(folder: Path) -> cache.Stamps:
         import tempfile
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            objects = _compile(Path(scratch), units, headers, flags)
-            if runtime is not None:
-                Path(scratch, "runtime.o").write_bytes(_runtime_object(runtime, headers))
-                objects.append("runtime.o")
-            libraries = *link_flags, "-lm", "-pthread"
+            objects = _compile(Path(scratch), code.sources, code.headers, code.flags)
+            shared = _objects({"runtime.c": code.runtime}, code.headers)
+            for name, contents in (shared | _objects(_services(), _headers(code.name))).items():
+                Path(scratch, name).write_bytes(contents)
+                objects.append(name)
+            libraries = *code.link_flags, "-lm", "-pthread"
             _run(Path(scratch), [["-shared", *objects, *libraries, "-o", f"../{_LIBRARY}"]])
-        return {flag: cache.stamp(flag) for flag in link_flags if os.path.isabs(flag)}
+        return {flag: cache.stamp(flag) for flag in code.link_flags if os.path.isabs(flag)}
 
-    return cache.fetch((_toolchain(), units, headers, runtime, flags, link_flags), build, _load)
+    # A compiler that was told to build for this very processor makes what runs on no other.
+    is_tied = "native" in os.environ.get("CC", "")
+    system = sys.platform, host.processor() if is_tied else host.architecture()
+    key = system, _FLAGS, _services(), code.digest
+    try:
+        return cache.fetch(key, build, lambda folder: read(folder / _LIBRARY), _setting())
+    except BuildError as error:
+        for name, _, link_flags in code.backends:
+            linked = f", and links with {' '.join(link_flags)}" * bool(link_flags)
+            error.notes.append(f"the model calls the back end '{name}'{linked}")
+        raise
 
 
-def _toolchain() -> object:
-    """The part of a cache key that says how C is built. A compiler may build for this processor."""
-    return os.environ.get("CC"), _FLAGS, sys.platform, host.processor()
+def _setting() -> object:
+    return os.environ.get("CC"), host.processor()
 
 
-def _runtime_object(text: str, headers: Mapping[str, str]) -> bytes:
-    """runtime.c, compiled. Most libraries share it, so it has its own entry in the cache."""
+def _services() -> dict[str, str]:
+    """What Python needs of any library, whichever release wrote the model's folder."""
+    return {name: support_file(name) for name in ("pool.c", "interrupts.c")}
+
+
+def _headers(name: str) -> dict[str, str]:
+    return {file: support_file(file, name=name) for file in (*HEADERS, PLATFORM)}
+
+
+def _objects(units: Mapping[str, str], headers: Mapping[str, str]) -> dict[str, bytes]:
+    """The objects that most libraries share, and which so have their own entry in the cache."""
 
     def build(folder: Path) -> cache.Stamps:
-        _compile(folder, {"runtime.c": text}, headers)
+        _compile(folder, units, headers)
         return {}
 
-    key = _toolchain(), host.c_compiler(), text, headers
-    return cache.fetch(key, build, lambda folder: (folder / "runtime.o").read_bytes())
+    key = _setting(), _FLAGS, host.c_compiler(), units, sorted(headers.items())
+    return cache.fetch(
+        key, build, lambda f: {o.name: o.read_bytes() for o in sorted(f.glob("*.o"))}
+    )
 
 
 def _compile(
@@ -138,8 +163,18 @@ def _causes(output: str) -> list[str]:
     return causes[:5] or lines[-5:]
 
 
-def _load(folder: Path) -> ctypes.CDLL:
+def _load(file: Path) -> SharedLibrary:
     try:
-        return ctypes.CDLL(str(folder / _LIBRARY))
+        return SharedLibrary(ctypes.CDLL(str(file.absolute())), file.read_bytes())
     except OSError as error:
         raise BuildError(f"cannot load the compiled model: {error}") from None
+
+
+def _load_contents(contents: bytes) -> SharedLibrary:
+    import tempfile
+
+    # The loader goes by names, so one must not come back with other contents.
+    with tempfile.NamedTemporaryFile(suffix=f"{hashlib.sha256(contents).hexdigest()}.so") as file:
+        file.write(contents)
+        file.flush()
+        return _load(Path(file.name))

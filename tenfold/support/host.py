@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from tenfold.errors import BuildError
+from tenfold.support.container import limits
 
 
 def c_compiler() -> tuple[str, ...]:
@@ -31,6 +32,13 @@ def c_compiler() -> tuple[str, ...]:
         return sys.executable, "-m", "ziglang", "cc"
     advice = "install gcc or clang, set CC, or run: pip install ziglang"
     raise BuildError("no C compiler was found", notes=[advice])
+
+
+def has_c_compiler() -> bool:
+    try:
+        return _macros(c_compiler()) is not None
+    except BuildError:
+        return False
 
 
 def architecture() -> str:
@@ -83,14 +91,15 @@ def processor() -> str:
 
 
 def cores() -> int:
-    """The number of processors that this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """The number of processors that this process may run on, and that its container pays for."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(min(count, int(limits().processors + 0.5)), 1)
 
 
 @cache
 def memory() -> int:
-    """The bytes of physical memory."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The bytes of physical memory that this process may use."""
+    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), limits().memory)
 
 
 def cache_sizes() -> dict[int, int]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
+from dataclasses import replace
 
 import numpy as np
 
 import tenfold
+from tenfold.runtime.decoder_files import DecoderFiles
 from tenfold.tools.arrays import write_arrays
 from tenfold.tools.display import milliseconds, print_json, print_table
 from tenfold.tools.subject import Subject
@@ -27,7 +29,12 @@ def import_model(args: Namespace) -> int:
 def compile_model(args: Namespace) -> int:
     from tenfold.compiler.driver import export
 
-    export(Subject(args).request, args.output, name=args.name, embed_weights=args.embed_weights)
+    request, files = Subject(args).request, None
+    if args.model.is_dir():
+        files = DecoderFiles(args.model)
+        request = replace(request, source=files.graph, decoder=files.ports)
+    options = {"name": args.name, "embed_weights": args.embed_weights, "build": args.build}
+    export(request, args.output, **options, others=files.companions() if files else {})
     return 0
 
 

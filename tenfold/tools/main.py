@@ -64,8 +64,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--dim": _SIZES | {"help": "fix a symbolic size"},
     "--hint": _SIZES | {"help": "a size to be fastest at, which made-up inputs also get"},
     "--target": {
-        "help": "native (default), x86-64-v3[-vnni], x86-64-v4[-vnni], aarch64[-dotprod], generic, "
-        "or a plugin's"
+        "help": "native (default), x86-64-v3[-vnni], x86-64-v4[-vnni], aarch64[-dotprod], "
+        "wasm32-simd128, generic or a plugin's; or a list of them, best first"
     },
     "--optimize": {
         "choices": ["speed", "size"],
@@ -104,6 +104,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--top-p": {"type": _share, "default": 1, "metavar": "P", "help": "or from a share P of all"},
     "--context": {"type": _count, "default": 2048, "metavar": "N", "help": "tokens; default: 2048"},
     "--no-chat": {"action": "store_true", "help": "continue the text, without the chat template"},
+    "--build": {
+        "action": "store_true",
+        "help": "add a shared library, for loading without a compiler",
+    },
     "--each-call": {"action": "store_true", "help": "list the calls in order, not the kernels"},
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
@@ -157,8 +161,8 @@ def argument_parser() -> argparse.ArgumentParser:
     command(
         "compile",
         "commands:compile_model",
-        "write a folder of standalone C",
-        f"{_COMPILING} --shape --state --name --embed-weights",
+        "write a folder of standalone C. MODEL may be the folder of a language model",
+        f"{_COMPILING} --shape --state --name --embed-weights --build",
         "model.onnx -o out --target aarch64 --dim batch=1",
         "DIR",
     )

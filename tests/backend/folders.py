@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +69,8 @@ class Toolchain:
 
     @property
     def command(self):
+        if self.architecture == "wasm32" and (self.compiler, self.system) != ("zig", "wasi"):
+            pytest.skip("WebAssembly is built with zig, for WASI")
         if self.compiler == "zig":
             pytest.importorskip("ziglang")
             is_ours = self.system == "linux-gnu" and not self.is_cross
@@ -84,12 +87,17 @@ class Toolchain:
         """QEMU has every target's instructions but for AVX-512 and AVX-VNNI."""
         target = get_target(self.target)
         is_emulated = not {"__AVX512F__", "__AVXVNNI__"} & set(target.macros)
-        return self.system == "linux-gnu" and (runs_here(target) or is_emulated)
+        return self.system == "wasi" or (
+            self.system == "linux-gnu" and (runs_here(target) or is_emulated)
+        )
 
     @property
     def launcher(self):
         if not self.can_run:
             pytest.skip(f"this processor cannot run {self.target}")
+        if self.system == "wasi":
+            need("node")
+            return ["node", "--no-warnings", Path(__file__).with_name("wasi.mjs")]
         if not runs_here(get_target(self.target)):
             need(emulator := f"qemu-{self.architecture}")
             return [emulator, "-cpu", "max"]

@@ -157,7 +157,7 @@ def test_invalid_graphs(body, message):
     [
         (model(NEGATE, 30), "opset 30 is newer than the newest that is supported, 29"),
         (model("(string[1] x) => (x) {}"), "the element type string is not supported"),
-        (model("(float[] x) => (x) {}"), "input 'x' must be a tensor of a known rank"),
+        (model("(float[] x) => (x) {}"), "the rank of 'x' must be known when compiling"),
         (
             model("(float[1] x) => (y) { y = Add <broadcast = 1> (x, x) }", 6),
             "the attribute 'broadcast' is not supported",

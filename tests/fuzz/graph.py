@@ -54,6 +54,8 @@ class Graph:
         """A batch, a height, a width and a length. In some graphs they are numbers."""
         self.nodes, self.initializers, self.inputs, self.outputs = [], [], [], []
         self.values = []
+        self.hidden, self.depth = [], 0
+        """The values inside subgraphs that are finished, and how many are open."""
         self.positive = []
         """Sizes that must be at least 1 for the graph to be valid."""
         self.stretched = {}
@@ -192,7 +194,7 @@ class Graph:
             sizes = {symbol.name: self.choice(*options) for symbol in self.symbols if symbol.name}
             for symbol, full in self.stretched.items():
                 sizes[symbol.name] = self.choice(1, full.evaluate(sizes))
-            counts = (dims.product(x.shape).evaluate(sizes) for x in self.values)
+            counts = (dims.product(x.shape).evaluate(sizes) for x in self.values + self.hidden)
             is_small = max(counts, default=0) < _MOST_ELEMENTS
             if is_small and all(size.evaluate(sizes) >= 1 for size in self.positive):
                 return sizes
@@ -228,4 +230,8 @@ def model_of(graphs):
         [port(x) for g in graphs for x in g.outputs],
         [tensor for g in graphs for tensor in g.initializers],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    return helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)],
+        ir_version=9,
+    )

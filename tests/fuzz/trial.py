@@ -17,6 +17,7 @@ from tenfold.shapes import dims
 from tenfold.testing import check_pass
 from tenfold.testing.closeness import Example
 from tenfold.transforms.optimize import Optimize
+from tests.fuzz import control  # noqa: F401
 from tests.fuzz.graph import Graph, Invalid, model_of
 from tests.fuzz.motifs import random_graph
 from tests.fuzz.steps import STEPS
@@ -54,7 +55,9 @@ class Trial:
     @property
     def elements(self):
         """How many the graph's values hold in all, in its largest run."""
-        total = sum((dims.product(x.shape) for x in self.graph.values), dims.ZERO)
+        total = sum(
+            (dims.product(x.shape) for x in self.graph.values + self.graph.hidden), dims.ZERO
+        )
         return max(total.evaluate(sizes) for sizes in self.sizes)
 
     def check_passes(self):
@@ -76,7 +79,9 @@ class Trial:
                 RUNS, self.sizes, self.feeds, self.examples, strict=True
             )
             if run != "special"
-            and all(dims.product(x.shape).evaluate(sizes) for x in self.graph.values)
+            and all(
+                dims.product(x.shape).evaluate(sizes) for x in self.graph.values + self.graph.hidden
+            )
             and not any(np.isnan(array).any() for array in example.outputs)
         ]
         if runs:

@@ -170,7 +170,7 @@ def test_bad_pairs(state, message):
 
 
 @pytest.mark.parametrize(
-    ("precision", "message"), [("half", "not supported"), ("f32", "one of model, float")]
+    ("precision", "message"), [(None, "one of model, float"), ("f32", "one of model, float")]
 )
 def test_bad_precisions(precision, message):
     with pytest.raises(tenfold.InputError, match=message):

@@ -34,8 +34,16 @@ def test_the_program_uses_the_whole_table(target):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "toolchain",
-    [Toolchain(target, compiler) for target in TARGETS for compiler in COMPILERS]
-    + [Toolchain(target, "zig", system="macos") for target in TARGETS],
+    [
+        Toolchain(target, compiler)
+        for target in TARGETS
+        if "wasm" not in target
+        for compiler in COMPILERS
+    ]
+    + [
+        Toolchain(target, "zig", system="wasi" if "wasm" in target else "macos")
+        for target in TARGETS
+    ],
     ids=str,
 )
 def test_every_instruction(toolchain, tmp_path):

@@ -36,7 +36,11 @@ def machine(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("name", "flag", "target"),
     [
-        *(("x86_64", "-march=native", name) for name in TARGETS if "aarch64" not in name),
+        *(
+            ("x86_64", "-march=native", name)
+            for name in TARGETS
+            if name.startswith(("x86", "generic"))
+        ),
         ("amd64", "-march=native", "x86-64-v3"),
         ("aarch64", "-mcpu=native", "aarch64"),
         ("arm64", "-mcpu=native", "aarch64-dotprod"),

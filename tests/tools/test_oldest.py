@@ -14,10 +14,11 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-INSTALLED = [*PROJECT["dependencies"], *EXTRAS["testing"], *EXTRAS["examples"]]
+INSTALLED = [*PROJECT["dependencies"], *EXTRAS["testing"], *EXTRAS["examples"], *EXTRAS["text"]]
 
 TESTS = [
     "tests/frontend/test_files.py",
+    "tests/generation/test_text.py",
     "tests/testing",
     "tests/tools/test_commands.py",
     "tests/test_examples.py",

@@ -95,3 +95,19 @@ func.func @main(%c: !nn.tensor<[], i1>, %x: !nn.tensor<[n], f32>) {
   }
   func.return
 }
+
+// -----
+
+// CHECK-LABEL: @variables(
+func.func @variables(%x: !nn.tensor<[n, 2], f32>, %go: !nn.tensor<[], i1>) {
+  // CHECK-NEXT: nn.write %x {variable = "v", start = 4}
+  nn.write %x {variable = "v", start = 4}
+  // CHECK-NEXT: nn.read {variable = "v", shape = [n + 2, 2], dtype = f32} : !nn.tensor<[n + 2, 2], f32>
+  %y = nn.read {variable = "v", shape = [n + 2, 2], dtype = f32}
+  // CHECK-NEXT: nn.scan %go {count = n, conditional = true}
+  %last = nn.scan %go {count = n, conditional = true} body(%i: !nn.tensor<[], i64>, %on: !nn.tensor<[], i1>) {
+    %off = nn.not %on
+    nn.yield %off
+  }
+  func.return
+}

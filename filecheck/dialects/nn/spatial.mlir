@@ -220,3 +220,12 @@ func.func @main(%x: !nn.tensor<[1, 8, 6], f32>) {
   %0 = nn.fold %x {sizes = [8], window = <kernel = [3]>}
   func.return
 }
+
+// -----
+
+// CHECK-LABEL: @regions(
+func.func @regions(%x: !nn.tensor<[1, 9, 9, 4], f32>, %boxes: !nn.tensor<[r, 2, 2], f32>, %samples: !nn.tensor<[r, 2], i64>, %images: !nn.tensor<[r], i64>) {
+  // CHECK-NEXT: nn.roi_align %x, %boxes, %samples, %images {bins = [7, 5], kind = max} : !nn.tensor<[r, 7, 5, 4], f32>
+  %y = nn.roi_align %x, %boxes, %samples, %images {bins = [7, 5], kind = max}
+  func.return
+}

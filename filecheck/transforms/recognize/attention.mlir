@@ -270,3 +270,18 @@ func.func @a_masked_fill(
   %y = nn.matmul %p, %v
   func.return %y : !nn.tensor<[b, s, 3], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_mask_that_is_causal(
+// CHECK: nn.attention %x, %x, %x {scale = 0.5, causal = true}
+func.func @a_mask_that_is_causal(%x: !nn.tensor<[n, 4], f32>) -> !nn.tensor<[n, 4], f32> {
+  %keys = nn.iota {size = n}
+  %queries = nn.reshape %keys {shape = [n, 1]}
+  %seen = nn.less_equal %keys, %queries
+  %zero = nn.constant f32[0.0]
+  %never = nn.constant f32[-inf]
+  %mask = nn.where %seen, %zero, %never
+  %y = nn.attention %x, %x, %x, mask %mask {scale = 0.5}
+  func.return %y : !nn.tensor<[n, 4], f32>
+}

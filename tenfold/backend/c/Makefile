@@ -5,14 +5,15 @@ OBJECTS = $(SOURCES:.c=.o)
 BASELINE != $(CC) -Werror -mcpu=baseline -E -xc /dev/null >/dev/null 2>&1 && echo -mcpu=baseline || :
 FLAGS = $(BASELINE) -std=c11 -O2 -ffp-contract=off -fno-math-errno -fPIC${flags}
 LDLIBS =${libraries} -lm -pthread
+EXE != $(CC) -dM -E -xc /dev/null 2>/dev/null | grep -q _WIN32 && echo .exe || :
 
-all: lib${name}.a model_run
+all: lib${name}.a model_run$(EXE)
 
 lib${name}.a: $(OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $(OBJECTS)
 
-model_run: model_run.o lib${name}.a
+model_run$(EXE): model_run.o lib${name}.a
 	$(CC) $(BASELINE) $(CFLAGS) $(LDFLAGS) -o $@ model_run.o lib${name}.a $(LDLIBS)
 
 $(OBJECTS) model_run.o: model.h tenfold.h tenfold_platform.h runtime.h arithmetic.h model.weights
@@ -25,6 +26,6 @@ weights.o: weights.c
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -fno-lto -c -o $@ weights.c
 
 clean:
-	rm -f $(OBJECTS) model_run.o lib${name}.a model_run
+	rm -f $(OBJECTS) model_run.o lib${name}.a model_run$(EXE)
 
 .PHONY: all clean

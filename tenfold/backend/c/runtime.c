@@ -104,6 +104,7 @@ char *tf_reserve(tf_run *run, tf_variable *variable, int64_t size) {
 }
 
 int tf_call(tf_run *run, int number) {
+    if (!tf_goes_on(run)) tf_fail(run, TENFOLD_CANCELLED, "the run was cancelled");
     if (!run->dry && run->options.observe) run->options.observe(run->options.observer, number);
     return !run->dry;
 }
@@ -146,10 +147,21 @@ void tf_parallel(tf_run *run, tenfold_task *task, void *context, int64_t count) 
 
 /* The interface */
 
-const tenfold_info *TF_NAME(info)(void) { return &tf_this_program.info; }
+static int suits(const tf_program *program) {
+    return tf_cpu_has(program->features) && (!program->is_supported || program->is_supported());
+}
 
-static void begin(tf_run *run, tenfold_report *report) {
-    run->info = &tf_this_program.info;
+/* The first that this processor runs, or else the last. */
+static const tf_program *best_program(void) {
+    const tf_program *program = &tf_this_program;
+    while (program->fallback && !suits(program)) program = program->fallback;
+    return program;
+}
+
+const tenfold_info *TF_NAME(info)(void) { return &best_program()->info; }
+
+static void begin(tf_run *run, const tf_program *program, tenfold_report *report) {
+    run->info = &program->info;
     run->report = report;
     report->workspace_size = 0;
     report->exact = 1;
@@ -183,7 +195,8 @@ tenfold_status TF_NAME(open)(
     tenfold_model *model, const void *weights, size_t size, tenfold_report *report) {
     tenfold_report unwanted;
     tf_run run = {.status = TENFOLD_OK};
-    begin(&run, report ? report : &unwanted);
+    const tf_program *program = best_program();
+    begin(&run, program, report ? report : &unwanted);
 #if TF_EMBEDDED
     extern const void *const tf_embedded_weights;
     if (!weights) {
@@ -192,8 +205,7 @@ tenfold_status TF_NAME(open)(
     }
 #endif
     if (!model) tf_fail(&run, TENFOLD_BAD_ARGUMENT, "`model` is NULL");
-    const tf_program *program = &tf_this_program;
-    if (!tf_cpu_has(program->features) || (program->is_supported && !program->is_supported()))
+    if (!suits(program))
         tf_fail(&run, TENFOLD_UNSUPPORTED_CPU,
                 "this processor lacks instructions of the target %s", run.info->target);
     check_weights(&run, weights, size);
@@ -209,6 +221,8 @@ static void read_options(tf_run *run, const tenfold_options *options) {
     }
     memcpy(&run->options, options,
            options->size < sizeof *options ? options->size : sizeof *options);
+    static const int never = 0;
+    if (!run->options.cancel || run->dry) run->options.cancel = &never;
     if (!options->parallel || options->threads < 1) run->options.threads = 1;
     if (!run->dry && (uintptr_t)options->workspace % 8)
         tf_fail(run, TENFOLD_BAD_ARGUMENT, "the workspace must be aligned to 8 bytes");
@@ -263,7 +277,9 @@ static tenfold_status execute(
     const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report) {
     tenfold_report unwanted;
     tf_run run = {.inputs = inputs, .outputs = outputs, .dry = query};
-    begin(&run, report ? report : &unwanted);
+    const tf_program *program = &tf_this_program;
+    while (model && model->info != &program->info && program->fallback) program = program->fallback;
+    begin(&run, program, report ? report : &unwanted);
     const tenfold_info *info = run.info;
     if (!model || model->info != info)
         tf_fail(&run, TENFOLD_BAD_ARGUMENT, "`model` has not been opened by this code");
@@ -280,10 +296,15 @@ static tenfold_status execute(
     run.weights = (char *)model->weights;
     tenfold_handles own = {NULL, NULL};
     if (!run.options.handles) run.options.handles = &own;
-    tf_this_program.entry(&run);
+    program->entry(&run);
     TF_NAME(release)(&own);
     if (query) return run.status;
     if (run.options.observe) run.options.observe(run.options.observer, -1);
+    if (!tf_goes_on(&run)) {
+        /* Kernels that were cut short may have led to other failures. */
+        run.status = TENFOLD_OK;
+        tf_fail(&run, TENFOLD_CANCELLED, "the run was cancelled");
+    }
     if (run.dry) report_shortage(&run);
     return run.status;
 }

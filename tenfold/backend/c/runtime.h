@@ -48,12 +48,14 @@ typedef struct {
 
 enum { TF_AVX2 = 1, TF_AVX_VNNI = 2, TF_AVX512 = 4, TF_AVX512_VNNI = 8, TF_DOTPROD = 16 };
 
-typedef struct {
+typedef struct tf_program {
     tenfold_info info;
     /* The processor must have these features, and pass the test if there is one. */
     unsigned features;
     void (*entry)(tf_run *run);
     int (*is_supported)(void);
+    /* The same model for the next target, if this one does not suit. */
+    const struct tf_program *fallback;
 } tf_program;
 
 /* What the C of a back end sees. It may write the first three. */
@@ -94,6 +96,8 @@ typedef struct tf_extern {
 #define tf_call_extern TF_NAME(tf_call_extern)
 
 extern const tf_program tf_this_program;
+
+#define tf_goes_on(run) (!*(run)->options.cancel)
 
 TF_INTERNAL int tf_cpu_has(unsigned features);
 /* Ends the work. Only the first failure is reported. */

@@ -19,7 +19,8 @@ typedef enum {
     TENFOLD_BAD_VALUE = 4,       /* Their values do not: an index is out of range, say. */
     TENFOLD_SHORT_MEMORY = 5,    /* The workspace or an output is too small. */
     TENFOLD_UNSUPPORTED_CPU = 6, /* This processor lacks instructions that the code uses. */
-    TENFOLD_LIBRARY_FAILED = 7   /* A library that a back end calls has reported a failure. */
+    TENFOLD_LIBRARY_FAILED = 7,  /* A library that a back end calls has reported a failure. */
+    TENFOLD_CANCELLED = 8        /* What options.cancel points to was not 0. */
 } tenfold_status;
 
 /* Elements in row-major order, aligned to their own size. An output overlaps nothing else. */
@@ -64,6 +65,10 @@ typedef struct {
     uint64_t seed;
     /* Without these, a model that calls libraries sets them up and tears them down in each run. */
     tenfold_handles *handles;
+    /* Another thread or a signal handler ends the run by setting this to 1 until it has returned. */
+    const volatile int *cancel;
+    /* For `observe`: gets the latest value of each symbol that model.json lists as `bound`. */
+    int64_t *bound;
 } tenfold_options;
 
 /* What a call has to say. Calls accept NULL in its place. */

@@ -125,7 +125,7 @@ class Repetition:
         results: list[Callable[[], OnnxValue]] = []
         for state, new in zip(self._states, self._next, strict=True):
             results.append(self._carry(state, new))
-        declared = [*declared, *[()] * len(self._scanned)][len(self._states) :]
+        declared = [*declared[len(self._states) :], *[()] * len(self._scanned)]
         results += map(self._collect, self._scanned, declared)
         if condition is not None:
             inner.block.insert_arg(condition.type, 1)

@@ -34,6 +34,8 @@ def wrong_file_notes(start: bytes) -> list[str]:
         return ["it is a Git LFS pointer: fetch the real file with 'git lfs pull'"]
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
         return ["it is a web page: download the file itself, not the page that shows it"]
+    if start[4:8] == b"ORTM":
+        return ["it is in onnxruntime's own format, .ort: use the .onnx that it was converted from"]
     return [] if start else ["it is empty"]
 
 
