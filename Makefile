@@ -61,6 +61,7 @@ benchmarks/zoo/.exported: | $(ZOO_VENV)/bin/python
 	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[zoo]"
 	$(ZOO_VENV)/bin/python -m benchmarks.export_zoo
 	$(ZOO_VENV)/bin/python -m benchmarks.export_decoders
+	$(ZOO_VENV)/bin/python -m benchmarks.export_vision
 	touch $@
 
 $(VENV)/bin/python $(ZOO_VENV)/bin/python:

@@ -63,8 +63,8 @@ def test_sample_picture(tmp_path):
 def test_transcribe(tmp_path):
     pytest.importorskip("huggingface_hub", reason="needs the extra 'examples'")
     need("espeak-ng")
-    sentence = "The weather is very nice today."
-    call("espeak-ng", "-v", "en-us", "-s", "130", "-w", tmp_path / "speech.wav", sentence)
+    sentence = "Hello, my name is John and I live in London."
+    call("espeak-ng", "-v", "en-us", "-s", "140", "-w", tmp_path / "speech.wav", sentence)
     assert run_example("transcribe", "speech.wav", folder=tmp_path) == sentence + "\n"
 
 
