@@ -146,8 +146,8 @@ class EntryPrinter(FunctionPrinter):
         self.writer.line(f"if (tf_call(run, {len(self.calls)})) {statement}")
         if self.kernels[op.callee].checks:
             self.writer.line(f"if (tf_faulted(run, {_place(call_place(op))})) return;")
-        costs = (str(self._from_inputs(size)) for size in (op.flops, op.traffic))
-        self.calls.append(CallRecord(op.callee, op.nodes, *costs, self.kernels.target.name))
+        flops, traffic = (str(self._from_inputs(size)) for size in (op.flops, op.traffic))
+        self.calls.append(CallRecord(op.callee, op.nodes, flops, traffic, self.kernels.target.name))
 
     def _guard(self, op: loop.Guard) -> None:
         error = self.signature.guard_error(op.condition, op.reason, {}, describe(op.location))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Variants(Engines):
         return self._last
 
     def call(self, feeds: Feeds, action: Callable[[Engine], T]) -> T:
-        if self._usual and type(feeds) is dict and feeds.keys() == self._usual_names:
+        if self._usual and type(cast(object, feeds)) is dict and feeds.keys() == self._usual_names:
             engine, selection = self._usual, self._base
         else:
             engine, selection = self._select(feeds, self._base)

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class Code:
         sources: Mapping[str, str],
         backends: Sequence[BackendRecord] = (),
     ) -> Code:
-        manifest = {
+        manifest: dict[str, Any] = {
             "format": _FORMAT,
             "version": _VERSION,
             "target": ",".join(target.name for target in targets),
@@ -99,7 +99,7 @@ class Code:
             "calls": [call._asdict() for call in calls],
         }
         if len(targets) == 1:
-            for record in cast(list[dict[str, object]], manifest["calls"]):
+            for record in manifest["calls"]:
                 del record["target"]
         if bound:
             manifest["bound"] = list(bound)

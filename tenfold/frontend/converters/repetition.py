@@ -195,7 +195,7 @@ class Repetition:
             return lambda: next(self._stacks)
         way, number = Passage(b, x.type.dtype, (None, *shape)), inner.bind(self._iteration, "step")
         inner.insert(nn.Write(x, way.variable, number * x.type.size))
-        declared = declared if len(declared) == len(shape) else [None] * len(shape)
+        declared = declared if len(declared) == len(shape) else (None,) * len(shape)
         self._firsts += way.sizes(b, (dims.ZERO, *(size or dims.ZERO for size in declared)))
         self._nexts += (sizes := way.sizes(inner, (number + 1, *x.type.shape)))
         count, *olds = [self._argument(size.type) for size in sizes]

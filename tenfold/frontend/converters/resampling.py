@@ -93,7 +93,7 @@ def resize_(
             size * int(factor) == n and factor.is_integer()
             for size, factor, n in zip(image.type.shape[2:], numbers, target, strict=False)
         )
-        tensors = (b.constant(f, F32) if isinstance(f, float) else f for f in given)
+        tensors = (b.constant(f, F32) if isinstance(f, float | int) else f for f in given)
         op = nn.Resize(
             image,
             tuple(target),
