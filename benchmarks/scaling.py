@@ -33,7 +33,7 @@ BINARY = "Add Div Equal Less Max Mean Mul PRelu Pow Sub"
 ALONG = "ArgMax Hardmax LogSoftmax LpNormalization Softmax"
 REDUCING = "L1 L2 LogSum LogSumExp Max Mean Prod Sum SumSquare"
 ROWS, IMAGE = "float[n, 512] x", "float[1, 32, n, 128] x"
-BOXES = "corners = Mul (p, [150.0]) ends = Add (corners, [14.0]) boxes = Concat <axis = -1> (corners, ends)"
+BOXES = "corners = Mul (p, [150.0]) ends = Add (corners, [13.0]) boxes = Concat <axis = -1> (corners, ends)"
 
 
 def simple() -> Iterator[Case]:

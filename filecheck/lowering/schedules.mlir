@@ -140,7 +140,7 @@ func.func @generic(%a: !nn.tensor<[20, 8], f32>, %b: !nn.tensor<[8, 32], f32>) -
 
 // CHECK-LABEL: schedule "block_matmul, scales = f32, tile = 5x16
 // Each block of a row is rounded, and the weights reach the product as they are stored.
-// CHECK: loop.reduce max [{{.*}} to 32]
+// CHECK: loop.reduce larger [{{.*}} to 32]
 // CHECK: loop.gemm {{.*}} format <lhs = i8, rhs = ui8, group = 8, saturate = true, bits = 4, block = 32> scales
 func.func @block_matmul(%x: !nn.tensor<[m, 64], f32>) -> !nn.tensor<[m, 32], f32> {
   %data = nn.weight "data" : 32x32xui8
@@ -149,4 +149,37 @@ func.func @block_matmul(%x: !nn.tensor<[m, 64], f32>) -> !nn.tensor<[m, 32], f32
   %t = nn.transpose %w {perm = [1, 0]}
   %0 = nn.matmul %x, %t
   func.return %0 : !nn.tensor<[m, 32], f32>
+}
+
+// -----
+
+// CHECK-LABEL: schedule "grouped
+// The 8 groups fill the lanes, and each sums over its taps and its 2 channels.
+// CHECK: loop.reduce sum [{{.*}} to 3, {{.*}} to 3, {{.*}} to 2]
+func.func @grouped(%x: !nn.tensor<[1, 20, 20, 16], f32>) -> !nn.tensor<[1, 18, 18, 16], f32> {
+  %w = nn.weight "w" : 16x2x3x3xf32
+  %0 = nn.conv %x, %w {window = <kernel = [3, 3]>, groups = 8, layout = nhwc}
+  func.return %0 : !nn.tensor<[1, 18, 18, 16], f32>
+}
+
+// -----
+
+// CHECK-LABEL: schedule "pad"
+// The middle of each row, and then both borders.
+// CHECK: loop.nest [{{.*}} to 4, {{.*}} to 40]
+// CHECK: loop.nest [{{.*}} to 4, {{.*}} to 2]
+// CHECK: loop.nest [{{.*}} to 4, {{.*}} to 3]
+func.func @pad(%x: !nn.tensor<[4, 40], f32>) -> !nn.tensor<[4, 45], f32> {
+  %0 = nn.pad %x {before = [0, 2], after = [0, 3], mode = reflect}
+  func.return %0 : !nn.tensor<[4, 45], f32>
+}
+
+// -----
+
+// CHECK-LABEL: schedule "cumulate"
+// CHECK: loop.for {{.*}} to 9
+// CHECK-NEXT: loop.nest [{{.*}} to 40]
+func.func @cumulate(%x: !nn.tensor<[9, 40], f32>) -> !nn.tensor<[9, 40], f32> {
+  %0 = nn.cumulate %x {kind = sum, axis = 0}
+  func.return %0 : !nn.tensor<[9, 40], f32>
 }

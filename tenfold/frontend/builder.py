@@ -273,16 +273,29 @@ class NodeBuilder(Shorthands):
 
     def sizes(self, given: Integers, signed: bool = False) -> Shape:
         """The elements as dims. Each that depends on data is bound to a symbol."""
-        found: list[Dim] = []
-        for position, element in enumerate(self.elements(given)):
-            if element is None:
-                assert not isinstance(given, Sequence)
-                item = given
-                if given.type.size != 1:
-                    item = self.slice(self.flatten(given), 0, position, 1)
-                element = self._bind_signed(item) if signed else self.bind(item, given.name_hint)
-            found.append(self.facts.simplify(element))
-        return tuple(found)
+        elements = enumerate(self.elements(given))
+        return tuple(self._size(given, k, known, signed, dims.ZERO) for k, known in elements)
+
+    def size_at(
+        self, given: Integers, position: int, signed: bool = False, least: Dim = dims.ZERO
+    ) -> Dim:
+        """One of `sizes`. If it depends on data, the symbol is its distance from `least`."""
+        return self._size(given, position, self.elements(given)[position], signed, least)
+
+    def _size(
+        self, given: Integers, position: int, known: Dim | None, signed: bool, least: Dim
+    ) -> Dim:
+        if known is not None:
+            return self.facts.simplify(known)
+        assert not isinstance(given, Sequence)
+        item = given if given.type.size == 1 else self.slice(self.flatten(given), 0, position, 1)
+        if not signed and least == 0:
+            return self.facts.simplify(self.bind(item, given.name_hint))
+        item = self.max(self.min(self.cast(item, I64), LIMIT), -LIMIT)
+        if not signed:
+            return self.bind(self.sub(item, self.scalar(least))) + least
+        above, below = self.max(item, 0), self.max(self(nn.Neg(item)), 0)
+        return self.facts.simplify(self.bind(above, "above") - self.bind(below, "below"))
 
     def bind(self, value: Value, hint: str | None = None) -> Dim:
         """A symbol that holds the one element of `value`, which must not be negative.
@@ -295,11 +308,6 @@ class NodeBuilder(Shorthands):
             self.insert(bind := nn.Bind(value, symbol))
             binds[key] = bind
         return binds[key].symbol
-
-    def _bind_signed(self, value: Value) -> Dim:
-        value = self.max(self.min(self.cast(value, I64), LIMIT), -LIMIT)
-        above, below = self.max(value, 0), self.max(self(nn.Neg(value)), 0)
-        return self.bind(above, "above") - self.bind(below, "below")
 
     def sources(self, *given: Integers | None) -> tuple[Value, ...]:
         """The tensors among `given` that are computed from shapes, for an op's `sources`."""

@@ -17,6 +17,7 @@ from tenfold.ir.dtypes import F32, I32
 from tenfold.ir.scalar import Scalar
 
 ERROR_BOUNDS = {"exp": 3, "log": 2, "sigmoid": 4, "tanh": 7, "erf": 8, "sin": 3, "cos": 3}
+ERROR_BOUNDS |= {"asin": 3, "acos": 3, "atan": 3}
 """In units of the last place, where the exact result is a normal number."""
 
 SINE_RANGE = 8192
@@ -33,6 +34,8 @@ _ROUNDER = 1.5 * 2**23
 _EXP = (1.0, 0.999999707, 0.499991483, 0.166676376, 0.0418980975, 0.00829028328)
 _LOG = (-0.499999916, 0.333339514, -0.25001763, 0.199620245, -0.165702642, 0.149182652, -0.143096163, 0.0873670898)  # fmt: skip
 _SIN = (-0.166666594, 0.00833306185, -0.000198092596, 2.60497953e-06)
+_ASIN = (0.166667525, 0.0749529763, 0.0454703781, 0.0241795021, 0.042166333)
+_ATAN = (-0.333331527, 0.199937728, -0.142110551, 0.106660035, -0.0755221165, 0.0432118266, -0.0163679051, 0.00292068605)  # fmt: skip
 _TANH = (
     (1.0, 0.133810296, 0.00349559271, 2.0609153e-05, 1.33547505e-08),
     (1.0, 0.467143452, 0.0258769999, 0.000328564211, 7.77659664e-07),
@@ -109,6 +112,32 @@ def sine(x: Scalar, is_cosine: bool) -> Scalar:
     return (y.bits_as(I32) ^ (shifted.bits_as(I32) << 31)).bits_as(F32)
 
 
+def _odd(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+    """x + x^3 * P(x^2)."""
+    return scalar.apply("fma", x * (x * x), _polynomial(x * x, coefficients), x)
+
+
+def _signed_as(x: Scalar, magnitude: Scalar) -> Scalar:
+    return (magnitude.bits_as(I32) | (x.bits_as(I32) & -(2**31))).bits_as(F32)
+
+
+def _atan(x: Scalar) -> Scalar:
+    """Beyond 1 it is pi / 2 less the arc of the reciprocal."""
+    is_steep = abs(x) > 1
+    arc = _odd(scalar.where(is_steep, 1 / abs(x), abs(x)), _ATAN)
+    return _signed_as(x, scalar.where(is_steep, np.pi / 2 - arc, arc))
+
+
+def _arc(x: Scalar, is_cosine: bool) -> Scalar:
+    """Beyond a half, acos(x) is 2 * asin(sqrt((1 - x) / 2))."""
+    is_steep = abs(x) > 0.5
+    arc = _odd(scalar.where(is_steep, scalar.sqrt((1 - abs(x)) * 0.5), abs(x)), _ASIN)
+    if not is_cosine:
+        return _signed_as(x, scalar.where(is_steep, np.pi / 2 - 2 * arc, arc))
+    steep = scalar.where(x < 0, np.pi - 2 * arc, 2 * arc)
+    return scalar.where(is_steep, steep, np.pi / 2 - _signed_as(x, arc))
+
+
 def _power(x: Scalar, quarters: int) -> Scalar:
     """x to a power that is no integer, from square roots."""
     root = abs(scalar.sqrt(scalar.where(x.equals(-np.inf), abs(x), x)))
@@ -121,6 +150,9 @@ _FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
     "exp": _exp,
     "log": _log,
     "sigmoid": _sigmoid,
+    "asin": lambda x: _arc(x, is_cosine=False),
+    "acos": lambda x: _arc(x, is_cosine=True),
+    "atan": _atan,
     "tanh": lambda x: _saturating(x, 9.0, _TANH),
     "erf": lambda x: _saturating(x, 3.9, _ERF),
 }

@@ -11,7 +11,7 @@ from tenfold.lowering.maths import ERROR_BOUNDS
 from tests.lowering.helpers import Graph, lowered
 
 OPS = {"exp": nn.Exp, "log": nn.Log, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "erf": nn.Erf}
-OPS |= {"sin": nn.Sin, "cos": nn.Cos}
+OPS |= {"sin": nn.Sin, "cos": nn.Cos, "asin": nn.Asin, "acos": nn.Acos, "atan": nn.Atan}
 
 
 @pytest.mark.parametrize("target", ["native", "generic"])

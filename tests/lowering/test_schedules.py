@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tenfold.dialects import nn
+from tenfold.shapes import dims
 from tests.lowering.helpers import Graph, check
 
 TARGETS = ["x86-64-v3", "x86-64-v4", "aarch64"]
@@ -212,3 +213,47 @@ def test_a_last_window_that_reaches_beyond_the_image_sees_zeros(kernel, groups, 
     g = Graph()
     y = conv(g, g.input(1, 5, width, 4), 4, kernel, groups=groups, strides=(2, 2), ceil=True)
     check(g, [y], target="x86-64-v3", threads=[1])
+
+
+@every_target
+@pytest.mark.parametrize(("members", "outputs"), [(2, 2), (4, 2), (3, 1)])
+def test_narrow_groups_lie_in_the_lanes(target, members, outputs):
+    g = Graph()
+    x = g(nn.Neg(g.input("n", "h", "w", 32 * members)))
+    y = g(nn.Relu(conv(g, x, 32 * outputs, (3, 2), 32, strides=(2, 1), pads=(1, 0, 2, 1))))
+    names = check(g, [y], {"n": 2, "h": 3, "w": 2}, {"n": 1, "h": 1, "w": 5}, target=target)
+    assert "grouped" in names
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_rows_are_padded_around_a_plain_copy(mode):
+    g = Graph()
+    pads = (dims.dim(1), dims.dim(3)), (dims.ZERO, dims.dim(2))
+    y = g(nn.Neg(g(nn.Pad(g(nn.Relu(g.input("h", "w"))), *pads, mode))))
+    assert "pad" in check(g, [y], {"h": 2, "w": 19}, {"h": 1, "w": 1}, target="x86-64-v3")
+
+
+@pytest.mark.parametrize("kind", ["sum", "prod"])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(False, False), (True, True)])
+def test_running_totals_down_columns(kind, exclusive, reverse):
+    g = Graph()
+    y = g(nn.Neg(g(nn.Cumulate(g.input(2, "n", 2, "w"), kind, 1, exclusive, reverse))))
+    assert "cumulate" in check(g, [y], {"n": 3, "w": 267}, {"n": 1, "w": 3}, target="x86-64-v3")
+
+
+@pytest.mark.parametrize("op", [nn.Softmax, nn.LogSoftmax])
+@pytest.mark.parametrize("columns", [1, 3])
+def test_few_columns_of_a_softmax_are_taken_as_rows(op, columns):
+    g = Graph()
+    y = g(nn.Neg(g(op(g.input(2, "length", columns), 1))))
+    assert "softmax" in check(g, [y], {"length": 37}, {"length": 1}, target="x86-64-v3")
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric"])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resizes_that_shrink_by_a_power_of_two(mode, coordinates):
+    g = Graph()
+    x = g.input(1, 2, "h", "w")
+    sizes = x.type.shape[2] // 2, x.type.shape[3] // 4
+    y = g(nn.Resize(x, sizes, mode, coordinates, scales=(0.5, 0.25)))
+    check(g, [y], {"h": 5, "w": 43}, {"h": 2, "w": 4}, target="x86-64-v3")

@@ -19,7 +19,12 @@ ZOO = Path(__file__).parents[2] / "benchmarks" / "zoo"
 
 
 @pytest.mark.parametrize(
-    ("name", "original"), [("resnet50_qdq", "resnet50"), ("minilm_int8", "minilm")]
+    ("name", "original"),
+    [
+        ("resnet50_qdq", "resnet50"),
+        *((f"mobilenet_v2_{kind}", "mobilenet_v2") for kind in ("qdq", "qoperator_int8")),
+        *((f"minilm_{kind}", "minilm") for kind in ("int8", "fused_int8", "four_bits")),
+    ],
 )
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_as_close_to_the_float_model_as_onnxruntime(name, original, compiler, monkeypatch):

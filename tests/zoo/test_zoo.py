@@ -62,6 +62,34 @@ def test_one_binary_matches_onnxruntime_at_both_shapes(name):
     check_against_onnxruntime(name, "inputs", "alt")
 
 
+@pytest.mark.parametrize(
+    "name", ["regnet", "resnext", "ssd", "minilm_fused", "minilm_extended", "mobilenet_v2_extended"]
+)
+def test_other_families_and_what_onnxruntimes_optimizers_write(name):
+    check_against_onnxruntime(name, "inputs", "alt")
+
+
+@pytest.mark.parametrize("which", ["inputs", "alt"])
+def test_mask_rcnn_finds_what_it_finds_in_onnxruntime(which):
+    """Untrained, its masks amplify rounding: onnxruntime's own move by 1e-3 with its optimizer."""
+    path, feeds = ZOO / "mask_rcnn.onnx", feeds_of("mask_rcnn", which)
+    *found, masks = tenfold.compile(path).run(None, feeds)
+    *wanted, their_masks = onnxruntime.InferenceSession(path).run(None, feeds)
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, 2e-4 * np.abs(theirs).max(), strict=True)
+    assert masks.shape == their_masks.shape
+    assert np.linalg.norm(masks - their_masks) <= 2e-4 * np.linalg.norm(their_masks)
+
+
+def test_kokoro_speaks_about_as_long_and_as_loudly_as_in_onnxruntime():
+    """One flipped rounding grows through its 12 quantized layers, and changes a phoneme's length."""
+    path, feeds = ZOO / "kokoro_int8.onnx", feeds_of("kokoro_int8")
+    (ours,) = tenfold.compile(path).run(None, feeds)
+    (theirs,) = onnxruntime.InferenceSession(path).run(None, feeds)
+    assert ours.size == pytest.approx(theirs.size, rel=0.1)
+    assert ours.std() == pytest.approx(theirs.std(), rel=0.1)
+
+
 @pytest.mark.parametrize("compiler", ["clang-19", "zig"])
 @pytest.mark.parametrize("name", [*(name for name in HOLDS if not name.endswith("_ts")), "piper"])
 def test_other_compilers_than_cc(name, compiler, monkeypatch):

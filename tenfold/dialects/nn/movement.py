@@ -334,14 +334,18 @@ class Pad(Op):
         ]
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        if self.mode != "constant":
+            return b.load(self.input, self.folded_back(index))
         source = [i - before for i, before in zip(index, self.before, strict=True)]
-        if self.mode == "constant":
-            border = self._zero if self.value is None else b.load(self.value, ())
-            return b.load(self.input, source, outside=border)
-        for axis, (size, before, after) in enumerate(self._axes()):
-            if (before, after) != (0, 0):
-                source[axis] = self._fold_back(source[axis], size)
-        return b.load(self.input, source)
+        border = self._zero if self.value is None else b.load(self.value, ())
+        return b.load(self.input, source, outside=border)
+
+    def folded_back(self, index: Index) -> Index:
+        """Where in the input an element of the result lies, unless the border is constant."""
+        return [
+            i if (before, after) == (0, 0) else self._fold_back(i - before, size)
+            for i, (size, before, after) in zip(index, self._axes(), strict=True)
+        ]
 
     def _fold_back(self, position: Dim, size: Dim) -> Dim:
         if self.mode == "edge":

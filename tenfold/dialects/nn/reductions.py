@@ -138,9 +138,16 @@ class LogSoftmax(_AlongAxis):
         def total(term: Callable[[Scalar], Scalar]) -> Scalar:
             return reduce_axes(b, "sum", self.input, [self.axis], index, lambda x: term(x - peak))
 
+        return b.load(self.input, index) - peak - self.logarithm(total, scalar.exp)
+
+    @staticmethod
+    def logarithm(
+        total: Callable[[Callable[[Scalar], Scalar]], Scalar], exp: Callable[[Scalar], Scalar]
+    ) -> Scalar:
+        """Of the sum of exponentials. `total` sums a function of the elements less their peak."""
         ties = total(lambda x: x.equals(0).to(x.dtype)) - 1
-        rest = total(lambda x: scalar.where(x.equals(0), 0, scalar.exp(x)))
-        return b.load(self.input, index) - peak - scalar.apply("log1p", rest + ties)
+        rest = total(lambda x: scalar.where(x.equals(0), 0, exp(x)))
+        return scalar.apply("log1p", rest + ties)
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float, centre: bool = True) -> Array:

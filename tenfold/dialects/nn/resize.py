@@ -104,6 +104,26 @@ class Resize(Spatial):
             copies = "half_pixel" in self.coordinates and self.rounding.startswith("round")
         return factor if factor == 1 or (self.mode == "nearest" and copies) else None
 
+    def _strided(self, axis: int) -> tuple[int, list[int]] | None:
+        """A stride and offsets, if position i is the mean of the cells at i * stride + offset.
+
+        That holds when an axis shrinks by a power of 2, for which the coordinates are exact.
+        """
+        old, new = self.split(self.input.type.shape)[2][axis], self.sizes[axis]
+        if self.factors or self.antialias or self.mode == "cubic":
+            return None
+        for stride in 2, 4, 8, 16:
+            has_scale = self.scales and self.scales[axis] == 1 / stride and new == old // stride
+            is_ratio = not self.scales and old == new * stride
+            if (has_scale or is_ratio) and self.coordinates in ("half_pixel", "asymmetric"):
+                centre = np.array((stride - 1) / 2 * (self.coordinates == "half_pixel"))
+                around = [np.floor(centre), np.ceil(centre)]
+                cells = [self._nearest(centre)] if self.mode == "nearest" else around
+                # A neighbour of weight 0 still counts where it is not finite.
+                if self.mode == "nearest" or cells[0] != cells[1]:
+                    return stride, [int(cell) for cell in cells]
+        return None
+
     def _scale(self, axis: int, old: Number, new: Number) -> Number:
         """Unless it is in `factors`."""
         return old * 0 + self.scales[axis] if self.scales else new / old
@@ -205,6 +225,9 @@ class Resize(Spatial):
                 return b.load(self.input, self.join(n, c, source))
             if (factor := self.repeats(axis, b.facts)) is not None:
                 return sample([*source, position[axis] // factor])
+            if strided := self._strided(axis):
+                cells = [sample([*source, position[axis] * strided[0] + k]) for k in strided[1]]
+                return cells[0] * 0.5 + cells[1] * 0.5 if len(cells) == 2 else cells[0]
             sizes = scalar.size(old[axis], F32), scalar.size(self.sizes[axis], F32)
             scale = (
                 b.load(self.factors, [dims.dim(axis)])

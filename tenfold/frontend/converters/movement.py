@@ -223,10 +223,13 @@ def pad(
     b.expect(mode in ("constant", "edge", "reflect", "wrap"), f"'{mode}' is not a mode of padding")
     rank = x.type.rank
     chosen = b.axes(range(rank) if axes is None else axes, rank)
-    amounts = b.sizes(pads, signed=True)
+    amounts = b.elements(pads)
     b.expect(len(amounts) == 2 * len(chosen), f"expected {2 * len(chosen)} pads")
     before, after = [dims.ZERO] * rank, [dims.ZERO] * rank
-    for axis, low, high in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+    for position, axis in enumerate(chosen):
+        low = b.size_at(pads, position, signed=True)
+        # If the pad depends on data, the new size gets the symbol, and so stays simple.
+        high = b.size_at(pads, len(chosen) + position, least=-low - x.type.shape[axis])
         if mode != "constant":
             cut, rest = (dims.maximum(-amount, 0, b.facts.ranges) for amount in (low, high))
             x = b.slice(x, axis, cut, x.type.shape[axis] - cut - rest)

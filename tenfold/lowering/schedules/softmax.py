@@ -1,9 +1,11 @@
-"""Softmax, with one exp for each element.
+"""Softmax and its logarithm, with one exp for each element.
 
 parallel over rows, or strips of neighbouring columns             they stay in L1 or L2
   stage them, and find their maxima
   replace them with exp(x - maximum), and sum that
   store the epilogue of each over its sum
+
+Columns that are too few for a strip are staged one by one, as if they were rows.
 """
 
 from __future__ import annotations
@@ -45,12 +47,13 @@ def exponentiate(
 
 class Softmax(Schedule):
     name = "softmax"
-    op: nn.Softmax
+    op: nn.Softmax | nn.LogSoftmax
 
     @parameter
     def strip(self) -> int | None:
-        """How many neighbouring columns are taken at once. None if the axis is the last."""
-        if self._columns == 1:
+        """How many neighbouring columns are taken at once. None takes them as rows."""
+        is_narrow = self.nominal.generous(self._columns) < self.target.lanes // 2
+        if self._columns == 1 or is_narrow or isinstance(self.op, nn.LogSoftmax):
             return None
         length = self.nominal(self.op.input.type.shape[self.op.axis])
         return _STRIP * max(min(self.target.l1 // (8 * _STRIP * length), 8), 1)
@@ -63,6 +66,7 @@ class Softmax(Schedule):
         self.expect_f32()
         if self.strip is not None:
             self.expect(self._columns != 1, "the last axis has no strips")
+            self.expect(isinstance(self.op, nn.Softmax), "a logarithm has no strips")
             self.expect(0 < self.strip <= 4096, "a strip has from 1 to 4096 columns")
 
     def cost(self) -> float:
@@ -73,6 +77,8 @@ class Softmax(Schedule):
         self.expect(
             self.nominal.generous(in_lanes) >= least, "too few elements would fill the lanes"
         )
+        is_wide = self.nominal.generous(self._columns) >= max(lanes // 2, 2)
+        self.expect(self.strip or not is_wide, "neighbouring columns would fill the lanes")
         return CYCLES * self.nominal(self.op.input.type.size) / lanes
 
     def emit(self, b: KernelBuilder) -> None:
@@ -84,14 +90,27 @@ class Softmax(Schedule):
 
     def _rows(self, b: KernelBuilder, outer: Shape, length: Dim, inner: Shape) -> None:
         op = self.op
-        rows, rest = b.private("row", length), [dims.ZERO] * len(inner)
-        with b.parallel_for(dims.product(outer), 3 * op.input.type.size) as unit:
-            row, index = rows(unit.worker), delinearize(unit.number, outer)
-            total = exponentiate(b, row, length, lambda i: b.load(op.input, [*index, i, *rest]))
-            b.nest(
-                [length],
-                lambda i: b.finish([*index, *i, *rest], row[i[0]] * (1 / total)),
+        rows = b.private("row", length)
+        with b.parallel_for(dims.product((*outer, *inner)), 3 * op.input.type.size) as unit:
+            row, place = rows(unit.worker), delinearize(unit.number, (*outer, *inner))
+
+            def index(i: Dim) -> Index:
+                return [*place[: len(outer)], i, *place[len(outer) :]]
+
+            if isinstance(op, nn.Softmax):
+                total = exponentiate(b, row, length, lambda i: b.load(op.input, index(i)))
+                b.nest([length], lambda i: b.finish(index(*i), row[i[0]] * (1 / total)))
+                return
+            staged = b.reduce(
+                "larger", [length], lambda i: row.write(*i, b.load(op.input, index(*i)))
             )
+            peak = b.compute(staged)
+
+            def summed(term: Callable[[Scalar], Scalar]) -> Scalar:
+                return b.reduce("sum", [length], lambda i: term(row[i[0]] - peak))
+
+            logarithm = b.compute(op.logarithm(summed, exp_of_nonpositive))
+            b.nest([length], lambda i: b.finish(index(*i), row[i[0]] - peak - logarithm))
 
     def _strips(
         self, b: KernelBuilder, outer: Shape, length: Dim, inner: Shape, width: int
