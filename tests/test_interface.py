@@ -91,6 +91,7 @@ def interface():
         *c_declarations("model.h"),
         *(line for line in c_declarations("runtime.h") if line.endswith("} tenfold_call;")),
         *c_declarations("stream.h"),
+        *(f"tenfold.onnxruntime.{name}" for name in import_module("tenfold.onnxruntime").__all__),
     ]
 
 

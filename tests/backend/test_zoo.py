@@ -49,6 +49,13 @@ def test_model_run_matches_onnxruntime(name, toolchain, tool, tmp_path):
     matches_onnxruntime(name, partial(toolchain.run, tmp_path, threads=2))
 
 
+@pytest.mark.parametrize("name", ["mobilenet_v2", "minilm"])
+def test_webassembly_under_node(name, tmp_path):
+    toolchain = Toolchain("wasm32-simd128", "zig", system="wasi")
+    toolchain.make(export(ZOO / f"{name}.onnx", tmp_path, toolchain.target))
+    matches_onnxruntime(name, partial(toolchain.run, tmp_path))
+
+
 @pytest.mark.skipif(host.architecture() != "x86_64", reason="the example is for x86-64")
 @pytest.mark.parametrize("name", ["unfold", "mobilenet_v2", "minilm", "resblock", "unet"])
 def test_a_plugins_target_runs_them_in_vector_code(name, tmp_path):

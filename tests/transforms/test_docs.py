@@ -14,7 +14,7 @@ from tenfold.dialects import text
 from tenfold.tools.passes import PASSES, parse_passes
 
 PAGE = (Path(__file__).parents[2] / "docs" / "passes.md").read_text()
-EXAMPLES = re.findall(r"```mlir\n// -p (\S+)\n(.*?)```\s*```mlir\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLES = re.findall(r"```mlir\n// -p ([^\n]+)\n(.*?)```\s*```mlir\n(.*?)```", PAGE, re.DOTALL)
 
 
 def output(pipeline, source):
