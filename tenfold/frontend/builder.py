@@ -253,6 +253,8 @@ class NodeBuilder(Shorthands):
         return {bind.input for bind in self.translation.binds.values() if bind.symbol.name in names}
 
     def ints(self, given: Integers) -> list[int]:
+        is_float = not isinstance(given, Sequence) and dtypes.is_float(given.type.dtype)
+        self.expect(not is_float, "axes, counts and steps must be integers")
         return list(given) if isinstance(given, Sequence) else self.array(given).ravel().tolist()
 
     def static(self, size: Dim, what: str) -> int:

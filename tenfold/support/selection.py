@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tenfold.ir.dtypes import Array
+    from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
 class Selection:
     outputs: tuple[str, ...] | None = None
     """None stands for all."""
-    fixed: Mapping[str, Array] = field(default_factory=dict[str, Any])
+    fixed: Mapping[str, NDArray[Any]] = field(default_factory=dict[str, Any])
     """The values of the inputs that must be known when compiling."""
     shapes: Mapping[str, tuple[int | str, ...] | None] = field(default_factory=dict[str, Any])
     """Replaces the declared shapes of inputs, unless it is None. An empty name is a symbol of its

@@ -9,7 +9,7 @@ from tenfold.frontend.sources import load_module
 from tenfold.testing import check_engines
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.record import recording
-from tests.fuzz import batches
+from tests.fuzz import batches, motifs
 from tests.fuzz.graph import model_of
 from tests.fuzz.steps import STEPS
 from tests.fuzz.trial import Trial, check_compiled
@@ -22,7 +22,9 @@ def trials():
 
 def test_optimize_keeps_the_values(trials):
     with recording() as record:
-        for trial in trials:
+        # Most draws of a motif are disturbed on purpose, so the longest one gets more tries.
+        seeds = range(STEPS.index(motifs.resblock), 4 * len(STEPS), len(STEPS))
+        for trial in *trials, *map(Trial.of_seed, seeds):
             trial.check_passes()
     fired = {name for _, name in record.statistics}
     assert fired >= {"resblock", "attention", "unfold", "layer_norm", "gelu", "sink_transpose"}

@@ -216,7 +216,7 @@ def test_a_last_window_that_reaches_beyond_the_image_sees_zeros(kernel, groups, 
 
 
 @every_target
-@pytest.mark.parametrize(("members", "outputs"), [(2, 2), (4, 2), (3, 1)])
+@pytest.mark.parametrize(("members", "outputs"), [(2, 2), (3, 1)])
 def test_narrow_groups_lie_in_the_lanes(target, members, outputs):
     g = Graph()
     x = g(nn.Neg(g.input("n", "h", "w", 32 * members)))

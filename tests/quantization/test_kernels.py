@@ -121,7 +121,7 @@ def test_each_form_in_a_built_folder(toolchain, tmp_path):
 def test_winograd_on_the_interpreter(target):
     g = ByteGraph()
     y = winograd(g, 33, 35, (1, 2, 0, 0))
-    assert "winograd" in check(g, [y], {"n": 1, "h": 4}, threads=[2], target=target)
+    assert "integer_winograd" in check(g, [y], {"n": 1, "h": 4}, threads=[2], target=target)
 
 
 def test_winograd_is_exact_on_this_machine():
