@@ -1,4 +1,5 @@
-"""Times a new process that opens a model: Tenfold from a cold and a warm cache, and onnxruntime."""
+"""Times a new process that opens a model: Tenfold from a cold cache, a warm one and a built
+folder, and onnxruntime."""
 
 import os
 import statistics
@@ -17,6 +18,7 @@ from benchmarks.results import Row, progress, save, table
 
 PROGRAMS = {
     "tenfold": "import sys, tenfold; tenfold.compile(sys.argv[1])",
+    "built": "import sys, tenfold; tenfold.load(sys.argv[2] + '/built')",
     "onnxruntime": "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])",
 }
 
@@ -25,16 +27,20 @@ def open_in_process(runtime: str, path: Path, cache: str) -> float:
     environment = os.environ | {"TENFOLD_CACHE_DIR": cache}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", PROGRAMS[runtime], path], env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-c", PROGRAMS[runtime], path, cache], env=environment, check=True
+    )
     return time.perf_counter() - start
 
 
 def measure(path: Path, repeats: int) -> dict[str, float]:
     with TemporaryDirectory() as cache:
         cold = open_in_process("tenfold", path, cache)
+        command = "tenfold", "compile", path, "--build", "-o", f"{cache}/built"
+        subprocess.run([sys.executable, "-m", *command], check=True, capture_output=True)
         pairs = [[open_in_process(each, path, cache) for each in PROGRAMS] for _ in range(repeats)]
-    warm, peer = map(statistics.median, zip(*pairs, strict=True))
-    return {"cold": cold, "warm": warm, "onnxruntime": peer}
+    warm, built, peer = map(statistics.median, zip(*pairs, strict=True))
+    return {"cold": cold, "warm": warm, "built": built, "onnxruntime": peer}
 
 
 def row(name: str, times: dict[str, float]) -> Row:
