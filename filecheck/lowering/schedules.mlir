@@ -183,3 +183,14 @@ func.func @cumulate(%x: !nn.tensor<[9, 40], f32>) -> !nn.tensor<[9, 40], f32> {
   %0 = nn.cumulate %x {kind = sum, axis = 0}
   func.return %0 : !nn.tensor<[9, 40], f32>
 }
+
+// -----
+
+// CHECK-LABEL: schedule "one_row"
+// Eight rows of the matrix at a time.
+// CHECK: loop.for {{.*}} to 3
+// CHECK-NEXT: loop.nest [{{.*}} to 600]
+func.func @one_row(%a: !nn.tensor<[1, 24], f32>, %b: !nn.tensor<[24, 600], f32>) -> !nn.tensor<[1, 600], f32> {
+  %0 = nn.matmul %a, %b
+  func.return %0 : !nn.tensor<[1, 600], f32>
+}

@@ -257,3 +257,10 @@ def test_resizes_that_shrink_by_a_power_of_two(mode, coordinates):
     sizes = x.type.shape[2] // 2, x.type.shape[3] // 4
     y = g(nn.Resize(x, sizes, mode, coordinates, scales=(0.5, 0.25)))
     check(g, [y], {"h": 5, "w": 43}, {"h": 2, "w": 4}, target="x86-64-v3")
+
+
+def test_one_row_times_a_wide_input():
+    g = Graph()
+    y = g(nn.Relu(g(nn.MatMul(g.input(2, 1, "k"), g.input("k", 1043), g.weight(1043)))))
+    z = g(nn.MatMul(g.input(2, 1, 1, "k"), g.input(2, "k", 520)))
+    assert "one_row" in check(g, [y, z], {"k": 11}, {"k": 0}, target="x86-64-v4")

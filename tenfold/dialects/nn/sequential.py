@@ -136,11 +136,11 @@ class TopK(Op):
         def slot(position: Scalar) -> Index:
             return [b.index(position, count)]
 
+        def key(position: Scalar) -> Scalar:
+            return b.load(self.input, replaced(index, self.axis, b.index(position, size)))
+
         def precedes(i: Scalar, j: Scalar) -> Scalar:
-            x, y = (
-                b.load(self.input, replaced(index, self.axis, b.index(p, size))) for p in (i, j)
-            )
-            x, y = (y, x) if self.largest else (x, y)
+            x, y = (key(j), key(i)) if self.largest else (key(i), key(j))
             return _is_below(x, y) | (~_is_below(y, x) & (i < j))
 
         def sink(item: Scalar, start: Scalar, length: Dim) -> None:
@@ -157,8 +157,13 @@ class TopK(Op):
 
         with b.loop(count) as i:
             sink(scalar.size(count - 1 - i), scalar.size(count - 1 - i), count)
-        with b.loop(size - count) as i, b.when(precedes(scalar.size(count + i), heap[slot(top)])):
-            sink(scalar.size(count + i), top, count)
+        worst = b.scratch((), dtypes.computed_in(self.input.type.dtype))
+        worst[()] = key(heap[slot(top)])
+        with b.loop(size - count) as i:
+            x = b.load(self.input, replaced(index, self.axis, count + i))
+            with b.when(_is_below(worst[()], x) if self.largest else _is_below(x, worst[()])):
+                sink(scalar.size(count + i), top, count)
+                worst[()] = key(heap[slot(top)])
         with b.loop(count) as i:
             result[replaced(index, self.axis, count - 1 - i)] = heap[slot(top)]
             sink(heap[[count - 1 - i]], top, count - 1 - i)
