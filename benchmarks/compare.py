@@ -18,7 +18,7 @@ def main() -> int:
     if not set(args.shapes) <= cases.SHAPES.keys():
         parser.error("the shapes are first and second")
     results = []
-    with workers() as team:
+    with workers("openvino-default") as team:
         for case in [cases.zoo_case(name, args.shapes) for name in args.models]:
             for threads in args.threads:
                 for result in race(case, threads, team, args.seconds, args.rounds):

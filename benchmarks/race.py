@@ -31,9 +31,10 @@ class Result:
 
 
 @contextmanager
-def workers() -> Generator[dict[str, Worker]]:
+def workers(*bystanders: str) -> Generator[dict[str, Worker]]:
+    """Bystanders are timed too, but count in no ratio and may round as they like."""
     with ExitStack() as stack:
-        yield {runtime: stack.enter_context(Worker(runtime)) for runtime in OPENERS}
+        yield {name: stack.enter_context(Worker(name)) for name in (*OPENERS, *bystanders)}
 
 
 def distance(actual: Sequence[Array], expected: Sequence[Array], order: float) -> float:
@@ -95,6 +96,6 @@ def _check(
     result.errors = {runtime: distance(each, expected, order) for runtime, each in outputs.items()}
     limit = TOLERANCE if floats is None else QUANTIZED_SLACK * result.errors["onnxruntime"]
     for runtime, error in result.errors.items():
-        if error > limit:
+        if error > limit and runtime in OPENERS:
             result.notes[runtime] = f"the outputs are off by {error:.1e}; the limit is {limit:.1e}"
-    return [r for r in OPENERS if r in outputs and (r in PEERS or r not in result.notes)]
+    return [r for r in sorted(outputs) if r in PEERS or r not in result.notes]

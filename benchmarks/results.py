@@ -51,7 +51,7 @@ def save(output: Path, data: object, markdown: str, packages: Iterable[str] = OP
 
 def timing_row(result: Result) -> Row:
     row = {"model": result.name, "shape": result.shape, "threads": str(result.threads)}
-    for runtime in OPENERS:
+    for runtime in dict.fromkeys([*OPENERS, *result.seconds]):
         time = f"{result.seconds[runtime] * 1e3:.4g}" if runtime in result.seconds else "none"
         row[f"{runtime} (ms)"] = time + "†" * (runtime in result.notes)
     row["ratio"] = f"**{result.ratio:.2f}**" if result.ratio else "none"

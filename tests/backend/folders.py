@@ -97,7 +97,13 @@ class Toolchain:
             pytest.skip(f"this processor cannot run {self.target}")
         if self.system == "wasi":
             need("node")
-            return ["node", "--no-warnings", Path(__file__).with_name("wasi.mjs")]
+            # With fast calls, node 20 crashes when it collects garbage inside a call of WASI.
+            return [
+                "node",
+                "--no-warnings",
+                "--no-turbo-fast-api-calls",
+                Path(__file__).with_name("wasi.mjs"),
+            ]
         if not runs_here(get_target(self.target)):
             need(emulator := f"qemu-{self.architecture}")
             return [emulator, "-cpu", "max"]
