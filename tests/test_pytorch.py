@@ -41,6 +41,8 @@ def test_the_back_end_follows_shapes_and_parameters(torch):
                 torch.testing.assert_close(compiled(x := torch.randn(shape)), module(x))
         module[0].weight.mul_(2)
         torch.testing.assert_close(compiled(x), module(x))
+        module[0].weight.data.mul_(3)  # This leaves the version as it is.
+        torch.testing.assert_close(compiled(x), module(x))
 
 
 def test_the_back_end_with_sizes_and_numbers(torch):

@@ -94,13 +94,17 @@ class Decoder:
     def _continuation(self, prompt: list[int], count: int, sample: Sampler) -> Iterator[str]:
         ends = {*self._files.end_tokens, self._text.end_token}
         text_of, logits = self._text.streamer(prompt), self._context.restart(prompt)
+        tokens = list(prompt)
         for left in reversed(range(count)):
             if (token := sample(logits)) in ends:
                 return
             if text := text_of(token):
                 yield text
             if left:
-                logits = self._context.feed([token])
+                # The caller may have used the context meanwhile, for another text too.
+                is_ours = self._context.tokens == tokens
+                tokens.append(token)
+                logits = self._context.feed([token]) if is_ours else self._context.restart(tokens)
 
 
 def _check_prompt(prompt: object) -> None:

@@ -21,6 +21,7 @@ from tenfold.dialects.text import new_context
 from tenfold.errors import InputError, ModelError
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
+from tenfold.lowering.tuning import entries, recorded_options
 from tenfold.runtime import cache, toolchain
 from tenfold.runtime.code import Code, check_name
 from tenfold.runtime.folder import Chunks, save
@@ -88,10 +89,23 @@ def remaining(module: ModuleOp, steps: Sequence[ModulePass]) -> Sequence[ModuleP
     return list(dropwhile(lambda step: step.name != first, steps))
 
 
+def _expect_open(module: ModuleOp, request: Request, steps: Sequence[ModulePass]) -> None:
+    """Refuses an option that IR of a later stage has settled otherwise."""
+    for entry in entries(module):
+        if request.target not in ("native", entry.target):
+            raise InputError(f"this IR is lowered for {entry.target}, and not {request.target}")
+    recorded = recorded_options(module)
+    precision = recorded.precision if recorded else "model"
+    is_open = any(step.name == "lower-precision" for step in steps)
+    if not is_open and request.precision not in ("model", precision):
+        raise InputError(f"this IR has its schedules, and the precision '{precision}' with them")
+
+
 def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
     select_main(module)  # Only now is it known which functions the model calls.
-    context = new_context()
-    for step in remaining(module, stages(request)):
+    context, steps = new_context(), remaining(module, stages(request))
+    _expect_open(module, request, steps)
+    for step in steps:
         show(step.name)
         step.apply(context, module)
 

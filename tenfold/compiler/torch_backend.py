@@ -1,8 +1,9 @@
 """`torch.compile(module, backend="tenfold")`. PyTorch finds this by an entry point.
 
 Each graph that Dynamo captures is exported to ONNX and compiled. Dynamo hands a module's parameters
-in as inputs. They become constants here, so that they are packed, and a change of one is noticed
-by its version and leads to another compile.
+in as inputs. They become constants here, so that they are packed, and a change of one leads to
+another compile. It is noticed by the tensor's version, or by a sample of its bytes where PyTorch keeps
+none: after a write through `.data`, and in a tensor made in inference mode.
 """
 
 from __future__ import annotations
@@ -14,10 +15,14 @@ from typing import Any
 from tenfold.compiler.api import compile as compile_model
 from tenfold.compiler.pytorch import export
 from tenfold.errors import UnsupportedError
+from tenfold.ir.dtypes import Array
 from tenfold.runtime.model import Model
 
 _MOST_COMPILES = 32
 """Dynamo uses one graph for all modules of a class, each with its own parameters."""
+
+_SAMPLES = 256
+"""How many of a parameter's bytes are compared in each call. All would take as long as the model."""
 
 
 class Backend:
@@ -54,8 +59,8 @@ class Backend:
         numbers = {i: str(x) for i, x in enumerate(traced) if i not in tensors}
         self._sizes = {i: places[name] for i, name in numbers.items() if name in places}
         self._constants = [i for i in numbers if i not in self._sizes]
-        self._models: dict[object, tuple[Model, list[Any]]] = {}
-        """Each keeps its parameters, so that no others come to lie at their addresses."""
+        self._models: dict[object, tuple[Model, list[tuple[Array, bytes]]]] = {}
+        """Each keeps views of its parameters, so that no others come to lie at their addresses."""
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         held = [arguments[i] for i in self._held]
@@ -63,11 +68,17 @@ class Backend:
             *(arguments[i] for i in self._constants),
             *((x.data_ptr(), 0 if x.is_inference() else x._version) for x in held),
         )
-        if key not in self._models:
-            found = key, (self._compiled(arguments), held)
+        known = self._models.get(key)
+        if known is None or any(view.tobytes() != was for view, was in known[1]):
+            found = key, (self._compiled(arguments), list(map(self._sample, held)))
             self._models = dict([*self._models.items(), found][-_MOST_COMPILES:])
         feeds = {f"input{i}": arguments[i].detach().numpy() for i in self._fed}
         return tuple(map(self._torch.from_numpy, self._models[key][0].run(None, feeds)))
+
+    def _sample(self, tensor: Any) -> tuple[Array, bytes]:
+        memory = self._torch.empty(0, dtype=self._torch.uint8).set_(tensor.untyped_storage())
+        view = memory.numpy()[:: len(memory) // _SAMPLES | 1]
+        return view, view.tobytes()
 
     def _compiled(self, arguments: Sequence[Any]) -> Model:
         torch, graph, fed, sizes = self._torch, self._graph, self._fed, self._sizes

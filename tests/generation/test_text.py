@@ -65,6 +65,13 @@ def test_greedy_text_is_onnxruntimes_whatever_came_before(folder):
     )
 
 
+def test_two_texts_may_be_generated_in_turns(folder):
+    decoder = tenfold.Decoder(folder)
+    alone = [list(decoder.generate(prompt, 5)) for prompt in ("abc", "x")]
+    turns = zip(decoder.generate("abc", 5), decoder.generate("x", 5), strict=True)
+    assert list(turns) == list(zip(*alone, strict=True))
+
+
 def test_the_end_token_ends_it(folder):
     pieces = list(tenfold.Decoder(folder).generate("hi", 6))
     config = folder / "generation_config.json"

@@ -12,7 +12,7 @@ from tenfold.errors import ModelError
 from tenfold.interpreters import reference
 from tenfold.shapes import dims
 from tenfold.tools.passes import parse_passes
-from tests.lowering.helpers import STEPS, Graph, assert_close, interpret, stepwise
+from tests.lowering.helpers import STEPS, Graph, assert_close, interpret, lowered, stepwise
 from tests.lowering.test_schedules import conv
 
 
@@ -352,3 +352,13 @@ def test_a_nest_whose_meaning_vectorize_would_change_is_refused(body, message):
     with pytest.raises(ModelError, match=message):
         verify_module(module := parse_module(NEST.format(body)))
         interpret(module, [np.ones((19, 2), np.float32)])
+
+
+def test_options_that_come_too_late_are_refused():
+    g = Graph()
+    module = g.module(g(nn.MatMul(g.input("m", 8), g.weight(8, 8))))
+    module = lowered(module, "lower", target="generic")
+    with pytest.raises(tenfold.InputError, match="lowered for generic, and not aarch64"):
+        tenfold.compile(module, target="aarch64")
+    with pytest.raises(tenfold.InputError, match="the precision 'model'"):
+        tenfold.compile(module, precision="int8")
