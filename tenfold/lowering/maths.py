@@ -16,8 +16,18 @@ from tenfold.ir import scalar
 from tenfold.ir.dtypes import F32, I32
 from tenfold.ir.scalar import Scalar
 
-ERROR_BOUNDS = {"exp": 3, "log": 2, "sigmoid": 4, "tanh": 7, "erf": 8, "sin": 3, "cos": 3}
-ERROR_BOUNDS |= {"asin": 3, "acos": 3, "atan": 3}
+ERROR_BOUNDS = {
+    "exp": 3,
+    "log": 2,
+    "sigmoid": 4,
+    "tanh": 7,
+    "erf": 8,
+    "sin": 3,
+    "cos": 3,
+    "asin": 3,
+    "acos": 3,
+    "atan": 3,
+}
 """In units of the last place, where the exact result is a normal number."""
 
 SINE_RANGE = 8192

@@ -102,7 +102,7 @@ class Softmax(Schedule):
                 b.nest([length], lambda i: b.finish(index(*i), row[i[0]] * (1 / total)))
                 return
             staged = b.reduce(
-                "larger", [length], lambda i: row.write(*i, b.load(op.input, index(*i)))
+                "larger", [length], lambda i: row.write(i[0], b.load(op.input, index(*i)))
             )
             peak = b.compute(staged)
 
