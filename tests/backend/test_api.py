@@ -247,7 +247,8 @@ def test_a_damaged_folder(compiled, tmp_path, file, change, message):
     ("compiler", "message"),
     [("no-such-cc", "'no-such-cc'.* not found"), ("false", "'false' failed"), ("'", "quotation")],
 )
-def test_a_missing_or_failing_compiler(monkeypatch, compiler, message):
+def test_a_missing_or_failing_compiler(monkeypatch, tmp_path, compiler, message):
+    monkeypatch.setenv("TENFOLD_CACHE_DIR", str(tmp_path))  # A hit would need no compiler.
     monkeypatch.setenv("CC", compiler)
     with pytest.raises(tenfold.BuildError, match=message):
         tenfold.compile(programs.matmul("generic"))
