@@ -141,7 +141,8 @@ def test_an_output_may_be_a_link_or_a_pipe(cli, small):
         assert pipe.read() == Path("real.mlir").read_text() != ""
 
 
-def test_without_a_c_compiler(cli, small, monkeypatch):
+def test_without_a_c_compiler(cli, small, monkeypatch, tmp_path):
+    monkeypatch.setenv("TENFOLD_CACHE_DIR", str(tmp_path / "empty"))  # A hit would need none.
     monkeypatch.setenv("CC", "no-such-compiler")
     outcome = cli("tenfold run small.onnx --inputs in.npz")
     assert outcome.status == 1
