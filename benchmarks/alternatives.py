@@ -27,7 +27,7 @@ from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.transforms.optimize import Optimize
 
 ALTERNATIVES = [
-    *(Choice(name, ()) for name in ["matmul", "matmul_paired", "conv", "direct_conv", "attention", "attention_by_columns"]),
+    *(Choice(name, ()) for name in ["matmul", "conv", "direct_conv", "attention", "attention_by_columns"]),
     *(Choice("winograd", (("outputs", size),)) for size in "24"),
 ]  # fmt: skip
 

@@ -108,18 +108,6 @@ func.func @attention_by_columns(%q: !nn.tensor<[4, t, 32], f32>, %k: !nn.tensor<
 
 // -----
 
-// CHECK-LABEL: schedule "matmul_paired, staging = shared, tile = 4x16
-// The depth is filled up to whole runs.
-// CHECK: loop.call "scale_row"({{.*}}) [7]
-// CHECK: loop.gemm {{.*}} tile 4x16 format <paired = true> {{.*}} depth 112
-func.func @matmul_paired(%x: !nn.tensor<[n, 100], f32>) -> !nn.tensor<[n, 64], f32> {
-  %w = nn.weight "w" : 100x64xf32
-  %0 = nn.matmul %x, %w {schedule = #nn.schedule<matmul_paired>}
-  func.return %0 : !nn.tensor<[n, 64], f32>
-}
-
-// -----
-
 // CHECK-LABEL: schedule "softmax"
 // CHECK: loop.reduce larger [{{.*}} to 100]
 // CHECK: loop.reduce sum [{{.*}} to 100]

@@ -29,6 +29,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import verify_loops
+from tenfold.dialects.migrations import migrate
 from tenfold.dialects.nn.calls import callees_first
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.function import functions
@@ -149,7 +150,8 @@ def parse_module(
     context = new_context()
     context.allow_unregistered = allow_unregistered
     try:
-        return _LocatingParser(context, text, name, first_line).parse_module(implicit_module)
+        parser = _LocatingParser(context, text, name, first_line)
+        return migrate(parser.parse_module(implicit_module))
     except ParseError as error:
         if not text.strip():
             raise ModelError("there is no IR: the text is empty", name) from None

@@ -1,17 +1,17 @@
 """Products that take three multiplications for four."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import tenfold
 from tenfold.dialects import nn
-from tenfold.dialects.nn.scheduling import SCHEDULE, Choice, ScheduleAttr, TuningAttr, TuningOptions
-from tenfold.dialects.text import print_module
+from tenfold.dialects.nn.scheduling import TuningAttr, TuningOptions
 from tenfold.targets import x86
 from tests.lowering.helpers import (
     Graph,
     assert_close,
-    check,
     for_this_machine,
     interpret,
     kernel_names,
@@ -19,12 +19,8 @@ from tests.lowering.helpers import (
     round_trip,
 )
 
+STORED = Path(__file__).parent / "stored"
 WIDE = "x86-64-v4-vnni"
-
-
-def paired(value, **parameters):
-    value.owner.attributes[SCHEDULE] = ScheduleAttr(Choice("matmul_paired", (*parameters.items(),)))
-    return value
 
 
 def layer(weight, adders=True):
@@ -44,65 +40,23 @@ def compiled(low):
     return lambda x: model.run(None, {"x0": x})[0]
 
 
-@pytest.mark.parametrize("staging", ["shared", "private"])
-@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64", "generic"])
-def test_it_keeps_inside_its_buffers(target, staging):
-    g = Graph()
-    y = g(nn.MatMul(g(nn.Relu(g.input("m", 21))), g.weight(21, 53), g.weight(53)))
-    y = g(nn.Neg(paired(y, staging=staging)))
-    names = check(g, [y], {"m": 0}, {"m": 1}, {"m": 9}, target=target, threads=[2])
-    assert "matmul_paired" in names
-
-
-@pytest.mark.parametrize("strides", [(), (2, 3)])
-def test_a_pointwise_conv(strides):
-    g = Graph()
-    window = nn.Window((1, 1), strides)
-    y = g(nn.Conv(g.input("n", "h", 7, 32), g.weight(100, 32, 1, 1), window, layout="nhwc"))
-    check(g, [paired(y)], {"n": 2, "h": 61}, {"n": 1, "h": 1}, engine="c", threads=[2])
-
-
-def test_each_row_is_as_exact_as_if_it_were_alone():
-    weight = gaussian(2100).astype(np.float32)
+def test_floats_are_not_paired_so_a_huge_feature_under_a_zero_weight_has_no_effect():
+    weight = gaussian().astype(np.float32)
+    weight[5, :72] = 0
     g, module = layer(weight)
-    low = lowered(module)
-    assert "matmul_paired" in kernel_names(low)
-    x = g.feeds({"n": 1, "m": 13})[0][0]
-    x[0], x[1], x[2], x[3, :2], x[4] = 0, 1, abs(x[2]), 1e6, np.eye(2100)[7]
-    x[5:9] *= np.array([1e-15, 1e15, 1e-30, 1e30], np.float32)[:, None]
-    x[9, 4], x[10, 5], x[11, :2] = np.nan, -np.inf, np.inf
-    with np.errstate(invalid="ignore"):
-        expected = x.astype(np.float64) @ weight
-    assert_close(compiled(low)(x[None])[0], expected.astype(np.float32))  # Row by row.
+    run, (x,) = compiled(lowered(module)), g.feeds({"n": 1, "m": 40})
+    expected = run(x)[..., :72]
+    x[..., 5] = 1.7e9
+    np.testing.assert_array_equal(run(x)[..., :72], expected)
 
 
-def spoiled(place, factor):
-    weight = gaussian()
-    weight[place] *= factor
-    return weight
-
-
-@pytest.mark.parametrize(
-    "weight",
-    [
-        np.triu(gaussian()),
-        spoiled(np.s_[37], 1e-3),
-        spoiled(np.s_[:, 37], 1e-3),
-        spoiled(np.s_[37, 37], 1e6),
-        spoiled(np.s_[37, 37], np.inf),
-        spoiled(np.s_[37, 37], np.nan),
-        gaussian() * 1e-20,
-    ],
-    ids=["sparse", "small row", "small column", "outlier", "infinite", "nan", "tiny"],
-)
-def test_an_uneven_weight_is_multiplied_plainly(weight):
-    assert "schedule<matmul," in print_module(lowered(layer(weight)[1], "select-schedules"))
-
-
-@pytest.mark.parametrize(("adders", "optimize"), [(False, "speed"), (True, "size")])
-def test_it_takes_adders_and_the_goal_of_speed(adders, optimize):
-    module = lowered(layer(gaussian(), adders)[1], "select-schedules", optimize=optimize)
-    assert "schedule<matmul," in print_module(module)
+@pytest.mark.parametrize("engine", ["loop", "c"])
+@pytest.mark.parametrize("stage", ["selected", "bufferized", "expanded"])
+def test_stored_ir_with_paired_floats_runs(stage, engine):
+    x = np.linspace(-3, 5, 96, dtype=np.float32).reshape(3, 2, 16)
+    reference = tenfold.compile(STORED / "paired_selected.mlir", engine="reference")
+    model = tenfold.compile(STORED / f"paired_{stage}.mlir", engine=engine)
+    assert_close(model.run(None, {"x": x}), reference.run(None, {"x": x}))
 
 
 def test_which_processors_have_adders():

@@ -18,9 +18,9 @@ from tenfold.lowering.schedules.conv import (
     integer_winograd,
     winograd,
 )
-from tenfold.lowering.schedules.gemm import blockwise, matmul, one_row, paired
+from tenfold.lowering.schedules.gemm import blockwise, matmul, one_row
 
 __all__ = [
     "append", "blockwise", "by_columns", "by_rows", "cumulate", "depthwise", "direct", "generic", "grouped",
-    "im2col", "integer_winograd", "matmul", "moments", "one_row", "pad", "paired", "pool", "softmax", "winograd",
+    "im2col", "integer_winograd", "matmul", "moments", "one_row", "pad", "pool", "softmax", "winograd",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""The product of a weight and rows that are scaled one by one, which two schedules specialise.
+"""The product of a weight and rows that are scaled one by one.
 
 parallel over rows, if there are few
   stage the row with its prologue, and scale it                     all rows stay in L2 or L3
