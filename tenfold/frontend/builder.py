@@ -65,6 +65,10 @@ class Translation:
     """The counters of the loops that are being built."""
     four_bits: set[Value] = field(default_factory=set[Value])
     """The tensors of i8 and ui8 that are int4 and uint4 in the model."""
+    casts: set[Value] = field(default_factory=set[Value])
+    """The results of the model's own casts."""
+    roundings: set[Value] = field(default_factory=set[Value])
+    """The casts into halves that take effect. Other halves become float32; see halves.py."""
     streams: int = 0
     """How many streams of random numbers there are so far."""
     choices: int = 0
@@ -171,6 +175,17 @@ class NodeBuilder(Shorthands):
     def as_4_bit(self, value: Value) -> Value:
         self.translation.four_bits.add(value)
         return value
+
+    def like(self, value: float, other: Value) -> Value:
+        """The number keeps its digits beside halves, which become float32 later."""
+        wide = self.constant(value, dtypes.computed_in(other.type.dtype))
+        return self.cast(wide, other.type.dtype)
+
+    def rounded(self, x: Value) -> Value:
+        """x as its type stores it. Between nodes, a half is otherwise as exact as a float32."""
+        if x.type.dtype in dtypes.HALVES:
+            self.translation.roundings.add(x := self(nn.Cast(x, x.type.dtype)))
+        return x
 
     def tensors(self, items: Sequence[OnnxValue]) -> list[Value]:
         """`items`, which must all be tensors."""

@@ -23,6 +23,7 @@ from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Subgraph, Translation
 from tenfold.frontend.four_bits import follow_4_bits
 from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, needed_for, opsets_of
+from tenfold.frontend.halves import widen_halves
 from tenfold.frontend.inputs import declared_sizes, fix_input, input_types, name_hint
 from tenfold.frontend.registry import OnnxValue, TensorSequence, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
@@ -105,6 +106,7 @@ class _Importer:
         store = self.translation.contents.weights
         module = new_module(block, outputs, list(inputs), names, store)
         set_metadata(module, {str(p.key): str(p.value) for p in self.model.metadata_props})
+        widen_halves(module, self.translation.roundings)
         for op in list(block.walk()):
             if isinstance(op, nn.Constant | nn.Weight | nn.Seed) and op.result.first_use is None:
                 op.detach()

@@ -23,6 +23,8 @@ BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
 
+HALVES = F16, BF16
+
 BY_NAME: dict[str, DType] = {
     "i1": BOOL,
     "i8": I8,
@@ -51,7 +53,7 @@ def is_integer(dtype: DType) -> bool:
 
 def computed_in(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` runs in: halves are only a way to store floats."""
-    return F32 if dtype in (F16, BF16) else dtype
+    return F32 if dtype in HALVES else dtype
 
 
 def widest(dtype: DType) -> DType:

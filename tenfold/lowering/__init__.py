@@ -13,6 +13,7 @@ define_passes(
         "fuse-kernels": "fuse_kernels:FuseKernels",
         "lower": "lower:Lower",
         "lower-precision": "lower_precision:LowerPrecision",
+        "narrow-weights": "narrow_weights:NarrowWeights",
         "prepare-integers": "prepare_integers:PrepareIntegers",
         "plan-memory": "plan_memory:PlanMemory",
         "select-schedules": "select_schedules:SelectSchedules",

@@ -13,6 +13,7 @@ from tenfold.lowering.expand_gemm.expand_gemm import ExpandGemm
 from tenfold.lowering.expand_schedules import ExpandSchedules
 from tenfold.lowering.fuse_kernels import FuseKernels
 from tenfold.lowering.lower_precision import LowerPrecision
+from tenfold.lowering.narrow_weights import NarrowWeights
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.lowering.prepare_integers import PrepareIntegers
 from tenfold.lowering.select_schedules import SelectSchedules
@@ -57,6 +58,7 @@ class Lower(LoweringPass, Pipeline):
             CSE(),
             *([*late, Decompose()] if late else []),  # Plugins may bring ops that decompose.
             LowerPrecision(**options),
+            NarrowWeights(),
             SelectSchedules(**options),
             *plugins_at("after-select-schedules", **options),
             FuseKernels(**options),

@@ -9,10 +9,10 @@ import numpy as np
 from xdsl.ir import Block, BlockArgument
 
 from tenfold.dialects import loop, nn
-from tenfold.dialects.nn.constants import Computed, Recipe, weight_store
+from tenfold.dialects.nn.constants import Computed, Recipe, as_halves, weight_store
 from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe
-from tenfold.ir.dtypes import BF16, F16, F32, NAMES, Array, DType
+from tenfold.ir.dtypes import BF16, F16, F32, HALVES, NAMES, Array, DType
 
 Packer = Callable[[Recipe], Recipe]
 
@@ -64,8 +64,10 @@ def values_of(value: nn.Value) -> Array | None:
 
 def narrowest(value: nn.Value) -> Literal["f32", "f16", "bf16"]:
     """The smallest floats that hold a weight exactly, as far as its values are at hand."""
-    if value.type.dtype in (F16, BF16):
-        return "f16" if value.type.dtype == F16 else "bf16"
+    recipe = nn.recipe_of(value)
+    dtype = ((recipe and as_halves(recipe)) or value).type.dtype
+    if dtype in HALVES:
+        return "f16" if dtype == F16 else "bf16"
     if (array := values_of(value)) is None:
         return "f32"
     return "bf16" if _holds(BF16, array) else "f16" if _holds(F16, array) else "f32"
@@ -75,6 +77,8 @@ def narrowed(recipe: Recipe, dtype: DType, user: nn.Op) -> Recipe:
     """The recipe in `dtype`. It is an error at `user` if that changes a value."""
     if recipe.type.dtype == dtype:
         return recipe
+    if (halves := as_halves(recipe)) and halves.type.dtype == dtype:
+        return halves
     if dtype != F32 and not _holds(dtype, recipe.evaluate(weight_store(user))):
         message = f"{user.name}: its schedule asks for {NAMES[dtype]}, which cannot hold the weight"
         raise ModelError(message, describe(user.location))

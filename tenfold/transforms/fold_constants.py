@@ -35,7 +35,7 @@ from tenfold.transforms.rewriter import (
 
 _LONGEST_RECIPE = 32
 
-_WIDENED = 4096
+LARGEST_WIDENED = 4096
 """Up to this many elements may be cast to a wider type, so that biases and scales are constants."""
 
 _LEAVES = nn.Constant, nn.ShapeOf, nn.GenerateShape
@@ -98,7 +98,7 @@ def fold_into_recipe(op: nn.Op, b: Rewriter) -> Replacement:
     if not (op.pure and op.folds) or op.regions or any(size.constant is None for size in op.dims()):
         return None
     small = all(map(is_small, op.outputs))
-    cheap = small or (isinstance(op, nn.Cast) and int(op.result.type.size) <= _WIDENED)
+    cheap = small or (isinstance(op, nn.Cast) and int(op.result.type.size) <= LARGEST_WIDENED)
     if not cheap and sum(map(_bytes, op.outputs)) > sum(map(_bytes, op.tensors)):
         raise Decline(f"{op.name} not folded: its result is larger than its operands")
     if not op.has("evaluate"):

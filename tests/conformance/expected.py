@@ -25,8 +25,10 @@ EXPECTED = {
 
 # This engine runs each op of the graph as it stands, and rounds after each.
 EXPECTED_OF_REFERENCE = {
-    r"attention_4d_causal_fp16_expanded": ("differs", "two halves are two steps off"),
-    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": ("differs", "a sum rounds to 1"),
+    r"logsoftmax_small_log_probability_(?!float16).*_expanded(_ver18)?": (
+        "differs",
+        "a sum rounds to 1",
+    ),
 }
 
 

@@ -113,18 +113,64 @@ def test_missing_and_wrong_files(tmp_path):
     expect(r"gone\.onnx: cannot read")
 
 
-def test_caches_are_appended_to_and_only_the_last_logits_computed(folder):
+def ops_before(stage, folder):
     path = folder / "onnx" / "model.onnx"
     request = Request(path, {}, {}, "generic", "speed", (), decoder=DecoderPorts())
     module = driver.load(request)
     for step in driver.stages(request):
-        if step.name == "select-schedules":
-            break
+        if step.name == stage:
+            return list(module.walk())
         step.apply(text.new_context(), module)
-    ops = list(module.walk())
+
+
+def test_caches_are_appended_to_and_only_the_last_logits_computed(folder):
+    ops = ops_before("select-schedules", folder)
     assert sum(isinstance(op, nn.Append) for op in ops) == 4
     for kind in nn.MatMul, nn.LayerNorm:
         assert [op for op in ops if isinstance(op, kind)][-1].result.type.static_shape
+
+
+GROUPED = """
+grouped (int64[batch, tokens] input_ids, int64[batch, total] attention_mask,
+         float[batch, 1, seen, 8] past_key, float[batch, 1, seen, 8] past_value)
+    => (float[batch, tokens, 300] logits, float[batch, 1, ?, 8] present_key,
+        float[batch, 1, ?, 8] present_value) <int64[1] ones = {1}, int64 one = {1}> {
+  x = Gather(words, input_ids)
+  counts = ReduceSum(attention_mask, ones)
+  lasts = Sub(counts, one)
+  last = Cast<to = 6>(lasts)
+  shape = Shape(attention_mask)
+  length = Gather(shape, one)
+  total = Cast<to = 6>(length)
+  y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+      x, "", "", past_key, past_value, last, total)
+  logits = MatMul(y, head)
+}"""
+
+
+def grouped():
+    model, random = tiny.parse(GROUPED), np.random.default_rng(0)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for name, shape in {"words": (300, 32), "head": (16, 300)}.items():
+        array = random.standard_normal(shape, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+@pytest.mark.parametrize("build", [tiny.decoder, grouped])
+def test_a_cache_of_halves_grows_in_place_and_is_read_where_it_lies(build, tmp_path):
+    folder = tiny.hugging_face_folder(tmp_path, model := tiny.in_halves(build()))
+    ops = ops_before("bufferize", folder)
+    buffers = [op.result.type for op in ops if isinstance(op, nn.Append)]
+    assert [each.dtype for each in buffers] == [np.float16] * (len(model.graph.output) - 1)
+    stored = [op.result for op in ops if isinstance(op, nn.Fused | nn.Cast | nn.Slice)]
+    stored = [x.type for x in stored if x.owner.parent_op().name == "func.func"]
+    assert not [each for each in stored if each.shape[-1] == 8 and "past" in each.size.names]
+
+    decoder, expected = tenfold.Decoder(folder), tiny.logits_of(model, TOKENS[:40])
+    for start, end in (0, 1), (1, 38), (38, 39), (39, 40):
+        found, wanted = decoder.feed(TOKENS[start:end]), expected[end - 1]
+        np.testing.assert_allclose(found, wanted, 0, 2**-9 * np.abs(wanted).max())
 
 
 def test_a_warm_start_imports_little(folder):

@@ -103,6 +103,18 @@ def decoder(window=None, favourites=None):
     return model
 
 
+def in_halves(model):
+    """The same graph with float16 for each float, and the lowest one for a number below that."""
+    for port in *model.graph.input, *model.graph.output:
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            array = np.maximum(numpy_helper.to_array(tensor), -65504).astype(np.float16)
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(array), tensor.name))
+    return model
+
+
 def hugging_face_folder(folder, model=None, **config):
     (folder / "onnx").mkdir(parents=True)
     onnx.save(model or decoder(), folder / "onnx" / "model.onnx")
@@ -127,5 +139,6 @@ def logits_of(model, tokens, head_size=None):
             feeds[x.name] = known[x.name]
         else:
             size = x.shape[3] if isinstance(x.shape[3], int) else head_size
-            feeds[x.name] = np.zeros((1, x.shape[1], 0, size), np.float32)
-    return session.run(["logits"], feeds)[0][0]
+            dtype = np.float16 if x.type == "tensor(float16)" else np.float32
+            feeds[x.name] = np.zeros((1, x.shape[1], 0, size), dtype)
+    return session.run(["logits"], feeds)[0][0].astype(np.float32)

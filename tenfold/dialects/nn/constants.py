@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from xdsl.ir import Data, Operation, SSAValue
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from tenfold.dialects.nn.elementwise import Cast
 from tenfold.dialects.nn.op import OPS, Op, Run, detached, producer
 from tenfold.dialects.nn.types import TensorType, tensor
 from tenfold.errors import ModelError
@@ -198,6 +199,17 @@ class Computed(Recipe):
         call = f"{self.kind.name.removeprefix('nn.')}({', '.join(map(str, self.operands))})"
         params = ", ".join(f"{name} = {param.text}" for name, param in self.params)
         return f"{call} {{{params}}}" if params else call
+
+
+def as_halves(recipe: Recipe) -> Recipe | None:
+    """The same numbers as halves, if the recipe only widens halves to f32 and rearranges them."""
+    if not isinstance(recipe, Computed) or recipe.type.dtype != dtypes.F32:
+        return None
+    if recipe.kind is Cast:
+        return recipe.parts[0] if recipe.parts[0].type.dtype in dtypes.HALVES else None
+    parts = tuple(filter(None, map(as_halves, recipe.parts))) if recipe.kind.moves_data else ()
+    is_whole = len(parts) == len(recipe.parts) and len({part.type.dtype for part in parts}) == 1
+    return replace(recipe, operands=parts) if is_whole else None
 
 
 def _is_default(op: Op) -> bool:

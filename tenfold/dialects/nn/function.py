@@ -11,12 +11,13 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.ir import Block, Region
 from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
+from xdsl.utils.hints import isa
 
 from tenfold.dialects.nn.constants import WeightsAttr
 from tenfold.dialects.nn.op import Op, Run, arguments
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.errors import InputError, ModelError
-from tenfold.ir.dtypes import U64, Array
+from tenfold.ir.dtypes import F32, HALVES, NAMES, U64, Array, DType
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import LIMIT, Dim, Shape
 from tenfold.shapes.facts import Condition, Facts
@@ -141,7 +142,7 @@ class Fused(Op):
         return run.call(self.body, [run[value] for value in self.inputs])
 
 
-_NAME, _METADATA = "nn.name", "nn.metadata"
+_NAME, _METADATA, _WIDENED = "nn.name", "nn.metadata", "nn.widened"
 
 
 def new_module(
@@ -172,6 +173,20 @@ def metadata_of(module: ModuleOp) -> dict[str, str]:
         return {key.data: value.data for key, value in pairs}
     except (TypeError, ValueError, AttributeError):
         raise ModelError(f"{_METADATA} must be a list of pairs of strings") from None
+
+
+def set_widened(module: ModuleOp, halves: Iterable[DType]) -> None:
+    """Notes that ops which the model wrote in these halves have become ops on f32."""
+    if names := sorted(NAMES[dtype] for dtype in halves):
+        module.attributes[_WIDENED] = ArrayAttr(map(StringAttr, names))
+
+
+def written_types(value: Value) -> list[DType]:
+    """The types in which the model may have written a value: its own, and those widened to it."""
+    module = value.owner.get_toplevel_object()
+    noted = module.attributes.get(_WIDENED) if isinstance(module, ModuleOp) else None
+    names = noted.data if isa(noted, ArrayAttr) and value.type.dtype == F32 else ()
+    return [value.type.dtype, *(half for half in HALVES if StringAttr(NAMES[half]) in names)]
 
 
 def set_names(function: func.FuncOp, inputs: Sequence[str], outputs: Sequence[str]) -> None:

@@ -142,6 +142,7 @@ def is_inf(
         -math.inf if detect_negative else math.nan,
         math.inf if detect_positive else math.nan,
     )
+    x = b.rounded(x)
     return b.either(b.equal(x, low), b.equal(x, high))
 
 

@@ -61,7 +61,7 @@ def quantize(
         zero = _broadcastable(b, zero_point, x, axis, block_size)
     x = b.cast(x, dtype)
     if dtypes.computed_in(dtype) != dtype:  # The quotient is rounded to a half first.
-        x, scale = b.div(x, scale), b.like(1, scale)
+        x, scale = b.rounded(b.div(x, scale)), b.like(1, scale)
     y = b(nn.Quantize(x, scale, zero))
     if output_dtype in FOUR_BIT_TYPES or b.is_4_bit(zero_point):
         return b.as_4_bit(b.min(y, 15) if y.type.dtype == U8 else b.min(b.max(y, -8), 7))

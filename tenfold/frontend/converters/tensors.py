@@ -11,7 +11,7 @@ from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import OnnxValue, TensorSequence, converter
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64
+from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64, DType
 from tenfold.ir.weights.onnx_file import FOUR_BIT_TYPES, AnyTensor, element_type, has_4_bits
 from tenfold.shapes import dims
 
@@ -44,7 +44,7 @@ def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: st
     """The last two attributes only concern 8-bit floats."""
     if to in FOUR_BIT_TYPES:
         b.refuse("into int4 or uint4")
-    return b(nn.Cast(x, element_type(to)))
+    return _cast(b, x, element_type(to))
 
 
 @converter("CastLike")
@@ -53,7 +53,24 @@ def cast_like(
 ) -> Value:
     if b.is_4_bit(like):
         b.refuse("into int4 or uint4")
-    return b(nn.Cast(x, like.type.dtype)) if b.is_4_bit(x) else b.cast(x, like.type.dtype)
+    return _cast(b, x, like.type.dtype) if b.is_4_bit(x) or x.type.dtype != like.type.dtype else x
+
+
+def _cast(b: NodeBuilder, x: Value, dtype: DType) -> Value:
+    """As in onnxruntime, a cast into halves rounds if they are cast again before any arithmetic."""
+    y = b(nn.Cast(x, dtype))
+    if x.type.dtype != dtype:
+        while (op := nn.producer(x)) and _only_rearranges(op):
+            x = op.tensors[0]
+        if x in b.translation.casts:
+            b.translation.roundings.add(x)
+        b.translation.casts.add(y)
+    return y
+
+
+def _only_rearranges(op: nn.Op) -> bool:
+    is_idle = isinstance(op, nn.Cast) and op.input.type == op.result.type
+    return is_idle or (op.moves_data and len(op.tensors) == 1)
 
 
 @converter("BitCast")

@@ -5,7 +5,7 @@
     ---
     %y = nn.silu %x
 
-Constants are compared at the precision of their own type.
+Constants are compared at the precision of the type in which the model wrote them.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ import math
 from numpy.polynomial import Polynomial
 
 from tenfold.dialects import nn
-from tenfold.transforms.matching import is_close, scaled, splat
+from tenfold.dialects.nn.function import written_types
+from tenfold.transforms.matching import is_close, precision, scaled, splat
 from tenfold.transforms.rewriter import (
     Decline,
     Patterns,
@@ -56,7 +57,8 @@ def gelu(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
                 found = (coefficient, *argument.coef.tolist())
                 wanted = (0.5, *(_TANH_ARGUMENT if approximate else _ERF_ARGUMENT))
                 pairs = zip(found, wanted, strict=False)
-                if len(found) == len(wanted) and all(is_close(*p, x.type.dtype) for p in pairs):
+                coarsest = min(written_types(x), key=precision)
+                if len(found) == len(wanted) and all(is_close(*p, coarsest) for p in pairs):
                     return nn.Gelu(x, approximate)
                 raise Decline("gelu not recognized: its constants differ from the formula's")
 

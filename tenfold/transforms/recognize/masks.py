@@ -19,6 +19,7 @@ from bisect import bisect_left
 from tenfold.dialects import nn
 from tenfold.dialects.nn.elementwise import broadcast_index
 from tenfold.dialects.nn.formulas import Formulas
+from tenfold.dialects.nn.function import written_types
 from tenfold.ir.dtypes import F16
 from tenfold.shapes.dims import DimLike
 from tenfold.shapes.facts import Facts, at_least
@@ -53,7 +54,7 @@ class _Mask:
     def hides(self, age: DimLike) -> bool:
         if (mask := self.op.mask) is None or (added := self._element(mask, age)) is None:
             return False
-        return added <= (_HIDING_HALF if mask.type.dtype == F16 else _HIDING)
+        return added <= (_HIDING_HALF if F16 in written_types(mask) else _HIDING)
 
 
 @pattern

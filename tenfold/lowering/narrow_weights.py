@@ -1,0 +1,45 @@
+"""Stores a weight as halves if it was widened from halves, and widens what a kernel loads of it.
+
+    %table = nn.weight cast("table" : 1000x64xf16) {to = f32}
+    %y = nn.gather %table, %ids {axis = 0}
+    ---
+    %halves = nn.weight "table" : 1000x64xf16
+    %table = nn.cast %halves {to = f32}
+    %y = nn.gather %table, %ids {axis = 0}
+
+Such a cast is no more than the load itself, so `fuse-kernels` copies it into each reader. The right
+operand of a product is left to its schedule, which packs it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenfold.dialects import nn
+from tenfold.dialects.nn.constants import as_halves
+from tenfold.ir.dtypes import F32
+from tenfold.lowering.schedules.selection import candidates
+from tenfold.transforms.canonicalize import with_operands
+from tenfold.transforms.fold_constants import LARGEST_WIDENED
+from tenfold.transforms.rewriter import Pattern, PatternPass, Replacement, Rewriter
+
+
+def load_halves(op: nn.Op, b: Rewriter) -> Replacement:
+    if not op.has("element"):
+        return None
+    operands = list(op.tensors)
+    for i, x in enumerate(op.tensors[:1] if candidates(op) else op.tensors):
+        recipe = nn.recipe_of(x)
+        if recipe and int(x.type.size) > LARGEST_WIDENED and (halves := as_halves(recipe)):
+            operands[i] = b.cast(b(nn.Weight(halves)), F32)
+    return with_operands(op, operands) if operands != list(op.tensors) else None
+
+
+@dataclass(frozen=True)
+class NarrowWeights(PatternPass):
+    """Keeps the large weights that were widened from halves as halves in memory."""
+
+    name = "narrow-weights"
+
+    def patterns(self) -> list[Pattern]:
+        return [load_halves]
