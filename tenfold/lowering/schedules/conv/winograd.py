@@ -1,19 +1,20 @@
 """3x3 convolution by Winograd's F(2x2, 3x3) or F(4x4, 3x3), over the register tile.
 
-    for each band of rows of tiles                        its transformed input stays in L2 or L3
-      parallel over (row of tiles, chunk of channels)
-        stage the strip of input: prologue and padding    stays in L1
-        transform it into the planes
-      parallel over (group of panels, rows of tiles)
-        for each plane: sums = plane times its weights    the sums stay in L2; weights stream through
-        for each row of tiles: transform the sums back, and store their epilogue
-
-A NaN or an infinity in the input spreads to all outputs of the tiles that hold it.
+for each band of rows of tiles                        its transformed input stays in L2 or L3
+  parallel over (row of tiles, chunk of channels)
+    stage the strip of input: prologue and padding    stays in L1
+    measure its pixels, and transform it into the planes
+  parallel over rows of tiles: find the uneven tiles  see screening.py
+  parallel over (group of panels, rows of tiles)
+    for each plane: sums = plane times its weights    the sums stay in L2; weights stream through
+    for each row of tiles: transform the sums back, compute the uneven tiles again directly,
+      and store the epilogue
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,15 +28,14 @@ from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.lowering.builders.panels import packed_panels
 from tenfold.lowering.schedules.base import Schedule, parameter
+from tenfold.lowering.schedules.conv import screening
 from tenfold.lowering.schedules.conv.cook_toom import Transform
+from tenfold.lowering.schedules.conv.screening import CHUNK, Verdict
 from tenfold.lowering.schedules.costs import gemm_cycles, staging_cycles
-from tenfold.lowering.weights import computed, is_weight
+from tenfold.lowering.weights import computed, is_weight, values_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape
-from tenfold.shapes.facts import at_least
-
-_CHUNK = 32
-"""The channels that the input transform takes at a time."""
+from tenfold.shapes.facts import at_least, equal
 
 
 def expect_plain_3x3(schedule: Schedule, op: nn.Conv | nn.IntegerConv) -> None:
@@ -92,13 +92,16 @@ class Winograd(Schedule):
         self.expect(not self.is_small, "its weights are larger, and the goal is size")
         depth = int(self.op.filter.type.shape[1])
         self.expect(depth >= 16, "fewer than 16 input channels do not repay the transforms")
+        values = values_of(self.op.filter)
+        is_selective = values is not None and screening.is_selective(values)
+        self.expect(not is_selective, "some outputs ignore channels, which could hide an outlier")
         return self._cycles(self.outputs)
 
     def _cycles(self, outputs: int) -> float:
         images, height, width, columns = map(self.nominal, self.op.result.type.shape)
         depth, lanes = int(self.op.filter.type.shape[1]), self.target.lanes
         planes, tiles = (outputs + 2) ** 2, images * -(-height // outputs) * -(-width // outputs)
-        transformed = planes * tiles * (max(depth, _CHUNK) + -(-columns // lanes) * lanes)
+        transformed = planes * tiles * (max(depth, CHUNK) + -(-columns // lanes) * lanes)
         products = gemm_cycles(self.target, planes, tiles, depth, columns)
         return products + 3 * staging_cycles(self.target, transformed)
 
@@ -131,6 +134,14 @@ class Winograd(Schedule):
 def _rows_of(tiles: int, across: Dim, rows: Dim) -> Dim:
     """How many of `rows` rows of tiles hold about `tiles` tiles."""
     return dims.minimum(dims.maximum(dims.floordiv(tiles, across), 1), rows)
+
+
+class _Place(NamedTuple):
+    """The outputs of a row of tiles."""
+
+    image: Dim
+    top: Dim
+    lines: Dim
 
 
 class _Emission:
@@ -167,14 +178,26 @@ class _Emission:
         matrix = Inline(Dense(np.kron(g, g).astype(dtypes.F32)))
         return computed(nn.MatMul, matrix, computed(nn.Transpose, grouped, perm=(1, 0, 2)))
 
+    def _pack_taps(self, filter_: Recipe) -> Recipe:
+        """[lines of taps, panels, taps of a line by depth, width]."""
+        taps = computed(nn.Transpose, filter_, perm=(2, 3, 1, 0))
+        return packed_panels(
+            computed(nn.Reshape, taps, shape=(3, 3 * self.depth, self.columns)), self.tile
+        )
+
     def emit(self) -> None:
-        b, transform = self.b, self.transform
+        b, side = self.b, self.transform.outputs
         weights = b.packed(self.op.filter, self._pack)
         planes = b.scratch("planes", self.planes * self._plane_size(self.band, self.stride))
-        strip_size = transform.inputs * (transform.outputs * self.across + 2) * _CHUNK
+        chunks = dims.dim(-(-self.depth // CHUNK))
+        strip_size = self._pixels(self.across) * CHUNK
         sums_size = self.planes * self._plane_size(self.held, self.group_width)
-        patch_size = transform.planes * transform.outputs * self.across * self.group_width
-        private = b.private("scratch", dims.maximum(strip_size, sums_size + patch_size))
+        patch_size = self.transform.planes * side * self.across * self.group_width
+        spare = (side + 2) ** 2 * (self.depth + self.group_width)
+        private = b.private("scratch", dims.maximum(strip_size, sums_size + patch_size + spare))
+        sizes = b.scratch("sizes", self.band * chunks * self._pixels(self.across))
+        windows = b.scratch("windows", self.band * side * side * self.across)
+        verdicts = b.scratch("verdicts", self.band * self.across, dtypes.I32)
         plane = b.let("plane", self._plane_size(self.band, self.stride))
         sums_plane = b.let("sums_plane", self._plane_size(self.held, self.group_width))
         across = b.let("across", self.across)
@@ -182,16 +205,26 @@ class _Emission:
         with b.loop("band", bands) as band:
             first = b.let("first_row", band * self.tile_rows // bands)
             count = b.let("tile_rows", (band + 1) * self.tile_rows // bands - first)
-            chunks = dims.dim(-(-self.depth // _CHUNK))
             with b.parallel_for(count * chunks, count * chunks * strip_size) as unit:
                 row, chunk = b.indices(unit.number, (count, chunks))
                 self._transform_input(
                     private(unit.worker),
                     first + row,
-                    chunk * _CHUNK,
-                    planes + (row * across * self.stride + chunk * _CHUNK),
+                    chunk * CHUNK,
+                    planes + (row * across * self.stride + chunk * CHUNK),
+                    sizes + unit.number * self._pixels(across),
                     across,
                     plane,
+                )
+            with b.parallel_for(count, count * across * (chunks + 8)) as unit:
+                row, (_, _, height) = unit.number, self._place(first + unit.number)
+                buffers = [
+                    sizes + row * chunks * self._pixels(across),
+                    windows + row * side * side * across,
+                    verdicts + row * across,
+                ]
+                b.call(
+                    b.routine(screening.judge, side), buffers, [chunks, across, height, self.width]
                 )
             cost = count * across * (self.planes * self.depth * self.columns // b.target.lanes)
             wanted = dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2)
@@ -213,52 +246,124 @@ class _Emission:
                         prefetch=((self.groups - group) * self.planes - p - 1) * self.depth * self.group_width,
                     )  # fmt: skip
                 with b.loop("r", rows) as r:
-                    patch = b.view(sums + self.planes * sums_plane)
-                    routine = b.routine(_from_planes, transform, self.group_width)
+                    patch, place = (
+                        b.view(sums + self.planes * sums_plane),
+                        self._place(first + row + r),
+                    )
+                    routine = b.routine(_from_planes, self.transform, self.group_width)
                     b.call(
                         routine, [sums + r * across * self.group_width, patch], [across, sums_plane]
                     )
-                    self._store(patch, first + row + r, group * self.group_width, across)
+                    with b.loop("tile", across) as tile:
+                        verdict = b.bind(
+                            "verdict",
+                            b.writer.statement(verdicts[(row + r) * across + tile].to(dtypes.I64)),
+                        )
+                        into = patch + side * tile * self.group_width
+                        with b.when(equal(verdict, Verdict.PARTLY_BLANK.value)):
+                            own = windows + ((row + r) * side * across + tile) * side
+                            b.call(
+                                b.routine(screening.clear_blanks, side, self.group_width),
+                                [into, own],
+                                [across],
+                            )
+                        with b.when(equal(verdict, Verdict.UNEVEN.value)):
+                            self._convolve(into, patch + patch_size, place, tile, group, across)
+                    self._store(patch, place, group * self.group_width, across)
+
+    def _pixels(self, across: Dim) -> Dim:
+        """Those under a row of tiles."""
+        return self.transform.inputs * (self.transform.outputs * across + 2)
+
+    def _place(self, tile_row: Dim) -> _Place:
+        side, (image, y) = (
+            self.transform.outputs,
+            self.b.indices(tile_row, (dims.ONE, self.down), "p"),
+        )
+        return _Place(
+            image, side * y, self.b.let("lines", dims.minimum(side, self.height - side * y))
+        )
+
+    def _convolve(
+        self, into: Address, cells: Address, place: _Place, tile: Dim, group: Dim, across: Dim
+    ) -> None:
+        """Computes one tile directly. Its pixels are a matrix, in which a line of taps is a row."""
+        b, op, side, width = self.b, self.op, self.transform.outputs, self.group_width
+        (top, left), span, depth = op.window.before, self.transform.inputs, self.depth
+        weights, sums = b.packed(op.filter, self._pack_taps), cells + span * span * depth
+        with b.loop("i", span) as i, b.loop("j", span) as j:
+            y, x, cell = place.top + i - top, side * tile + j - left, cells + (i * span + j) * depth
+            ends = zip((y, x), op.input.type.shape[1:3], strict=True)
+            for inside in b.branches(
+                *(at_least(end, 0) for at, size in ends for end in (at, size - 1 - at))
+            ):
+                if inside:
+                    b.nest(
+                        [depth],
+                        lambda c: cell.write(c[0], b.load(op.input, [place.image, y, x, *c])),
+                    )
+                else:
+                    b.fill(cell, depth)
+        with b.loop("i", 3) as i:
+            b.gemm(
+                self.tile, cells + i * span * depth, weights + (i * self.groups + group) * 3 * depth * width,
+                sums, rows=side * span - 2, panels=self.together, depth=3 * depth, a_stride=depth,
+                c_stride=width, accumulate=i,
+            )  # fmt: skip
+        b.nest(
+            [side, side * width],
+            lambda at: into.write(
+                at[0] * side * across * width + at[1], sums[at[0] * span * width + at[1]]
+            ),
+        )
 
     def _transform_input(
-        self, strip: Address, tile_row: Dim, channel: Dim, into: Address, across: Dim, plane: Dim
+        self,
+        strip: Address,
+        tile_row: Dim,
+        channel: Dim,
+        into: Address,
+        sizes: Address,
+        across: Dim,
+        plane: Dim,
     ) -> None:
         b, transform = self.b, self.transform
         _, height, width, _ = self.op.input.type.shape
         top, left = self.op.window.before
         n, y = b.indices(tile_row, (dims.ONE, self.down), "p")
         cells = transform.outputs * across + 2
-        channels = dims.dim(_CHUNK)
-        if self.depth % _CHUNK:
+        channels = dims.dim(CHUNK)
+        if self.depth % CHUNK:
             channels = b.part_size(
-                dims.minimum(_CHUNK, self.depth - channel), dims.dim(self.depth), _CHUNK
+                dims.minimum(CHUNK, self.depth - channel), dims.dim(self.depth), CHUNK
             )
         with b.loop("i", transform.inputs) as i:
-            source, line = transform.outputs * y + i - top, b.view(strip + i * cells * _CHUNK)
+            source, line = transform.outputs * y + i - top, b.view(strip + i * cells * CHUNK)
             for inside in b.branches(at_least(source, 0), at_least(height - 1, source)):
                 if inside:
-                    b.fill(line, left * _CHUNK)
+                    b.fill(line, left * CHUNK)
                     b.nest(
                         [width, channels],
                         lambda at: line.write(
-                            (left + at[0]) * _CHUNK + at[1],
+                            (left + at[0]) * CHUNK + at[1],
                             b.load(self.op.input, [n, source, at[0], channel + at[1]]),
                         ),
                     )
                     b.fill(
-                        line + (left + width) * _CHUNK,
-                        b.let("rest", cells - left - width) * _CHUNK,
+                        line + (left + width) * CHUNK,
+                        b.let("rest", cells - left - width) * CHUNK,
                     )
                 else:
-                    b.fill(line, cells * _CHUNK)
+                    b.fill(line, cells * CHUNK)
+        is_whole, gains = not self.depth % CHUNK, b.packed(self.op.filter, screening.gains)
+        counts = [self._pixels(across), *[channels] * (not is_whole)]
+        b.call(b.routine(screening.measure, is_whole), [strip, gains + channel, sizes], counts)
         vectors = dims.ceildiv(channels, b.target.lanes)
         routine = b.routine(_to_planes, transform)
         b.call(routine, [strip, into], [across, vectors, self.stride, plane])
 
-    def _store(self, patch: Address, tile_row: Dim, channel: Dim, across: Dim) -> None:
+    def _store(self, patch: Address, place: _Place, channel: Dim, across: Dim) -> None:
         b, op, size = self.b, self.op, self.transform.outputs
-        n, y = b.indices(tile_row, (dims.ONE, self.down), "p")
-        rows = b.let("rows", dims.minimum(size, self.height - size * y))
         channels = dims.dim(self.group_width)
         if self.columns % self.group_width:
             channels = b.let("count", dims.minimum(channels, self.columns - channel))
@@ -267,9 +372,9 @@ class _Emission:
             i, x, c = index
             total = patch[(i * size * across + x) * self.group_width + c]
             total = total if op.bias is None else total + b.load(op.bias, [channel + c])
-            return b.finish([n, size * y + i, x, channel + c], total)
+            return b.finish([place.image, place.top + i, x, channel + c], total)
 
-        b.nest([rows, self.width, channels], store)
+        b.nest([place.lines, self.width, channels], store)
 
 
 def _in_place(
@@ -292,13 +397,13 @@ def _to_planes(b: NestBuilder, transform: Transform) -> str:
     """Transforms a strip of input, first down and then across, into one row of tiles of each plane."""
     strip, planes = b.parameter("strip"), b.parameter("planes")
     tiles, vectors, stride, plane = map(b.size_parameter, ["tiles", "vectors", "stride", "plane"])
-    length = (transform.outputs * tiles + 2) * _CHUNK
+    length = (transform.outputs * tiles + 2) * CHUNK
     _in_place(b, strip, length, transform.inputs, transform.of_input)
 
     def store(index: Index) -> list[Scalar]:
         i, tile, c = index
-        start = i * length + tile * transform.outputs * _CHUNK + c
-        values = transform.of_input([strip[start + j * _CHUNK] for j in range(transform.inputs)])
+        start = i * length + tile * transform.outputs * CHUNK + c
+        values = transform.of_input([strip[start + j * CHUNK] for j in range(transform.inputs)])
         first = i * transform.planes * plane + tile * stride + c
         return [planes.write(first + j * plane, value) for j, value in enumerate(values)]
 
