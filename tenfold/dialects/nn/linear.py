@@ -98,6 +98,11 @@ class Attention(Op):
     def scores_shape(self) -> Shape:
         return (*self.result.type.shape[:-1], self.key.type.shape[-2])
 
+    @property
+    def scales(self) -> tuple[float, float]:
+        """Those of the query and of the product. Nothing then grows beyond the scores' own size."""
+        return (self.scale, 1) if abs(self.scale) <= 1 else (1, self.scale)
+
     def infer_types(self, facts: Facts) -> TensorType:
         operands = self.query, self.key, self.value
         self.expect_alike(*operands, self.mask, kinds="f")
@@ -122,7 +127,7 @@ class Attention(Op):
             widen(run[x]).repeat(self.sharing(x), -3) if self.sharing(x) > 1 else widen(run[x])
             for x in (self.query, self.key, self.value)
         )
-        scores = q @ k.swapaxes(-1, -2) * self.scale
+        scores = q * self.scales[0] @ k.swapaxes(-1, -2) * self.scales[1]
         scores = np.tanh(scores / self.softcap) * self.softcap if self.softcap else scores
         scores = scores if self.keep is None else np.where(run[self.keep], scores, 0)
         scores = scores if self.mask is None else scores + widen(run[self.mask])
@@ -141,12 +146,13 @@ class Attention(Op):
         def load(mask: Value) -> Scalar:
             return b.load(mask, broadcast_index(index, self.scores_shape, mask.type.shape))
 
+        score = score if self.scales[1] == 1 else score * self.scales[1]
         score = scalar.tanh(score / self.softcap) * self.softcap if self.softcap else score
         score = score if self.keep is None else scalar.where(load(self.keep), score, 0)
         return score if self.mask is None else score + load(self.mask)
 
     def masked(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
-        """What the softmax sees of the scaled product at an index into the scores."""
+        """What the softmax sees of the scaled query's product at an index into the scores."""
         score = self.biased(b, score, index)
         if not self.causal:
             return score
@@ -163,10 +169,10 @@ class Attention(Op):
             return b.load(operand, [*self.batch_index(operand, batch), *position])
 
         def score(t: Index) -> Scalar:
-            dot = b.reduce(
-                "sum", [depth], lambda d: load(self.query, row, *d) * load(self.key, *t, *d)
-            )
-            return self.masked(b, dot * self.scale, [*batch, row, *t])
+            def term(d: Index) -> Scalar:
+                return load(self.query, row, *d) * self.scales[0] * load(self.key, *t, *d)
+
+            return self.masked(b, b.reduce("sum", [depth], term), [*batch, row, *t])
 
         peak = b.reduce("max", [length], score)
         total = b.reduce("sum", [length], lambda t: scalar.exp(score(t) - peak))

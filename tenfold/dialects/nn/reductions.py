@@ -16,7 +16,10 @@ from tenfold.ir.dtypes import Array
 from tenfold.ir.scalar import ElementBuilder, Index, Reduction, Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import product
-from tenfold.shapes.facts import Facts
+from tenfold.shapes.facts import Facts, at_least
+
+_HEADROOM = 2.0**-32
+"""Terms that are scaled by this add up without overflow."""
 
 
 def reduce_axes(
@@ -36,15 +39,27 @@ def reduce_axes(
     return b.reduce(kind, [x.type.shape[axis] for axis in axes], at)
 
 
-def mean_axes(
-    b: ElementBuilder,
-    x: Value,
-    axes: Sequence[int],
-    index: Index,
-    term: Callable[[Scalar], Scalar] = lambda value: value,
+def centre_of(b: ElementBuilder, shape: dims.Shape, element: Callable[[Index], Scalar]) -> Scalar:
+    """The mean that a norm subtracts. Its rounding is relative to the spread of the elements and not
+    to their size, so equal elements are centred to exactly 0.
+
+    It sums the differences from one element: the smaller of two, in case the other is an outlier.
+    """
+
+    def smaller() -> Scalar:
+        first, middle = element([dims.ZERO] * len(shape)), element([n // 2 for n in shape])
+        return scalar.where(abs(first) < abs(middle), first, middle)
+
+    pivot = b.choose([at_least(size, 1) for size in shape], smaller, lambda: 0)
+    total = b.reduce("sum", shape, lambda index: (element(index) - pivot) * _HEADROOM)
+    return pivot + total / (scalar.size(product(shape), total.dtype) * _HEADROOM)
+
+
+def spread_of(
+    b: ElementBuilder, shape: dims.Shape, element: Callable[[Index], Scalar], centre: Scalar
 ) -> Scalar:
-    total = reduce_axes(b, "sum", x, axes, index, term)
-    return total / scalar.size(product(x.type.shape[axis] for axis in axes), total.dtype)
+    """The sum of the squared deviations from `centre`."""
+    return b.reduce("sum", shape, lambda i: (element(i) - centre) * (element(i) - centre))
 
 
 class Reduce(Op):
@@ -76,9 +91,12 @@ class Reduce(Op):
         return total if self.kind == "sum" else primitives.divide(total, count)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        if self.kind == "mean":
-            return mean_axes(b, self.input, self.axes, index)
-        return reduce_axes(b, self.kind, self.input, self.axes, index)
+        if self.kind != "mean":
+            return reduce_axes(b, self.kind, self.input, self.axes, index)
+        total = reduce_axes(b, "sum", self.input, self.axes, index)
+        return total / scalar.size(
+            product(self.input.type.shape[a] for a in self.axes), total.dtype
+        )
 
     def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
         return Reduce(move(self.input), self.kind, tuple(sorted(map(perm.index, self.axes))))
@@ -187,13 +205,19 @@ class _AxisNorm(Op):
         return y if self.bias is None else y + widen(run[self.bias])
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        mean = mean_axes(b, self.input, self.axes, index) if self.centres() else None
+        shape = self.input.type.shape[self.axis :]
 
-        def centred(x: Scalar) -> Scalar:
-            return x if mean is None else x - mean
+        def cell(position: Index) -> Scalar:
+            return b.load(self.input, [*index[: self.axis], *position])
 
-        variance = mean_axes(b, self.input, self.axes, index, lambda x: centred(x) * centred(x))
-        y = centred(b.load(self.input, index)) * (1 / scalar.sqrt(variance + self.epsilon))
+        mean = centre_of(b, shape, cell) if self.centres() else None
+
+        def centred(position: Index) -> Scalar:
+            return cell(position) if mean is None else cell(position) - mean
+
+        squares = b.reduce("sum", shape, lambda i: centred(i) * centred(i))
+        variance = squares / scalar.size(product(shape), squares.dtype)
+        y = centred(index[self.axis :]) * (1 / scalar.sqrt(variance + self.epsilon))
         y = y if self.scale is None else y * b.load(self.scale, index[self.axis :])
         return y if self.bias is None else y + b.load(self.bias, index[self.axis :])
 
@@ -252,15 +276,11 @@ class GroupNorm(Spatial):
         _, channels, sizes = self.split(self.input.type.shape)
         width = channels // self.groups
 
-        def mean(term: Callable[[Scalar], Scalar]) -> Scalar:
-            def at(r: Index) -> Scalar:
-                return term(b.load(self.input, self.join(n, c // width * width + r[0], r[1:])))
+        def cell(r: Index) -> Scalar:
+            return b.load(self.input, self.join(n, c // width * width + r[0], r[1:]))
 
-            total = b.reduce("sum", [width, *sizes], at)
-            return total / scalar.size(width * product(sizes), total.dtype)
-
-        centre = mean(lambda x: x)
-        variance = mean(lambda x: (x - centre) * (x - centre))
+        centre = centre_of(b, shape := (width, *sizes), cell)
+        variance = spread_of(b, shape, cell, centre) / scalar.size(product(shape), centre.dtype)
         y = (b.load(self.input, index) - centre) * (1 / scalar.sqrt(variance + self.epsilon))
         y = y if self.scale is None else y * b.load(self.scale, [c])
         return y if self.bias is None else y + b.load(self.bias, [c])

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.moments import GroupMoments
+from tenfold.dialects.nn.reductions import centre_of, spread_of
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.kernel import KernelBuilder
@@ -43,14 +44,14 @@ class Moments(Schedule):
             def cell(position: Index) -> Scalar:
                 return b.load(op.input, [n, *position, c])
 
-            mean = b.reduce("sum", sizes, cell) / cells
-            spread = b.reduce("sum", sizes, lambda p: (cell(p) - mean) * (cell(p) - mean))
+            mean = centre_of(b, tuple(sizes), cell)
+            spread = spread_of(b, tuple(sizes), cell, mean)
             return [means.write(n * channels + c, mean), squares.write(n * channels + c, spread)]
 
         def per_group(index: Index) -> list[Scalar]:
             n, group, member = index
             first, count = n * channels + group * width, scalar.size(width, cells.dtype)
-            mean = b.reduce("sum", [width], lambda m: means[first + m[0]]) / count
+            mean = centre_of(b, (width,), lambda m: means[first + m[0]])
 
             def spread(m: Index) -> Scalar:
                 offset = means[first + m[0]] - mean

@@ -2,7 +2,7 @@
 
 parallel over (batch, heads that share their keys and values)
   scores = dot products with the keys, which are read once where they lie
-  for each head: exponentiate its scores
+  for each head: turn its scores into weights
   for each run of values: add it to each head's sums               the run stays in L1
 """
 
@@ -14,19 +14,49 @@ from abc import abstractmethod
 from tenfold.dialects import nn
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering.builders.compose import Source
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule
 from tenfold.lowering.schedules.softmax import exponentiate
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, product
-from tenfold.shapes.facts import at_most
+from tenfold.shapes.facts import Condition, at_most
 
 WEIGHING = 10
 """The cycles that turn one vector of scores into weights."""
 
 _RUN = 64
 """How many values a single query adds up at a time."""
+
+_LEAST_NORMAL = 2.0**-126
+
+
+def write_probe(b: KernelBuilder, probe: Address, shape: Index, value: Source) -> None:
+    """Writes NaN if a sum of the values, with weights of at most 1, might not be finite."""
+    total = b.reduce("sum", shape, lambda index: abs(value(index)))
+    b.compute(probe.write(0, total * 2 * 0))
+
+
+def is_extreme(b: KernelBuilder, probe: Address) -> Condition:
+    return b.is_true(b.writer.statement(scalar.is_nan(probe[0])))
+
+
+def normalize(
+    b: KernelBuilder, weights: Address, length: Dim, queries: Dim, factors: Address
+) -> None:
+    """Moves each query's factor into its column of weights, so that no sum exceeds its values.
+
+    That costs a pass, which a block of queries spares itself unless its values are extreme.
+    """
+
+    def store(index: Index) -> Scalar:
+        place, factor = weights + (index[0] * queries + index[1]), factors[index[1]]
+        # Subnormal weights would be slow.
+        return place.write(0, scalar.where(place[0] < _LEAST_NORMAL / factor, 0, place[0]) * factor)
+
+    b.nest([length, queries], store)
+    b.nest([queries], lambda j: factors.write(j[0], factors[j[0]] / factors[j[0]]))
 
 
 class Attention(Schedule):
@@ -93,7 +123,7 @@ class Attention(Schedule):
             def stage(index: Index) -> Scalar:
                 g, d = index
                 return staged.write(
-                    g * depth + d, self.load(b, op.query, head(g), query, d) * op.scale
+                    g * depth + d, self.load(b, op.query, head(g), query, d) * op.scales[0]
                 )
 
             def score(index: Index) -> Scalar:
@@ -107,9 +137,9 @@ class Attention(Schedule):
             b.nest([group, depth], stage)
             b.nest([stop - start, group], score)
             with b.loop("g", group) as g:
-                self.weigh(
-                    b, b.view(scores + g * length), [*head(g), query], start, stop, factors + g
-                )
+                line = b.view(scores + g * length)
+                self.weigh(b, line, [*head(g), query], start, stop, factors + g)
+                normalize(b, line + start, stop - start, dims.ONE, factors + g)
             b.fill(sums, group * width)
             with b.loop("run", dims.ceildiv(stop - start, _RUN)) as run:
                 first = b.let("first", start + run * _RUN)

@@ -20,7 +20,13 @@ from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.maths import exp_of_nonpositive
-from tenfold.lowering.schedules.attention.base import WEIGHING, Attention
+from tenfold.lowering.schedules.attention.base import (
+    WEIGHING,
+    Attention,
+    is_extreme,
+    normalize,
+    write_probe,
+)
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.schedules.costs import staging_cycles, tile_cycles
 from tenfold.shapes import dims
@@ -69,12 +75,13 @@ class ByColumns(Attention):
             "scores": length * columns,
             "sums": width * columns,
             "totals": columns,
+            "probe": 1,
         }
         scratch = [b.private(name, size) for name, size in sizes.items()]
         units = (*heads, b.let("panels", dims.ceildiv(queries, columns)))
         with b.parallel_for(product(units), self.flops() // b.target.lanes, per_thread=2) as unit:
             *head, panel = b.indices(unit.number, units)
-            keys, values, packed, scores, sums, totals = (each(unit.worker) for each in scratch)
+            keys, values, packed, scores, sums, totals, probe = (s(unit.worker) for s in scratch)
             member = head[-1] % self.group if head else 0
             with b.when(equal((panel + member) * (unit.number - unit.first), 0)):
                 b.nest(
@@ -85,6 +92,7 @@ class ByColumns(Attention):
                     [length, width],
                     lambda i: values.write(i[1] * stride + i[0], self.load(b, op.value, head, *i)),
                 )
+                write_probe(b, probe, [width, length], lambda i: values[i[0] * stride + i[1]])
             first = panel * columns
             count = b.let("count", dims.minimum(queries - first, columns))
             with b.when(at_most(count, columns - 1)):
@@ -93,7 +101,7 @@ class ByColumns(Attention):
             def pack(index: Index) -> Scalar:
                 j, d = index
                 return packed.write(
-                    d * columns + j, self.load(b, op.query, head, first + j, d) * op.scale
+                    d * columns + j, self.load(b, op.query, head, first + j, d) * op.scales[0]
                 )
 
             def store(index: Index) -> Scalar:
@@ -113,6 +121,8 @@ class ByColumns(Attention):
                 c_stride=columns,
             )
             self._weigh_columns(b, scores, totals, head)
+            with b.when(is_extreme(b, probe)):
+                normalize(b, scores, length, dims.dim(columns), totals)
             b.gemm(
                 tile,
                 values,

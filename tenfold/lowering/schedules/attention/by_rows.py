@@ -14,12 +14,17 @@ import math
 from collections.abc import Iterator
 
 from tenfold.dialects.loop import Tile
-from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address, wanted_tasks
 from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.builders.panels import pack_panels
-from tenfold.lowering.schedules.attention.base import WEIGHING, Attention
+from tenfold.lowering.schedules.attention.base import (
+    WEIGHING,
+    Attention,
+    is_extreme,
+    normalize,
+    write_probe,
+)
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.schedules.costs import tile_cycles
 from tenfold.shapes import dims
@@ -109,16 +114,14 @@ class ByRows(Attention):
                     lambda t, e: self.load(b, op.value, head, *t, e),
                     value_tile,
                 )
-                if op.causal:
-                    total = b.reduce("sum", [sums_stride * length], lambda i: values[i[0]])
-                    b.compute(probe.write(0, total - total))
+                write_probe(b, probe, [sums_stride * length], lambda i: values[i[0]])
             row = b.let("row", block * tiles // blocks * _ROWS)
             rows = b.let("rows", dims.minimum((block + 1) * tiles // blocks * _ROWS, queries) - row)
 
             def stage(index: Index) -> Scalar:
                 r, d = index
                 return staged.write(
-                    r * depth + d, self.load(b, op.query, head, row + r, d) * op.scale
+                    r * depth + d, self.load(b, op.query, head, row + r, d) * op.scales[0]
                 )
 
             b.nest([rows, depth], stage)
@@ -131,6 +134,8 @@ class ByRows(Attention):
             with b.loop("r", rows) as r:
                 line, own = b.view(scores + r * scores_stride), self.seen(b, row + r, row + r)
                 self.weigh(b, line, [*head, row + r], *own, factors + r)
+                with b.when(is_extreme(b, probe)):
+                    normalize(b, line + own[0], own[1] - own[0], dims.ONE, factors + r)
             for start, stop in self._summed(b, seen, probe) if op.causal else [seen]:
                 if op.causal:
                     with b.loop("r", rows) as r:
@@ -160,6 +165,5 @@ class ByRows(Attention):
         Those that only other queries see have the weight 0. That matters if one is not finite,
         and then `probe` is NaN.
         """
-        is_odd = b.is_true(b.writer.statement(scalar.is_nan(probe[0])))
-        for takes_all in b.branches(is_odd):
+        for takes_all in b.branches(is_extreme(b, probe)):
             yield self.seen(b, dims.ZERO, self.op.scores_shape[-2] - 1) if takes_all else seen
