@@ -96,8 +96,7 @@ def _blockwise_product(op: loop.Gemm, frame: Frame, a: Array, panels: int) -> Ar
     right = values.transpose(1, 3, 0, 2).reshape(blocks, block, panels * width).astype(F64)
     if bits == 4 and op.format.lhs != F32:
         a = a.reshape(rows, blocks, 2, block // 2).swapaxes(2, 3)
-    sums = _product(op, a.reshape(rows, blocks, block).swapaxes(0, 1).astype(F64), right)
-    a_scale, a_sum = _dense(op, frame, op.scales[0], (rows, blocks, 2)).T[..., None]
+    left = a.reshape(rows, blocks, block).swapaxes(0, 1).astype(F64)
     b_scale, *zeros = (
         _dense(op, frame, each, (panels, blocks, width))
         .swapaxes(0, 1)
@@ -105,9 +104,14 @@ def _blockwise_product(op: loop.Gemm, frame: Frame, a: Array, panels: int) -> Ar
         .astype(F64)
         for each in op.scales[1:]
     )
+    zero = zeros[0] if zeros and not op.format.paired else BLOCK_VALUES[bits].zero
+    if op.format.lhs == F32:
+        return (left @ (right - zero) * b_scale).sum(0)
+    sums = _product(op, left, right)
+    a_scale, a_sum = _dense(op, frame, op.scales[0], (rows, blocks, 2)).T[..., None]
     if op.format.paired:
         sums = (sums - a_sum.view(I32) - zeros.pop()).astype(I64).astype(I32).astype(F64)
-    sums = sums if op.format.lhs == F32 else sums * a_scale
+    sums *= a_scale
     if zeros or BLOCK_VALUES[bits].zero:
-        sums -= a_sum * (zeros[0] if zeros else BLOCK_VALUES[bits].zero)
+        sums -= a_sum * zero
     return (sums * b_scale).sum(0)

@@ -37,6 +37,21 @@ def test_blocks_by_floats(target, bits, block, zeros):
     assert "block_matmul" in check(g, [y], {"m": 0}, {"m": 1}, {"m": 7}, target=target, threads=[2])
 
 
+@pytest.mark.parametrize(
+    ("bits", "stored", "zero"), [(4, 0x88, None), (8, 128, None), (4, 0x33, 3)]
+)
+def test_a_huge_feature_under_a_quantized_weight_of_zero_has_no_effect(bits, stored, zero):
+    g = Graph()
+    data = g.rng.integers(0, 256, (9, 4 * bits))
+    data[:, 0] = stored
+    zeros = zero and g.constant(np.full((9, 1), zero), np.uint8)
+    blocks = nn.DequantizeBlocks(g.constant(data, np.uint8), g.weight(9, 1), 32, bits, 32, zeros)
+    module = g.module(g(nn.MatMul(g.input(2, 32), g.transpose(g(blocks), (1, 0)))))
+    (x,) = g.feeds({})
+    x[:, 0] = 1.7e9
+    assert_close(interpret(lowered(module, target="x86-64-v3"), [x]), reference.run(module, [x]))
+
+
 @pytest.mark.parametrize("target", TARGETS[:3])
 @pytest.mark.parametrize(("bits", "block", "zeros"), FORMATS[:3])
 def test_blocks_by_int8_mean_the_same_at_every_step(target, bits, block, zeros):

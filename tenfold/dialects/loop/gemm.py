@@ -91,8 +91,8 @@ class Gemm(Op):
 
     In a format with blocks, an element of b stands for (value - zero point) * scale. The `scales`
     are those of a, those of b and perhaps b's zero points, which are otherwise 2^(bits - 1), or 0 for
-    13 bits. b's are [panels, blocks, columns]. a's are [rows, blocks, 2]: the block's scale, which
-    is 1 for f32, and the sum of its scaled elements, which 13 bits do not need. Against 4 bits, a
+    13 bits. b's are [panels, blocks, columns]. a's are [rows, blocks, 2]: the block's scale, and the
+    sum of its scaled elements, which 13 bits do not need. For f32 neither is read. Against 4 bits, a
     block of i8 lists its even elements first.
 
     A `paired` format takes four groups at a time. For each k in the first, and l = k + group, it adds

@@ -6,12 +6,13 @@
           for each word: widen its values in registers; sums += a[row, k] * values
           c += b's scale * (a's scale * sums - b's zero point * the sum of a's block)
 
-The values are multiplied as they are stored, unsigned, so the zero point costs nothing inside a block.
+Integers multiply the values as they are stored, unsigned, so the zero point costs nothing inside a
+block. For floats it is subtracted first, or a large one would drown its block even under a weight of 0.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tenfold.dialects import loop
@@ -127,7 +128,7 @@ class _Tile:
                 if self.in_integers:
                     self._multiply_integers(sums, left, packed, word, part)
                 else:
-                    self._multiply_floats(sums, left, packed, word)
+                    self._multiply_floats(sums, left, packed, word, block)
 
     def _pair(self, sums: Address, left: Address, right: Address, block: Dim) -> None:
         """The sums start at minus the excess. They may wrap on the way, and still end exact."""
@@ -172,15 +173,11 @@ class _Tile:
         )
 
     def _field(self, packed: loop.Value, shift: int) -> loop.Value:
-        """The `bits` bits from `shift` on, in each lane."""
-        code, dtype, lanes = self.code, packed.type.dtype, packed.type.lanes
-        if self.values.per_element == 1 and dtype == self.format.rhs:
+        """The low or the high nibble of each byte, or else the elements as they are."""
+        if self.values.per_element == 1:
             return packed
-        if shift:
-            packed = code.arithmetic("shr", packed, code.constant(shift, dtype, lanes))
-        if dtype == U8 and shift + self.format.bits == 8:
-            return packed
-        return code.arithmetic("and", packed, code.constant(2**self.format.bits - 1, dtype, lanes))
+        operand = self.code.constant(shift or 15, U8, packed.type.lanes)
+        return self.code.arithmetic("shr" if shift else "and", packed, operand)
 
     def _multiply_integers(
         self, sums: Address, left: Address, right: Address, word: Dim, halves: Iterable[int]
@@ -202,12 +199,40 @@ class _Tile:
                     dot = loop.Dot(code.load_from(slot), column, row, self.format.saturate)
                     code.store_to(code.value(dot, self.sums.dtype, self.sums.lanes), slot)
 
-    def _multiply_floats(self, sums: Address, left: Address, right: Address, word: Dim) -> None:
+    def _centred(self, words: loop.Value, shift: int, zero: loop.Value | None) -> loop.Value:
+        """The field from the bit `shift` on of each word, less its zero point, as a float."""
+        code, bits = self.code, self.format.bits
+
+        def apply(kind: str, value: loop.Value, number: int) -> loop.Value:
+            signed = (number + 2**31) % 2**32 - 2**31
+            return (
+                code.arithmetic(kind, value, code.constant(signed, I32, self.lanes))
+                if number
+                else value
+            )
+
+        if zero is not None:
+            field = apply("and", apply("shr", words, shift), 2**bits - 1)
+            return code.arithmetic("sub", code.arithmetic("cast", field, dtype=F32), zero)
+        # With its top bit flipped, a field reads as a signed number that is less the default.
+        tops = sum(self.values.zero << start for start in range(0, 32, 32 // self.format.group))
+        field = apply("shr", apply("shl", apply("xor", words, tops), 32 - bits - shift), 32 - bits)
+        return code.arithmetic("cast", field, dtype=F32)
+
+    def _multiply_floats(
+        self, sums: Address, left: Address, right: Address, word: Dim, block: Dim
+    ) -> None:
         code, lanes, words = self.code, self.lanes, self.code.view(right, I32)
+        zeros = [
+            self._floats(self.b_zeros[0], block, v) if self.b_zeros else None
+            for v in range(self.vectors)
+        ]
         for k in range(self.format.group):
             loads = (code.load_from(words + v * lanes, lanes) for v in range(self.vectors))
-            fields = (self._field(packed, k * 32 // self.format.group) for packed in loads)
-            columns = [code.arithmetic("cast", field, dtype=F32) for field in fields]
+            shift = k * 32 // self.format.group
+            columns = [
+                self._centred(each, shift, zero) for each, zero in zip(loads, zeros, strict=True)
+            ]
             with code.loop("r", self.height, unroll=True) as r:
                 row = self._splat(
                     code.load_from(left + (r * self.a_stride + word * self.format.group + k))
@@ -225,31 +250,35 @@ class _Tile:
     def _add_block(self, sums: Address, block: Dim) -> None:
         code = self.code
         with code.loop("r", self.height, unroll=True) as r:
-            pair = self.a_scales + 2 * (r * self.blocks + block)
-            scale = offset = self._splat(code.load_from(pair))
-            if self.values.zero:
-                zero = code.constant(-1 if self.b_zeros else -self.values.zero, F32)
-                offset = self._splat(code.arithmetic("mul", code.load_from(pair + 1), zero))
-            for v in range(self.vectors):
-                total, own = code.load_from(sums + (r * self.vectors + v)), offset
-                if total.type.dtype == I16:
-                    ones = code.constant(1, I16, 2 * self.lanes)
-                    total = code.value(
-                        loop.Dot(code.constant(0, I32, self.lanes), total, ones), I32, self.lanes
-                    )
-                if self.b_zeros and self.values.zero:
-                    own = code.arithmetic("mul", offset, self._floats(self.b_zeros[0], block, v))
-                if not self.values.zero:
-                    total = code.arithmetic("mul", code.arithmetic("cast", total, dtype=F32), scale)
-                elif self.in_integers:
-                    total = code.arithmetic(
-                        "fma", code.arithmetic("cast", total, dtype=F32), scale, own
-                    )
-                else:
-                    total = code.arithmetic("add", total, own)
+            totals = (code.load_from(sums + (r * self.vectors + v)) for v in range(self.vectors))
+            for v, total in enumerate(
+                self._scaled(totals, r, block) if self.in_integers else totals
+            ):
                 place = self.c + (r * self.c_stride + v * self.lanes)
                 factor, before = (
                     self._floats(self.b_scales, block, v),
                     code.load_from(place, self.lanes),
                 )
                 code.store_to(code.arithmetic("fma", total, factor, before), place)
+
+    def _scaled(self, totals: Iterable[loop.Value], r: Dim, block: Dim) -> Iterator[loop.Value]:
+        """One row's sums of integers, times its scale and less the share of the zero points."""
+        code, pair = self.code, self.a_scales + 2 * (r * self.blocks + block)
+        scale = offset = self._splat(code.load_from(pair))
+        if self.values.zero:
+            zero = code.constant(-1 if self.b_zeros else -self.values.zero, F32)
+            offset = self._splat(code.arithmetic("mul", code.load_from(pair + 1), zero))
+        for v, total in enumerate(totals):
+            own = offset
+            if total.type.dtype == I16:
+                ones = code.constant(1, I16, 2 * self.lanes)
+                total = code.value(
+                    loop.Dot(code.constant(0, I32, self.lanes), total, ones), I32, self.lanes
+                )
+            if self.b_zeros and self.values.zero:
+                own = code.arithmetic("mul", offset, self._floats(self.b_zeros[0], block, v))
+            total = code.arithmetic("cast", total, dtype=F32)
+            if self.values.zero:
+                yield code.arithmetic("fma", total, scale, own)
+            else:
+                yield code.arithmetic("mul", total, scale)

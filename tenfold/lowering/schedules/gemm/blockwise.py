@@ -14,7 +14,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.constants import Recipe
-from tenfold.ir import dtypes, scalar
+from tenfold.ir import dtypes
 from tenfold.ir.dtypes import F32, I32, U8, DType
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
@@ -153,17 +153,7 @@ class BlockwiseGemm(ScaledGemm):
         return partial(self._round if self.op.rounded else self._copy, b)
 
     def _copy(self, b: KernelBuilder, row: Address, into: Address, scales: Address) -> None:
-        op = self.op
         b.nest([self.depth], lambda k: into.write(k[0], row[k[0]]))
-
-        def totals(n: Index) -> list[Scalar]:
-            total = b.reduce("sum", [op.block], lambda j: row[n[0] * op.block + j[0]])
-            return [
-                scales.write(2 * n[0], scalar.constant(1, F32)),
-                scales.write(2 * n[0] + 1, total),
-            ]
-
-        b.nest([op.blocks], totals)
 
     def _round(self, b: KernelBuilder, row: Address, into: Address, pairs: Address) -> None:
         """Each step has a loop of its own, so that the latencies of several blocks overlap."""
