@@ -20,6 +20,7 @@ from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+from tenfold.transforms.exactness import expect_no_step_after
 from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.matching import scaled, splat
 from tenfold.transforms.permutations import padded
@@ -203,6 +204,7 @@ def resblock(op: nn.Add, b: Rewriter) -> Replacement:
 @pattern
 def output_scale(op: nn.Mul | nn.Div, b: Rewriter) -> Replacement:
     if (found := scaled(op)) and isinstance(block := sole_producer(found[0]), ResBlock):
+        expect_no_step_after(op.result, f"{op.name} not absorbed")
         return block.replace(output_scale=block.output_scale * found[1])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ from tenfold.transforms.permutations import padded
 from tenfold.transforms.rewriter import commuted
 
 _READ_LIMIT = 4096
-"""Patterns read no weight of more elements than this."""
+"""Patterns look for no special values in a weight of more elements than this."""
 
 _EXTREME = 1e9
 """A few scales below this, and above its inverse, can be multiplied without overflow."""
@@ -24,12 +25,12 @@ def is_constant(value: nn.Value) -> bool:
     return isinstance(value.owner, nn.Constant | nn.Weight)
 
 
-def known(value: nn.Value | None) -> Array | None:
-    """The contents of a constant that is cheap to compute."""
+def known(value: nn.Value | None, limit: float = _READ_LIMIT) -> Array | None:
+    """The contents of a constant that is computed from tensors of at most `limit` elements."""
     match nn.producer(value):
         case nn.Constant(dense):
             return dense.array
-        case nn.Weight(recipe) as op if all(int(r.type.size) <= _READ_LIMIT for r in recipe.walk()):
+        case nn.Weight(recipe) as op if all(int(r.type.size) <= limit for r in recipe.walk()):
             store = weight_store(op)
             if store is not None or not any(isinstance(r, Stored) for r in recipe.walk()):
                 return recipe.evaluate(store)
@@ -60,8 +61,8 @@ def scaled(op: nn.Op | None) -> tuple[nn.Value, float] | None:
 
 def may_overflow(scale: nn.Value, divides: bool = False) -> bool:
     """Whether spreading this scale over the terms of a sum might turn it into inf - inf."""
-    if (numbers := known(scale)) is None:
-        return not is_constant(scale)
+    if (numbers := known(scale, math.inf)) is None:
+        return not is_constant(scale)  # IR that names no file of weights is never run.
     return not (abs(numbers) > 1 / _EXTREME if divides else abs(numbers) < _EXTREME).all()
 
 

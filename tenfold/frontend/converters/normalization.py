@@ -47,8 +47,8 @@ def batch_norm(
             blend = b.add(b.mul(b.cast(old, wide), momentum), b.mul(new, 1 - momentum))
             running.append(b.cast(blend, old.type.dtype))
     factor = b.div(scale, b(nn.Sqrt(b.add(variance, epsilon))))
-    shift = b.sub(bias, b.mul(mean, factor))
-    y = b.add(b.mul(x, _per_channel(b, factor, x)), _per_channel(b, shift, x))
+    mean, factor, bias = (_per_channel(b, vector, x) for vector in (mean, factor, bias))
+    y = b.add(b.mul(b.sub(x, mean), factor), bias)
     return [b.cast(y, dtype), *running]
 
 

@@ -22,6 +22,7 @@ from tenfold.dialects import nn
 from tenfold.ir import dtypes
 from tenfold.shapes import dims
 from tenfold.transforms.canonicalize import broadcast_to, unexpanded, with_operands
+from tenfold.transforms.exactness import is_power_of_two
 from tenfold.transforms.matching import scaled, splat
 from tenfold.transforms.permutations import padded
 from tenfold.transforms.rewriter import (
@@ -104,7 +105,7 @@ def _score_operands(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
     """Brings the scores into the form where(keep, cap(scale * query key^T), 0) + mask."""
     product = cast(nn.MatMul, path[0].owner)
     query, transposed, mask, keep, scale = product.lhs, product.rhs, product.bias, None, 1.0
-    softcap = 0.0
+    softcap, is_shifted = 0.0, mask is not None
     for x, result in pairwise(path):
         if isinstance(result.owner, nn.Tanh):
             softcap = 1.0
@@ -116,8 +117,10 @@ def _score_operands(path: list[nn.Value], b: Rewriter) -> dict[str, Any]:
             keep = b(nn.And(keep, kept)) if keep else kept
             mask = b(nn.Where(kept, mask or b.like(0, x), other))
         elif isinstance(op, nn.Add):
-            mask = b(nn.Add(mask, other)) if mask else other
+            mask, is_shifted = b(nn.Add(mask, other)) if mask else other, True
         elif found := scaled(op):
+            if is_shifted and not is_power_of_two(found[1]):
+                raise Decline("attention not fused: a scale follows a shift, which may cancel")
             scale, mask = scale * found[1], mask and b(nn.Mul(mask, b.like(found[1], x)))
             softcap *= abs(found[1])
         else:

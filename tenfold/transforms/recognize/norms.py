@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from tenfold.dialects import nn
 from tenfold.shapes.dims import Shape
+from tenfold.transforms.exactness import expect_no_step_after
 from tenfold.transforms.matching import may_overflow, splat
 from tenfold.transforms.rewriter import (
     Decline,
@@ -36,6 +37,7 @@ def rms_norm(op: nn.Div | nn.Mul, b: Rewriter) -> Replacement:
         radicand = _under_root(other) if isinstance(op, nn.Div) else _under_inverse_root(other)
         found = _mean_square(radicand)
         if found and found.of is x and x.type == op.result.type:
+            expect_no_step_after(op.result, "norm not recognized")
             return found.norm()
 
 

@@ -12,6 +12,7 @@
 from __future__ import annotations
 
 from tenfold.dialects import nn
+from tenfold.transforms.exactness import expect_no_step_after
 from tenfold.transforms.rewriter import Patterns, Replacement, Rewriter
 
 pattern = Patterns()
@@ -34,8 +35,9 @@ def _unshifted(shifted: nn.Value, total: nn.Value) -> tuple[nn.Value, int] | Non
 def softmax(op: nn.Div, b: Rewriter) -> Replacement:
     """exp(x - max(x)) / sum(exp(x - max(x)))"""
     exp = nn.producer(op.lhs)
-    found = _unshifted(exp.input, op.rhs) if isinstance(exp, nn.Exp) else None
-    return found and nn.Softmax(*found)
+    if isinstance(exp, nn.Exp) and (found := _unshifted(exp.input, op.rhs)):
+        expect_no_step_after(op.result, "softmax not recognized")
+        return nn.Softmax(*found)
 
 
 @pattern
