@@ -15,6 +15,7 @@ _COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Equal", "And", "Or"}
 _MOST_ELEMENTS = 150_000
 _MOST_STEPS = 10_000
 _SIZES = 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 20, 35, 67
+_OUTLIERS = 1e3, -1e7, 1e20, 9.96921e36, -3.4028235e38
 
 
 @dataclass(frozen=True)
@@ -206,14 +207,32 @@ class Graph:
             return self.draw_sizes(zeros=False)
         raise Invalid
 
-    def draw_feeds(self, sizes, specials):
+    def draw_feeds(self, sizes, run):
         feeds = {}
         for x in self.inputs:
             shape = tuple(size.evaluate(sizes) for size in x.shape)
-            array = feeds[x.name] = np.asarray(self.numbers.integers(-32, 33, shape) / 16, F32)
-            if specials and array.size and self.chance(0.6):
-                array.flat[self.random.randrange(array.size)] = self.choice(np.nan, np.inf, -np.inf)
+            array = np.asarray(self.numbers.integers(-32, 33, shape) / 16, F32)
+            is_changed = run not in ("ordinary", "empty") and array.size and self.chance(0.7)
+            feeds[x.name] = np.asarray(self._hardened(array, run), F32) if is_changed else array
         return feeds
+
+    def _hardened(self, array, run):
+        some_axes = [self.choice(1, size) for size in array.shape]
+        if run == "wide":
+            decades = self.choice(1, 3, 8, 15)
+            return array * 10 ** self.numbers.uniform(-decades, decades, some_axes)
+        if run == "shifted":
+            means = self.choice(100, -12345.678, 1e6, 1.7e9) * (
+                self.numbers.random(some_axes) < 0.7
+            )
+            return array * self.choice(0, 1, 1, 300) + means
+        marks = (np.nan, np.inf, -np.inf) if run == "special" else _OUTLIERS
+        array = np.array(array * self.choice(0, 1, 1, 1))
+        place = [
+            self.random.randrange(size) if self.chance(0.8) else slice(None) for size in array.shape
+        ]
+        array[tuple(place)] = self.choice(*marks)
+        return array
 
 
 def model_of(graphs):

@@ -7,7 +7,7 @@ import numpy as np
 from tenfold.shapes import dims
 from tests.fuzz.graph import Graph
 from tests.fuzz.images import conv, image, per_channel, window
-from tests.fuzz.steps import STEPS, linear, matrices, reduce, replaced, step, with_axis
+from tests.fuzz.steps import STEPS, linear, matrices, reduce, replaced, step, tamed, with_axis
 
 
 def disturbed(g, x):
@@ -79,6 +79,17 @@ def layer_norm(g):
     y = g.apply("Div", x, root) if g.chance(0.5) else g.apply("Mul", x, g.apply("Reciprocal", root))
     for kind in "Mul", "Add":
         y = g.apply(kind, y, g.weights(x.shape[-1:])) if g.chance(0.7) else y
+    return y
+
+
+@step
+def scaler(g):
+    """Picks or subtracts features, and standardizes them, as classical pipelines do."""
+    x = matrices(g)
+    picks = g.constant(g.numbers.integers(-1, 2, (int(x.shape[-1]), outputs := g.choice(1, 5))))
+    y = tamed(g, g.node("MatMul", [x, picks], [*x.shape[:-1], outputs]))
+    for kind in g.random.sample(["Sub", "Div", "Add", "Mul"], g.choice(1, 2, 3)):
+        y = g.apply(kind, y, g.constant(g.numbers.uniform(0.5, 3, outputs)))
     return y
 
 

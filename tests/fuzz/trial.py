@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
+from xdsl.dialects.builtin import ModuleOp
 
 import tenfold
 from tenfold.frontend.sources import load_module
@@ -19,12 +20,15 @@ from tenfold.testing import check_pass
 from tenfold.testing.closeness import Example
 from tenfold.transforms.optimize import Optimize
 from tests.fuzz import control  # noqa: F401
+from tests.fuzz.bounds import Bounds
 from tests.fuzz.graph import Graph, Invalid, model_of
 from tests.fuzz.motifs import random_graph
 from tests.fuzz.steps import STEPS
 
-RUNS = "ordinary", "ordinary", "empty", "special"
-"""Each graph runs twice on plain inputs, then with sizes of 0, then with NaN and infinity."""
+HARD = "wide", "shifted", "outliers"
+RUNS = "ordinary", "ordinary", "empty", "special", *HARD
+"""Each graph runs twice on plain inputs, then with sizes of 0, with NaN or infinity, with values of
+very different sizes, with large means, and with outliers."""
 
 _SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 
@@ -36,6 +40,7 @@ class Trial:
     feeds: list
     examples: list
     """What the reference engine gives on the graph as it is imported."""
+    module: ModuleOp
 
     @staticmethod
     def of_seed(seed):
@@ -45,13 +50,18 @@ class Trial:
             with suppress(Invalid):
                 graph = random_graph(source, f"g{seed}_", STEPS[seed % len(STEPS)])
                 sizes = [graph.draw_sizes(zeros=run == "empty") for run in RUNS]
-        feeds = [graph.draw_feeds(s, run == "special") for s, run in zip(sizes, RUNS, strict=True)]
+        feeds = [graph.draw_feeds(s, run) for s, run in zip(sizes, RUNS, strict=True)]
         module = load_module(model_of([graph]))
-        return Trial(graph, sizes, feeds, [Example(module, [*f.values()]) for f in feeds])
+        return Trial(graph, sizes, feeds, [Example(module, [*f.values()]) for f in feeds], module)
 
     @property
     def inputs(self):
-        return [list(feeds.values()) for feeds in self.feeds]
+        """Those of the runs whose outputs are all of about one size."""
+        return [
+            [*feeds.values()]
+            for run, feeds in zip(RUNS, self.feeds, strict=True)
+            if run not in HARD
+        ]
 
     @property
     def elements(self):
@@ -60,6 +70,13 @@ class Trial:
             (dims.product(x.shape) for x in self.graph.values + self.graph.hidden), dims.ZERO
         )
         return max(total.evaluate(sizes) for sizes in self.sizes)
+
+    def assert_right(self, number, actual):
+        """Each element has its own bound. On plain inputs no bound may be wide, as it is at a tie."""
+        example, what = self.examples[number], f"the {RUNS[number]} run, at {self.sizes[number]},"
+        if RUNS[number] not in HARD:
+            example.assert_right(actual, what)
+        Bounds(self.module, example.inputs, example.outputs).assert_right(actual, what)
 
     def check_passes(self):
         module = load_module(model_of([self.graph]))
@@ -81,7 +98,7 @@ class Trial:
             for run, sizes, feeds, example in zip(
                 RUNS, self.sizes, self.feeds, self.examples, strict=True
             )
-            if run != "special"
+            if run in ("ordinary", "empty")
             and all(
                 dims.product(x.shape).evaluate(sizes) for x in self.graph.values + self.graph.hidden
             )
@@ -113,15 +130,12 @@ def check_compiled(trials, *, sanitize=False, **options):
     model = tenfold.compile(model_of([trial.graph for trial in trials]), threads=2, **options)
     feeds = [{k: v for t in trials for k, v in t.feeds[i].items()} for i in range(len(RUNS))]
     calls = model.profile(feeds[RUNS.index("empty")], runs=1)
-    spread = [node for call in calls if call.kernel.startswith("winograd") for node in call.nodes]
     results = _sanitized(model, feeds) if sanitize else [model.run(None, each) for each in feeds]
-    for number, (run, actual) in enumerate(zip(RUNS, results, strict=True)):
+    for number, actual in enumerate(results):
         for trial in trials:
-            example, prefix = trial.examples[number], trial.graph.prefix
-            own, actual = actual[: len(example.outputs)], actual[len(example.outputs) :]
-            # Winograd spreads one NaN or infinity over a whole tile of its result.
-            if run != "special" or not any(prefix in node for node in spread):
-                example.assert_right(own, f"the {run} run, at {trial.sizes[number]},")
+            count = len(trial.graph.outputs)
+            trial.assert_right(number, actual[:count])
+            actual = actual[count:]
     return Counter(call.kernel.partition(".")[0] for call in calls)
 
 
