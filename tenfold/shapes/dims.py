@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from bisect import insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from operator import attrgetter
@@ -31,6 +32,9 @@ MOST_TERMS = 1000
 
 _DEEPEST, _LONGEST = 100, 100_000
 """How deeply atoms may nest, and the characters of one."""
+
+_MOST_FACTORS = 50_000
+"""The atoms in all terms of a product, counted before it is multiplied out. This bounds its work."""
 
 _TOO_INTRICATE = "a size is too intricate a function of the dims; give them fixed values"
 
@@ -198,6 +202,8 @@ class Dim:
             if self.constant is not None or not factor:
                 return _constant((self.constant or 0) * factor)
             return Dim({m: c * factor for m, c in self.terms.items()})
+        if len(other.terms) * self.factors + len(self.terms) * other.factors > _MOST_FACTORS:
+            raise UnsupportedError(_TOO_INTRICATE)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -222,6 +228,11 @@ class Dim:
 
     def __mod__(self, other: DimLike) -> Dim:
         return self - self // other * other
+
+    @property
+    def factors(self) -> int:
+        """How many atoms the terms have together, with each power written out."""
+        return sum(map(len, self.terms))
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
@@ -300,7 +311,7 @@ class Dim:
     @cached_property
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
         """Higher degrees first, and the constant last."""
-        return sorted(self.terms.items(), key=lambda t: (-len(t[0]), [a.key for a in t[0]]))
+        return sorted(self.terms.items(), key=lambda term: _rank(term[0]))
 
     @cached_property
     def _text(self) -> str:
@@ -377,6 +388,11 @@ def round_up(a: DimLike, multiple: int) -> Dim:
     return ceildiv(a, multiple) * multiple
 
 
+def _rank(monomial: Monomial) -> tuple[int, list[tuple[bool, str, str]]]:
+    """An order that multiplying two monomials by a third does not change."""
+    return -len(monomial), [atom.key for atom in monomial]
+
+
 def _holds(outer: Atom, inner: Atom) -> bool:
     if outer.kind == "symbol" or inner.kind == "symbol":
         return inner in outer.symbols
@@ -384,22 +400,28 @@ def _holds(outer: Atom, inner: Atom) -> bool:
 
 
 def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
-    """Polynomial long division: (q, r) with a = q * b + r."""
+    """Polynomial long division: (q, r) with a = q * b + r.
+
+    A step changes only terms that come later in the order, so one pass visits them all.
+    """
     lead, lead_coefficient = b.ordered_terms[0]
-    quotient = ZERO
-    while True:
-        for monomial, coefficient in a.ordered_terms:
-            rest = list(monomial)
-            if coefficient % lead_coefficient == 0 and all(
-                rest.count(atom) >= lead.count(atom) for atom in lead
-            ):
-                for atom in lead:
-                    rest.remove(atom)
-                step = Dim({tuple(rest): coefficient // lead_coefficient})
-                quotient, a = quotient + step, a - step * b
-                break
-        else:
-            return quotient, a
+    quotient: dict[Monomial, int] = {}
+    rest, pending = dict(a.terms), [monomial for monomial, _ in a.ordered_terms]
+    for monomial in pending:
+        times, is_inexact = divmod(rest[monomial], lead_coefficient)
+        if not times or is_inexact or any(monomial.count(x) < lead.count(x) for x in lead):
+            continue
+        others = list(monomial)
+        for atom in lead:
+            others.remove(atom)
+        quotient[tuple(others)] = times
+        for changed, coefficient in (Dim({tuple(others): times}) * b).terms.items():
+            if changed not in rest:
+                insort(pending, changed, key=_rank)
+            rest[changed] = rest.get(changed, 0) - coefficient
+        if len(pending) > len(a.terms) + MOST_TERMS:
+            raise UnsupportedError(_TOO_INTRICATE)
+    return Dim(quotient), Dim({m: c for m, c in rest.items() if c})
 
 
 def floordiv(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:

@@ -61,6 +61,27 @@ BEYOND = [
         ),
         "too intricate",
     ),
+    (
+        chain(
+            12,
+            "u# = Unsqueeze (v#, one) m# = Mul (u#, v#) r# = Reshape (m#, flat) "
+            "v@ = Concat <axis = 0> (r#, v0)",
+            constants="<int64[1] one = {1}, int64[1] flat = {-1}>",
+        ),
+        "too intricate",
+    ),
+    (
+        model(
+            f"(float[{', '.join(f'n{i}' for i in range(30))}] x) => (y) "
+            f"<int64[60] pads = {{{', '.join('1' * 60)}}}> "
+            "{ padded = Pad (x, pads) y = Flatten (padded) }"
+        ),
+        "too intricate",
+    ),
+    (
+        ir("a, b, c, d, e, f", f"nn.guard a{' * a' * 80} floordiv (a + b + c + d + e + f) >= 1"),
+        "too intricate",
+    ),
     (ir("4294967296, 4294967296"), "no tensor can have the shape"),
     (ir("1", "%y = nn.constant 99999999999x0x99999999999xf32[]"), "no tensor can have the shape"),
     (ir("n, m", f"nn.guard n{' floordiv m' * 3000} >= 1"), "too intricate"),
