@@ -1,0 +1,50 @@
+/* A neural network, compiled by Tenfold for generic.
+
+   inputs[0] is 'x': float32[n, 3, 4, 4]
+   outputs[0] is 'y': float32[n, 6]
+
+   No function keeps state or allocates, but for the pool and the libraries of back ends. Threads
+   may run one model at the same time, each with its own workspace and handles. */
+#ifndef TENFOLD_MODEL_model_H
+#define TENFOLD_MODEL_model_H
+
+#include "tenfold.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The names, types and shapes of the inputs and outputs. */
+const tenfold_info *model_info(void);
+
+/* Checks the processor and the weights: the contents of model.weights, which must outlive `model`.
+   They are fastest if aligned to 64 bytes. If they are embedded, pass NULL and 0. */
+tenfold_status model_open(
+    tenfold_model *model, const void *weights, size_t size, tenfold_report *report);
+
+/* Writes the size of the workspace to `report`, and the sizes and shapes of the outputs to
+   `outputs`. Reads only the inputs' shapes and the number of threads. */
+tenfold_status model_query(
+    const tenfold_model *model, const tenfold_options *options,
+    const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report);
+
+/* Computes the outputs. After TENFOLD_SHORT_MEMORY, `report` and `outputs` hold the sizes to
+   call again with. */
+tenfold_status model_run(
+    const tenfold_model *model, const tenfold_options *options,
+    const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report);
+
+/* Frees what runs have left in `handles`, which may then be used again. Call it before the
+   weights are freed. */
+void model_release(tenfold_handles *handles);
+
+/* A pool for options.pool and options.parallel, which any Tenfold model can use. The caller is one
+   of its threads. If creating it fails the result is NULL, with which the caller does all tasks. */
+void *model_pool_create(int threads);
+void model_pool_run(void *pool, tenfold_task *task, void *context, int64_t count);
+void model_pool_destroy(void *pool);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

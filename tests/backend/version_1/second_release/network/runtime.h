@@ -1,0 +1,128 @@
+/* What the generated code stands on. Nothing here is for a model's users. */
+#ifndef TF_RUNTIME_H
+#define TF_RUNTIME_H
+
+#include "tenfold.h"
+
+#define TF_NAME(symbol) model_##symbol
+
+#ifndef TF_EMBEDDED
+#define TF_EMBEDDED 0
+#endif
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define TF_INTERNAL __attribute__((visibility("hidden"), noinline))
+#else
+#define TF_INTERNAL
+#endif
+
+#ifdef __STDC_NO_ATOMICS__
+#define TF_ATOMIC volatile
+#else
+#define TF_ATOMIC _Atomic
+#endif
+
+/* The state of one call. */
+typedef struct {
+    tenfold_options options;
+    tenfold_report *report;
+    const tenfold_tensor *inputs;
+    tenfold_tensor *outputs;
+    const tenfold_info *info;
+    char *weights;
+    tenfold_status status;
+    /* Sizes are worked out, but no kernel runs: this is a query, or memory is short. */
+    int dry;
+    /* Why a check in a kernel failed. */
+    const char *TF_ATOMIC fault;
+    /* The workspace holds buffers with a planned place at its start, and variables at its end. */
+    size_t planned_bytes, variable_bytes;
+    /* Where tensors without elements point. */
+    int64_t nothing;
+} tf_run;
+
+typedef struct {
+    char *data;
+    size_t capacity;
+} tf_variable;
+
+enum { TF_AVX2 = 1, TF_AVX_VNNI = 2, TF_AVX512 = 4, TF_AVX512_VNNI = 8, TF_DOTPROD = 16 };
+
+typedef struct tf_program {
+    tenfold_info info;
+    /* The processor must have these features, and pass the test if there is one. */
+    unsigned features;
+    void (*entry)(tf_run *run);
+    int (*is_supported)(void);
+    /* The same model for the next target, if this one does not suit. */
+    const struct tf_program *fallback;
+} tf_program;
+
+/* What the C of a back end sees. It may write the first three. */
+typedef struct {
+    void *state;       /* NULL until this call's setup stores something. */
+    void *library;     /* What the back end's own setup has stored. */
+    char message[256]; /* Why it failed. */
+    int threads;
+    const char *weights;
+    const int64_t *sizes;
+} tenfold_call;
+
+/* The code of a call of a library, or that which starts and ends the library itself. */
+typedef struct tf_extern {
+    const char *failure;
+    size_t size_count;
+    const struct tf_extern *library;
+    int (*setup)(tenfold_call *call);
+    int (*run)(tenfold_call *call, void *const *tensors);
+    void (*teardown)(tenfold_call *call);
+} tf_extern;
+
+#define tf_this_program TF_NAME(tf_program)
+#define tf_embedded_weights TF_NAME(tf_embedded_weights)
+#define tf_cpu_has TF_NAME(tf_cpu_has)
+#define tf_fail TF_NAME(tf_fail)
+#define tf_size TF_NAME(tf_size)
+#define tf_symbol TF_NAME(tf_symbol)
+#define tf_input TF_NAME(tf_input)
+#define tf_output TF_NAME(tf_output)
+#define tf_start_from TF_NAME(tf_start_from)
+#define tf_workspace TF_NAME(tf_workspace)
+#define tf_reserve TF_NAME(tf_reserve)
+#define tf_call TF_NAME(tf_call)
+#define tf_fault TF_NAME(tf_fault)
+#define tf_faulted TF_NAME(tf_faulted)
+#define tf_parallel TF_NAME(tf_parallel)
+#define tf_call_extern TF_NAME(tf_call_extern)
+
+extern const tf_program tf_this_program;
+
+#define tf_goes_on(run) (!*(run)->options.cancel)
+
+TF_INTERNAL int tf_cpu_has(unsigned features);
+/* Ends the work. Only the first failure is reported. */
+TF_INTERNAL void tf_fail(tf_run *run, tenfold_status status, const char *format, ...);
+/* A size that was computed twice: exactly but for wrapping, and roughly but without wrapping. */
+TF_INTERNAL int64_t tf_size(tf_run *run, uint64_t wrapped, double rough);
+/* The value, if a symbol may have it. */
+TF_INTERNAL int64_t tf_symbol(tf_run *run, int64_t value);
+TF_INTERNAL char *tf_input(tf_run *run, int number);
+TF_INTERNAL char *tf_output(tf_run *run, int number, const int64_t *shape);
+/* Gives an output the contents of an input, unless they are the same memory. */
+TF_INTERNAL void tf_start_from(tf_run *run, int output, int input);
+TF_INTERNAL char *tf_workspace(tf_run *run, int64_t size);
+/* The variable's memory, which moves if it has fewer than `size` bytes. */
+TF_INTERNAL char *tf_reserve(tf_run *run, tf_variable *variable, int64_t size);
+/* Whether to make this call. */
+TF_INTERNAL int tf_call(tf_run *run, int number);
+/* From any thread: a check has failed. */
+TF_INTERNAL void tf_fault(tf_run *run, const char *reason);
+/* Whether one has, in which case the run fails. */
+TF_INTERNAL int tf_faulted(tf_run *run, const char *place);
+TF_INTERNAL void tf_parallel(tf_run *run, tenfold_task *task, void *context, int64_t count);
+/* In externs.c, which only models that call libraries have. */
+TF_INTERNAL void tf_call_extern(
+    tf_run *run, const tf_extern *code, const int64_t *sizes, void *const *tensors);
+void TF_NAME(release)(tenfold_handles *handles);
+
+#endif

@@ -1,0 +1,55 @@
+/* Runs the model as a stream, which carries its state from each call to the next.
+
+   inputs[0] is 'x': float32[s]
+   outputs[0] is 'y': float32[size_4]
+   state 0 is 'past': float32[p]
+
+   A stream is one block of your memory, which must not move. One thread may use it at a time. */
+#ifndef TENFOLD_STREAM_model_H
+#define TENFOLD_STREAM_model_H
+
+#include "model.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct model_stream model_stream;
+
+/* The bytes of a stream whose states may grow to `capacity` on an axis, or 0 if there is no such
+   stream. Only the shapes of the inputs are read, for the sizes that states share with them. */
+size_t model_stream_size(const tenfold_tensor *inputs, int64_t capacity);
+
+/* Makes a stream in `size` bytes from malloc. States start as zeros, and empty where they grow.
+   The room that they have yet to grow into is not touched. */
+tenfold_status model_stream_open(
+    model_stream *stream, size_t size, const tenfold_tensor *inputs, int64_t capacity,
+    tenfold_report *report);
+
+/* As model_query and model_run, for the inputs and outputs above. Only a run that succeeds
+   changes the state. One that would exceed the capacity fails with TENFOLD_BAD_SHAPE. */
+tenfold_status model_stream_query(
+    const tenfold_model *model, const tenfold_options *options, model_stream *stream,
+    const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report);
+tenfold_status model_stream_run(
+    const tenfold_model *model, const tenfold_options *options, model_stream *stream,
+    const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report);
+
+/* Makes the next call like the first. */
+void model_stream_reset(model_stream *stream);
+
+/* Keeps only the first `length` positions. All states must be appended to, as a cache is. */
+tenfold_status model_stream_rewind(
+    model_stream *stream, int64_t length, tenfold_report *report);
+
+/* Copies a state out of the stream, as into an output, or into it, as from an input. States that
+   grow in step share their length, so set all of those. */
+tenfold_status model_stream_get(
+    model_stream *stream, int number, tenfold_tensor *value, tenfold_report *report);
+tenfold_status model_stream_set(
+    model_stream *stream, int number, const tenfold_tensor *value, tenfold_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
