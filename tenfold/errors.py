@@ -1,7 +1,22 @@
-"""Every failure that a user can cause."""
+"""Every failure that a user can cause, and how its text is shown."""
 
 import re
 from collections.abc import Sequence
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With all that a terminal might obey escaped, but for tabs and the ends of lines.
+
+    The escapes are JSON's, so a string in JSON or in IR keeps its meaning.
+    """
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def as_lines(*parts: str) -> str:
+    """Starts a line with each part, and with nothing inside one, such as a name from a model."""
+    return "\n".join(printable(part).replace("\n", "\n  ") for part in parts)
 
 
 class Error(Exception):
@@ -15,7 +30,7 @@ class Error(Exception):
 
     def __str__(self) -> str:
         head = f"{self.place}: {self.message}" if self.place else self.message
-        return "\n".join([head, *(f"note: {note}" for note in self.notes)])
+        return as_lines(head, *(f"note: {note}" for note in self.notes))
 
 
 class ModelError(Error):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from argparse import Namespace
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 
 import tenfold
 from tenfold.runtime.decoder_files import DecoderFiles
+from tenfold.support.terminal import unescaped
 from tenfold.tools.arrays import write_arrays
 from tenfold.tools.display import milliseconds, print_json, print_table
 from tenfold.tools.subject import Subject
@@ -77,9 +79,11 @@ def generate(args: Namespace) -> int:
         "chat": not args.no_chat,
     }
     pieces = decoder.generate(args.prompt, args.max_tokens, args.temperature, **options)
+    pipe = unescaped(sys.stdout)
     try:
         for text in pieces:
-            print(text, end="", flush=True)
+            # No escape would keep the meaning of this text, so a program gets it as it is.
+            print(text, end="", file=sys.stdout if pipe.isatty() else pipe, flush=True)
     finally:
         print()
     return 0

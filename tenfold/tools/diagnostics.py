@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from tenfold.errors import Error
+from tenfold.errors import Error, as_lines, printable
 
 _POSITION = re.compile(r"(.*):(\d+):(\d+)")
 
@@ -38,14 +38,14 @@ class Diagnostic:
         lines = [": ".join(filter(None, [self.severity, self.place, self.message]))]
         if position := _POSITION.fullmatch(self.place):
             lines += _excerpt(position[1], int(position[2]), int(position[3]))
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+        return as_lines(*lines, *(f"note: {note}" for note in self.notes))
 
 
 def _excerpt(file: str, line: int, column: int) -> list[str]:
     if not (text := linecache.getline(file, line).rstrip()):
         return []
     start = max(0, column - 100)
-    indent = re.sub(r"[^\t]", " ", text[start : column - 1])
+    indent = re.sub(r"[^\t]", " ", printable(text[start : column - 1]))
     return [f"{line:5} | {text[start : start + 200]}", f"      | {indent}^"]
 
 

@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from tenfold.errors import printable
 from tenfold.ir.dtypes import Array
+from tenfold.support.terminal import unescaped
 
 
 def print_json(data: object) -> None:
@@ -28,20 +30,16 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     columns[-1].no_wrap = False
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(Text, map(printable, row)))
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
+        table.add_row(*(Text(printable(cell.replace("\n", "\\n"))) for cell in row))
+    stream = unescaped(sys.stdout)
+    console = Console(file=stream, width=None if stream.isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), file=stream)
 
 
 def show_shapes(feeds: Mapping[str, Array]) -> str:
     return ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
-
-
-def printable(name: str) -> str:
-    """A name from a model, with the control characters escaped that might affect a terminal."""
-    return name if name.isprintable() else repr(name)[1:-1]
 
 
 def milliseconds(seconds: float) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from tenfold.support.terminal import escaping
 from tenfold.tools.diagnostics import exit_status
 
 
@@ -228,6 +229,7 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@escaping()
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argument_parser()
     args = parser.parse_args(argv)

@@ -7,6 +7,7 @@ import gc
 import sys
 from collections.abc import Sequence
 
+from tenfold.support.terminal import escaping
 from tenfold.tools.diagnostics import exit_status
 
 EXAMPLES = """\
@@ -71,6 +72,7 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@escaping()
 def main(argv: Sequence[str] | None = None) -> int:
     args = argument_parser().parse_args(argv)
 

@@ -27,9 +27,10 @@ from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.roundtrip import expect_same_ir
 from tenfold.dialects.text import decode, parse_module, print_module, verify_module
-from tenfold.errors import Error, InputError
+from tenfold.errors import Error, InputError, printable
 from tenfold.ir.declarative import describe
 from tenfold.support.files import replacing
+from tenfold.support.terminal import unescaped
 from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.transforms import PASSES
@@ -47,6 +48,17 @@ class PassTotals:
     seconds: float = 0
     patterns: dict[str, int] = field(default_factory=dict[str, int])
     ops: dict[str, int] = field(default_factory=dict[str, int])
+
+
+class _Printer(Printer):
+    """Escapes the text itself, since colours must pass."""
+
+    def print_string(self, text: str, *, indent: int | None = None) -> None:
+        super().print_string(printable(text), indent=indent)
+
+
+class _ColouringPrinter(_Printer, SyntaxPrinter):
+    pass
 
 
 class Driver:
@@ -207,7 +219,8 @@ class Driver:
             after = self._print(module)
             if after != before:
                 stream = sys.stdout if args.print_between_passes else sys.stderr
-                print(f"// IR after {stage.name}:\n{after}", file=stream)
+                print(f"// IR after {stage.name}:", file=stream)
+                print(after, file=unescaped(stream))
         if self.verifies:
             passes.verify_after(stage, module)
 
@@ -232,8 +245,8 @@ class Driver:
         return stream.getvalue()
 
     def _print_to(self, stream: TextIO, module: ModuleOp) -> None:
-        (SyntaxPrinter if self.args.syntax_highlight else Printer)(
-            stream=stream,
+        (_ColouringPrinter if self.args.syntax_highlight else _Printer)(
+            stream=unescaped(stream),
             print_generic_format=self.args.print_op_generic,
             print_properties_as_attributes=self.args.print_no_properties,
             print_debuginfo=self.args.print_debuginfo,

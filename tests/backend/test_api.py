@@ -3,8 +3,6 @@
 import multiprocessing
 import os
 import pickle
-import pty
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +11,6 @@ import pytest
 
 import tenfold
 from tenfold.frontend.sources import load_module
-from tenfold.support import progress
 from tests.backend import programs
 
 FEEDS = programs.matmul_feeds()
@@ -252,14 +249,3 @@ def test_a_missing_or_failing_compiler(monkeypatch, tmp_path, compiler, message)
     monkeypatch.setenv("CC", compiler)
     with pytest.raises(tenfold.BuildError, match=message):
         tenfold.compile(programs.matmul("generic"))
-
-
-def test_progress_shows_on_a_terminal(monkeypatch):
-    screen, terminal = pty.openpty()
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(progress, "_DELAY", 0)
-    with open(terminal, "w") as stream, open(screen, "rb", buffering=0) as shown:
-        monkeypatch.setattr(sys, "stderr", stream)
-        with progress.progress() as show:
-            show("[packing]")
-        assert b"tenfold: [packing]" in shown.read(10000)

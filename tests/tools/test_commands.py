@@ -126,10 +126,11 @@ def test_opt_cannot_replace_the_model(cli, small):
     assert Path("small.onnx").read_bytes() == before
 
 
-def test_a_path_that_ir_cannot_spell(cli, small):
+def test_ir_can_name_a_path_that_is_not_utf8(cli, small):
     path = Path("small.onnx").rename(os.fsdecode(b"caf\xe9.onnx"))
-    assert cli(f"tenfold-opt {path} -o out.mlir").err.startswith("error: a name or a path holds")
-    assert not Path("out.mlir").exists()
+    cli(f"tenfold-opt {path} -o out.mlir")
+    cli("tenfold run out.mlir --engine reference --inputs in.npz -o out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["y"], small, 1e-5)
 
 
 def test_an_output_may_be_a_link_or_a_pipe(cli, small):
