@@ -5,7 +5,7 @@ An op, a schedule or a back end registers by subclassing `nn.Op`, `Schedule` or 
 ops, and `register_target` adds a processor.
 """
 
-# A plugin is warned when it replaces something built in, so all of that is defined first.
+# Whatever these imports define is built in, and nothing that comes later.
 import tenfold.frontend.converters  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
@@ -18,6 +18,7 @@ from tenfold.lowering.builders.kernel import KernelBuilder
 from tenfold.lowering.schedules.base import Schedule, parameter
 from tenfold.shapes.dims import Dim, maximum, minimum
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
+from tenfold.support import registry
 from tenfold.targets import Target, register_target
 from tenfold.transforms.backends import Backend, CallBuilder
 from tenfold.transforms.matching import splat
@@ -30,6 +31,8 @@ from tenfold.transforms.rewriter import (
     commuted,
     sole_producer,
 )
+
+registry.seal()
 
 __all__ = [
     "Backend",

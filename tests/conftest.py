@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tenfold.extend  # noqa: F401  # What a test defines is then not built in.
 from tenfold.support import registry
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,6 +29,5 @@ def temporary_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_definitions(monkeypatch):
-    """What a test defines, or leaves of a plugin, would last as long as the process."""
+    """What a test defines would last as long as the process."""
     monkeypatch.setattr(registry, "_program", list(registry._program))
-    monkeypatch.setattr(registry, "_kept", {})

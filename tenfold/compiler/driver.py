@@ -22,9 +22,10 @@ from tenfold.errors import InputError, ModelError
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
 from tenfold.lowering.tuning import entries, recorded_options
-from tenfold.runtime import cache, toolchain
+from tenfold.runtime import toolchain
 from tenfold.runtime.code import Code, check_name
 from tenfold.runtime.folder import Chunks, save
+from tenfold.support import stamps
 from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
 from tenfold.targets import expect_compatible
@@ -111,13 +112,11 @@ def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> No
 
 
 @contextmanager
-def generate(request: Request) -> Generator[tuple[Code, Chunks, cache.Stamps]]:
-    """The code, its weights, which are computed as they are read, and the files behind both."""
-    with progress() as show, plugins.using(request.plugins) as plugin_stamps:
+def generate(request: Request) -> Generator[tuple[Code, Chunks]]:
+    """The code, and its weights, which are computed as they are read."""
+    with progress() as show, plugins.using(request.plugins):
         show("reading the model")
         module = load(request)
-        # Stamped now, a file that changes during the compile cannot pass for the result's source.
-        stamps = {str(file.absolute()): cache.stamp(file) for file in sources.source_files(module)}
         requests = request.by_target()
         expect_compatible([each.target for each in requests])
         modules = [module, *(module.clone() for _ in requests[1:])]
@@ -126,7 +125,13 @@ def generate(request: Request) -> Generator[tuple[Code, Chunks, cache.Stamps]]:
         show("writing C")
         code, layout = emit_code(modules)
         show("packing the weights")
-        yield code, layout.chunks(weight_store(module)), {**stamps, **plugin_stamps}
+        yield code, _of_one_model(layout.chunks(weight_store(module)))
+
+
+def _of_one_model(weights: Chunks) -> Chunks:
+    """Fails at the end if the weights were exported again meanwhile."""
+    yield from weights
+    stamps.expect_none_overwritten()
 
 
 def export(
@@ -140,6 +145,6 @@ def export(
 ) -> None:
     """Writes a compiled folder. Unless it is to be built, that takes no C compiler and no cache."""
     check_name(name)
-    with without_collector(), generate(request) as (code, weights, _):
+    with without_collector(), stamps.recording(), generate(request) as (code, weights):
         code = code.configured(name, embed_weights, others or {})
         save(folder, code, weights, toolchain.build(code) if build else None)

@@ -14,7 +14,7 @@ from tenfold.runtime import cache, toolchain
 from tenfold.runtime.carrier import Engine
 from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.native import Native
-from tenfold.support import host, registry
+from tenfold.support import host, registry, stamps
 from tenfold.support.collector import without_collector
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ _NEEDS = "needs.json"
 
 
 def engine_for(request: Request, name: EngineName, threads: int) -> Engine:
-    """Raises `NeedsValues` or `NeedsRanks` if that depends on the inputs."""
-    with registry.snapshot(request.plugin_files()).activated():
+    """Notes the files behind it. Raises `NeedsValues` or `NeedsRanks` if it depends on the inputs."""
+    with registry.frozen():
         if name == "c":
             return Native(*_compiled(request), threads)
         from tenfold.compiler.interpreted import Interpreted
@@ -38,21 +38,21 @@ def _compiled(request: Request) -> tuple[Code, Array]:
         Path(request.source).absolute() if isinstance(request.source, str | os.PathLike) else None
     )
 
-    def build(folder: Path) -> cache.Stamps:
+    def build(folder: Path) -> stamps.Stamps:
         if "native" in request.target:
             host.c_compiler()  # Without one, what is native would be cached as generic.
-        own = {str(path): cache.stamp(path)} if path and os.path.isfile(path) else {}
-        try:
-            with toolchain.preparing(), without_collector():
-                from tenfold.compiler.driver import generate
-                from tenfold.runtime.folder import fill
+        with stamps.recording() as sources:
+            try:
+                with toolchain.preparing(), without_collector():
+                    from tenfold.compiler.driver import generate
+                    from tenfold.runtime.folder import fill
 
-                with generate(request) as (code, weights, stamps):
-                    fill(folder, code, weights)
-                    return {**stamps, **own}
-        except (NeedsValues, NeedsRanks) as error:
-            (folder / _NEEDS).write_text(json.dumps([isinstance(error, NeedsRanks), error.inputs]))
-            return own
+                    with generate(request) as (code, weights):
+                        fill(folder, code, weights)
+            except (NeedsValues, NeedsRanks) as error:
+                needs = isinstance(error, NeedsRanks), error.inputs
+                (folder / _NEEDS).write_text(json.dumps(needs))
+        return sources
 
     def read(folder: Path) -> tuple[Code, Array] | Error:
         if (folder / _NEEDS).exists():
@@ -60,7 +60,7 @@ def _compiled(request: Request) -> tuple[Code, Array]:
             return NeedsRanks(inputs) if of_ranks else NeedsValues(inputs)
         return Code.read(folder), map_weights(folder)
 
-    if (key := key_of(request, registry.current())) is None:
+    if (key := key_of(request)) is None:
         found = cache.uncached(build, read)
     else:
         found = cache.fetch(

@@ -19,6 +19,7 @@ from tenfold.frontend.sources import stored_weights
 from tenfold.interpreters import loop, reference
 from tenfold.ir.dtypes import Array
 from tenfold.ir.weights import WeightStore
+from tenfold.support import stamps
 from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
 
@@ -36,11 +37,13 @@ class Interpreted:
                 driver.lower(module, request.by_target()[0], show)
             else:
                 inline(module)
+            # Mapped weights would change with their file.
+            _hold(module, {key: array.copy() for key, array in _weights(module).items()})
+            stamps.expect_none_overwritten()
         return Interpreted(module, threads, [Path(plugin).absolute() for plugin in request.plugins])
 
     def __reduce__(self) -> tuple[Callable[..., Interpreted], tuple[object, ...]]:
-        text, store = print_with_names(self._module), weight_store(self._module)
-        arrays = {each.key: each.evaluate(store) for each in stored_weights(self._module)}
+        text, arrays = print_with_names(self._module), _weights(self._module)
         return _unpickle, (text, arrays, self._threads, self._plugins)
 
     def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
@@ -54,6 +57,17 @@ def _unpickle(
 ) -> Interpreted:
     with using(plugins):
         module = parse_module(text)
+    _hold(module, arrays)
+    return Interpreted(module, threads, plugins)
+
+
+def _weights(module: ModuleOp) -> dict[str, Array]:
+    store = weight_store(module)
+    return {each.key: each.evaluate(store) for each in set(stored_weights(module))}
+
+
+def _hold(module: ModuleOp, arrays: dict[str, Array]) -> None:
+    for array in arrays.values():
+        array.flags.writeable = False
     store = WeightStore(None, {key: array.view for key, array in arrays.items()})
     module.attributes[WeightsAttr.name] = WeightsAttr(store)
-    return Interpreted(module, threads, plugins)

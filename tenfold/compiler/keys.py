@@ -11,23 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from tenfold.compiler.request import Request
-from tenfold.runtime.cache import stamp
-from tenfold.support import host
-from tenfold.support.registry import Registry
+from tenfold.support import host, registry
 
 
-def key_of(request: Request, registry: Registry) -> object | None:
+def key_of(request: Request) -> object | None:
     """What the compiled folder depends on, apart from the files that compiling reads.
 
     None if that cannot be told: the source is a module, or the program itself has defined ops,
-    converters, patterns or passes.
+    converters, patterns or passes, which may depend on any of its variables.
     """
-    if registry.key is None or (source := identity(request.source)) is None:
+    if registry.added():
         return None
-    if isinstance(request.source, str | os.PathLike):
+    if isinstance(request.source, str | os.PathLike) and os.path.isfile(request.source):
         source = os.path.basename(request.source), os.path.getsize(request.source)
+    elif (source := digest_of(request.source)) is None:
+        return None
     sizes = [sorted(sizes.items()) for sizes in (request.dims, request.hints)]
-    plugins = request.plugin_files(), registry.key
+    plugins = request.plugin_files()
     options = request.target, request.optimize, sizes, plugins, request.selection.key()
     step = request.precision, list(request.state.items()), request.decoder
     return _installation(), source, options, step
@@ -38,11 +38,8 @@ def setting_of(request: Request) -> object:
     return (host.processor(), os.environ.get("CC")) if "native" in request.target else None
 
 
-def identity(source: object) -> object | None:
-    """What changes when a model does."""
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        return (str(path.absolute()), stamp(path)) if os.path.isfile(path) else None
+def digest_of(source: object) -> str | None:
+    """Of the contents of an `onnx.ModelProto`."""
     if "onnx" in sys.modules:
         import onnx
 

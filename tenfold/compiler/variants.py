@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from tenfold.compiler.engines import engine_for
-from tenfold.compiler.keys import identity
+from tenfold.compiler.keys import digest_of
 from tenfold.compiler.request import EngineName, Request
 from tenfold.errors import InputError, ModelError, NeedsRanks, NeedsValues, failed_choice
 from tenfold.runtime.carrier import Engine
 from tenfold.runtime.model import Engines
 from tenfold.runtime.signature import Port
+from tenfold.support import stamps
 from tenfold.support.selection import Selection
 
 if TYPE_CHECKING:
@@ -36,9 +37,12 @@ _MOST_VARIANTS = 32
 class Variants(Engines):
     def __init__(self, request: Request, name: EngineName, threads: int) -> None:
         self._name: EngineName = name
-        self._request, self._threads, self._base = request, threads, request.selection
-        """The last holds what failed runs have taught."""
-        self._identity = identity(request.source)
+        self._request, self._threads = request, threads
+        self._base = request.selection
+        """Where the choice of a case starts. It grows by what failed runs have shown of the model."""
+        self._digest = digest_of(request.source)
+        self._sources: stamps.Stamps = {}
+        """The files that the cases so far were compiled from."""
         self._first = self._compiled(self._base)
         self._variants = {self._base.key(): self._first}
         self._request = request.frozen(copy=isinstance(self._first, _Needs))
@@ -126,24 +130,31 @@ class Variants(Engines):
 
     def _variant(self, selection: Selection) -> Engine | _Needs:
         if (found := self._variants.get(key := selection.key())) is None:
-            is_own = isinstance(self._first, _Needs) and not isinstance(
-                self._request.source, os.PathLike
-            )
-            if not is_own and identity(self._request.source) != self._identity:
-                raise ModelError(
-                    "these inputs need another compile, but the model has changed since"
-                )
+            self._expect_unchanged()
             found = self._compiled(selection)
+            self._expect_unchanged()
             self._variants = dict([*self._variants.items(), (key, found)][-_MOST_VARIANTS:])
         return found
 
+    def _expect_unchanged(self) -> None:
+        """All cases must be of one model."""
+        message = "these inputs need another compile, but the model has changed since"
+        is_copy = isinstance(self._first, _Needs)
+        if not is_copy and digest_of(self._request.source) != self._digest:
+            raise ModelError(message)
+        for file, known in self._sources.items():
+            if known != stamps.UNKNOWN and not stamps.renewed(file, known):
+                raise ModelError(message, file)
+
     def _compiled(self, selection: Selection) -> Engine | _Needs:
-        try:
-            return engine_for(
-                replace(self._request, selection=selection), self._name, self._threads
-            )
-        except (NeedsValues, NeedsRanks) as needs:
-            return needs.with_traceback(None)
+        request = replace(self._request, selection=selection)
+        with stamps.recording() as sources:
+            try:
+                found = engine_for(request, self._name, self._threads)
+            except (NeedsValues, NeedsRanks) as needs:
+                found = needs.with_traceback(None)
+        self._sources = {**sources, **self._sources}
+        return found
 
 
 def _arrays(feeds: Feeds, names: list[str]) -> dict[str, Array]:

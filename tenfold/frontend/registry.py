@@ -49,7 +49,7 @@ ConverterFunction = TypeVar("ConverterFunction", bound=Callable[..., Results])
 MICROSOFT = "com.microsoft"
 """The domain of onnxruntime's own ops."""
 
-CONVERTERS = Table["Converter"]("converter", lasting=True)
+CONVERTERS = Table["Converter"]("converter")
 
 
 def converter(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,10 @@ from tenfold.dialects import text
 from tenfold.dialects.nn.constants import WeightsAttr, weight_store
 from tenfold.errors import BuildError, InputError
 from tenfold.frontend.sources import stored_weights
-from tenfold.ir.weights import WeightStore
+from tenfold.ir.dtypes import Array
+from tenfold.ir.weights import WeightStore, digest_of
+from tenfold.support import stamps
+from tenfold.support.files import replacing
 
 _MARK = {"producer": "tenfold"}
 
@@ -41,18 +44,22 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     if arrays and weights.exists() and not _is_ours(weights):
         message = "Tenfold did not write this file, and will not replace it"
         raise BuildError(message, str(weights), [f"choose another name than {path.name}"])
+    # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
+    with replacing(path) as new_text, ExitStack() as stack:
+        new_text.touch()
+        if arrays:
+            _write_weights(arrays, new_weights := stack.enter_context(replacing(weights)))
+            # safetensors makes the file private.
+            shutil.copymode(path if path.exists() else new_text, new_weights)
+            beside = WeightStore(weights, digest=digest_of([new_weights]))
+            beside.spell_from(path.parent)
+            saved.attributes[WeightsAttr.name] = WeightsAttr(beside)
+        new_text.write_text(text.print_with_names(saved), "utf-8")
+        stamps.expect_none_overwritten()
+
+
+def _write_weights(arrays: dict[str, Array], path: Path) -> None:
     try:
-        # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            if arrays:
-                saved.attributes[WeightsAttr.name] = WeightsAttr(beside := WeightStore(weights))
-                beside.spell_from(path.parent)
-                save_file(arrays, Path(folder, "weights"), _MARK)
-            Path(folder, "text").write_text(text.print_with_names(saved), "utf-8")
-            if arrays:
-                shutil.copymode(Path(folder, "text"), Path(folder, "weights"))  # It is private.
-                Path(folder, "weights").replace(weights)
-            Path(folder, "text").replace(path)
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", error)
-        raise BuildError(f"cannot write the model: {cause}", str(path)) from None
+        save_file(arrays, path, _MARK)
+    except SafetensorError as error:
+        raise OSError(str(error)) from None

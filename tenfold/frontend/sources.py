@@ -9,16 +9,17 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import text
 from tenfold.dialects.loop.verifier import is_lowered
-from tenfold.dialects.nn.constants import Recipe, Stored, weight_store
+from tenfold.dialects.nn.constants import Recipe, Stored
 from tenfold.dialects.nn.state import state_of
 from tenfold.errors import InputError, ModelError
 from tenfold.frontend.specialization import keep_outputs, substitute_dims
 from tenfold.ir.declarative import DeclarativeOp
 from tenfold.shapes.dims import LIMIT
+from tenfold.support import stamps
 from tenfold.support.selection import Selection
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def load_module(
     if isinstance(source, ModuleOp):
         module = source.clone()
     elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".mlir":
+        stamps.note(source)
         try:
             data = Path(source).read_bytes()
         except OSError as error:
@@ -61,15 +63,6 @@ def load_module(
     if dims:
         substitute_dims(module, dims)
     return module
-
-
-def source_files(module: ModuleOp) -> list[Path]:
-    """Every file that the module was read from or takes weights from."""
-    store = weight_store(module)
-    files = store.files() if store else []
-    locations = (op.location for op in (module, *module.ops))
-    names = [at.filename.data for at in locations if isinstance(at, FileLineColLoc)]
-    return list(dict.fromkeys([*filter(Path.is_file, map(Path, names)), *files]))
 
 
 def stored_weights(module: ModuleOp) -> Iterator[Stored]:

@@ -1,26 +1,27 @@
 """A cache of folders that processes share without locks.
 
 An entry is built aside and then renamed into place, so it is whole or absent. It records its own
-files and those that it was made from, and is rebuilt if one has changed. Where a file's times have
-changed, as they do when it is copied, its contents decide.
+files and those that it was made from, and is rebuilt if one has changed. Where a file's times cannot
+tell, as after a copy, its contents decide.
 """
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from tenfold.errors import Error, InputError
-from tenfold.support import host
+from tenfold.support import host, stamps
 from tenfold.support.files import replacing, writing
+from tenfold.support.stamps import Stamp, Stamps
+
+stamp = stamps.stamp
 
 T = TypeVar("T")
-Stamps = Mapping[str, list[int]]
-"""The `stamp` of some files, by their absolute paths."""
 
 _STAMPS = "stamps.json"
 _DEFAULT_MEGABYTES = 10_000
@@ -35,12 +36,6 @@ def directory() -> Path:
     return user_cache_path("tenfold")
 
 
-def stamp(file: str | Path) -> list[int]:
-    """What changes when a file does."""
-    status = os.stat(file)
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-
-
 def fetch(
     key: object,
     build: Callable[[Path], Stamps],
@@ -51,7 +46,8 @@ def fetch(
     """Reads the entry whose key and setting have these `repr`s.
 
     If there is none, `build` fills an empty folder and returns the stamps that its sources had
-    when it opened them. The folder may vanish once `read` has returned.
+    when it opened them. Either way those sources are noted. The folder may vanish once `read` has
+    returned.
 
     The `setting` is what makes an entry the best, not what makes it right: the compiler, say. Where
     nothing can be built, one from another setting will do. So will one whose sources lay in
@@ -67,15 +63,16 @@ def fetch(
             yield from others
 
     for found in candidates():
-        if _is_sound(found, home):
+        if (sources := _sources_if_sound(found, home)) is not None:
             with suppress(OSError, Error):
                 value = read(found)
                 with suppress(OSError):
                     os.utime(found)
+                stamps.note_all(sources)
                 return value
     limit = _limit()
     with _scratch() as new:
-        _record(new, build(new), home)
+        stamps.note_all(_record(new, build(new), home))
         value, size = read(new), _size(new)
         # Of several processes that get here at once, any may win.
         with suppress(OSError):
@@ -91,7 +88,7 @@ def fetch(
 def uncached(build: Callable[[Path], Stamps], read: Callable[[Path], T]) -> T:
     """Like `fetch`, for what has no key."""
     with _scratch() as new:
-        build(new)
+        stamps.note_all(build(new))
         return read(new)
 
 
@@ -110,47 +107,42 @@ def _name(key: object) -> str:
     return hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
 
 
-def _digest(file: Path, expected: list[int]) -> str | None:
-    """Of the contents, if the file still has the expected stamp once they are read."""
-    with suppress(OSError), file.open("rb") as opened:
-        digest = hashlib.file_digest(opened, "sha256").hexdigest()
-        return digest if stamp(file)[: len(expected)] == expected else None
-
-
-def _record(entry: Path, sources: Stamps, home: Path | None) -> None:
-    """An entry's own files keep their size and time when it is renamed."""
+def _record(entry: Path, sources: Stamps, home: Path | None) -> Stamps:
+    """Returns the sources' stamps as they were recorded, with digests."""
     from concurrent.futures import ThreadPoolExecutor
 
-    stamps = {entry / name: stamp(entry / name)[:2] for name in os.listdir(entry)}
-    stamps |= {Path(name): known for name, known in sources.items()}
+    known = {str(file): stamps.as_written(file) for file in entry.iterdir()} | dict(sources)
     with ThreadPoolExecutor() as executor:
-        digests = list(executor.map(_digest, stamps, stamps.values()))
+        completed = executor.map(stamps.with_digest, known, known.values())
+        known = dict(zip(known, completed, strict=True))
 
     def name(file: Path) -> str:
         if home and file.parent != entry and file.is_relative_to(home):
             return f"./{file.relative_to(home)}"
         return file.name if file.parent == entry else str(file)
 
-    records = {name(f): [stamps[f], digest] for f, digest in zip(stamps, digests, strict=True)}
-    (entry / _STAMPS).write_text(json.dumps(records))
+    (entry / _STAMPS).write_text(json.dumps({name(Path(file)): known[file] for file in known}))
+    return {file: known[file] for file in sources}
 
 
-def _is_sound(entry: Path, home: Path | None) -> bool:
+def _sources_if_sound(entry: Path, home: Path | None) -> Stamps | None:
+    """Renews the stamps for which contents had to be read, so that they need not be again."""
+    records, sources = dict[str, Stamp](), dict[str, Stamp]()
     try:
         text = (entry / _STAMPS).read_text()
-        records: dict[str, tuple[list[int], str | None]] = json.loads(text)
-        for name, (known, digest) in records.items():
+        for name, known in json.loads(text).items():
             file = (home if home and name.startswith("./") else entry) / name
-            if (now := stamp(file)[: len(known)]) != known:
-                if digest is None or now[0] != known[0] or _digest(file, now) != digest:
-                    return False
-                records[name] = now, digest
+            if (now := stamps.renewed(file, Stamp(*known))) is None:
+                return None
+            records[name] = now
+            if file.parent != entry:
+                sources[str(file)] = now
     except (OSError, ValueError, AttributeError, TypeError):
-        return False
+        return None
     if (renewed := json.dumps(records)) != text:
         with suppress(Error), replacing(entry / _STAMPS) as new:
             new.write_text(renewed)
-    return True
+    return sources
 
 
 def _limit() -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from tenfold.support import stamps
 from tenfold.support.terminal import escaping
 from tenfold.tools.diagnostics import exit_status
 
@@ -249,5 +250,5 @@ def _run(args: argparse.Namespace) -> int:
         return command(args)
     from tenfold.compiler import plugins
 
-    with plugins.using(args.plugin):
+    with stamps.recording(), plugins.using(args.plugin):
         return command(args)

@@ -7,6 +7,7 @@ import gc
 import sys
 from collections.abc import Sequence
 
+from tenfold.support import stamps
 from tenfold.support.terminal import escaping
 from tenfold.tools.diagnostics import exit_status
 
@@ -84,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         gc.freeze()
         gc.enable()
-        with plugins.using(args.plugin):
+        with stamps.recording(), plugins.using(args.plugin):
             return Driver(args).run()
 
     return exit_status(run)

@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 import tenfold
 from tenfold.compiler.keys import key_of
 from tenfold.compiler.request import Request
+from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.runtime import cache
-from tenfold.support import registry
 from tests.backend import programs
 from tests.backend.folders import call
 
@@ -75,14 +75,41 @@ def test_weights_that_change_during_a_compile_are_noticed(tmp_path, monkeypatch)
     store(1)
     (source := tmp_path / "model.mlir").write_text(MODEL)
     with monkeypatch.context() as patch:
-        patch.setattr("tenfold.compiler.driver.lower", lambda *_: store(2))
+        patch.setattr(
+            "tenfold.compiler.driver.lower", lambda m, *_: (weight_store(m)["w"], store(2))
+        )
         assert tenfold.compile(source).run(None, {}) == [1]
     assert tenfold.compile(source).run(None, {}) == [2]
 
 
+def test_weights_that_are_overwritten_during_a_compile_are_refused(tmp_path, monkeypatch):
+    save_file({"w": np.ones(2, np.float32)}, file := tmp_path / "the weights.safetensors")
+    (source := tmp_path / "model.mlir").write_text(MODEL)
+
+    def evaluate(recipe, store, original=Stored.evaluate):
+        array = original(recipe, store)
+        np.memmap(file, np.float32, "r+")[-2:] += 1
+        return array
+
+    monkeypatch.setattr(Stored, "evaluate", evaluate)
+    for engine in "c", "loop":
+        with pytest.raises(tenfold.ModelError, match="changed while it was being read"):
+            tenfold.compile(source, engine=engine)
+
+
+def test_weights_that_are_edited_through_a_mapping_are_noticed(tmp_path):
+    save_file({"w": np.ones(2, np.float32)}, file := tmp_path / "the weights.safetensors")
+    (source := tmp_path / "model.mlir").write_text(MODEL)
+    mapped, models = np.memmap(file, np.float32, "r+"), []
+    for value in 2, 3:
+        mapped[-2:] = value
+        models += (tenfold.compile(source, engine=engine) for engine in ("c", "loop"))
+    assert [model.run(None, {})[0] for model in models] == [2, 2, 3, 3]
+
+
 def test_a_model_in_memory_is_keyed_by_its_contents():
     def key(model):
-        return key_of(Request(model, {}, {}, "native", "speed", ()), registry.snapshot())
+        return key_of(Request(model, {}, {}, "native", "speed", ()))
 
     changed = programs.network()
     changed.graph.initializer[-1].raw_data = bytes(35 * 4)

@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import random
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import tenfold
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.text import print_module
 from tenfold.frontend.saving import save_module
-from tenfold.frontend.sources import load_module, source_files
+from tenfold.frontend.sources import load_module
+from tenfold.support import stamps
 from tests.frontend.models import function, model, run
 
 W = np.arange(600, dtype=np.float32).reshape(2, 300)
@@ -52,7 +54,56 @@ def test_printed_ir_runs_on_the_weights_of_the_onnx_file(tmp_path):
     text = print_module(load_module(path := save_apart(tmp_path)))
     (printed := tmp_path / "MODEL.MLIR").write_text("\ufeff" + text, "utf-8", newline="\r\n")
     assert is_right(printed)
-    assert source_files(load_module(printed)) == [printed, path, tmp_path / "weights.bin"]
+    with stamps.recording() as noted:
+        weight_store(load_module(printed))["w"]
+    assert list(map(Path, noted)) == [printed, path, tmp_path / "weights.bin"]
+
+
+@pytest.mark.parametrize("kind", ["onnx", "external", "safetensors"])
+def test_saved_ir_refuses_other_weights(tmp_path, kind):
+    ir, source = tmp_path / "tuned.mlir", save_apart(tmp_path)
+    if kind == "safetensors":
+        save_module(load_module(source), ir)
+    else:
+        if kind == "onnx":
+            onnx.save(weighted(), source)
+        ir.write_text(print_module(load_module(source)))
+    ir.write_text(print_module(load_module(ir)))
+    assert is_right(ir)
+    names = {"onnx": "model.onnx", "external": "weights.bin", "safetensors": "tuned.safetensors"}
+    old = (file := tmp_path / names[kind]).read_bytes()
+    file.write_bytes(old.replace(W.tobytes(), (W + 1).tobytes()))
+    with pytest.raises(tenfold.ModelError, match="has changed since the IR was saved"):
+        is_right(ir)
+    file.write_bytes(old)
+    assert is_right(ir)
+
+
+def test_ir_without_a_digest_gets_one_once_its_weights_are_read(tmp_path):
+    save_module(load_module(weighted()), ir := tmp_path / "model.mlir")
+    digest = hashlib.sha256((tmp_path / "model.safetensors").read_bytes()).hexdigest()
+    record = f', sha256 = "{digest}"'
+    assert record in ir.read_text()
+    ir.write_text(ir.read_text().replace(record, ""))
+    module = load_module(ir)
+    assert record not in print_module(module)
+    assert (weight_store(module)["w"] == W).all()
+    assert record in print_module(module)
+
+
+def test_the_digest_of_a_model_with_external_data(tmp_path):
+    module = load_module(save_apart(tmp_path))
+    each = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in tmp_path.iterdir())
+    assert hashlib.sha256("".join(each).encode()).hexdigest() in print_module(module)
+
+
+def test_ir_never_gets_the_digest_of_a_later_file(tmp_path):
+    with stamps.recording():
+        module = load_module(save_apart(tmp_path))
+        (tmp_path / "new").write_bytes((W + 1).tobytes())
+        (tmp_path / "new").replace(tmp_path / "weights.bin")
+        with pytest.raises(tenfold.ModelError, match="changed while it was being read"):
+            print_module(module)
 
 
 def test_constants_of_one_name_in_different_graphs_stay_apart(tmp_path):
@@ -73,7 +124,7 @@ def test_a_saved_module_stands_alone_and_can_be_saved_over_itself(tmp_path):
     save_module(load_module(tmp_path / "model.mlir"), tmp_path / "model.mlir")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["model.mlir", "model.safetensors"]
     assert is_right(tmp_path / "model.mlir")
-    with pytest.raises(tenfold.BuildError, match="cannot write the model"):
+    with pytest.raises(tenfold.BuildError, match="cannot write here"):
         save_module(load_module(weighted()), tmp_path / "missing" / "model.mlir")
 
 

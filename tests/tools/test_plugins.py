@@ -63,8 +63,10 @@ def test_an_entry_point(tmp_path):
     program = """if True:
         from tenfold.compiler.plugins import using
         from tenfold.tools.main import main
-        with using() as stamps:
-            print(*stamps)
+        from tenfold.support.stamps import recording
+        with recording() as noted, using():
+            pass
+        print(*noted)
         main(["ops", "test.shift"])
     """
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}

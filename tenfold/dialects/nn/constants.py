@@ -248,18 +248,32 @@ class Weight(Op):
 
 
 class WeightsAttr(Data[WeightStore]):
-    """The module attribute `nn.weights`. A relative path starts at the folder of the IR's file."""
+    """The module attribute `nn.weights`: `<"model.onnx", sha256 = "9f86...">`.
+
+    A relative path starts at the folder of the IR's file. Without a digest, any weights will do.
+    """
 
     name = "nn.weights"
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> WeightStore:
         with parser.in_angle_brackets():
-            path = read_with(parser, Reader.string)
-        return WeightStore(Path(parser.lexer.input.name).parent / path if path else None)
+            name, digest = read_with(parser, _read_weights)
+        path = Path(parser.lexer.input.name).parent / name if name else None
+        return WeightStore(path, digest=digest)
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{quote(self.data.spelling)}>")
+        digest = f", sha256 = {quote(known)}" if (known := self.data.digest()) else ""
+        printer.print_string(f"<{quote(self.data.spelling)}{digest}>")
+
+
+def _read_weights(reader: Reader) -> tuple[str, str | None]:
+    name = reader.string()
+    if not reader.accept(","):
+        return name, None
+    reader.expect("sha256")
+    reader.expect("=")
+    return name, reader.string()
 
 
 def weight_store(op: Operation) -> WeightStore | None:

@@ -37,7 +37,7 @@ from tenfold.support.registry import Table
 Permutation = tuple[int, ...]
 """As in NumPy: axis i of the result is axis perm[i] of the input."""
 
-OPS = Table["type[Op]"]("op", lasting=True)
+OPS = Table["type[Op]"]("op")
 """Every op class by name, those of plugins too. Defining a class with a `name` registers it."""
 
 

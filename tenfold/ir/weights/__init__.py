@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from tenfold.errors import ModelError
 from tenfold.ir.dtypes import Array
 from tenfold.ir.weights import safetensors_file
+from tenfold.support import stamps
 
 Entries = Mapping[str, Callable[[], Array]]
 
@@ -17,35 +18,54 @@ class WeightStore:
     """An immutable mapping from keys to arrays, which is opened only when one is needed."""
 
     def __init__(
-        self, path: Path | None, entries: Entries | None = None, parts: Sequence[Path] = ()
+        self,
+        path: Path | None,
+        entries: Entries | None = None,
+        parts: Sequence[Path] = (),
+        digest: str | None = None,
     ) -> None:
+        """`parts` are the other files that hold entries. With a `digest`, all must match that."""
         self.path = path
         """The file; None for the weights of a model that was given in memory."""
         self.spelling = str(path.absolute()) if path else ""
         """The path as printed IR states it: absolute, since the text may end up anywhere."""
-        if entries is not None:
-            self._opened = entries, parts
+        self._entries, self._parts, self._digest = entries, parts, digest
 
     def spell_from(self, folder: Path) -> None:
         """For IR that is saved in `folder`: a file in there is named so that both can move."""
         if self.path and (path := self.path.absolute()).is_relative_to(folder.absolute()):
             self.spelling = str(path.relative_to(folder.absolute()))
 
-    @cached_property
-    def _opened(self) -> tuple[Entries, Sequence[Path]]:
-        """The entries, and the other files that hold parts of them."""
+    def digest(self) -> str | None:
+        """What the files must hold. Until they are opened, nothing in the IR can stem from them."""
+        if self._digest is None and self.path and self._entries is not None:
+            self._digest = digest_of([self.path, *self._parts])
+        return self._digest
+
+    def __getitem__(self, key: str) -> Array:
+        if self._entries is None:
+            self._entries, self._parts = self._open()
+        if (read := self._entries.get(key)) is None:
+            raise ModelError(f"there is no weight named '{key}'", str(self.path or ""))
+        return read()
+
+    def _open(self) -> tuple[Entries, Sequence[Path]]:
         if self.path is None:
             raise ModelError("this IR names no file that holds its weights")
         if self.path.suffix.lower() == ".safetensors":
-            return safetensors_file.entries(self.path), ()
-        from tenfold.ir.weights.onnx_file import ModelFile  # Imports onnx, which is slow.
+            entries, parts = safetensors_file.entries(self.path), list[Path]()
+        else:
+            from tenfold.ir.weights.onnx_file import ModelFile  # Imports onnx, which is slow.
 
-        return ModelFile.of(self.path).entries()
+            entries, parts = ModelFile.of(self.path).entries()
+        if self._digest is not None and digest_of([self.path, *parts]) != self._digest:
+            what = "this file or its external data" if parts else "this file"
+            notes = ["make the IR again, or bring back the weights that it was made from"]
+            raise ModelError(f"{what} has changed since the IR was saved", str(self.path), notes)
+        return entries, parts
 
-    def files(self) -> list[Path]:
-        return [self.path, *self._opened[1]] if self.path else []
 
-    def __getitem__(self, key: str) -> Array:
-        if (read := self._opened[0].get(key)) is None:
-            raise ModelError(f"there is no weight named '{key}'", str(self.path or ""))
-        return read()
+def digest_of(files: Sequence[Path]) -> str:
+    """The SHA-256 of one file. For several, it is that of theirs: sorted, and joined as text."""
+    digests = sorted(map(stamps.digest_as_noted, files))
+    return digests[0] if len(files) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from tenfold.errors import ModelError
+from tenfold.support import stamps
 
 _LARGE = 1024
 """A tensor of at least this many bytes is mapped instead of parsed."""
@@ -22,6 +23,7 @@ _DEEPEST = 100
 
 
 def map_file(path: Path) -> mmap.mmap | bytes:
+    stamps.note(path)
     with path.open("rb") as file:
         if not os.fstat(file.fileno()).st_size:
             return file.read()
@@ -47,6 +49,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
 
 
 def _parse_text(path: Path) -> onnx.ModelProto:
+    stamps.note(path)
     try:
         return onnx.parser.parse_model(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:

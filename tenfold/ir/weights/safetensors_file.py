@@ -11,6 +11,7 @@ import numpy as np
 from tenfold.errors import ModelError
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
+from tenfold.support import stamps
 
 _TYPES = {
     name.upper().replace("UI", "U") if name != "i1" else "BOOL": dtype
@@ -20,6 +21,7 @@ _TYPES = {
 
 def entries(path: Path) -> dict[str, Callable[[], Array]]:
     """Maps the file; the safetensors package would copy each array."""
+    stamps.note(path)
     try:
         data = np.memmap(path, np.uint8, "r")
         start = 8 + int.from_bytes(data[:8].tobytes(), "little")
