@@ -102,9 +102,12 @@ def _evaluate(op, run, random):
         return evaluate()
     if isinstance(op, _ROUNDS_ONCE):
         (y,) = evaluate()
-        terms = np.where(y.astype(F32) == y, 0, abs(y))
+        terms = np.where(_fits(y), 0, abs(y))
     elif isinstance(op, _SUMS):
         (y,), (terms,) = evaluate(), evaluate(lambda value, x: _magnitudes(op, value, x))
+        if isinstance(op, nn.MatMul):  # One or two terms have no order, so their sum may be exact.
+            (count,) = evaluate(lambda value, x: np.sign(abs(x)))
+            terms = np.where((count <= 2) & _fits(y) & _fits(terms), 0, terms)
         # A part of the sum may overflow, by the order of its terms.
         (finite,) = evaluate(lambda value, x: np.nan_to_num(abs(x), posinf=0))
         y = np.where(finite > _LARGEST, random.choice([np.nan, np.inf, -np.inf]), y)
@@ -114,6 +117,10 @@ def _evaluate(op, run, random):
         terms = abs(run[op.input]) if isinstance(op, nn.Gelu) else abs(y)
     y = y + noise(np.where(terms > 0, terms + _LEAST / _NOISE, 0))
     return [np.where(abs(y) > _LARGEST, y * np.inf, y)]
+
+
+def _fits(x):
+    return x.astype(F32) == x
 
 
 def _magnitudes(op, operand, x):

@@ -7,7 +7,7 @@ import numpy as np
 from tenfold.shapes import dims
 from tests.fuzz.graph import Graph
 from tests.fuzz.images import conv, image, per_channel, window
-from tests.fuzz.steps import STEPS, linear, matrices, reduce, replaced, step, tamed, with_axis
+from tests.fuzz.steps import STEPS, linear, matrices, reduce, replaced, step, with_axis
 
 
 def disturbed(g, x):
@@ -86,8 +86,9 @@ def layer_norm(g):
 def scaler(g):
     """Picks or subtracts features, and standardizes them, as classical pipelines do."""
     x = matrices(g)
-    picks = g.constant(g.numbers.integers(-1, 2, (int(x.shape[-1]), outputs := g.choice(1, 5))))
-    y = tamed(g, g.node("MatMul", [x, picks], [*x.shape[:-1], outputs]))
+    features, outputs = np.eye(int(x.shape[-1])), g.choice(1, 5)
+    plus, minus = (g.numbers.choice(features, outputs, axis=1) for _ in range(2))
+    y = g.node("MatMul", [x, g.constant(plus - g.choice(0, 1) * minus)], [*x.shape[:-1], outputs])
     for kind in g.random.sample(["Sub", "Div", "Add", "Mul"], g.choice(1, 2, 3)):
         y = g.apply(kind, y, g.constant(g.numbers.uniform(0.5, 3, outputs)))
     return y
