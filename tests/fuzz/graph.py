@@ -13,7 +13,6 @@ F32 = np.dtype(np.float32)
 
 _COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Equal", "And", "Or"}
 _MOST_ELEMENTS = 150_000
-_MOST_STEPS = 10_000
 _SIZES = 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 20, 35, 67
 _OUTLIERS = 1e3, -1e7, 1e20, 9.96921e36, -3.4028235e38
 
@@ -191,7 +190,7 @@ class Graph:
             return self.input(shape)
         return candidates[-1] if self.chance(0.7) else self.choice(*candidates)
 
-    def draw_sizes(self, zeros):
+    def draw_sizes(self, zeros, most_steps):
         """Values of the symbols at which the graph is valid and small."""
         for _ in range(50):
             options = (0, 0, 1, 2, 3) if zeros else _SIZES
@@ -200,11 +199,11 @@ class Graph:
                 sizes[symbol.name] = self.choice(1, full.evaluate(sizes))
             counts = (dims.product(x.shape).evaluate(sizes) for x in self.values + self.hidden)
             steps = max((count.evaluate(sizes) for count in self.scanned), default=0)
-            is_small = max(counts, default=0) < _MOST_ELEMENTS and steps < _MOST_STEPS
+            is_small = max(counts, default=0) < _MOST_ELEMENTS and steps < most_steps
             if is_small and all(size.evaluate(sizes) >= 1 for size in self.positive):
                 return sizes
         if zeros:
-            return self.draw_sizes(zeros=False)
+            return self.draw_sizes(False, most_steps)
         raise Invalid
 
     def draw_feeds(self, sizes, run):
@@ -212,7 +211,9 @@ class Graph:
         for x in self.inputs:
             shape = tuple(size.evaluate(sizes) for size in x.shape)
             array = np.asarray(self.numbers.integers(-32, 33, shape) / 16, F32)
-            is_changed = run not in ("ordinary", "empty") and array.size and self.chance(0.7)
+            is_changed = (
+                run not in ("ordinary", "short", "empty") and array.size and self.chance(0.7)
+            )
             feeds[x.name] = np.asarray(self._hardened(array, run), F32) if is_changed else array
         return feeds
 

@@ -25,10 +25,13 @@ from tests.fuzz.graph import Graph, Invalid, model_of
 from tests.fuzz.motifs import random_graph
 from tests.fuzz.steps import STEPS
 
-HARD = "wide", "shifted", "outliers"
-RUNS = "ordinary", "ordinary", "empty", "special", *HARD
+PLAIN, HARD = ("ordinary", "short", "empty"), ("wide", "shifted", "outliers")
+RUNS = *PLAIN, "special", *HARD
 """Each graph runs twice on plain inputs, then with sizes of 0, with NaN or infinity, with values of
 very different sizes, with large means, and with outliers."""
+
+_MOST_STEPS = {"ordinary": 5000}
+"""Of a graph's scans. The reference is slow at those, so one run alone takes many."""
 
 _SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 
@@ -49,7 +52,9 @@ class Trial:
         while sizes is None:
             with suppress(Invalid):
                 graph = random_graph(source, f"g{seed}_", STEPS[seed % len(STEPS)])
-                sizes = [graph.draw_sizes(zeros=run == "empty") for run in RUNS]
+                sizes = [
+                    graph.draw_sizes(run == "empty", _MOST_STEPS.get(run, 200)) for run in RUNS
+                ]
         feeds = [graph.draw_feeds(s, run) for s, run in zip(sizes, RUNS, strict=True)]
         module = load_module(model_of([graph]))
         return Trial(graph, sizes, feeds, [Example(module, [*f.values()]) for f in feeds], module)
@@ -98,7 +103,7 @@ class Trial:
             for run, sizes, feeds, example in zip(
                 RUNS, self.sizes, self.feeds, self.examples, strict=True
             )
-            if run in ("ordinary", "empty")
+            if run in PLAIN
             and all(
                 dims.product(x.shape).evaluate(sizes) for x in self.graph.values + self.graph.hidden
             )
