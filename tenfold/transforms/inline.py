@@ -27,6 +27,7 @@ from tenfold.dialects import loop
 from tenfold.dialects.nn.calls import callees_first
 from tenfold.dialects.nn.function import functions, main_function
 from tenfold.dialects.nn.shapes import inline
+from tenfold.errors import printable
 from tenfold.ir.declarative import describe
 
 
@@ -50,9 +51,8 @@ def select_main(module: ModuleOp) -> None:
     for function in others:
         if function not in used:
             message = f"@{function.sym_name.data} is left out: only the main function is compiled"
-            warnings.warn(
-                ": ".join(filter(None, [describe(function.location), message])), stacklevel=1
-            )
+            message = ": ".join(filter(None, [describe(function.location), message]))
+            warnings.warn(printable(message), stacklevel=1)
             Rewriter.erase_op(function)
     inline(module)
     for function in others:

@@ -10,6 +10,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.scheduling import SCHEDULE, Choice, ScheduleAttr
 from tenfold.interpreters import reference
 from tenfold.shapes import dims
+from tests.frontend.models import model, run
 from tests.lowering.helpers import Graph, for_this_machine, interpret, kernel_names, lowered
 
 NO_DATA = np.nan, np.inf, -3.4028235e38, 9.96921e36, 1e20, 1e7, 1e3
@@ -22,8 +23,8 @@ def scheduled(value, name, **parameters):
 
 def compiled(module, threads=2):
     for_this_machine(low := lowered(module, target="x86-64-v3"))
-    model = tenfold.compile(low, threads=threads)
-    return lambda *feeds: model.run(None, {f"x{i}": x for i, x in enumerate(feeds)})[0]
+    built = tenfold.compile(low, threads=threads)
+    return lambda *feeds: built.run(None, {f"x{i}": x for i, x in enumerate(feeds)})[0]
 
 
 def conv_of(weights, outputs=None, is_doubled=False, pads=(1, 1, 1, 1)):
@@ -112,13 +113,13 @@ def test_the_direct_tiles_of_winograd_keep_inside_their_buffers():
 def test_attention_overflows_no_sooner_than_its_parts(schedule):
     g = Graph()
     q, k, v = g.input(2, "s", 16), g.input(2, "t", 16), g.input(2, "t", 16)
-    run = compiled(g.module(scheduled(g(nn.Attention(q, k, v, 1e-3)), schedule)))
+    call = compiled(g.module(scheduled(g(nn.Attention(q, k, v, 1e-3)), schedule)))
     for queries in 1, 40:
         q, k, v = g.feeds({"s": queries, "t": 50})
         v[0], v[1, :, 3] = 3e38, -9.96921e36
         q[1], k[1] = 1e19, 1e19  # The product overflows unless it is scaled first.
         expected = np.broadcast_to(v.mean(1, np.float64, keepdims=True), q.shape)
-        np.testing.assert_allclose(run(q, k, v), expected, 1e-5, 1e-6)
+        np.testing.assert_allclose(call(q, k, v), expected, 1e-5, 1e-6)
 
 
 NORMS = {
@@ -132,12 +133,25 @@ NORMS = {
 def test_a_norm_rounds_relative_to_the_spread_of_its_input(norm):
     g = Graph()
     module = g.module(g(NORMS[norm](g.input("n", 24, "w"))))
-    run, fills = compiled(module), np.float32([3e38, -9.96921e36, 1e20, 12345.678, 0])
-    assert not run(np.tile(fills[:, None, None], (1, 24, 33))).any()
+    call, fills = compiled(module), np.float32([3e38, -9.96921e36, 1e20, 12345.678, 0])
+    assert not call(np.tile(fills[:, None, None], (1, 24, 33))).any()
     (x,) = g.feeds({"n": 3, "w": 33})
     x[0] += 1e4
     x[1, 0, 0], x[2, 12, 16] = 1e7, -1e7
     # A mean of 1e4 is itself rounded by 5e-4.
-    for ours, exact, bound in zip(run(x), *reference.run(module, [x]), (3e-4, 0, 0), strict=True):
+    for ours, exact, bound in zip(call(x), *reference.run(module, [x]), (3e-4, 0, 0), strict=True):
         np.testing.assert_allclose(ours, exact, 1e-5, bound)
-    assert run(x[:, :, :0]).shape == (3, 24, 0)
+    assert call(x[:, :, :0]).shape == (3, 24, 0)
+
+
+@pytest.mark.parametrize("engine", ["reference", "c"])
+def test_sampling_reads_no_pixel_beyond_its_reach(engine):
+    source = model("""(float[1, 1, 1, 10] x, float[1, 4] box) => (small, region)
+        <int64[4] sizes = {1, 1, 1, 4}, int64[1] image = {0}> {
+        small = Resize<mode = "linear", antialias = 1>(x, "", "", sizes)
+        region = RoiAlign<sampling_ratio = 1>(x, box, image) }""")
+    x = np.ones((1, 1, 1, 10), np.float32)
+    x[..., 0] = np.nan
+    small, region = run(source, engine, x=x, box=np.float32([[20, 20, 22, 22]]))
+    np.testing.assert_allclose(small.ravel(), [np.nan, 1, 1, 1], 1e-6)
+    assert region.tolist() == [[[[0]]]]

@@ -60,7 +60,7 @@ class RoiAlign(Op):
             if counts.all():
                 sides = zip(run[self.boxes][r], self.bins, counts, x.shape[1:3], strict=True)
                 (rows, above), (columns, beside) = (_taps(*side) for side in sides)
-                cells = x[image][rows[..., None, None], columns]
+                cells = np.pad(x[image], [(0, 1), (0, 1), (0, 0)])[rows[..., None, None], columns]
                 terms = cells * (above[..., None, None] * beside)[..., None]
                 y[r] = (
                     terms.max((1, 3)) if self.kind == "max" else terms.sum((1, 3)) / counts.prod()
@@ -73,7 +73,7 @@ class RoiAlign(Op):
         image, dtype = b.index(b.load(self.images, [r]), batch), self.boxes.type.dtype
         counts = [b.load(self.samples, [r, dims.dim(axis)]) for axis in range(2)]
 
-        def taps(axis: int, sample: Dim) -> list[tuple[Dim, Scalar]]:
+        def taps(axis: int, sample: Dim) -> tuple[Scalar, list[tuple[Dim, Scalar]]]:
             start, extent = (b.load(self.boxes, dims.shape_of([r, axis, k])) for k in range(2))
             within = (scalar.size(sample, dtype) + 0.5) * extent / counts[axis].to(dtype)
             at, last = start + scalar.size(bins[axis], dtype) * extent + within, sizes[axis] - 1
@@ -81,17 +81,18 @@ class RoiAlign(Op):
             held = scalar.where(inside, scalar.clamp(at, 0, scalar.size(last, dtype)), 0)
             low = scalar.floor(held)
             high = scalar.minimum(low.to(I64) + 1, scalar.size(last))
-            pairs = (low.to(I64), scalar.where(inside, 1 - (held - low), 0)), (high, held - low)
-            return [(b.index(cell, sizes[axis]), weight) for cell, weight in pairs]
+            pairs = (low.to(I64), 1 - (held - low)), (high, held - low)
+            return inside, [(b.index(cell, sizes[axis]), weight) for cell, weight in pairs]
 
         def sample(at: Index) -> Scalar:
+            (in_height, rows), (in_width, columns) = taps(0, at[0]), taps(1, at[1])
             first, *others = (
                 b.load(self.input, [image, row, column, channel]) * (above * beside)
-                for (row, above), (column, beside) in product(taps(0, at[0]), taps(1, at[1]))
+                for (row, above), (column, beside) in product(rows, columns)
             )
             for term in others:
                 first = scalar.maximum(first, term) if self.kind == "max" else first + term
-            return first
+            return scalar.where(in_height & in_width, first, 0)
 
         extents = [b.index(count, _MOST_SAMPLES) for count in counts]
         total = b.reduce("max" if self.kind == "max" else "sum", extents, sample)
@@ -100,7 +101,10 @@ class RoiAlign(Op):
 
 
 def _taps(region: Array, bins: int, count: Any, size: int) -> tuple[Array, Array]:
-    """Along one axis: the cells of each bin and their weights, both as [bins, 2 * count]."""
+    """Along one axis: the cells of each bin and their weights, both as [bins, 2 * count].
+
+    A sample that lies outside has the cell `size`.
+    """
     start, extent = region
     steps = [np.arange(n, dtype=region.dtype) for n in (bins, count)]
     at = (start + steps[0] * extent)[:, None] + (steps[1] + 0.5) * extent / int(count)
@@ -108,4 +112,6 @@ def _taps(region: Array, bins: int, count: Any, size: int) -> tuple[Array, Array
     held = np.where(inside, at.clip(0, size - 1), 0)
     low = np.floor(held)
     cells = np.concatenate([low, np.minimum(low + 1, size - 1)], 1).astype(I64)
-    return cells, np.concatenate([np.where(inside, 1 - (held - low), 0), held - low], 1)
+    return np.where(np.tile(inside, 2), cells, size), np.concatenate(
+        [1 - (held - low), held - low], 1
+    )

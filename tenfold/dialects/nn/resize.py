@@ -212,7 +212,8 @@ class Resize(Spatial):
         weights = self._weight(cells, centres[:, None], old, scale)
         if self.antialias or self.exclude_outside:
             weights = weights / weights.sum(-1, keepdims=True)
-        return (x.take(cells.astype(I64), -1, mode="clip") * weights).sum(-1)
+        terms = x.take(cells.astype(I64), -1, mode="clip") * weights
+        return (np.where(weights == 0, 0, terms) if self.antialias else terms).sum(-1)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         n, c, position = self.split(index)
@@ -256,7 +257,13 @@ class Resize(Spatial):
                 return sum(rest, first)
 
             dtype = dtypes.computed_in(self.input.type.dtype)
-            value = total(lambda cell, weight: at(cell) * weight.to(dtype))
+
+            def weighed(cell: Scalar, weight: Scalar) -> Scalar:
+                """Antialiasing may reach beyond the filter, to cells that must not count."""
+                term = at(cell) * weight.to(dtype)
+                return scalar.where(weight.equals(0), 0, term) if self.antialias else term
+
+            value = total(weighed)
             if self.antialias or self.exclude_outside:
                 value = value / total(lambda _, weight: weight).to(dtype)
             return value
