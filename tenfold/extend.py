@@ -6,20 +6,23 @@ ops, and `register_target` adds a processor.
 """
 
 # Whatever these imports define is built in, and nothing that comes later.
+import tenfold.cpu.machine  # pyright: ignore[reportUnusedImport]
 import tenfold.frontend.converters  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
-import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
+import tenfold.lowering.schedules.selection  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from tenfold.cpu.builders import KernelBuilder
+from tenfold.cpu.schedules.base import Schedule
+from tenfold.cpu.targets.target import Target
 from tenfold.dialects import nn
 from tenfold.dialects.loop import Tile
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
 from tenfold.ir import scalar
-from tenfold.lowering.builders.kernel import KernelBuilder
-from tenfold.lowering.schedules.base import Schedule, parameter
+from tenfold.lowering.schedules.base import parameter
 from tenfold.shapes.dims import Dim, maximum, minimum
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
 from tenfold.support import registry
-from tenfold.targets import Target, register_target
+from tenfold.targets import register_target
 from tenfold.transforms.backends import Backend, CallBuilder
 from tenfold.transforms.matching import splat
 from tenfold.transforms.places import optimization

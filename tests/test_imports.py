@@ -5,6 +5,10 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import tenfold
+from tenfold.cpu.builders import CpuBuilder, KernelBuilder
+from tenfold.cpu.targets.target import Target
+from tenfold.lowering.builders.kernel import BaseKernelBuilder
+from tenfold.targets import KINDS, BaseTarget
 
 ROOT = Path(tenfold.__file__).parent
 
@@ -15,7 +19,9 @@ LAYERS = [
     "runtime",
     "dialects",
     "frontend transforms",
-    "backend interpreters linalg lowering",
+    "backend interpreters linalg",
+    "lowering",
+    "cpu",
     "compiler extend",
     "__init__",
     "onnx_backend onnxruntime testing tools",
@@ -23,6 +29,7 @@ LAYERS = [
 ]
 """Each part may import those of the lines above its own."""
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
+SHARED = "lowering", "backend", "transforms", "compiler"
 
 FILES = {
     ".".join(file.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): file
@@ -60,6 +67,41 @@ def test_imports_point_down_the_layers():
 def test_no_files_import_each_other_in_a_circle():
     order = list(TopologicalSorter(IMPORTS).static_order())  # Its CycleError lists the circle.
     assert FILES.keys() <= set(order)
+
+
+def test_only_a_machines_own_folder_and_the_public_names_import_it():
+    importers = {
+        part_of(module)
+        for module, others in IMPORTS.items()
+        if any(
+            part_of(other) in KINDS and part_of(other) != part_of(module)
+            for other in others & FILES.keys()
+        )
+    }
+    assert importers == {"extend", "tools"}
+
+
+def test_the_shared_steps_know_nothing_of_a_cpu():
+    def public(kind):
+        return {
+            name for name in [*vars(kind), *vars(kind).get("__annotations__", ())] if name[0] != "_"
+        }
+
+    hardware = public(Target) - public(BaseTarget)
+    helpers = (
+        (public(CpuBuilder) | public(KernelBuilder)) - set(dir(BaseKernelBuilder)) - {"target"}
+    )
+    assert hardware >= {"lanes", "registers", "l2"} and helpers >= {"parallel_for", "private"}
+    found = []
+    for module, file in FILES.items():
+        for node in (
+            ast.walk(ast.parse(file.read_text("utf-8"))) if part_of(module) in SHARED else ()
+        ):
+            if isinstance(node, ast.Attribute):
+                owner = ast.unparse(node.value).rpartition(".")[2]
+                if node.attr in {"target": hardware, "b": helpers, "code": helpers}.get(owner, ()):
+                    found.append(f"{module} reads {ast.unparse(node)}")
+    assert found == []
 
 
 def test_the_runtime_needs_neither_xdsl_nor_onnx():

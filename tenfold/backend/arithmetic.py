@@ -1,8 +1,4 @@
-"""The loop dialect's arithmetic in C.
-
-An op on vectors is an instruction if the target has one, else an operator of the vector extensions
-if one means the same, and else the scalar op on each lane.
-"""
+"""The loop dialect's arithmetic on scalars, in C."""
 
 from __future__ import annotations
 
@@ -12,17 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tenfold.backend import spelling
-from tenfold.backend.instructions import Instructions
-from tenfold.backend.writer import Writer, size_of
+from tenfold.backend.writer import Writer
 from tenfold.dialects.loop import Element
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, U16, U32, U64, Array, DType
-from tenfold.targets import Target
+from tenfold.ir.dtypes import BF16, BOOL, F16, F32, U32, U64, Array, DType
 
-_WRAPPING = {"add": "+", "sub": "-", "mul": "*"}
-_BITWISE = {"and": "&", "or": "|", "xor": "^"}
-_COMPARISONS = {"eq": "==", "lt": "<", "le": "<="}
-_PARTIAL = {"div": "/", "rem": "%", "shl": "<<", "shr": ">>"}
+WRAPPING = {"add": "+", "sub": "-", "mul": "*"}
+BITWISE = {"and": "&", "or": "|", "xor": "^"}
+COMPARISONS = {"eq": "==", "lt": "<", "le": "<="}
+PARTIAL = {"div": "/", "rem": "%", "shl": "<<", "shr": ">>"}
 """The operators that C leaves undefined for some second operands."""
 _LIBM = {"abs": "fabs", "rem": "fmod", "sigmoid": "tf_sigmoid"}
 
@@ -48,91 +42,38 @@ class CValue:
         return self.element.lanes
 
 
-def _integers(kind: str, like: Element) -> Element:
-    """Signed or unsigned lanes of the same width."""
-    return Element(np.dtype(f"{kind}{size_of(like) // like.lanes}"), like.lanes)
+def literal(array: Array) -> CValue:
+    known = int(array.item()) if dtypes.is_integer(array.dtype) else None
+    return CValue(spelling.literal(array.reshape(())), Element(array.dtype), known)
 
 
 class ArithmeticPrinter:
-    """Prints the arithmetic of one function. Each result is a new C variable."""
+    """Prints the arithmetic of one function. Each result is a new C variable. A machine adds vectors."""
 
-    def __init__(self, writer: Writer, target: Target) -> None:
-        self._writer = writer
-        self._type = writer.type
-        self._fuses = target.has_fma
-        self.instructions = Instructions(writer, target)
+    def __init__(self, writer: Writer, has_fma: bool) -> None:
+        self._writer, self._type, self._fuses = writer, writer.type, has_fma
 
     def define(self, element: Element, expression: str) -> CValue:
         return CValue(self._writer.define(self._type(element), expression), element)
 
     def constant(self, array: Array, lanes: int) -> CValue:
-        element = Element(array.dtype, lanes)
-        if array.size > 1:
-            masks = -array.astype(I32) if array.dtype == BOOL else array
-            return self.define(element, f"{{{', '.join(map(spelling.literal, masks.flat))}}}")
-        known = int(array.item()) if dtypes.is_integer(array.dtype) else None
-        scalar = CValue(spelling.literal(array.reshape(())), Element(array.dtype), known)
-        if lanes > 1:
-            return self.splat(scalar, lanes)
-        return replace(self.define(element, scalar.text), integer=known)
-
-    def splat(self, scalar: CValue, lanes: int) -> CValue:
-        if lanes == 1:
-            return scalar
-        element = Element(scalar.dtype, lanes)
-        name = f"TF_SPLAT{lanes}"
-        self._writer.prelude[name] = f"#define {name}(x) {{{', '.join('x' * lanes)}}}"
-        lane = f"-{scalar}" if scalar.dtype == BOOL else scalar
-        return replace(self.define(element, f"{name}({lane})"), integer=scalar.integer)
-
-    def shuffle(self, first: CValue, second: CValue, picks: Sequence[int]) -> CValue:
-        if len(picks) != first.lanes:
-            lanes = ", ".join(
-                f"{(first, second)[i // first.lanes]}[{i % first.lanes}]" for i in picks
-            )
-            result, joins = Element(first.dtype, len(picks)), [*picks] == [*range(2 * first.lanes)]
-            joined = joins and self._instruction("join", [first, second], result)
-            return self.define(result, joined or f"{{{lanes}}}")
-        numbers = ", ".join(map(str, picks))
-        picks_type = self._type(_integers("i", first.element))
-        return self.define(first.element, f"TF_SHUFFLE({picks_type}, {first}, {second}, {numbers})")
-
-    def fold(self, kind: str, value: CValue) -> CValue:
-        if (half := value.lanes) == 1:
-            return value
-        while half := half // 2:
-            other = self.shuffle(
-                value, value, [lane ^ half for lane in range(max(half, min(value.lanes, 4)))]
-            )
-            if other.lanes != value.lanes:
-                value = self.shuffle(value, value, range(half))
-            value = self.apply(kind, [value, other], value.element)
-        return self.define(Element(value.dtype), _lane(value, "0").text)
+        value = literal(array)
+        return replace(self.define(value.element, value.text), integer=value.integer)
 
     def apply(self, kind: str, args: Sequence[CValue], result: Element) -> CValue:
         """`kind` is a primitive, select, cast or bitcast."""
         if kind in ("cast", "bitcast") and args[0].element == result:
             return args[0]
-        if result.lanes == 1:
-            return self.define(result, self._scalar(kind, args, result.dtype))
-        expression = self._instruction(kind, args, result) or self._vector(kind, args, result)
-        if expression is None:
-            lane = self._scalar(kind, [_lane(arg, "tf_l") for arg in args], result.dtype)
-            lane = f"-({lane})" if result.dtype == BOOL else lane
-            expression = f"TF_LANES({self._type(result)}, {result.lanes}, {lane})"
-        return self.define(result, expression)
+        return self.define(result, self.expression(kind, args, result))
 
     def cast(self, value: CValue, dtype: DType) -> CValue:
         return self.apply("cast", [value], Element(dtype, value.lanes))
 
-    def _instruction(self, kind: str, args: Sequence[CValue], result: Element) -> str | None:
-        name = self.instructions.find(kind, [arg.element for arg in args], result)
-        return name and f"{name}({', '.join(map(str, args))})"
+    def all_of(self, flags: CValue) -> CValue:
+        return flags
 
-    # Scalars
-
-    def _scalar(self, kind: str, args: Sequence[CValue], result: DType) -> str:
-        a, b, dtype = args[0], args[-1], args[0].dtype
+    def expression(self, kind: str, args: Sequence[CValue], element: Element) -> str:
+        a, b, dtype, result = args[0], args[-1], args[0].dtype, element.dtype
         ctype = spelling.scalar_type(result)
         match kind:
             case "select":
@@ -148,140 +89,27 @@ class ArithmeticPrinter:
                 return f"{a} {'>' if kind == 'maximum' else '<'} {b} || {a} != {a} ? {a} : {b}"
             case "not":
                 return f"!{a}" if dtype == BOOL else f"({ctype})~{a}"
-            case _ if operator := _COMPARISONS.get(kind) or _BITWISE.get(kind):
+            case _ if operator := COMPARISONS.get(kind) or BITWISE.get(kind):
                 return f"{a} {operator} {b}"
             case _ if dtype.kind != "f":
                 return f"({ctype})({_scalar_integer(kind, a, b)})"
             case _:
-                formula = _float_formula(kind, args) if kind != "fma" or not self._fuses else None
+                formula = float_formula(kind, args) if kind != "fma" or not self._fuses else None
                 function = _LIBM.get(kind, kind) + "f" * (dtype == F32)
                 return formula or f"{function}({', '.join(map(str, args))})"
 
-    # Vectors
 
-    def _vector(self, kind: str, args: Sequence[CValue], result: Element) -> str | None:
-        a, b, ctype = args[0], args[-1], self._type(result)
-        match kind:
-            case "cast":
-                return self._vector_cast(a, result)
-            case "bitcast":
-                return None if BOOL in (a.dtype, result.dtype) else f"({ctype}){a}"
-            case "select":
-                masks = _integers("i", result)
-                mask, bits = self._resized(a, masks), self._type(masks)
-                return f"({ctype})(({mask} & ({bits}){args[1]}) | (~{mask} & ({bits}){b}))"
-            case "larger" | "smaller" if a.dtype.kind in "iu":
-                # The mask keeps the width of the lanes, where a select's would take 32 bits.
-                mask = f"({ctype})({a} {'>' if kind == 'larger' else '<'} {b})"
-                return f"({a} & {mask}) | ({b} & ~{mask})"
-            case "larger" | "smaller":
-                ordered = [b, a] if kind == "larger" else [a, b]
-                first = self.apply("lt", ordered, Element(BOOL, a.lanes))
-                return self.apply("select", [first, a, b], result).text
-            case "maximum" | "minimum":
-                # A NaN in b comes through, and one in a sets every bit, which is a NaN.
-                plain = self.apply("larger" if kind == "maximum" else "smaller", args, result)
-                bits = self._type(_integers("i", result))
-                return f"({ctype})(({bits}){plain} | ({bits})({a} != {a}))"
-            case "not":
-                return f"~{a}"
-            case _ if kind in _BITWISE:
-                return f"{a} {_BITWISE[kind]} {b}"
-            case _ if kind in _COMPARISONS:
-                # A true mask is -1, which turns the order round.
-                a, b = (b, a) if a.dtype == BOOL else (a, b)
-                return f"__builtin_convertvector({a} {_COMPARISONS[kind]} {b}, {ctype})"
-            case "abs" if a.dtype.kind == "f":
-                magnitude = hex(2 ** (8 * a.dtype.itemsize - 1) - 1)
-                return f"({ctype})(({self._type(_integers('i', result))}){a} & {magnitude})"
-            case _ if a.dtype.kind == "f":
-                return _float_formula(kind, args)
-            case _:
-                return self._vector_integer(kind, a, b)
-
-    def _vector_integer(self, kind: str, a: CValue, b: CValue) -> str | None:
-        ctype, unsigned = self._type(a.element), self._type(_integers("u", a.element))
-        if kind in _WRAPPING:
-            return f"({ctype})(({unsigned}){a} {_WRAPPING[kind]} ({unsigned}){b})"
-        if kind == "neg":
-            return f"({ctype})-({unsigned}){a}"
-        if not _is_defined(kind, b):
-            return None
-        if kind == "shl":
-            return f"({ctype})(({unsigned}){a} << {b.integer})"
-        return f"{a} >> {b.integer}" if kind == "shr" else f"{a} {_PARTIAL[kind]} {b}"
-
-    def _resized(self, value: CValue, result: Element) -> CValue:
-        """Converts integers or masks to another width, by factors of two, which gcc can vectorize."""
-        while (size := size_of(value.element)) != size_of(result):
-            width = (size * 2 if size < size_of(result) else size // 2) // value.lanes
-            step = Element(np.dtype(f"i{width}"), value.lanes)
-            value = self.define(step, f"__builtin_convertvector({value}, {self._type(step)})")
-        return CValue(f"({self._type(result)}){value}", result)
-
-    def _vector_cast(self, a: CValue, result: Element) -> str | None:
-        source, dtype, lanes, ctype = a.dtype, result.dtype, a.lanes, self._type(result)
-        if source == BF16 and dtype == F32:
-            bits = self.apply("bitcast", [a], Element(U16, lanes))
-            return f"({ctype})({self.cast(bits, U32)} << 16)"
-        if source in (F16, BF16):
-            return None if dtype == F32 else self.cast(self.cast(a, F32), dtype).text
-        if dtype in (F16, BF16):
-            return None if source in (F32, F64) else self.cast(self.cast(a, F32), dtype).text
-        if dtype == BOOL:
-            wide = self.cast(a, I32) if source.itemsize < 4 else a
-            return f"__builtin_convertvector({wide} != 0, {ctype})"
-        if source == BOOL:
-            return self.cast(self.define(Element(I32, lanes), f"{a} & 1"), dtype).text
-        if source.kind == "f" and dtype.kind != "f":
-            return self._saturated(a, result) if source == F32 else None
-        if source.itemsize < 4 <= dtype.itemsize and dtype != I32:
-            return self.cast(self.cast(a, I32), dtype).text
-        if dtype.kind == "f":
-            return f"__builtin_convertvector({a}, {ctype})"
-        return self._resized(a, result).text
-
-    def _saturated(self, a: CValue, result: Element) -> str | None:
-        """From f32 to an integer. C defines that only within range, so the clamp comes first."""
-        words = Element(I32, a.lanes)
-        bits, floats = self._type(words), self._type(a.element)
-        if result.dtype == I32:
-            low = self._bounded(a, "larger", -(2**31))
-            fitting = f"({floats})(({bits}){low} & ({a} < 0x1p31f))"
-            return f"__builtin_convertvector({fitting}, {bits}) | (({a} >= 0x1p31f) & INT32_MAX)"
-        if result.dtype.itemsize >= 4:
-            return None
-        # An instruction for i32 saturates, and takes NaN to zero, by itself.
-        direct = self._instruction("cast", [a], words)
-        numbers = f"({floats})(({bits}){a} & ({a} == {a}))"
-        value = self.define(words, direct) if direct else self.define(a.element, numbers)
-        for kind, limit in zip(("larger", "smaller"), dtypes.limits(result.dtype), strict=True):
-            value = self._bounded(value, kind, limit)
-        if not direct:
-            value = self.define(words, f"__builtin_convertvector({value}, {bits})")
-        return self.cast(value, result.dtype).text
-
-    def _bounded(self, value: CValue, kind: str, limit: float) -> CValue:
-        bound = self.constant(np.array(limit, value.dtype), value.lanes)
-        return self.apply(kind, [value, bound], value.element)
-
-
-def _lane(value: CValue, lane: str) -> CValue:
-    text = f"({value}[{lane}] & 1)" if value.dtype == BOOL else f"{value}[{lane}]"
-    return CValue(text, Element(value.dtype), value.integer)
-
-
-def _float_formula(kind: str, args: Sequence[CValue]) -> str | None:
+def float_formula(kind: str, args: Sequence[CValue]) -> str | None:
     if kind in ("add", "sub", "mul", "div"):
-        return f"{args[0]} {_WRAPPING.get(kind, '/')} {args[1]}"
+        return f"{args[0]} {WRAPPING.get(kind, '/')} {args[1]}"
     if kind == "fma":
         return f"{args[0]} * {args[1]} + {args[2]}"
     return f"-{args[0]}" if kind == "neg" else None
 
 
-def _is_defined(kind: str, b: CValue) -> bool:
+def is_defined(kind: str, b: CValue) -> bool:
     """Whether C's operator is right for this second operand."""
-    if kind not in _PARTIAL or b.integer is None:
+    if kind not in PARTIAL or b.integer is None:
         return False
     return b.integer > 0 if kind in ("div", "rem") else 0 <= b.integer < 8 * b.dtype.itemsize
 
@@ -289,15 +117,15 @@ def _is_defined(kind: str, b: CValue) -> bool:
 def _scalar_integer(kind: str, a: CValue, b: CValue) -> str:
     """Integer arithmetic that wraps. It is done unsigned, in a type too wide to be promoted to int."""
     unsigned = spelling.scalar_type(U64 if a.dtype.itemsize == 8 else U32)
-    if kind in _WRAPPING:
-        return f"({unsigned}){a} {_WRAPPING[kind]} ({unsigned}){b}"
+    if kind in WRAPPING:
+        return f"({unsigned}){a} {WRAPPING[kind]} ({unsigned}){b}"
     if kind == "neg":
         return f"0 - ({unsigned}){a}"
     if kind == "abs":
         negated = f"{a} < 0 ? 0 - ({unsigned}){a} : ({unsigned}){a}"
         return negated if a.dtype.kind == "i" else a.text
-    if kind in ("div", "rem") and _is_defined(kind, b):
-        return f"{a} {_PARTIAL[kind]} {b}"
+    if kind in ("div", "rem") and is_defined(kind, b):
+        return f"{a} {PARTIAL[kind]} {b}"
     return f"tf_{kind}_{a.dtype.kind}({a}, {b})"
 
 

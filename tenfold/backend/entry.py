@@ -191,7 +191,9 @@ class EntryPrinter(FunctionPrinter):
                 lines += [f"static const tenfold_port tf_{name}[] = {{", *map(_row, ports), "};"]
         counts = f"{len(self.signature.inputs)}, {len(self.signature.outputs)}"
         info = f'"{target.name}", {counts}, {", ".join(lists)}, {self.layout.size}, "{fingerprint}"'
-        lines.append(f"static int tf_is_supported(void) {{ return {target.cpu_test}; }}")
+        lines.append(
+            f"static int tf_is_supported(void) {{ return {self.kernels.support_test()}; }}"
+        )
         fields = f".info = {{{info}}}", ".entry = tf_entry", ".is_supported = tf_is_supported"
         symbol = f"TF_NAME(tf_program_{number})" if number else "tf_this_program"
         if not is_last:

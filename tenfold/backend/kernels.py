@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import compress
+from typing import Protocol
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
@@ -12,14 +14,11 @@ from tenfold.backend import spelling
 from tenfold.backend.accesses import AccessPrinter, Pointer, Root
 from tenfold.backend.arithmetic import ArithmeticPrinter, CValue
 from tenfold.backend.externs import ExternPrinter
-from tenfold.backend.integer import integer_expression
 from tenfold.backend.packing import Layout
 from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects import loop
-from tenfold.dialects.loop import IntegerOp
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.verifier import entry_of, kernels_of, parameters_of
-from tenfold.errors import ModelError
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition
@@ -41,8 +40,24 @@ class PrintedKernel:
     checks: bool
 
 
-class KernelPrinter:
-    """Prints each kernel of a module when it is first called."""
+class MachinePrinter(Protocol):
+    """Prints what differs between kinds of machine. One is made for each function."""
+
+    loop_prefix: str
+    """What precedes each `for`."""
+
+    @property
+    def arithmetic(self) -> ArithmeticPrinter: ...
+
+    @property
+    def accesses(self) -> AccessPrinter: ...
+
+    def op(self, function: FunctionPrinter, op: Operation) -> None:
+        """Prints an op that `FunctionPrinter` does not know."""
+
+
+class KernelPrinter(ABC):
+    """Prints each kernel of a module when it is first called. Each kind of machine subclasses it."""
 
     def __init__(self, module: ModuleOp, earlier: KernelPrinter | None = None) -> None:
         """`earlier` has printed the same model for another target, into the same library."""
@@ -51,6 +66,17 @@ class KernelPrinter:
         self.externs = ExternPrinter(Callers(module), self.layout)
         self.printed: dict[str, PrintedKernel] = {}
         self._names: spelling.Names = earlier._names if earlier else spelling.Names()
+
+    @abstractmethod
+    def own_printer(self, writer: Writer) -> MachinePrinter: ...
+
+    @abstractmethod
+    def preamble(self) -> str:
+        """The C that precedes the kernels in each file."""
+
+    @abstractmethod
+    def support_test(self) -> str:
+        """A C expression that is true on a machine that can run the kernels."""
 
     def __getitem__(self, symbol: str) -> PrintedKernel:
         if symbol not in self.printed:
@@ -66,14 +92,15 @@ class FunctionPrinter:
 
     def __init__(self, kernels: KernelPrinter, writer: Writer, name: str) -> None:
         self.kernels, self.writer, self.name = kernels, writer, name
-        self.arithmetic = ArithmeticPrinter(writer, kernels.target)
-        self.accesses = AccessPrinter(writer, self.arithmetic, kernels.target)
+        self.own = kernels.own_printer(writer)
+        self.arithmetic, self.accesses = self.own.arithmetic, self.own.accesses
         self.values: dict[SSAValue, CValue] = {}
         self.pointers: dict[SSAValue, Pointer] = {}
         self.substitutes: dict[str, Dim] = {}
         """Replacements for symbols: the values of unrolled counters, and new names for redefined ones."""
         self.takes_run = self.checks = False
-        self._tasks: list[str] = []
+        self.helpers: list[str] = []
+        """The functions that only this one calls, such as the tasks of its parallel loops."""
 
     def kernel(self, op: loop.Kernel) -> PrintedKernel:
         roots = [
@@ -86,7 +113,7 @@ class FunctionPrinter:
         listed = ", ".join(["tf_run *run"] * self.takes_run + parameters) or "void"
         head = f"TF_INTERNAL TF_TARGET void {self.name}({listed})"
         comment = [spelling.comment(text) for text in (op.comment, op.schedule) if text]
-        text = "\n".join([*comment, *self._tasks, self.writer.function(head)])
+        text = "\n".join([*comment, *self.helpers, self.writer.function(head)])
         prototype = f"#define {self.name} TF_NAME({self.name[3:]})\n{head};"
         self.writer.prelude[self.name] = prototype
         writes = [root.name in written for root in roots]
@@ -137,25 +164,12 @@ class FunctionPrinter:
             case loop.Arithmetic():
                 kind, args = op.name.removeprefix("loop."), [values[arg] for arg in op.args]
                 values[op.results[0]] = self.arithmetic.apply(kind, args, op.element)
-            case IntegerOp():
-                args = [values[arg] for arg in op.operands]
-                text = integer_expression(op, args, self.writer, self.arithmetic.instructions)
-                values[op.results[0]] = self.arithmetic.define(op.element, text)
             case loop.Constant():
                 values[op.results[0]] = self.arithmetic.constant(op.value.array, op.element.lanes)
-            case loop.Splat():
-                values[op.results[0]] = self.arithmetic.splat(values[op.value], op.element.lanes)
             case loop.Size():
                 values[op.results[0]] = self.arithmetic.define(op.element, self.index(op.value))
-            case loop.Shuffle():
-                picked = self.arithmetic.shuffle(values[op.first], values[op.second], op.picks)
-                values[op.results[0]] = picked
-            case loop.Fold():
-                values[op.results[0]] = self.arithmetic.fold(op.kind, values[op.value])
             case loop.View():
                 pointers[op.results[0]] = pointers[op.buffer].view(self.dim(op.offset), op.element)
-            case loop.Prefetch():
-                self.accesses.prefetch(pointers[op.buffer], self.dim(op.index))
             case loop.Local():
                 self._local(op)
             case loop.For():
@@ -168,16 +182,14 @@ class FunctionPrinter:
                 self.writer.line(f"const int64_t {self.declare(op.symbol)} = {values[op.value]};")
             case loop.Check():
                 self.takes_run = self.checks = True
-                holds = self.arithmetic.fold("and", values[op.condition])
+                holds = self.arithmetic.all_of(values[op.condition])
                 self.writer.line(f"if (!{holds}) tf_fault(run, {spelling.string(op.reason)});")
             case loop.Call():
                 self.writer.line(self.call(op))
-            case loop.Parallel():
-                self._parallel(op)
             case loop.Extern():
                 self._extern(op)
             case _:
-                raise ModelError(f"{op.name} cannot become C", notes=["run the pass lower"])
+                self.own.op(self, op)
 
     def _access(self, op: loop.Load | loop.Store) -> tuple[Pointer, Dim, Dim, Dim | None]:
         count = None if op.count is None else self.dim(op.count)
@@ -219,9 +231,7 @@ class FunctionPrinter:
         self.substitutes = outside
 
     def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
-        """The `for (...)`. clang may not unroll vector loops, which already fill the registers."""
-        rolled = "TF_ROLLED " if self.kernels.target.lanes > 1 else ""
-        return f"{rolled}for ({start}; {condition}; {step})"
+        return f"{self.own.loop_prefix}for ({start}; {condition}; {step})"
 
     def _if(self, op: loop.If) -> None:
         conditions = [self.condition(condition) for condition in op.conditions]
@@ -253,30 +263,3 @@ class FunctionPrinter:
         call = self.kernels.externs.call(op, self.name)
         for line in call.lines(self.index, lambda x: self.accesses.address(self.pointers[x])):
             self.writer.line(line)
-
-    def _parallel(self, op: loop.Parallel) -> None:
-        """Prints the body as a function with restrict parameters, and a task of the pool that calls it."""
-        name = f"{self.name}__{len(self._tasks)}"
-        body = FunctionPrinter(self.kernels, Writer(self.writer), name)
-        body.pointers, body.substitutes = self.pointers, dict(self.substitutes)
-        own = [f"int64_t {body.declare(symbol)}" for symbol in (op.counter, op.worker)]
-        body.region(op.body)
-        self.takes_run = True
-        self.checks |= body.checks
-        inner = body.writer
-        self.writer.written |= inner.written
-        captures = {"run": "tf_run *"}
-        captures |= {b: inner.pointer_type(b, ctype) for b, ctype in inner.captured_buffers.items()}
-        captures |= dict.fromkeys(sorted(inner.captured_sizes), "int64_t ")
-        fields = [ctype + field for field, ctype in captures.items()]
-        parameters = [fields[0], *(field.replace("*", "*restrict ") for field in fields[1:]), *own]
-        arguments = ", ".join(f"c->{field}" for field in captures)
-        self._tasks.append(
-            body.writer.function(f"static TF_TARGET void {name}({', '.join(parameters)})")
-            + f"\nstruct {name} {{ {'; '.join(fields)}; }};"
-            + f"\nstatic TF_TARGET void {name}_task(void *context, int64_t index, int worker) {{"
-            + f"\n    const struct {name} *c = context;"
-            + f"\n    {name}({arguments}, index, worker);\n}}"
-        )
-        context = f"&(struct {name}){{{', '.join(captures)}}}"
-        self.writer.line(f"tf_parallel(run, {name}_task, {context}, {self.index(op.count)});")

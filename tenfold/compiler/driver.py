@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import dropwhile
+from itertools import combinations, dropwhile
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tenfold.backend.emitter import emit_code
 from tenfold.compiler import plugins
+from tenfold.compiler.emitter import emit_code
 from tenfold.compiler.request import Request
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import is_lowered
@@ -28,7 +28,7 @@ from tenfold.runtime.folder import Chunks, save
 from tenfold.support import stamps
 from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
-from tenfold.targets import expect_compatible
+from tenfold.targets import get_target
 from tenfold.transforms.inline import select_main
 from tenfold.transforms.pipeline import flatten
 
@@ -118,7 +118,8 @@ def generate(request: Request) -> Generator[tuple[Code, Chunks]]:
         show("reading the model")
         module = load(request)
         requests = request.by_target()
-        expect_compatible([each.target for each in requests])
+        for earlier, later in combinations(requests, 2):
+            get_target(earlier.target).expect_fallback(get_target(later.target))
         modules = [module, *(module.clone() for _ in requests[1:])]
         for own, each in zip(modules, requests, strict=True):
             lower(own, each, show)

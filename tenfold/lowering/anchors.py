@@ -8,7 +8,7 @@ from xdsl.ir import Block
 
 from tenfold.dialects import nn
 from tenfold.lowering.access import pointwise_producers
-from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.schedules.selection import tuned_schedule
 from tenfold.lowering.tuning import Tuning
 from tenfold.shapes.facts import Facts
@@ -16,7 +16,7 @@ from tenfold.shapes.facts import Facts
 
 def kernel_schedules(
     body: Block, tuning: Tuning, facts: Facts
-) -> tuple[Schedule | None, dict[nn.Op, Schedule]]:
+) -> tuple[BaseSchedule | None, dict[nn.Op, BaseSchedule]]:
     """The anchor's schedule, and that of each op that has a tuned one.
 
     The anchor is the last of those whose elements reach the result only at their own position.

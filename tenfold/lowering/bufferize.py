@@ -93,7 +93,9 @@ class _Entry:
         self._block(self.function.body.block, self.facts)
         for number, value in enumerate(self.returned):
             self._copy(self.outputs[number], value)
-        return loop.Entry(Region(self.code.block), ports[0], ports[1], self.code.target.name)
+        return loop.Entry(
+            Region(self.code.block), ports[0], ports[1], self.code.module.tuning.target.name
+        )
 
     def _block(self, block: Block, facts: Facts) -> None:
         for op in block.ops:

@@ -1,47 +1,42 @@
 """Dissolves the ops that are faster in parts, and joins the products that are faster as one.
 
-%y = nn.group_norm %x, scale %g, bias %b {groups = 32, epsilon = 1e-05, layout = nhwc}
+    %u = nn.unfold %x {window = <kernel = [3, 3]>, layout = nhwc}
+    %y = nn.matmul %u, %w
+    ---
+    %c = nn.conv %x, %w_as_filter {window = <kernel = [3, 3]>, layout = nhwc}
+    %y = nn.reshape %c {shape = [n, positions, outputs]}
 
-becomes statistics, and arithmetic that fuses into whatever reads it:
-
-%m = nn.group_moments %x, scale %g {groups = 32, epsilon = 1e-05}
-%y = (%x - %m[0]) * %m[1] + %b
+Each machine adds patterns of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeGuard
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn.moments import GroupMoments
-from tenfold.dialects.nn.movement import invert
 from tenfold.dialects.nn.scheduling import has_schedule
-from tenfold.dialects.nn.window import to_channels_last
 from tenfold.errors import UnsupportedError
-from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
+from tenfold.lowering.machine import machine_of
 from tenfold.lowering.schedules.selection import candidates
+from tenfold.lowering.tuning import LoweringPass
 from tenfold.shapes import dims
-from tenfold.shapes.facts import Facts, at_most
+from tenfold.targets import BaseTarget
 from tenfold.transforms.fold_constants import FoldConstants
 from tenfold.transforms.rewriter import (
-    Pattern,
-    PatternPass,
     Patterns,
     Replacement,
     Rewriter,
     rewrite,
-    sole_producer,
 )
 
 pattern = Patterns()
 
 
-@pattern
 def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
     """Symbols are values from here on, so no tensor is kept for the sake of its shape."""
     if isinstance(op, nn.ShapeOf):
@@ -49,76 +44,6 @@ def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
     if isinstance(op, nn.GenerateShape):
         return op.replace(inputs=()) if op.inputs else None
     return op.without_size_sources()
-
-
-@pattern
-def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
-    """An op that a schedule may take waits for `select-schedules`."""
-    if op.has("element") and len(op.results) == 1:
-        return None
-    if op.has("element") and not op.has("decompose"):
-        message = f"{op.name} has {len(op.results)} results, and 'element' can give only one"
-        notes = ["instead, define 'decompose' with an op for each result, or 'loops'"]
-        raise UnsupportedError(message, describe(op.location), notes)
-    return op.decompose(b) if op.has("decompose") and not candidates(op) else None
-
-
-def _runs_along_rows(op: nn.Op | None, facts: Facts) -> TypeGuard[nn.Spatial]:
-    """Whether an nhwc op between two transposes would vectorise as well without them."""
-    match op:
-        case nn.Pool(window=window):
-            suits = window.rank > 1 or (not window.leaves_image and window.all_strides[-1] <= 2)
-        case nn.Resize():
-            suits = all(op.repeats(axis, facts) is not None for axis in range(len(op.sizes)))
-        case nn.GroupNorm():
-            suits = True
-        case _:
-            return False
-    before, after = sole_producer(op.input), op.result.get_user_of_unique_use()
-    perm = to_channels_last(op.input.type.rank)
-    perms = [step.perm for step in (before, after) if isinstance(step, nn.Transpose)]
-    return suits and op.is_channels_last and perms == [perm, invert(perm)]
-
-
-@pattern
-def keep_channels_first(op: nn.Transpose, b: Rewriter) -> Replacement:
-    inner = nn.producer(op.input)
-    if _runs_along_rows(inner, b.facts) and isinstance(before := inner.input.owner, nn.Transpose):
-        return inner.replace(input=before.input, layout="nchw")
-
-
-@pattern
-def enlarge_after_transposing(op: nn.Transpose, b: Rewriter) -> Replacement:
-    """Interpolating between whole lines vectorises in any layout, so it can come last."""
-    resize = sole_producer(op.input)
-    if not isinstance(resize, nn.Resize) or resize.coordinates.startswith("tf_") or resize.factors:
-        return None
-    if not resize.is_channels_last or op.perm != (0, 3, 1, 2) or resize.mode == "nearest":
-        return None
-    (height, width), scales, lines = resize.sizes, resize.scales, resize.input.type.shape[1]
-    if scales[0] <= 1 if scales else b.facts.proves(at_most(height, lines)):
-        return None
-    # A half would be rounded twice.
-    if dtypes.computed_in(resize.input.type.dtype) != resize.input.type.dtype:
-        return None
-    wide = b(resize.replace(sizes=(lines, width), scales=scales and (1.0, scales[1])))
-    moved = b.transpose(wide, op.perm)
-    return resize.replace(input=moved, layout="nchw", scales=scales and (scales[0], 1.0))
-
-
-@pattern
-def group_norm_in_parts(op: nn.GroupNorm, b: Rewriter) -> Replacement:
-    if not op.is_channels_last or _runs_along_rows(op, b.facts):
-        return None
-    batch, channels, sizes = op.split(op.input.type.shape)
-    moments = b(GroupMoments(op.input, op.groups, op.epsilon, op.scale))
-    per_channel = op.join(batch, channels, [dims.ONE] * len(sizes))
-    mean, factor = (b.reshape(b.slice(moments, 0, part, 1), per_channel) for part in range(2))
-    wide = dtypes.computed_in(op.input.type.dtype)
-    y = b(nn.Mul(b(nn.Sub(b.cast(op.input, wide), mean)), factor))
-    return b.cast(
-        y if op.bias is None else b(nn.Add(y, b.cast(op.bias, wide))), op.input.type.dtype
-    )
 
 
 @pattern
@@ -136,20 +61,6 @@ def unfold_and_matmul_as_conv(op: nn.MatMul, b: Rewriter) -> Replacement:
             return b.reshape(conv, op.result.type.shape)
         case _:
             return None
-
-
-@pattern
-def repeat_multiplied_channels(op: nn.Conv, b: Rewriter) -> Replacement:
-    """A depthwise conv with a few outputs for each channel fills the lanes once its input repeats."""
-    outputs, inputs = op.filter.type.shape[:2]
-    times = (outputs // op.groups).constant or 0
-    if not op.is_channels_last or op.groups == 1 or inputs != 1 or not 1 < times < 8:
-        return None
-    *cells, channels = op.input.type.shape
-    repeated = b(
-        nn.Expand(b.reshape(op.input, (*cells, channels, 1)), (*cells, channels, dims.dim(times)))
-    )
-    return op.replace(input=b.reshape(repeated, (*cells, outputs)), groups=int(outputs))
 
 
 def _feeds_attention(op: nn.MatMul) -> bool:
@@ -196,20 +107,28 @@ def merge_projections(op: nn.Attention, b: Rewriter) -> Replacement:
     return op.replace(**operands)
 
 
-def decompose_unscheduled(module: ModuleOp, ops: Collection[nn.Op]) -> None:
-    """Decomposes ops that all their schedules have declined."""
+def decompose(module: ModuleOp, target: BaseTarget, declined: Collection[nn.Op] = ()) -> None:
+    """An op that a schedule may take is left for `select-schedules`, unless all have `declined` it."""
 
-    def declined(op: nn.Op, b: Rewriter) -> Replacement:
-        return op.decompose(b) if op in ops else None
+    def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
+        if op.has("element") and len(op.results) == 1:
+            return None
+        if op.has("element") and not op.has("decompose"):
+            message = f"{op.name} has {len(op.results)} results, and 'element' can give only one"
+            notes = ["instead, define 'decompose' with an op for each result, or 'loops'"]
+            raise UnsupportedError(message, describe(op.location), notes)
+        is_due = op.has("decompose") and (op in declined or not candidates(op, target))
+        return op.decompose(b) if is_due else None
 
-    rewrite(module, [declined, *Decompose().patterns()], Decompose.name)
+    first = *FoldConstants().patterns(), forget_sources, decomposition
+    rewrite(module, [*first, *machine_of(target).decompositions, *pattern], Decompose.name)
 
 
 @dataclass(frozen=True)
-class Decompose(PatternPass):
+class Decompose(LoweringPass):
     """Dissolves named ops into the parts that kernels are made of."""
 
     name = "decompose"
 
-    def patterns(self) -> Iterable[Pattern]:
-        return [*FoldConstants().patterns(), *pattern]
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        decompose(op, self.tuning(op).target)

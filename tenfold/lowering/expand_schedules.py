@@ -30,16 +30,16 @@ from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import map_dims
 from tenfold.lowering.anchors import kernel_schedules
-from tenfold.lowering.builders.compose import row_major
 from tenfold.lowering.builders.function import FunctionBuilder
-from tenfold.lowering.builders.kernel import Argument, Input, KernelBuilder, Output, Scratch
+from tenfold.lowering.builders.kernel import Argument, BaseKernelBuilder, Input, Output, Scratch
 from tenfold.lowering.builders.module import ModuleBuilder
+from tenfold.lowering.machine import machine_of
 from tenfold.lowering.outlining import kernel_name
-from tenfold.lowering.schedules.base import SCHEDULES, Schedule, is_from_plugin, reporting_faults
-from tenfold.lowering.schedules.conv import filters
+from tenfold.lowering.schedules.base import BaseSchedule, is_from_plugin, reporting_faults
 from tenfold.lowering.schedules.generic import Generic
+from tenfold.lowering.schedules.selection import schedules_for
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.weights import computed, is_weight
+from tenfold.lowering.weights import computed
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least
@@ -56,26 +56,18 @@ def _expose_factors(block: Block, facts: Facts) -> None:
                     op.set_param(name, factored)
 
 
-def _put_filter_outputs_last(conv: nn.Conv | nn.IntegerConv, b: KernelBuilder) -> None:
-    """A generic conv runs with its channels in the lanes, so its filter must have them last."""
-    filter_ = conv.filter
-    if conv.is_channels_last and is_weight(filter_):
-        packed = b.packed(filter_, filters.outputs_last, filter_.type.dtype)
-        source = row_major(packed, (*filter_.type.shape[1:], filter_.type.shape[0]))
-        b.provide(filter_, lambda index: source([*index[1:], index[0]]))
-
-
 def _expand(kernel: loop.Kernel, op: loop.Compute, module: ModuleBuilder, callers: Callers) -> bool:
     """Adds the kernel that replaces `kernel`, and tells whether a plugin had a part in it."""
     facts = callers.facts(kernel)
     _expose_factors(op.body.block, facts)
     parts = [part for part in op.body.ops if isinstance(part, nn.Op) and part.results]
     anchor, tuned = kernel_schedules(op.body.block, module.tuning, facts)
-    b = KernelBuilder(module, facts, op, anchor.op if anchor else None)
+    target = module.tuning.target
+    b = machine_of(target).builder(module, facts, op, anchor.op if anchor else None)
     _write_body(b, op, parts, anchor, tuned)
     # A kernel that is named after a schedule follows it, if the attribute has been edited since.
     name, stem = kernel.symbol, kernel.symbol.partition(".")[0]
-    if stem in SCHEDULES and stem != kernel_name(parts, anchor):
+    if stem in schedules_for(target) and stem != kernel_name(parts, anchor):
         name = kernel_name(parts, anchor)
     module.release(kernel.symbol)
     schedule = str(anchor.choice()) if anchor else ""
@@ -88,10 +80,10 @@ def _expand(kernel: loop.Kernel, op: loop.Compute, module: ModuleBuilder, caller
 
 
 def _write_body(
-    b: KernelBuilder,
+    b: BaseKernelBuilder,
     op: loop.Compute,
     parts: Sequence[nn.Op],
-    anchor: Schedule | None,
+    anchor: BaseSchedule | None,
     tuned: Collection[nn.Op],
 ) -> None:
     is_alone = len(parts) == 1 and tuple(parts[0].results) == b.outputs
@@ -108,15 +100,15 @@ def _write_body(
     sizes = b.outputs[0].type.shape if len(b.outputs) == 1 else ()
     with b.when(*(at_least(size, 1) for size in sizes)):
         for part in parts:
-            if isinstance(part, nn.Conv | nn.IntegerConv) and part not in tuned:
-                _put_filter_outputs_last(part, b)
+            if part not in tuned:
+                b.lay_out_weights(part)
         if anchor is None:
             b.generic_nest()
         else:
             _emit(anchor, b)
 
 
-def _emit(schedule: Schedule, b: KernelBuilder) -> None:
+def _emit(schedule: BaseSchedule, b: BaseKernelBuilder) -> None:
     op = schedule.op
     with reporting_faults(type(schedule), op):
         schedule.emit(b)
@@ -133,7 +125,7 @@ class _Call:
         self.op, self.compute = op, compute
         self.passed = dict(zip(parameters_of(kernel), op.buffers, strict=True))
 
-    def rewrite(self, callee: loop.Kernel, b: KernelBuilder, flops: Dim) -> None:
+    def rewrite(self, callee: loop.Kernel, b: BaseKernelBuilder, flops: Dim) -> None:
         old, code = self.op, FunctionBuilder(b.module)
         with code.replacing(old):
             pairs = [self._argument(code, b, argument) for argument in b.arguments]
@@ -153,7 +145,7 @@ class _Call:
                 buffer.owner.detach()
 
     def _argument(
-        self, code: FunctionBuilder, b: KernelBuilder, argument: Argument
+        self, code: FunctionBuilder, b: BaseKernelBuilder, argument: Argument
     ) -> tuple[loop.Buffer, Dim]:
         """The buffer, and how many of its elements have to come from memory or go there."""
         match argument:

@@ -28,7 +28,7 @@ from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.ir import locations
 from tenfold.lowering.access import Access, Read, access_of
-from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.schedules.selection import tuned_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
@@ -80,7 +80,7 @@ class _Fuser:
     facts: Facts
     tuning: Tuning
     accesses: dict[Operation, Access] = field(default_factory=dict[Operation, Access])
-    schedules: dict[Operation, Schedule] = field(default_factory=dict[Operation, Schedule])
+    schedules: dict[Operation, BaseSchedule] = field(default_factory=dict[Operation, BaseSchedule])
     anchors: dict[object, nn.Op] = field(default_factory=dict[object, nn.Op])
     """For each op that can be an epilogue, the anchor that it follows. An anchor maps to itself."""
 

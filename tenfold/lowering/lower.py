@@ -9,17 +9,15 @@ from xdsl.passes import ModulePass
 
 from tenfold.lowering.bufferize import Bufferize
 from tenfold.lowering.decompose import Decompose
-from tenfold.lowering.expand_gemm.expand_gemm import ExpandGemm
 from tenfold.lowering.expand_schedules import ExpandSchedules
 from tenfold.lowering.fuse_kernels import FuseKernels
-from tenfold.lowering.lower_precision import LowerPrecision
+from tenfold.lowering.machine import machine_of
 from tenfold.lowering.narrow_weights import NarrowWeights
 from tenfold.lowering.plan_memory import PlanMemory
-from tenfold.lowering.prepare_integers import PrepareIntegers
 from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.state_in_place import StateInPlace
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.vectorize.vectorize import Vectorize
+from tenfold.targets import get_target
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.hoist_slices import HoistSlices
 from tenfold.transforms.inline import SelectMain
@@ -29,14 +27,13 @@ from tenfold.transforms.places import plugins_at
 
 @dataclass(frozen=True)
 class ConvertToLoops(LoweringPass, Pipeline):
-    """Runs bufferize, expand-schedules, expand-gemm and vectorize."""
+    """Runs bufferize, expand-schedules, and the machine's late passes."""
 
     name = "convert-to-loops"
 
     def stages(self) -> Sequence[ModulePass]:
-        return [
-            step(**asdict(self)) for step in (Bufferize, ExpandSchedules, ExpandGemm, Vectorize)
-        ]
+        late = machine_of(get_target(self.target)).late_passes
+        return [step(**asdict(self)) for step in (Bufferize, ExpandSchedules, *late)]
 
 
 @dataclass(frozen=True)
@@ -46,19 +43,21 @@ class Lower(LoweringPass, Pipeline):
     name = "lower"
 
     def stages(self) -> Sequence[ModulePass]:
-        options = asdict(self)
+        options, machine = asdict(self), machine_of(get_target(self.target))
         late = plugins_at("before-select-schedules", **options)
         return [
             SelectMain(),
             HoistSlices(),
             StateInPlace(),
             *plugins_at("before-lower", **options),
-            PrepareIntegers(**options),
-            Decompose(),
+            *(step(**options) for step in machine.before_decompose),
+            Decompose(**options),
             CSE(),
-            *([*late, Decompose()] if late else []),  # Plugins may bring ops that decompose.
-            LowerPrecision(**options),
-            NarrowWeights(),
+            *(
+                [*late, Decompose(**options)] if late else []
+            ),  # Plugins may bring ops that decompose.
+            *(step(**options) for step in machine.after_decompose),
+            NarrowWeights(**options),
             SelectSchedules(**options),
             *plugins_at("after-select-schedules", **options),
             FuseKernels(**options),

@@ -15,20 +15,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
 from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import as_halves
 from tenfold.ir.dtypes import F32
 from tenfold.lowering.schedules.selection import candidates
+from tenfold.lowering.tuning import LoweringPass
+from tenfold.targets import BaseTarget
 from tenfold.transforms.canonicalize import with_operands
 from tenfold.transforms.fold_constants import LARGEST_WIDENED
-from tenfold.transforms.rewriter import Pattern, PatternPass, Replacement, Rewriter
+from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
 
 
-def load_halves(op: nn.Op, b: Rewriter) -> Replacement:
+def _with_halves(op: nn.Op, b: Rewriter, target: BaseTarget) -> Replacement:
     if not op.has("element"):
         return None
     operands = list(op.tensors)
-    for i, x in enumerate(op.tensors[:1] if candidates(op) else op.tensors):
+    for i, x in enumerate(op.tensors[:1] if candidates(op, target) else op.tensors):
         recipe = nn.recipe_of(x)
         if recipe and int(x.type.size) > LARGEST_WIDENED and (halves := as_halves(recipe)):
             operands[i] = b.cast(b(nn.Weight(halves)), F32)
@@ -36,10 +41,15 @@ def load_halves(op: nn.Op, b: Rewriter) -> Replacement:
 
 
 @dataclass(frozen=True)
-class NarrowWeights(PatternPass):
+class NarrowWeights(LoweringPass):
     """Keeps the large weights that were widened from halves as halves in memory."""
 
     name = "narrow-weights"
 
-    def patterns(self) -> list[Pattern]:
-        return [load_halves]
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = self.tuning(op).target
+
+        def load_halves(user: nn.Op, b: Rewriter) -> Replacement:
+            return _with_halves(user, b, target)
+
+        rewrite(op, [load_halves], self.name)

@@ -13,7 +13,7 @@ from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr
 from tenfold.lowering.anchors import kernel_schedules
 from tenfold.lowering.builders.function import FunctionBuilder
 from tenfold.lowering.builders.module import ModuleBuilder
-from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.weights import is_weight
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
@@ -68,7 +68,7 @@ def _names(parts: Sequence[nn.Op]) -> list[str]:
     return [part.name.partition(".")[2] for part in parts if part.operands or len(parts) == 1]
 
 
-def kernel_name(parts: Sequence[nn.Op], anchor: Schedule | None) -> str:
+def kernel_name(parts: Sequence[nn.Op], anchor: BaseSchedule | None) -> str:
     """That of its tuned schedule, or else those of its last ops."""
     return anchor.name if anchor else "_".join(list(dict.fromkeys(_names(parts)))[-3:]) or "fill"
 

@@ -21,7 +21,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
-from tenfold.lowering.decompose import decompose_unscheduled
+from tenfold.lowering.decompose import decompose
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.schedules.selection import Estimate, cheapest, estimates, given_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
@@ -75,7 +75,7 @@ def select_schedules(module: ModuleOp, options: LoweringPass) -> None:
             for op, facts in _ops(function.body.block, refine_shapes(function))
             if not _select(op, tuning, facts) and op.has("decompose")
         ]:
-            decompose_unscheduled(module, declined)
+            decompose(module, tuning.target, declined)
         options.record_options(module)
 
 

@@ -15,12 +15,12 @@ from tenfold.dialects.nn.scheduling import TuningAttr, TuningOptions
 from tenfold.errors import InputError
 from tenfold.lowering.nominal import Nominal
 from tenfold.support.options import check_precision
-from tenfold.targets import Target, get_target
+from tenfold.targets import BaseTarget, get_target
 
 
 @dataclass(frozen=True)
 class Tuning:
-    target: Target
+    target: BaseTarget
     nominal: Nominal
     small: bool
     """Whether small weights matter more than speed."""
@@ -55,13 +55,9 @@ class LoweringPass(ModulePass):
         name = next((entry.target for entry in entries(module)), name)
         if recorded is None or name != recorded.target:
             target = get_target(name)
-            caches = (target.l1, target.l2, target.l3) if name == "native" else ()
-            recorded = replace(
-                recorded or TuningOptions(name),
-                target=target.name,
-                caches=caches,
-                adders=target.adders,
-            )
+            fresh = TuningOptions(target.name, **target.particulars())
+            shared = ("hints", "optimize", "precision") if recorded else ()
+            recorded = replace(fresh, **{field: getattr(recorded, field) for field in shared})
         optimize: Literal["speed", "size"] = (
             "size" if self.optimize == "size" else recorded.optimize
         )
@@ -78,10 +74,8 @@ class LoweringPass(ModulePass):
     def tuning(self, module: ModuleOp, function: func.FuncOp | None = None) -> Tuning:
         """For `function`, or else for the module's entry and kernels."""
         options = self.options(module)
-        caches = dict(zip(("l1", "l2", "l3"), options.caches, strict=False))
         ports = [port for entry in entries(module) for port in entry.inputs]
         inputs = arguments(function.body.block) if function else ports
         nominal = Nominal((x.type for x in inputs), options.hints)
-        target = get_target(options.target)
-        target = replace(target, **caches, adders=target.adders or options.adders)
+        target = get_target(options.target).with_particulars(options)
         return Tuning(target, nominal, options.optimize == "size", options.precision)

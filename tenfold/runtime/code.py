@@ -20,7 +20,7 @@ import numpy as np
 from tenfold.errors import InputError, ModelError
 from tenfold.runtime.signature import Port, Signature, State
 from tenfold.runtime.stream_tables import stream_tables
-from tenfold.targets import Target, get_target
+from tenfold.targets import BaseTarget, get_target
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
@@ -80,7 +80,7 @@ class Code:
 
     @staticmethod
     def of(
-        targets: Sequence[Target],
+        targets: Sequence[BaseTarget],
         signature: Signature,
         calls: Sequence[CallRecord],
         bound: Sequence[str],

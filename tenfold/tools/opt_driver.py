@@ -189,7 +189,7 @@ class Driver:
         if self.args.verify_roundtrip:
             _verify_roundtrip(module, self.name)
         if self.args.target == "c":
-            from tenfold.backend.emitter import emit_c
+            from tenfold.compiler.emitter import emit_c
 
             if is_lowered(module):
                 select_main(module)

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+import tenfold.cpu  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects.text import new_context, verify_module

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import tenfold
+from tenfold.cpu.targets import native
 from tenfold.dialects.text import parse_module
 from tenfold.ir.dtypes import Array
-from tenfold.targets import get_target
 
 _STEPS = 1 << 20
 _ROW = 1 << 20
@@ -62,7 +62,7 @@ class Peak:
 
 
 def measure_peak(threads: int) -> Peak:
-    target = get_target("native")
+    target = native()
     chains, lanes = min(target.registers - 4, 24), target.lanes
     text = _ARITHMETIC.format(
         chains=chains,

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 import tenfold
-from tenfold.backend.kernels import KernelPrinter
+from tenfold.compiler.emitter import printer_of
 from tenfold.dialects.loop.verifier import is_lowered, kernels_of
 from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import print_module
@@ -76,7 +76,7 @@ def _cells(texts: Iterable[str]) -> str:
 
 
 def _kernels(module: ModuleOp, rows: Sequence[profile.Row], schedules: Mapping[str, str]) -> str:
-    functions = KernelPrinter(module)
+    functions = printer_of(module)
     parts = [f'<div class="row head">{_cells(head.lstrip(">") for head in profile.HEADS)}</div>']
     for row in rows:
         schedule = f"<small>{escape(schedules[row.kernel])}</small>"

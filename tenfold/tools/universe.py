@@ -13,6 +13,7 @@ from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
+import tenfold.cpu  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.transforms import PASSES

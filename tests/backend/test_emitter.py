@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tenfold
 from tenfold.backend import spelling
-from tenfold.backend.emitter import emit_c
+from tenfold.compiler.emitter import emit_c
 from tenfold.interpreters import loop
 from tenfold.ir.syntax import Reader, quote, read_all
 from tenfold.targets import get_target
@@ -131,7 +131,7 @@ def test_names_stay_text(tmp_path):
     }}""")
     feeds = {name: np.zeros(2, np.int8) for name in HOSTILE if name}
     done = Toolchain().attempt(Toolchain().make(export(module, tmp_path)), feeds)
-    assert " ".join(HOSTILE[:6]) in done.stderr
+    assert " ".join(HOSTILE[:6]).replace("\n", "\n  ") in done.stderr  # No name starts a line.
     assert "'%s%n' has %s%n = 2" in done.stderr
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tenfold
+from tenfold.cpu.maths import ERROR_BOUNDS
 from tenfold.dialects import nn
 from tenfold.interpreters import loop
 from tenfold.ir.primitives import PRIMITIVES
-from tenfold.lowering.maths import ERROR_BOUNDS
 from tests.lowering.helpers import Graph, lowered
 
 OPS = {"exp": nn.Exp, "log": nn.Log, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "erf": nn.Erf}

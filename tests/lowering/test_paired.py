@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tenfold
+from tenfold.cpu.targets import x86
 from tenfold.dialects import nn
 from tenfold.dialects.nn.scheduling import TuningAttr, TuningOptions
-from tenfold.targets import x86
 from tests.lowering.helpers import (
     Graph,
     assert_close,

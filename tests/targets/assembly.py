@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from tenfold.backend.emitter import emit_c
+from tenfold.compiler.emitter import emit_c
 from tests.backend.folders import call
 
 SPILL = re.compile(r"\(%r[sb]p[,)].*mm|mm.*\(%r[sb]p[,)]|[qv]\d+.*\[(sp|x29)")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold.backend.emitter import emit_c
+from tenfold.compiler.emitter import emit_c
 from tenfold.interpreters import loop
 from tenfold.targets import TARGETS, get_target
 from tests.backend import programs

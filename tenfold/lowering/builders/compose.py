@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from xdsl.ir import SSAValue
@@ -76,8 +76,8 @@ def choice(
 class Composer(FunctionBuilder, ElementBuilder):
     """Loading a value that nobody has provided computes it from the `element` of its op."""
 
-    def __init__(self, module: ModuleBuilder, facts: Facts) -> None:
-        super().__init__(module)
+    def __init__(self, module: ModuleBuilder, facts: Facts, taken: Iterable[str] = ()) -> None:
+        super().__init__(module, taken)
         self.facts = facts
         self.writer = Writer(self)
         self.graph = self.writer.graph

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from xdsl.ir import Block, Region
@@ -54,30 +54,6 @@ class Address:
         return Scalar.get("store", self.dtype, (stored,), self + offset)
 
 
-@dataclass(frozen=True)
-class Widening:
-    """The vector and unroll factors of a loop.
-
-    In one step its counter stands for the values counter + copy * distance + lane.
-    """
-
-    lanes: int = 1
-    unroll: int = 1
-    distance: int = 0
-    count: Dim | None = None
-    """The number of lanes in use, if that may be fewer than all."""
-    aligned: bool = True
-    """Whether the counter is a multiple of the step."""
-
-    @property
-    def step(self) -> int:
-        return self.lanes * self.unroll
-
-    def offset(self, copy: DimLike, lane: DimLike = 0) -> Dim:
-        """How far the counter is ahead there. The copies or the lanes may be another loop's."""
-        return dims.dim(copy) * self.distance * (self.unroll > 1) + lane * (self.lanes > 1)
-
-
 Fence = Literal["none", "effects", "hoisting", "values"]
 """What a scope keeps from crossing its border.
 
@@ -94,7 +70,8 @@ class Scope:
 
     block: Block
     fence: Fence = "none"
-    defines: dict[Atom, Widening] = field(default_factory=dict[Atom, Widening])
+    defines: dict[Atom, Any] = field(default_factory=dict[Atom, Any])
+    """For each symbol None, or what a late pass notes on it, such as the lanes that it fills."""
     renames: dict[str, Dim] = field(default_factory=dict[str, Dim])
     """What the symbols in expressions stand for in the IR, where that is not themselves."""
     assumed: frozenset[Condition] = frozenset()
@@ -107,31 +84,12 @@ def atom_of(symbol: Dim) -> Atom:
     return atom
 
 
-class Iteration(NamedTuple):
-    """An iteration of a `parallel_for`."""
-
-    number: Dim
-    worker: Dim
-    first: Dim
-    """The first iteration of the same task, whose private memory this one finds as it was left."""
-
-
-_TASK = 6000
-"""The instructions that make a task worth handing to another thread."""
-
-
-def wanted_tasks(per_thread: int) -> Dim:
-    """A few tasks for each thread even out their speeds. A lone thread needs just one."""
-    return dims.minimum(per_thread * loop.THREADS, 1 + 2 * per_thread * (loop.THREADS - 1))
-
-
 class FunctionBuilder:
     """Appends loop ops to the innermost open scope."""
 
     def __init__(self, module: ModuleBuilder, taken: Iterable[str] = ()) -> None:
         """`taken` names the symbols of a function that exists already."""
         self.module = module
-        self.target = module.tuning.target
         self.nominal = Nominal()
         self.nominal.update(module.tuning.nominal)
         self.block = Block()
@@ -220,13 +178,13 @@ class FunctionBuilder:
             return value
         symbol = self.symbol(hint, nominal=value.evaluate(self.nominal))
         self.add(loop.Let(symbol, self.dim(value)))
-        self.scopes[-1].defines[atom_of(symbol)] = Widening()
+        self.scopes[-1].defines[atom_of(symbol)] = None
         return symbol
 
     def bind(self, hint: str, value: loop.Value) -> Dim:
         symbol = self.symbol(hint)
         self.add(loop.Bind(symbol, value))
-        self.scopes[-1].defines[atom_of(symbol)] = Widening()
+        self.scopes[-1].defines[atom_of(symbol)] = None
         return symbol
 
     def call(
@@ -263,7 +221,7 @@ class FunctionBuilder:
         """Keeps the expressions inside from moving out, or being reused afterwards."""
         inner = Scope(self.scopes[-1].block, "hoisting", assumed=frozenset(assumed))
         for atom, value in (renames or {}).items():
-            inner.defines[atom] = Widening()
+            inner.defines[atom] = None
             inner.renames[atom.name] = self.dim(value)
         with self.enter(inner):
             yield
@@ -276,12 +234,9 @@ class FunctionBuilder:
         stop: DimLike,
         step: int = 1,
         unroll: bool = False,
-        widening: Widening | None = None,
     ) -> Generator[Scope]:
         bounds = self.dim(start), self.dim(stop)
-        with self.enter(
-            Scope(Block(), defines={atom_of(counter): widening or Widening()})
-        ) as inner:
+        with self.enter(Scope(Block(), defines={atom_of(counter): None})) as inner:
             yield inner
         self.add(loop.For(counter, *bounds, Region(inner.block), step, unroll))
 
@@ -297,38 +252,6 @@ class FunctionBuilder:
         counter = self.symbol(hint, stop)
         with self.counting(counter, start, stop, unroll=unroll):
             yield counter
-
-    @contextmanager
-    def _tasks(self, count: DimLike) -> Generator[tuple[Dim, Dim]]:
-        """Gives the task and the worker."""
-        count = self.dim(count)
-        if count == 1:
-            with self.scope():
-                yield dims.ZERO, dims.ZERO
-            return
-        task, worker = self.symbol("task", count), self.symbol("worker")
-        with self.enter(Scope(Block(), "values")) as inner:
-            yield task, worker
-        self.add(loop.Parallel(task, count, worker, Region(inner.block)))
-
-    @contextmanager
-    def parallel_for(
-        self, count: DimLike, cost: DimLike, per_thread: int = 8
-    ) -> Generator[Iteration]:
-        """A loop whose iterations, which take about `cost` instructions in all, run on any thread.
-
-        Each task runs consecutive iterations, and there are up to `per_thread` tasks a thread.
-        """
-        count = self.let("units", count)
-        worthwhile = dims.minimum(dims.dim(cost) // _TASK, count)
-        tasks = dims.ONE
-        if worthwhile.bounds()[1] > 1:
-            wanted = dims.minimum(worthwhile, wanted_tasks(per_thread))
-            tasks = self.let("tasks", dims.maximum(wanted, 1))
-        with self._tasks(tasks) as (task, worker):
-            first = self.let("first", task * count // tasks)
-            with self.loop("unit", self.let("stop", (task + 1) * count // tasks), first) as index:
-                yield Iteration(index, worker, first)
 
     def indices(self, position: Dim, shape: Sequence[DimLike], hint: str = "u") -> list[Dim]:
         """Names the parts of a row-major position."""

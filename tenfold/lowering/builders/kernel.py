@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 
 from tenfold.dialects import loop, nn
-from tenfold.dialects.loop import Tile
-from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.movement import delinearize, linearize, reindex
 from tenfold.dialects.nn.op import arguments
@@ -19,8 +19,7 @@ from tenfold.lowering.builders.compose import Source, row_major
 from tenfold.lowering.builders.function import Address, atom_of
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.builders.nests import NestBuilder
-from tenfold.lowering.builders.panels import pack_panels, packed_panels
-from tenfold.lowering.weights import Packer, computed, is_weight
+from tenfold.lowering.weights import Packer
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Facts
@@ -47,8 +46,10 @@ class Scratch:
 Argument = Input | Output | Scratch
 """What a call passes for one buffer of a kernel."""
 
+Allocator = Callable[[str, DimLike, DType], Address]
 
-class KernelBuilder(NestBuilder):
+
+class BaseKernelBuilder(NestBuilder):
     """Writes the loops that replace a `loop.compute`.
 
     `load` on an operand of the anchor computes the prologue, and `finish` the epilogue. Buffers
@@ -81,39 +82,21 @@ class KernelBuilder(NestBuilder):
         """A weight, as `pack` rearranges it."""
         return self._buffer(Input(self.inputs.index(value), pack), "w", dtype)
 
-    def panels(self, matrix: nn.Value, tile: Tile, transposed: bool = False) -> Address:
-        """An operand of the shape [depth, columns], or its transpose, as `gemm` takes it in f32.
-
-        A weight is packed when compiling. Any other is packed here, so call this outside all loops.
-        """
-        order = slice(None, None, -1 if transposed else 1)
-        depth, columns = matrix.type.shape[order]
-
-        def pack(recipe: Recipe) -> Recipe:
-            recipe = computed(nn.Transpose, recipe, perm=(1, 0)) if transposed else recipe
-            return packed_panels(computed(nn.Reshape, recipe, shape=(1, depth, columns)), tile)
-
-        if is_weight(matrix):
-            return self.packed(matrix, pack)
-        into = self.scratch("panels", depth * dims.round_up(columns, tile.columns))
-        pack_panels(
-            self, into, (depth,), columns, lambda k, j: self.load(matrix, [*k, j][order]), tile
-        )
-        return into
-
     def scratch(self, hint: str, size: DimLike, dtype: DType = dtypes.F32) -> Address:
         """Undefined memory. Its size may depend on the model's symbols and the threads alone."""
         if own := dims.dim(size).names & self._own:
             raise TypeError(f"the size of '{hint}' depends on {min(own)}, which the kernel defines")
         return self._buffer(Scratch(dims.dim(size), dtype), hint, dtype)
 
-    def private(
-        self, hint: str, size: DimLike, dtype: DType = dtypes.F32
-    ) -> Callable[[Dim], Address]:
-        """Scratch memory for each worker, on cache lines of its own. Unused, it takes no room."""
-        share = dims.round_up(size, 64 // dtype.itemsize)
-        address = cache(lambda: self.scratch(hint, share * loop.THREADS, dtype))
-        return lambda worker: self.view(address() + worker * share)
+    @abstractmethod
+    def independently(self, count: Dim, cost: Dim) -> AbstractContextManager[tuple[Dim, Allocator]]:
+        """A loop whose iterations may run at once, and take about `cost` instructions in all.
+
+        It gives the number of the iteration, and a source of scratch memory for that one alone.
+        """
+
+    def lay_out_weights(self, op: nn.Op) -> None:
+        """May provide the weights of an op that has no tuned schedule, in an order that suits nests."""
 
     def is_contiguous(self, value: nn.Value, axis: int) -> bool:
         """Whether an operand's axes from `axis` on are one run of memory, with no prologue."""

@@ -10,8 +10,7 @@ from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.compose import Composer
 from tenfold.lowering.builders.function import Address
-from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, DimLike
+from tenfold.shapes.dims import DimLike
 from tenfold.shapes.facts import Facts
 
 FLOATS = OperandFormat()
@@ -74,21 +73,14 @@ class NestBuilder(Composer):
         more = tuple(self.view(address).buffer for address in scales)
         self.add(loop.Gemm(left, right, sums, tile, format=format, scales=more, **stated))
 
-    def part_size(self, count: Dim, whole: Dim, step: int) -> Dim:
-        """Names `count`, the size of a part of `whole` that begins at a multiple of `step`.
-
-        If vectors divide every such part, the name is written as a multiple of their lanes, so that
-        nests over the part need no remainder.
-        """
-        lanes = self.target.lanes
-        unit = next(n for n in (2 * lanes, lanes, 1) if step % n == 0 and whole.is_multiple_of(n))
-        return unit * self.let("count", dims.floordiv(count, unit))
+    def for_routine(self) -> NestBuilder:
+        return NestBuilder(self.module, Facts())
 
     def routine(self, build: Callable[..., str], *options: Hashable) -> loop.Kernel:
         """A kernel that others share. `build(builder, *options)` writes it and returns its name."""
         routines = self.module.routines
         if (build, options) not in routines:
-            b = NestBuilder(self.module, Facts())
+            b = self.for_routine()
             name = build(b, *options)
             comment = (build.__doc__ or "").partition("\n")[0]
             routines[build, options] = self.module.add(name, b.block, b.sizes, comment)

@@ -14,7 +14,7 @@ from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Index, LoopBuilder, Operand, Reduction, Scalar
 from tenfold.lowering.builders.function import Address
-from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.builders.kernel import Allocator, BaseKernelBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition
@@ -39,9 +39,10 @@ class _Array(scalar.Array):
 
 
 class SequentialBuilder(LoopBuilder):
-    def __init__(self, b: KernelBuilder) -> None:
+    def __init__(self, b: BaseKernelBuilder) -> None:
         self._b, self.facts = b, b.facts
-        self._worker: Dim | None = None
+        self._private: Allocator | None = None
+        """Inside `each`: the source of an iteration's own memory."""
         self._reads: list[Scalar] | None = None
         """While a reduction or a choice is being built: what it has read from arrays."""
 
@@ -92,23 +93,22 @@ class SequentialBuilder(LoopBuilder):
 
     def scratch(self, shape: Sequence[DimLike], dtype: DType) -> scalar.Array:
         b, size, dtype = self._b, dims.product(shape), np.dtype(dtype)
-        if self._worker is None:
+        if self._private is None:
             address = b.scratch("scratch", size, dtype)
         elif size == 1:
             address = b.local(1, dtype)
         else:
-            address = b.private("scratch", size, dtype)(self._worker)
+            address = self._private("scratch", size, dtype)
         return _Array(self, address, dims.shape_of(shape))
 
     def each(self, extents: Sequence[DimLike], body: Callable[[Index], None]) -> None:
-        if self._worker is not None:
+        if self._private is not None:
             raise TypeError("`each` does not nest")
         b = self._b
         cost = 4 * sum((x.type.size for x in (*b.inputs, *b.outputs)), dims.ZERO)
-        with b.parallel_for(dims.product(extents), cost) as unit:
-            self._worker = unit.worker
-            body(b.indices(unit.number, extents, "i"))
-        self._worker = None
+        with b.independently(dims.product(extents), cost) as (number, self._private):
+            body(b.indices(number, extents, "i"))
+        self._private = None
 
     def loop(self, extent: DimLike) -> AbstractContextManager[Dim]:
         return self._b.loop("i", self._b.writer.size(dims.dim(extent)))

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Region
 
 from tenfold.dialects import loop
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.function import Fence, FunctionBuilder, Scope, Widening
+from tenfold.lowering.builders.function import Fence, FunctionBuilder, Scope
 from tenfold.lowering.builders.graph import Graph, extent
 from tenfold.lowering.builders.placement import Placer
 from tenfold.shapes.dims import Atom, Dim
@@ -89,4 +89,4 @@ class Writer(Placer[loop.Value]):
 
 
 def _scope(counters: Sequence[Atom], fence: Fence) -> Scope:
-    return Scope(Block(), fence, dict.fromkeys(counters, Widening()))
+    return Scope(Block(), fence, dict.fromkeys(counters))

@@ -10,11 +10,11 @@ from __future__ import annotations
 from tenfold.dialects.nn.movement import linearize, replaced
 from tenfold.dialects.nn.state import Append
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.kernel import KernelBuilder
-from tenfold.lowering.schedules.base import Schedule
+from tenfold.lowering.builders.kernel import BaseKernelBuilder
+from tenfold.lowering.schedules.base import BaseSchedule
 
 
-class AppendInPlace(Schedule):
+class AppendInPlace(BaseSchedule):
     name = "append"
     op: Append
 
@@ -23,7 +23,7 @@ class AppendInPlace(Schedule):
     def cost(self) -> float:
         return 0  # However small the buffer is said to be, no call may touch all of it.
 
-    def emit(self, b: KernelBuilder) -> None:
+    def emit(self, b: BaseKernelBuilder) -> None:
         op = self.op
         if b.outputs != (op.result,):  # The memory holds another op's result, and not the buffer.
             return b.generic_nest()

@@ -1,4 +1,4 @@
-"""What a schedule is. The built-in ones and those of plugins are defined alike."""
+"""What a schedule is, on any machine."""
 
 from __future__ import annotations
 
@@ -11,14 +11,12 @@ from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from tenfold.dialects import nn
-from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.scheduling import Choice
 from tenfold.errors import Error, ModelError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import Codec, TextError, codec_for, read_all
-from tenfold.lowering.builders.kernel import KernelBuilder
-from tenfold.lowering.tiles import best_tile, tile_fault
+from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.tuning import Tuning
 from tenfold.shapes import dims
 from tenfold.shapes.dims import DimLike
@@ -27,9 +25,6 @@ from tenfold.support.registry import Table
 from tenfold.transforms.rewriter import Decline
 
 T = TypeVar("T")
-
-SCHEDULES = Table["type[Schedule]"]("schedule")
-"""Defining a subclass of `Schedule` with a `name` registers it."""
 
 
 class parameter(cached_property[T]):
@@ -45,7 +40,7 @@ class parameter(cached_property[T]):
         return codec_for(inspect.get_annotations(self.func, eval_str=True)["return"])
 
 
-class Schedule(ABC):
+class BaseSchedule(ABC):
     """One way to compute an op: an algorithm with its parameters.
 
     A subclass has a `name`, says which ops it serves by annotating `op`, and defines `cost` and
@@ -56,6 +51,8 @@ class Schedule(ABC):
     has_epilogue: ClassVar[bool] = True
     """Whether ops that follow may join its kernel."""
 
+    table: ClassVar[Table[type[BaseSchedule]]] = Table("schedule")
+    """Where a subclass with a `name` registers. Each machine has its own, and this one is for all."""
     serves: ClassVar[Any] = nn.Op
     parameters: ClassVar[dict[str, parameter[Any]]] = {}
     op: Any
@@ -70,7 +67,7 @@ class Schedule(ABC):
         if "name" in vars(cls):
             if not (cls.name.isidentifier() and cls.name.isascii()):
                 raise TypeError(f"the name of a schedule must be one word, unlike '{cls.name}'")
-            SCHEDULES.define(cls.name, cls)
+            cls.table.define(cls.name, cls)
 
     def __init__(self, op: nn.Op, tuning: Tuning, facts: Facts) -> None:
         self.op, self.facts = op, facts
@@ -87,7 +84,7 @@ class Schedule(ABC):
         """
 
     @abstractmethod
-    def emit(self, b: KernelBuilder) -> None:
+    def emit(self, b: BaseKernelBuilder) -> None:
         """Writes the loops. They read operands with `b.load`, and store with `b.finish`."""
 
     def flops(self) -> DimLike:
@@ -105,13 +102,6 @@ class Schedule(ABC):
     def expect(self, holds: object, reason: str) -> None:
         if not holds:
             raise Decline(reason)
-
-    def best_tile(self, columns: DimLike) -> Tile:
-        """The target's best register tile for a matrix of f32 with this many columns."""
-        return best_tile(self.target, columns)
-
-    def expect_tile(self, tile: Tile) -> None:
-        self.expect(not (fault := tile_fault(tile, self.target)), fault or "")
 
     def expect_f32(self) -> None:
         self.expect(computes_in_f32(self.op), "it computes in f32, on tensors that are not empty")
@@ -141,7 +131,7 @@ def is_from_plugin(kind: type) -> bool:
 
 
 @contextmanager
-def reporting_faults(kind: type[Schedule | nn.Op], op: nn.Op) -> Generator[None]:
+def reporting_faults(kind: type[BaseSchedule | nn.Op], op: nn.Op) -> Generator[None]:
     """Turns whatever a plugin's schedule or `loops` raises into an error at the op."""
     try:
         yield
@@ -153,7 +143,7 @@ def reporting_faults(kind: type[Schedule | nn.Op], op: nn.Op) -> Generator[None]
             for frame, line in traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__") == kind.__module__
         ]
-        what = f"the schedule {kind.name}" if issubclass(kind, Schedule) else "'loops'"
+        what = f"the schedule {kind.name}" if issubclass(kind, BaseSchedule) else "'loops'"
         message = f"{op.name}: {what} failed: {type(error).__name__}: {error}"
         raise ModelError(message, describe(op.location), lines[-1:]) from error
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from tenfold.dialects import nn
 from tenfold.lowering.access import access_of
-from tenfold.lowering.builders.kernel import KernelBuilder
+from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.builders.sequential import SequentialBuilder
-from tenfold.lowering.schedules.base import Schedule, reporting_faults
-from tenfold.lowering.schedules.costs import memory_cycles
+from tenfold.lowering.schedules.base import BaseSchedule, reporting_faults
 
 
-class Generic(Schedule):
+class Generic(BaseSchedule):
     name = "generic"
     op: nn.Op
 
@@ -24,9 +23,9 @@ class Generic(Schedule):
         terms = max([1, *(read.times for read in access.reads)])
         each = sum(read.times for read in access.reads) + access.work * terms
         loaded = sum(self.nominal(x.type.size) * x.type.dtype.itemsize for x in self.op.tensors)
-        return each * self.nominal(self.op.result.type.size) + memory_cycles(loaded)
+        return each * self.nominal(self.op.result.type.size) + self.target.memory_cycles(loaded)
 
-    def emit(self, b: KernelBuilder) -> None:
+    def emit(self, b: BaseKernelBuilder) -> None:
         if self.op.has("loops") and not self.op.has("element"):
             with reporting_faults(type(self.op), self.op):
                 self.op.loops(SequentialBuilder(b))

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
 from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe
-from tenfold.lowering.schedules.base import SCHEDULES, Schedule, reporting_faults
+from tenfold.lowering.machine import machine_of
+from tenfold.lowering.schedules import append  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from tenfold.lowering.schedules.base import BaseSchedule, reporting_faults
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.tuning import Tuning
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts
+from tenfold.targets import BaseTarget
 from tenfold.transforms.rewriter import Decline
 
 
@@ -21,18 +25,22 @@ from tenfold.transforms.rewriter import Decline
 class Estimate:
     """What one schedule says of an op: a cost, or why it declines."""
 
-    schedule: Schedule
+    schedule: BaseSchedule
     cost: float | None
     reason: str = ""
 
 
-def candidates(op: nn.Op) -> list[type[Schedule]]:
+def schedules_for(target: BaseTarget) -> Mapping[str, type[BaseSchedule]]:
+    return {**BaseSchedule.table, **machine_of(target).schedules}
+
+
+def candidates(op: nn.Op, target: BaseTarget) -> list[type[BaseSchedule]]:
     """The tuned schedules that serve an op of this kind."""
-    kinds = SCHEDULES.values() if len(op.results) == 1 else ()
+    kinds = schedules_for(target).values() if len(op.results) == 1 else ()
     return [kind for kind in kinds if kind is not Generic and isinstance(op, kind.serves)]
 
 
-def _estimate(kind: type[Schedule], op: nn.Op, tuning: Tuning, facts: Facts) -> Estimate:
+def _estimate(kind: type[BaseSchedule], op: nn.Op, tuning: Tuning, facts: Facts) -> Estimate:
     with reporting_faults(kind, op):
         schedule = kind(op, tuning, facts)
         try:
@@ -47,7 +55,7 @@ def _estimate(kind: type[Schedule], op: nn.Op, tuning: Tuning, facts: Facts) -> 
 
 def estimates(op: nn.Op, tuning: Tuning, facts: Facts) -> list[Estimate]:
     """There are none for an op that only the generic schedule serves."""
-    kinds = candidates(op)
+    kinds = candidates(op, tuning.target)
     return [_estimate(kind, op, tuning, facts) for kind in (*kinds, Generic)] if kinds else []
 
 
@@ -59,16 +67,16 @@ def cheapest(offers: list[Estimate]) -> Estimate | None:
     )
 
 
-def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule:
+def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule:
     """The one in the op's attribute. It is an error at the op if that does not suit it."""
     attribute, place = op.attributes[SCHEDULE], describe(op.location)
     if not isinstance(attribute, ScheduleAttr):
         raise ModelError(f"{op.name}: a schedule has the form #nn.schedule<name, ...>", place)
-    name, kinds = attribute.data.name, [*candidates(op), Generic]
+    name, kinds = attribute.data.name, [*candidates(op, tuning.target), Generic]
     notes = [f"the schedules for {op.name} are {', '.join(kind.name for kind in kinds)}"]
-    if name not in SCHEDULES:
+    if name not in (known := schedules_for(tuning.target)):
         raise ModelError(f"{op.name}: there is no schedule '{name}'", place, notes)
-    with reporting_faults(kind := SCHEDULES[name], op):
+    with reporting_faults(kind := known[name], op):
         try:
             if kind not in kinds:
                 raise Decline("it is for other ops")
@@ -81,7 +89,7 @@ def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule:
     return schedule
 
 
-def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> Schedule | None:
+def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule | None:
     """None stands for the generic one. An op without the attribute gets what would be selected."""
     if has_schedule(op):
         schedule = given_schedule(op, tuning, facts)

@@ -1,0 +1,1 @@
+"""Prints vectors, instructions and threads, on top of what backend/ prints."""

@@ -1,0 +1,192 @@
+"""What the schedules of attention share. A single query, as in a step of a decoder, repays no packing:
+
+parallel over (batch, heads that share their keys and values)
+  scores = dot products with the keys, which are read once where they lie
+  for each head: turn its scores into weights
+  for each run of values: add it to each head's sums               the run stays in L1
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+
+from tenfold.cpu.builders import KernelBuilder
+from tenfold.cpu.schedules.base import Schedule
+from tenfold.cpu.schedules.softmax import exponentiate
+from tenfold.dialects import nn
+from tenfold.ir import scalar
+from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering.builders.compose import Source
+from tenfold.lowering.builders.function import Address
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, DimLike, product
+from tenfold.shapes.facts import Condition, at_most
+
+WEIGHING = 10
+"""The cycles that turn one vector of scores into weights."""
+
+_RUN = 64
+"""How many values a single query adds up at a time."""
+
+_LEAST_NORMAL = 2.0**-126
+
+
+def write_probe(b: KernelBuilder, probe: Address, shape: Index, value: Source) -> None:
+    """Writes NaN if a sum of the values, with weights of at most 1, might not be finite."""
+    total = b.reduce("sum", shape, lambda index: abs(value(index)))
+    b.compute(probe.write(0, total * 2 * 0))
+
+
+def is_extreme(b: KernelBuilder, probe: Address) -> Condition:
+    return b.is_true(b.writer.statement(scalar.is_nan(probe[0])))
+
+
+def normalize(
+    b: KernelBuilder, weights: Address, length: Dim, queries: Dim, factors: Address
+) -> None:
+    """Moves each query's factor into its column of weights, so that no sum exceeds its values.
+
+    That costs a pass, which a block of queries spares itself unless its values are extreme.
+    """
+
+    def store(index: Index) -> Scalar:
+        place, factor = weights + (index[0] * queries + index[1]), factors[index[1]]
+        # Subnormal weights would be slow.
+        return place.write(0, scalar.where(place[0] < _LEAST_NORMAL / factor, 0, place[0]) * factor)
+
+    b.nest([length, queries], store)
+    b.nest([queries], lambda j: factors.write(j[0], factors[j[0]] / factors[j[0]]))
+
+
+class Attention(Schedule):
+    op: nn.Attention
+
+    @abstractmethod
+    def blocks(self, b: KernelBuilder) -> None:
+        """Writes the loops for any number of queries."""
+
+    def reuse(self, operand: nn.Value) -> float:
+        nominal = self.nominal
+        if operand in (self.op.mask, self.op.keep):
+            return nominal(product(self.op.scores_shape)) / nominal(operand.type.size)
+        return self.op.sharing(operand)
+
+    def flops(self) -> Dim:
+        depths = self.op.key.type.shape[-1] + self.op.value.type.shape[-1]
+        return 2 * product(self.op.scores_shape) * depths
+
+    @property
+    def group(self) -> int:
+        """How many neighbouring heads share their keys and values."""
+        op = self.op
+        heads = (op.result.type.shape[-3].constant or 1) if op.result.type.rank > 2 else 1
+        shapes = {x: x.type.shape[-3:-2] for x in (op.key, op.value)}
+        return math.gcd(
+            *(heads if shape in ((), (1,)) else op.sharing(x) for x, shape in shapes.items())
+        )
+
+    def emit(self, b: KernelBuilder) -> None:
+        queries, length = self.op.scores_shape[-2:]
+        # Where there are as many queries as keys, the case of one is too small to matter.
+        if queries == length:
+            return self.blocks(b)
+        for is_single in b.branches(at_most(queries, 1)):
+            (self._single if is_single else self.blocks)(b)
+
+    def load(self, b: KernelBuilder, operand: nn.Value, head: Index, *position: Dim) -> Scalar:
+        return b.load(operand, [*self.op.batch_index(operand, head), *position])
+
+    def seen(self, b: KernelBuilder, first: Dim, last: Dim) -> tuple[Dim, Dim]:
+        """The start and the stop of the keys that any of the queries from `first` to `last` sees."""
+        op, (queries, length) = self.op, self.op.scores_shape[-2:]
+        if not op.causal:
+            return dims.ZERO, length
+        start = dims.maximum(length - queries + first + 1 - op.window, 0) if op.window else 0
+        return b.let("start", start), b.let("stop", dims.maximum(length - queries + last + 1, 0))
+
+    def _single(self, b: KernelBuilder) -> None:
+        op, group, query = self.op, self.group, dims.ZERO
+        *heads, _, width = op.result.type.shape
+        length, depth = op.key.type.shape[-2:]
+        sizes = {"query": depth, "line": length, "sum": width, "factor": 1}
+        scratch = [b.private(name, group * size) for name, size in sizes.items()]
+        units = (*heads[:-1], *(count // group for count in heads[-1:]))
+        start, stop = self.seen(b, query, query)
+        with b.parallel_for(product(units), product(heads) * length * (depth + width) // 4) as unit:
+            place = b.indices(unit.number, units)
+            staged, scores, sums, factors = (each(unit.worker) for each in scratch)
+
+            def head(member: DimLike) -> list[Dim]:
+                return [*place[:-1], *(last * group + member for last in place[-1:])]
+
+            def stage(index: Index) -> Scalar:
+                g, d = index
+                return staged.write(
+                    g * depth + d, self.load(b, op.query, head(g), query, d) * op.scales[0]
+                )
+
+            def score(index: Index) -> Scalar:
+                t, g = start + index[0], index[1]
+
+                def term(d: Index) -> Scalar:
+                    return staged[g * depth + d[0]] * self.load(b, op.key, head(0), t, *d)
+
+                return scores.write(g * length + t, b.reduce("sum", [depth], term))
+
+            b.nest([group, depth], stage)
+            b.nest([stop - start, group], score)
+            with b.loop("g", group) as g:
+                line = b.view(scores + g * length)
+                self.weigh(b, line, [*head(g), query], start, stop, factors + g)
+                normalize(b, line + start, stop - start, dims.ONE, factors + g)
+            b.fill(sums, group * width)
+            with b.loop("run", dims.ceildiv(stop - start, _RUN)) as run:
+                first = b.let("first", start + run * _RUN)
+                count = b.let("count", dims.minimum(stop - first, _RUN))
+
+                def add(index: Index) -> Scalar:
+                    g, e = index
+
+                    def term(t: Index) -> Scalar:
+                        value = self.load(b, op.value, head(0), first + t[0], e)
+                        return scores[g * length + first + t[0]] * value
+
+                    return sums.write(
+                        g * width + e, sums[g * width + e] + b.reduce("sum", [count], term)
+                    )
+
+                b.nest([group, width], add)
+
+            def store(index: Index) -> Scalar:
+                g, e = index
+                return b.finish([*head(g), query, e], sums[g * width + e] * factors[g])
+
+            b.nest([group, width], store)
+
+    def weigh(
+        self,
+        b: KernelBuilder,
+        scores: Address,
+        query: Index,
+        start: Dim,
+        stop: Dim,
+        factor: Address,
+    ) -> None:
+        """Turns one query's scores into weights, which still have to be multiplied by `factor`."""
+        op, seen = self.op, scores + start
+        total = exponentiate(
+            b, seen, stop - start, lambda t: op.biased(b, seen[t], [*query, start + t])
+        )
+        b.compute(factor.write(0, self.factor(total)))
+        if op.zero_nan:
+            with b.when(b.is_true(b.writer.statement(scalar.is_nan(total)))):
+                b.fill(seen, stop - start)
+
+    def factor(self, total: Scalar) -> Scalar:
+        """What a query's sums are multiplied by, given the total of its weights."""
+        op, length = self.op, self.op.key.type.shape[-2]
+        is_void = total.equals(0) | scalar.is_nan(total) if op.zero_nan else total.equals(0)
+        if op.causal and not op.zero_nan:
+            is_void &= scalar.size(length).equals(0)  # To see none of some keys gives NaN.
+        return scalar.where(is_void, 1, 1 / total)

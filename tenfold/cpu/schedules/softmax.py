@@ -1,0 +1,152 @@
+"""Softmax and its logarithm, with one exp for each element.
+
+parallel over rows, or strips of neighbouring columns             they stay in L1 or L2
+  stage them, and find their maxima
+  replace them with exp(x - maximum), and sum that
+  store the epilogue of each over its sum
+
+Columns that are too few for a strip are staged one by one, as if they were rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tenfold.cpu.builders import CpuBuilder, KernelBuilder
+from tenfold.cpu.maths import exp_of_nonpositive
+from tenfold.cpu.schedules.base import Schedule
+from tenfold.dialects import nn
+from tenfold.dialects.nn.movement import delinearize
+from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering.builders.function import Address
+from tenfold.lowering.schedules.base import parameter
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
+
+CYCLES = 20
+"""The cycles that a softmax takes for one vector of elements."""
+
+_STRIP = 32
+"""By default, the columns of a strip are a multiple of this."""
+
+
+def exponentiate(
+    b: CpuBuilder, row: Address, length: Dim, element: Callable[[Dim], Scalar]
+) -> Scalar:
+    """Leaves exp(element - maximum) in `row`, and returns the sum. A NaN makes the sum NaN."""
+
+    def staged(i: Dim) -> Scalar:
+        return row[i] if element(i) is row[i] else row.write(i, element(i))
+
+    peak = b.compute(b.reduce("larger", [length], lambda i: staged(*i)))
+    total = b.reduce(
+        "sum", [length], lambda i: row.write(i[0], exp_of_nonpositive(row[i[0]] - peak))
+    )
+    return b.compute(total)
+
+
+class Softmax(Schedule):
+    name = "softmax"
+    op: nn.Softmax | nn.LogSoftmax
+
+    @parameter
+    def strip(self) -> int | None:
+        """How many neighbouring columns are taken at once. None takes them as rows."""
+        is_narrow = self.nominal.generous(self._columns) < self.target.lanes // 2
+        if self._columns == 1 or is_narrow or isinstance(self.op, nn.LogSoftmax):
+            return None
+        length = self.nominal(self.op.input.type.shape[self.op.axis])
+        return _STRIP * max(min(self.target.l1 // (8 * _STRIP * length), 8), 1)
+
+    @property
+    def _columns(self) -> Dim:
+        return dims.product(self.op.input.type.shape[self.op.axis + 1 :])
+
+    def check(self) -> None:
+        self.expect_f32()
+        if self.strip is not None:
+            self.expect(self._columns != 1, "the last axis has no strips")
+            self.expect(isinstance(self.op, nn.Softmax), "a logarithm has no strips")
+            self.expect(0 < self.strip <= 4096, "a strip has from 1 to 4096 columns")
+
+    def cost(self) -> float:
+        shape, lanes = self.op.input.type.shape, self.target.lanes
+        in_lanes, least = (
+            (self._columns, lanes // 2) if self.strip else (shape[self.op.axis], 2 * lanes)
+        )
+        self.expect(
+            self.nominal.generous(in_lanes) >= least, "too few elements would fill the lanes"
+        )
+        is_wide = self.nominal.generous(self._columns) >= max(lanes // 2, 2)
+        self.expect(self.strip or not is_wide, "neighbouring columns would fill the lanes")
+        return CYCLES * self.nominal(self.op.input.type.size) / lanes
+
+    def emit(self, b: KernelBuilder) -> None:
+        shape, axis = self.op.input.type.shape, self.op.axis
+        if self.strip is None:
+            self._rows(b, shape[:axis], shape[axis], shape[axis + 1 :])
+        else:
+            self._strips(b, shape[:axis], shape[axis], shape[axis + 1 :], self.strip)
+
+    def _rows(self, b: KernelBuilder, outer: Shape, length: Dim, inner: Shape) -> None:
+        op = self.op
+        rows = b.private("row", length)
+        with b.parallel_for(dims.product((*outer, *inner)), 3 * op.input.type.size) as unit:
+            row, place = rows(unit.worker), delinearize(unit.number, (*outer, *inner))
+
+            def index(i: Dim) -> Index:
+                return [*place[: len(outer)], i, *place[len(outer) :]]
+
+            if isinstance(op, nn.Softmax):
+                total = exponentiate(b, row, length, lambda i: b.load(op.input, index(i)))
+                b.nest([length], lambda i: b.finish(index(*i), row[i[0]] * (1 / total)))
+                return
+            staged = b.reduce(
+                "larger", [length], lambda i: row.write(i[0], b.load(op.input, index(*i)))
+            )
+            peak = b.compute(staged)
+
+            def summed(term: Callable[[Scalar], Scalar]) -> Scalar:
+                return b.reduce("sum", [length], lambda i: term(row[i[0]] - peak))
+
+            logarithm = b.compute(op.logarithm(summed, exp_of_nonpositive))
+            b.nest([length], lambda i: b.finish(index(*i), row[i[0]] - peak - logarithm))
+
+    def _strips(
+        self, b: KernelBuilder, outer: Shape, length: Dim, inner: Shape, width: int
+    ) -> None:
+        op = self.op
+        # A strip crosses the later axes if the elements lie that way, and else takes one of them.
+        *others, columns = inner
+        if b.is_contiguous(op.input, op.axis + 1):
+            others, columns = [], dims.product(inner)
+        private = b.private("strip", (length + 1) * width)
+        units = (*outer, *others, b.let("strips", dims.ceildiv(columns, width)))
+        with b.parallel_for(dims.product(units), 3 * op.input.type.size) as unit:
+            *place, part = b.indices(unit.number, units)
+            count = b.part_size(dims.minimum(width, columns - part * width), columns, width)
+            totals = private(unit.worker)
+            strip = totals + width
+
+            def index(i: Dim, j: Dim) -> Index:
+                rest = delinearize(part * width + j, inner[len(others) :])
+                return [*place[: len(outer)], i, *place[len(outer) :], *rest]
+
+            def stage(at: Index) -> Scalar:
+                return strip.write(at[0] * width + at[1], b.load(op.input, index(*at)))
+
+            def weigh(j: Index) -> Scalar:
+                cells = strip + j[0]
+                peak = b.reduce("larger", [length], lambda i: cells[i[0] * width])
+
+                def weight(i: Index) -> Scalar:
+                    return cells.write(i[0] * width, exp_of_nonpositive(cells[i[0] * width] - peak))
+
+                return totals.write(j[0], 1 / b.reduce("sum", [length], weight))
+
+            def store(at: Index) -> Scalar:
+                return b.finish(index(*at), strip[at[0] * width + at[1]] * totals[at[1]])
+
+            b.nest([length, count], stage)
+            b.nest([count], weigh)
+            b.nest([length, count], store)

@@ -1,0 +1,177 @@
+"""Strip-mines loops into a main loop, which takes several iterations a step, and a remainder.
+
+The counter of such a loop is widened: it stands for a value in each lane of each unrolled copy. A
+node that depends on it becomes vectors, one for each copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tenfold.cpu.builders import CpuBuilder
+from tenfold.cpu.vectorize.cost import CostModel, Loop
+from tenfold.dialects import loop
+from tenfold.ir.scalar import Scalar
+from tenfold.lowering.builders.function import atom_of
+from tenfold.lowering.builders.placement import Placer
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom, Dim, DimLike
+
+Values = list[loop.Value]
+"""One for each copy, or one that serves all."""
+
+
+@dataclass(frozen=True)
+class Widening:
+    """The vector and unroll factors of a loop.
+
+    In one step its counter stands for the values counter + copy * distance + lane.
+    """
+
+    lanes: int = 1
+    unroll: int = 1
+    distance: int = 0
+    count: Dim | None = None
+    """The number of lanes in use, if that may be fewer than all."""
+    aligned: bool = True
+    """Whether the counter is a multiple of the step."""
+
+    @property
+    def step(self) -> int:
+        return self.lanes * self.unroll
+
+    def offset(self, copy: DimLike, lane: DimLike = 0) -> Dim:
+        """How far the counter is ahead there. The copies or the lanes may be another loop's."""
+        return dims.dim(copy) * self.distance * (self.unroll > 1) + lane * (self.lanes > 1)
+
+
+Widenings = dict[Atom, Widening]
+
+
+def lanes_of(widenings: Widenings) -> int:
+    return max((widening.lanes for widening in widenings.values()), default=1)
+
+
+def unroll_of(widenings: Widenings) -> int:
+    return max((widening.unroll for widening in widenings.values()), default=1)
+
+
+def count_of(widenings: Widenings) -> Dim | None:
+    return next(
+        (widening.count for widening in widenings.values() if widening.count is not None), None
+    )
+
+
+class Widener(Placer[Values]):
+    """Opens loops, and knows which of the counters around a node are widened."""
+
+    code: CpuBuilder
+    graph: CostModel
+
+    def __init__(self, code: CpuBuilder) -> None:
+        super().__init__(code, CostModel(code))
+
+    def scalar(self, node: Scalar) -> loop.Value:
+        return self.emit(node)[0]
+
+    def widenings(self, symbols: frozenset[Atom]) -> Widenings:
+        """Those of `symbols` that take several values at once."""
+        found = {
+            a: s for scope in self.code.scopes for a, s in scope.defines.items() if a in symbols
+        }
+        return {a: s for a, s in found.items() if s and s.step > 1}
+
+    def wrap(self, values: Values) -> Scalar:
+        """A node for values that exist already. It must not outlive the current scope."""
+        token = atom_of(self.code.symbol("pin"))
+        scope = self.code.scopes[-1]
+        scope.defines[token] = Widening(values[0].type.lanes, len(values))
+        node = Scalar.get("pinned", values[0].type.dtype, data=token)
+        scope.emitted[node] = values
+        return node
+
+    @contextmanager
+    def open_loop(
+        self,
+        over: Loop,
+        start: DimLike = 0,
+        stop: DimLike | None = None,
+        widening: Widening | None = None,
+        unrolled: bool = False,
+        end: Literal["even", "masked", "overlapped"] = "even",
+    ) -> Generator[Widening]:
+        """One loop.for. With `unrolled` it is fully unrolled.
+
+        `end` says what a last step that would pass `stop` does: it is masked, or it moves back over
+        the one before it.
+        """
+        code, widening = self.code, widening or Widening()
+        first, last = (
+            self.dim(dims.dim(bound)) for bound in (start, over.extent if stop is None else stop)
+        )
+        is_renamed = len(over.counters) > 1 or end == "overlapped"
+        counter = code.symbol("i", over.extent) if is_renamed else over.counter.dim
+        with code.counting(counter, first, last, widening.step, unrolled) as scope:
+            if end == "masked":
+                here = (
+                    code.dim(first)
+                    if dims.is_nonnegative(first + widening.step - last)
+                    else counter
+                )
+                widening = replace(
+                    widening, count=dims.minimum(code.dim(last) - here, widening.lanes)
+                )
+            elif end == "overlapped":
+                moved = dims.minimum(counter, code.dim(last) - widening.step)
+                counter, widening = code.symbol("i", over.extent), replace(widening, aligned=False)
+                code.add(loop.Let(counter, moved))
+            scope.defines.update(dict.fromkeys(over.counters))
+            scope.defines[over.counter] = widening
+            if is_renamed:
+                scope.renames = {atom.name: dims.ZERO for atom in over.counters}
+                scope.renames[over.counter.name] = counter
+            yield widening
+
+    def strip_mine(
+        self,
+        over: Loop,
+        widening: Widening,
+        start: DimLike = 0,
+        stop: DimLike | None = None,
+        overlap: bool = False,
+    ) -> Iterator[Widening]:
+        """Yields inside the main loop, and then inside those of the remainder if there may be one.
+
+        `start` is a multiple of the step, and so is `stop` unless it is the loop's extent. With
+        `overlap` an index may come twice, and the range holds a step if the extent does.
+        """
+        start, stop = dims.dim(start), over.extent if stop is None else dims.dim(stop)
+        lanes, step = widening.lanes, widening.step
+        is_even = over.extent.is_multiple_of(step)
+        border, end = stop if is_even else stop // step * step, "even"
+        # Whole vectors that are left over take no longer than an overlapping step.
+        is_ragged = lanes == 1 or not over.extent.is_multiple_of(lanes)
+        if overlap and not is_even and is_ragged and over.extent.bounds()[1] > step:
+            is_long = dims.is_nonnegative(over.extent - step)
+            border = stop if is_long else dims.minimum(stop, over.extent // step * 2 * step)
+            end = "overlapped"
+        if border != start:
+            with self.open_loop(over, start, border, widening, end=end) as own:
+                yield own
+        if border == stop:
+            return
+        # A constant remainder is whole vectors and then one masked. Any other is one masked loop.
+        whole, rest = stop if over.extent.is_multiple_of(lanes) else border, Widening(lanes)
+        if stop.constant is not None and end == "even":
+            whole = stop // lanes * lanes
+            if lanes > 1 and (unroll := int(whole - border) // lanes) > 1:
+                rest = replace(widening, unroll=unroll, aligned=False)
+        if whole != border:
+            with self.open_loop(over, border, whole, rest) as own:
+                yield own
+        if whole != stop:
+            with self.open_loop(over, whole, stop, Widening(lanes), end="masked") as own:
+                yield own
