@@ -10,6 +10,7 @@ from tenfold.errors import ModelError
 from tenfold.ir.weights import WeightStore
 
 _HEADER = struct.Struct("<8sQQ32s8x")
+"""Its last bytes are for the checksum, which a folder gets when it is saved."""
 _ALIGNMENT = 64
 
 

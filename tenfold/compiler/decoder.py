@@ -6,13 +6,15 @@ import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenfold.compiler.engines import engine_for
 from tenfold.compiler.request import Request, checked_threads
 from tenfold.errors import InputError, ModelError
+from tenfold.runtime.companions import Companions
 from tenfold.runtime.context import Context
-from tenfold.runtime.decoder_files import DecoderFiles
+from tenfold.runtime.decoder_files import DecoderFiles, is_compiled
 from tenfold.runtime.native import open_folder
 from tenfold.runtime.sampling import Sampler
 from tenfold.runtime.text import Prompt, Text
@@ -37,11 +39,11 @@ class Decoder:
         precision: Precision = "model",
     ) -> None:
         context, threads = checked_integer("context", context, 1, 2**31), checked_threads(threads)
-        self._files = files = DecoderFiles(path)
-        if files.is_compiled:
+        if is_compiled(path):
             if precision != "model":
                 raise InputError("a compiled folder has its precision already", str(path))
-            engine = open_folder(files.folder, threads)
+            engine = open_folder(folder := Path(path).absolute(), threads)
+            files = DecoderFiles(folder, Companions(folder, engine.code.companions))
             declared = engine.signature.declared.stateless
             ranks = [
                 [len(port.shape) for port in side] for side in (declared.inputs, declared.outputs)
@@ -51,11 +53,13 @@ class Decoder:
                     "this folder was not compiled from that of a language model", str(path)
                 )
         else:
+            files = DecoderFiles(path)
             request = Request(
                 files.graph, {}, {}, "native", "speed", (), precision=precision, decoder=files.ports
             )
             engine = engine_for(request, "c", threads)
             gc.collect()  # After a compile, the IR still maps the file of weights.
+        self._files = files
         self._context = Context(engine, min(context, files.longest_context or context))
 
     def feed(self, token_ids: Iterable[int]) -> Array:
@@ -89,7 +93,7 @@ class Decoder:
 
     @cached_property
     def _text(self) -> Text:
-        return Text(self._files.folder)
+        return Text(self._files.files)
 
     def _continuation(self, prompt: list[int], count: int, sample: Sampler) -> Iterator[str]:
         ends = {*self._files.end_tokens, self._text.end_token}

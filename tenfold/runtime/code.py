@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import mmap
-import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +15,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tenfold.errors import InputError, ModelError
+from tenfold.errors import BuildError, InputError, ModelError
+from tenfold.runtime.companions import read_companions
+from tenfold.runtime.dependencies import Dependencies, compare, without_the_systems
+from tenfold.runtime.manifest import FORMAT, MANIFEST, VERSION, Manifest, Stored, digest_of
 from tenfold.runtime.signature import Port, Signature, State
 from tenfold.runtime.stream_tables import stream_tables
 from tenfold.targets import BaseTarget, get_target
@@ -25,26 +26,18 @@ from tenfold.targets import BaseTarget, get_target
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
 
-MANIFEST = "model.json"
 WEIGHTS = "model.weights"
 EMBEDDED = "weights.c"
+CHECKSUM = "tenfold_checksum.h"
 HEADERS = "tenfold.h", "runtime.h", "arithmetic.h"
 """Those that generated code includes."""
 PLATFORM = "tenfold_platform.h"
 """What the runtime and the pool need of the system. The first folders of version 1 lack it."""
 
-_FORMAT = "tenfold-folder"
-_VERSION = 1
-_SUPPORT = (
-    "model.h",
-    *HEADERS,
-    PLATFORM,
-    "runtime.c",
-    "pool.c",
-    "model_run.c",
-    "Makefile",
-    "CMakeLists.txt",
-)
+_RUNTIME = *HEADERS, PLATFORM, "runtime.c"
+"""The support files that a library for Python is built from."""
+_SUPPORT = "model.h", *_RUNTIME, "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
+_STREAM = "stream.h", "stream.c"
 
 
 class CallRecord(NamedTuple):
@@ -66,6 +59,13 @@ class BackendRecord(NamedTuple):
     link_flags: list[str]
 
 
+class Built(NamedTuple):
+    """A shared library of a model's code."""
+
+    contents: bytes
+    dependencies: Dependencies
+
+
 def support_file(file: str, **fields: str) -> str:
     """A file of the folder `c`, with its `${field}`s filled in."""
     fields = {"name": "model", "embedded": "0", **fields}
@@ -75,8 +75,11 @@ def support_file(file: str, **fields: str) -> str:
 
 @dataclass(frozen=True)
 class Code:
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     files: Mapping[str, str]
+    """The C and the files that build it, with any edits of the user's."""
+    companions: Mapping[str, bytes] = field(default_factory=dict[str, bytes])
+    """The tokenizer and the configuration of a language model."""
 
     @staticmethod
     def of(
@@ -88,8 +91,8 @@ class Code:
         backends: Sequence[BackendRecord] = (),
     ) -> Code:
         manifest: dict[str, Any] = {
-            "format": _FORMAT,
-            "version": _VERSION,
+            "format": FORMAT,
+            "version": VERSION,
             "target": ",".join(target.name for target in targets),
             "architecture": next(filter(None, (target.architecture for target in targets)), None),
             "flags": list(targets[0].flags),
@@ -97,6 +100,7 @@ class Code:
             "outputs": [_port_record(port) for port in signature.outputs],
             "sources": list(sources),
             "calls": [call._asdict() for call in calls],
+            "digests": {name: digest_of(text) for name, text in sources.items()},
         }
         if len(targets) == 1:
             for record in manifest["calls"]:
@@ -112,13 +116,21 @@ class Code:
         return Code(manifest, sources).configured("model", embedded=False)
 
     @staticmethod
-    def read(folder: Path) -> Code:
+    def read(folder: Path | Stored) -> Code:
         """Raises OSError, or ModelError for what is no folder of a version that we know."""
-        manifest = read_manifest(folder)
+        stored = folder if isinstance(folder, Stored) else Stored(folder)
+        manifest = stored.manifest
         try:
-            names = [name for name in manifest["files"] if name.endswith((".c", ".h"))]
-            names = [name for name in names if name != EMBEDDED]
-            code = Code(manifest, {name: (folder / name).read_text("utf-8") for name in names})
+            needed = {*manifest["sources"], *_RUNTIME}
+            optional = {name for name in (*_SUPPORT, *_STREAM) if stored.path(name).is_file()}
+            files = {
+                name: stored.path(name).read_text("utf-8", "surrogateescape")
+                for name in manifest["files"]
+                if name in needed | optional
+            }
+            code = Code(
+                manifest, files, read_companions(stored.path) if "states" in manifest else {}
+            )
             _ = (
                 code.signature,
                 code.name,
@@ -129,7 +141,9 @@ class Code:
                 code.backends,
             )
         except (ValueError, KeyError, TypeError) as error:
-            raise ModelError(f"this compiled folder is damaged: {error}", str(folder)) from None
+            raise ModelError(
+                f"this compiled folder is damaged: {error}", str(stored.folder)
+            ) from None
         return code
 
     @property
@@ -186,30 +200,34 @@ class Code:
         )
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def with_library(self, contents: bytes) -> Code:
-        """Its manifest then lists `library_name`. The loader goes by names, so that tells the contents."""
-        record = {"source": self.digest, "contents": hashlib.sha256(contents).hexdigest()}
+    def with_library(self, built: Built) -> Code:
+        """Its manifest then lists `library_name`."""
+        record: dict[str, object] = self._library_record(built.contents)
+        if dependencies := without_the_systems(built.dependencies):
+            record["dependencies"] = dependencies
         manifest = {**self.manifest, "library": record}
-        manifest["files"] = sorted([*self.manifest["files"], Code(manifest, {}).library_name])
-        return Code(manifest, {**self.files, MANIFEST: _manifest_text(manifest)})
+        name = Code(manifest, {}).library_name
+        manifest["files"] = sorted([*self.manifest["files"], name])
+        manifest["digests"] = {**self.manifest["digests"], name: digest_of(built.contents)}
+        return replace(self, manifest=manifest)
+
+    def _library_record(self, contents: bytes) -> dict[str, object]:
+        return {"source": self.digest, "contents": hashlib.sha256(contents).hexdigest()}
 
     @property
     def library_name(self) -> str:
         return f"{self.name}.{self.manifest['library']['contents'][:16]}.so"
 
-    def library_in(self, folder: Path) -> Path | None:
-        """The file of the built library, if that is whole and was built from the C as it is now."""
-        with suppress(OSError, KeyError, TypeError):
-            file = folder / self.library_name
-            found = {
-                "source": self.digest,
-                "contents": hashlib.sha256(file.read_bytes()).hexdigest(),
-            }
-            return (
-                file
-                if found == self.manifest["library"] and file.name in self.manifest["files"]
-                else None
-            )
+    def library_in(self, stored: Stored) -> Built | None:
+        """The built library, if that is whole and was built from the C as it is now."""
+        with suppress(OSError, KeyError, TypeError, ValueError, AttributeError):
+            record = dict(self.manifest["library"])
+            if self.library_name in self.manifest["files"]:
+                contents = stored.path(self.library_name).read_bytes()
+                built = Built(contents, record.pop("dependencies", {}))
+                is_changed, _ = compare(built.dependencies)
+                if record == self._library_record(contents) and not is_changed:
+                    return built
 
     @property
     def calls(self) -> list[CallRecord]:
@@ -226,7 +244,10 @@ class Code:
         self, name: str, embedded: bool, others: Mapping[str, str] | None = None
     ) -> Code:
         """With the support files for this prefix of symbols and this place for the weights, and
-        with any `others`."""
+        with any `others` as its companions.
+
+        The manifest has the digests of the files as Tenfold wrote them, so an edit stays one.
+        """
         check_name(name)
         has_state = bool(self.signature.states)
         units = [
@@ -246,7 +267,7 @@ class Code:
             "items": "".join(f" {_link_item(flag)}" for flag in self.link_flags),
             "ports": _listing(self.signature),
         }
-        files = self.sources | {file: support_file(file, **fields) for file in _SUPPORT}
+        files = {file: support_file(file, **fields) for file in _SUPPORT}
         if has_state:
             declared = self.signature.declared
             listing = _listing(
@@ -256,15 +277,29 @@ class Code:
             files["stream.c"] = support_file(
                 "stream.c", name=name, tables=stream_tables(self.signature)
             )
-        files |= others or {}
-        listed = sorted([*files, MANIFEST, WEIGHTS, *[EMBEDDED] * embedded])
-        manifest = {**self.manifest, "name": name, "files": listed}
-        manifest.pop("library", None)
-        return Code(manifest, files | {MANIFEST: _manifest_text(manifest)})
+        companions = {name: text.encode() for name, text in (others or {}).items()}
+        digests = {name: digest_of(each) for name, each in {**files, **companions}.items()}
+        files |= self._edits(digests) | self.sources
+        if not self.companions.keys().isdisjoint(self.manifest.get("files", ())):
+            companions = {**self.companions, **companions}
+        known = self.manifest.get("digests", {})
+        digests = {name: known[name] for name in [*files, *companions] if name in known} | digests
+        listed = [*files, *companions, MANIFEST, WEIGHTS, CHECKSUM, *[EMBEDDED] * embedded]
+        manifest = {**self.manifest, "name": name, "files": sorted(listed), "digests": digests}
+        for key in "library", "checksum":
+            manifest.pop(key, None)
+        return Code(manifest, files, companions)
 
-
-def _manifest_text(manifest: Mapping[str, Any]) -> str:
-    return json.dumps(manifest, indent=1) + "\n"
+    def _edits(self, digests: Mapping[str, str]) -> dict[str, str]:
+        """The support files that the user has edited, where they had these digests before that."""
+        known, edits = self.manifest.get("digests", {}), dict[str, str]()
+        for name in sorted(digests.keys() & known.keys() & self.files.keys()):
+            if known[name] == digests[name]:
+                edits[name] = self.files[name]
+            elif name in _RUNTIME and digest_of(self.files[name]) != known[name]:
+                message = f"{name} was edited, and the saved model would lack that edit"
+                raise BuildError(message, notes=["keep the folder's name, or copy the folder"])
+        return edits
 
 
 def _for_shell(flag: str) -> str:
@@ -298,28 +333,14 @@ def check_name(name: str) -> None:
         raise InputError(f"'{name}' cannot be the prefix of C symbols", notes=[rule])
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        is_ours = manifest["format"] == _FORMAT
-        is_safe = all(re.fullmatch(r"\w[\w.]*", name) for name in manifest["files"])
-        version = manifest["version"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        is_ours = is_safe = False
-        manifest, version = dict[str, Any](), None
-    if not (is_ours and is_safe):
-        raise ModelError(f"this is no compiled folder: it lacks a valid {MANIFEST}", str(folder))
-    if version != _VERSION:
-        message = f"this folder has version {version} of the format, and Tenfold knows {_VERSION}"
-        raise ModelError(message, str(folder))
-    return manifest
-
-
 def map_weights(folder: Path) -> Array:
+    """Only for a folder of Tenfold's own, whose files nobody overwrites."""
     with (folder / WEIGHTS).open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            raise ModelError("the weights are truncated: the file is empty", file.name)
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        return map_descriptor(file.fileno())
+
+
+def map_descriptor(descriptor: int) -> Array:
+    return np.frombuffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def _port_record(port: Port) -> dict[str, object]:

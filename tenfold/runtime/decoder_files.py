@@ -7,7 +7,6 @@ A compiled folder has the same files beside its C.
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,14 +15,12 @@ from typing import Any, cast
 
 from tenfold.errors import ModelError
 from tenfold.runtime.code import WEIGHTS
+from tenfold.runtime.companions import Companions
+from tenfold.runtime.manifest import PENDING
 from tenfold.support.options import check_type
 
 _GENAI, _CONFIG = "genai_config.json", "config.json"
 _USUAL_GRAPHS = "model.onnx", "decoder_model_merged.onnx"
-_COMPANIONS = (
-    *(_GENAI, _CONFIG, "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
-    *("special_tokens_map.json", "chat_template.jinja", "chat_template.json"),
-)
 
 
 @dataclass(frozen=True)
@@ -35,26 +32,6 @@ class DecoderPorts:
     head_size: int | None = None
 
 
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig")
-    except OSError as error:
-        raise ModelError(f"cannot read the file: {error.strerror}", str(file)) from None
-    except UnicodeDecodeError:
-        raise ModelError("this is not UTF-8 text", str(file)) from None
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    """A file that does not exist is empty."""
-    try:
-        content: object = json.loads(read_text(file)) if os.path.lexists(file) else {}
-    except ValueError as error:
-        raise ModelError(f"this is not valid JSON: {error}", str(file)) from None
-    if not isinstance(content, dict):
-        raise ModelError("this JSON must be an object", str(file))
-    return cast(dict[str, Any], content)
-
-
 def _section(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     return config[name] if isinstance(config.get(name), dict) else {}
 
@@ -64,19 +41,24 @@ def _integers(*values: object) -> list[int]:
     return [number for each in lists for number in each if type(number) is int]
 
 
+def is_compiled(path: str | os.PathLike[str]) -> bool:
+    check_type("path", path, str | os.PathLike, "a path")
+    return any(os.path.exists(Path(path, name)) for name in (WEIGHTS, PENDING))
+
+
 class DecoderFiles:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        check_type("path", path, str | os.PathLike, "a path")
+    def __init__(self, path: str | os.PathLike[str], files: Companions | None = None) -> None:
+        """`files` are those that came with a compiled model."""
         if not (path := Path(path).absolute()).exists():
             raise ModelError("there is no such file or folder", str(path))
         self.folder = path if path.is_dir() else path.parent
         if self.folder.name == "onnx" and not (self.folder / "tokenizer.json").exists():
             self.folder = self.folder.parent
-        genai = _section(read_json(self.folder / _GENAI), "model")
-        decoder, config = _section(genai, "decoder"), read_json(self.folder / _CONFIG)
+        self.files = files = files or Companions.read(self.folder)
+        genai = _section(files.json(_GENAI), "model")
+        decoder, config = _section(genai, "decoder"), files.json(_CONFIG)
         config = {**config, **_section(config, "text_config")}
-        self.is_compiled = path.is_dir() and (path / WEIGHTS).exists()
-        is_searched = path.is_dir() and not self.is_compiled
+        is_searched = path.is_dir() and not is_compiled(path)
         self.graph = self._find_graph(decoder.get("filename")) if is_searched else path
 
         names = {**_section(decoder, "inputs"), **_section(decoder, "outputs")}
@@ -84,7 +66,7 @@ class DecoderFiles:
         roles = tuple((role, name) for role, name in names.items() if isinstance(name, str))
         self.ports = DecoderPorts(roles, next(iter(sizes), None))
 
-        sources = genai, read_json(self.folder / "generation_config.json"), config
+        sources = genai, files.json("generation_config.json"), config
         self.end_tokens = frozenset(_integers(*(each.get("eos_token_id") for each in sources)))
         limits = _integers(
             genai.get("context_length"),
@@ -95,8 +77,7 @@ class DecoderFiles:
 
     def companions(self) -> dict[str, str]:
         """The configuration and the tokenizer, by their files' names."""
-        files = (self.folder / name for name in _COMPANIONS)
-        return {file.name: read_text(file) for file in files if file.exists()}
+        return {name: self.files.text(name) for name in self.files.contents}
 
     def _find_graph(self, named: object) -> Path:
         if isinstance(named, str):

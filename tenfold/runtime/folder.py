@@ -4,34 +4,66 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
-from tenfold.errors import BuildError, ModelError
-from tenfold.runtime.code import (
-    EMBEDDED,
+from tenfold.errors import BuildError
+from tenfold.runtime.code import CHECKSUM, EMBEDDED, WEIGHTS, Built, Code, map_weights, support_file
+from tenfold.runtime.manifest import (
     MANIFEST,
-    WEIGHTS,
-    Code,
-    map_weights,
-    read_manifest,
-    support_file,
+    Manifest,
+    digest_of,
+    earlier_manifest,
+    encoded,
+    manifest_text,
 )
+from tenfold.runtime.replacement import has_digest, replacing_model
+from tenfold.runtime.weights import seal
 from tenfold.support.files import writing
 
 Chunks = Iterable[bytes | memoryview]
 
 
 def fill(folder: Path, code: Code, weights: Chunks) -> None:
-    """Writes the files into an empty folder."""
-    for name, text in code.files.items():
-        (folder / name).write_text(text, "utf-8")
+    """Writes what `Code.read` and `map_weights` need into an empty folder."""
+    for name, contents in {**code.files, **code.companions}.items():
+        (folder / name).write_bytes(encoded(contents))
+    (folder / MANIFEST).write_text(manifest_text(code.manifest))
     with (folder / WEIGHTS).open("wb") as file:
         file.writelines(weights)
+
+
+def save(folder: Path, code: Code, weights: Chunks, library: Built | None = None) -> None:
+    """Replaces an earlier model only once the new one is whole, and leaves other files alone."""
+    code = code if library is None else code.with_library(library)
+    with writing(folder), replacing_model(folder) as staging:
+        _expect_room(folder, code)
+        fill(staging, code, weights)
+        if library is not None:
+            (staging / code.library_name).write_bytes(library.contents)
+        (staging / MANIFEST).write_text(manifest_text(_derive(staging, code)))
+
+
+def _expect_room(folder: Path, code: Code) -> None:
+    """A file that the user has added to a language model's folder may be saved over itself."""
+    added = code.companions.keys() - code.manifest["digests"].keys()
+    new = {*code.manifest["files"]} - {*earlier_manifest(folder)["files"]}
+    new -= {name for name in added if has_digest(folder / name, digest_of(code.companions[name]))}
+    if foreign := sorted(name for name in new if os.path.lexists(folder / name)):
+        message = f"Tenfold did not write {', '.join(foreign)}, and will not overwrite it"
+        raise BuildError(message, str(folder), ["choose another folder"])
+
+
+def _derive(folder: Path, code: Code) -> Manifest:
+    """Writes what depends on the values of the weights, and returns the manifest that records it."""
+    checksum = seal(folder / WEIGHTS)
+    (folder / CHECKSUM).write_text(support_file(CHECKSUM, checksum=f"{checksum:08x}"))
+    derived = [CHECKSUM]
     if EMBEDDED in code.manifest["files"]:
         _embed(folder, is_iso=code.architecture is None)
+        derived.append(EMBEDDED)
+    digests = {name: digest_of((folder / name).read_bytes()) for name in derived}
+    return {**code.manifest, "checksum": checksum, "digests": code.manifest["digests"] | digests}
 
 
 def _embed(folder: Path, is_iso: bool) -> None:
@@ -45,44 +77,3 @@ def _embed(folder: Path, is_iso: bool) -> None:
         for row in map_weights(folder).view("<u8").reshape(-1, 8):
             file.write("".join(f"{word:#x}," for word in row.tolist()) + "\n")
         file.write("};\n\nconst void *const tf_embedded_weights = words;\n")
-
-
-def save(folder: Path, code: Code, weights: Chunks, library: bytes | None = None) -> None:
-    """Replaces an earlier model only once the new one is whole, and leaves other files alone."""
-    code = code if library is None else code.with_library(library)
-    with writing(folder):
-        is_new = not folder.exists()
-        old, new = _written_earlier(folder), set(code.manifest["files"])
-        if foreign := sorted(name for name in new - old if os.path.lexists(folder / name)):
-            message = f"Tenfold did not write {', '.join(foreign)}, and will not overwrite it"
-            raise BuildError(message, str(folder), ["choose another folder"])
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with tempfile.TemporaryDirectory(prefix=".tenfold-", dir=folder) as staging:
-                fill(Path(staging), code, weights)
-                if library is not None:
-                    Path(staging, code.library_name).write_bytes(library)
-                try:
-                    _move(Path(staging), folder, old - new)
-                except KeyboardInterrupt:
-                    _move(Path(staging), folder, old - new)
-                    raise
-        finally:
-            if is_new:
-                with suppress(OSError):
-                    folder.rmdir()
-
-
-def _written_earlier(folder: Path) -> set[str]:
-    try:
-        return set(read_manifest(folder)["files"])
-    except ModelError:
-        return set()
-
-
-def _move(staging: Path, folder: Path, stale: set[str]) -> None:
-    """The manifest goes first, so that it lists every new file that is there."""
-    for file in sorted(staging.iterdir(), key=lambda file: file.name != MANIFEST):
-        file.replace(folder / file.name)
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)

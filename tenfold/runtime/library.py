@@ -7,13 +7,13 @@ import os
 import threading
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tenfold.errors import Error, InputError, LibraryError, ModelError, UnsupportedError
 from tenfold.runtime import abi, toolchain
 from tenfold.runtime.abi import Status
-from tenfold.runtime.code import Code
+from tenfold.runtime.code import Built, Code
+from tenfold.runtime.loader import SharedLibrary
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
@@ -28,10 +28,14 @@ _ERRORS = {
 class _Services:
     """Every library has these functions. Those of the first to be loaded serve all."""
 
-    def __init__(self, functions: ctypes.CDLL, name: str) -> None:
+    def __init__(self, library: SharedLibrary, name: str) -> None:
+        library.pin()
+        functions = library.functions
         self.create_pool, self.run_pool = (functions[f"{name}_pool_{f}"] for f in ("create", "run"))
         self.create_pool.restype = c_void_p
         self.catch_interrupts = functions["tf_catch_interrupts"]
+        # A library that an earlier release has built leaves its handler set.
+        self.release_interrupts = getattr(functions, "tf_release_interrupts", lambda: None)
         self.interrupted = c_int.in_dll(functions, "tf_interrupted")
         self.flag = ctypes.addressof(self.interrupted)
 
@@ -42,10 +46,13 @@ _services: list[_Services] = []
 class Library:
     """A model's code, loaded, and opened on its weights."""
 
-    def __init__(self, code: Code, weights: Array, built: Path | bytes | None = None) -> None:
-        functions, self.contents = toolchain.load(code, built)
+    def __init__(self, code: Code, weights: Array, built: Built | None = None) -> None:
+        self.shared = toolchain.load(code, built)
+        functions = self.shared.functions
+        if code.backends:
+            self.shared.pin()
         if not _services:
-            _services.append(_Services(functions, code.name))
+            _services.append(_Services(self.shared, code.name))
         self.query, self._run = (functions[f"{code.name}_{name}"] for name in ("query", "run"))
         self.weights = weights
         self.release = functions[f"{code.name}_release"] if code.backends else None
@@ -62,8 +69,12 @@ class Library:
         services = _services[0]
         options.cancel = services.flag
         while True:
-            services.catch_interrupts()
-            if (status := self._run(*arguments)) != Status.CANCELLED:
+            try:
+                services.catch_interrupts()
+                status = self._run(*arguments)
+            finally:
+                services.release_interrupts()
+            if status != Status.CANCELLED:
                 return status
             # The signal was an old one, or the program's handler lets the work go on.
             services.interrupted.value = 0

@@ -100,12 +100,7 @@ class Model:
 
         engine = _native(self._engines.last())
         code = engine.code.configured(name, embed_weights)
-        save(
-            Path(folder),
-            code,
-            [engine.weights.data],
-            engine.library_contents(code) if build else None,
-        )
+        save(Path(folder), code, [engine.weights.data], engine.library_of(code) if build else None)
 
     def workspace_size(self, feeds: Feeds) -> int:
         """The bytes of scratch memory that a run on these inputs takes."""

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tenfold.errors import BuildError, ModelError, UnsupportedError
 from tenfold.runtime import toolchain
-from tenfold.runtime.code import Code, map_weights
+from tenfold.runtime.code import WEIGHTS, Built, Code
 from tenfold.runtime.library import Library, shared_pool
+from tenfold.runtime.manifest import Stored
 from tenfold.runtime.session import Buffers, Session, allocate
+from tenfold.runtime.weights import load_weights
 from tenfold.support import host
+from tenfold.support.files import locked
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
@@ -22,7 +26,7 @@ class Native:
     """The engine `c`. Each run that is under way has a session of its own."""
 
     def __init__(
-        self, code: Code, weights: Array, threads: int, built: Path | bytes | None = None
+        self, code: Code, weights: Array, threads: int, built: Built | None = None
     ) -> None:
         """`built` is a shared library of the code, which spares a compiler if it suits this system."""
         self._built = built
@@ -35,13 +39,8 @@ class Native:
             self._open()
 
     def __reduce__(self) -> tuple[Callable[..., Native], tuple[object, ...]]:
-        return _unpickle, (
-            dict(self.code.manifest),
-            dict(self.code.files),
-            self.weights,
-            self.threads,
-            self._library and self._library.contents,
-        )
+        built = self._library.shared.built if self._library else None
+        return _unpickle, (replace(self.code), self.weights, self.threads, built)
 
     def _open(self) -> Library:
         if self._library is None:
@@ -56,10 +55,10 @@ class Native:
         """The one that runs here, of those that the code has."""
         return self._open().target
 
-    def library_contents(self, code: Code) -> bytes:
+    def library_of(self, code: Code) -> Built:
         """The shared library of `code`, which is this engine's under any name."""
         is_same = self._library is not None and code.digest == self.code.digest
-        return self._open().contents if is_same else toolchain.build(code)
+        return self._open().shared.built if is_same else toolchain.build(code)
 
     def new_session(self, buffers: Buffers | None = None) -> Session:
         return Session(self.signature, self._open(), self.threads, buffers or {})
@@ -85,10 +84,12 @@ class Native:
 
 def open_folder(folder: Path, threads: int) -> Native:
     try:
-        code, weights = Code.read(folder), map_weights(folder)
+        with locked(folder, shared=True):
+            code = Code.read(stored := Stored(folder))
+            weights = load_weights(stored.path(WEIGHTS), code.manifest.get("checksum"))
+            library = code.library_in(stored)
     except OSError as error:
         raise ModelError(f"cannot read this: {error.strerror}", str(error.filename)) from None
-    library = code.library_in(folder)
     try:
         return Native(code, weights, threads, library)
     except BuildError as error:
@@ -97,13 +98,7 @@ def open_folder(folder: Path, threads: int) -> Native:
         raise
 
 
-def _unpickle(
-    manifest: dict[str, Any],
-    files: dict[str, str],
-    weights: Array,
-    threads: int,
-    built: bytes | None,
-) -> Native:
+def _unpickle(code: Code, weights: Array, threads: int, built: Built | None) -> Native:
     aligned = allocate(weights.size)
     aligned[:] = weights
-    return Native(Code(manifest, files), aligned, min(threads, host.cores()), built)
+    return Native(code, aligned, min(threads, host.cores()), built)

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, cast
 
 from tenfold.errors import InputError, ModelError, UnsupportedError
-from tenfold.runtime.decoder_files import read_json, read_text
+from tenfold.runtime.companions import Companions
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 """What the user says, or a conversation: messages with a `role` and a `content`."""
@@ -28,9 +27,9 @@ def _library(name: str) -> Any:
 class Text:
     """The tokenizer and the chat template in a decoder's folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._library = folder, _library("tokenizers")
-        source = read_text(file := folder / "tokenizer.json")
+    def __init__(self, files: Companions) -> None:
+        self._folder, self._library = files.folder, _library("tokenizers")
+        source, file = files.text("tokenizer.json"), files.folder / "tokenizer.json"
         try:
             tokenizer = self._library.Tokenizer.from_str(source)
         except Exception as error:  # The library raises no narrower class.
@@ -42,8 +41,7 @@ class Text:
         else:
             tokenizer.padding = tokenizer.truncation = None
         self._tokenizer = tokenizer if self._is_old else tokenizer.compile()
-        config = read_json(folder / "special_tokens_map.json")
-        config |= read_json(folder / "tokenizer_config.json")
+        config = files.json("special_tokens_map.json") | files.json("tokenizer_config.json")
         self._special: dict[str, str] = {
             role: cast(dict[str, str], token).get("content", "")
             if isinstance(token, dict)
@@ -51,7 +49,7 @@ class Text:
             for role, token in config.items()
             if role.endswith("_token") and isinstance(token, str | dict)
         }
-        self._template = _template(folder, config)
+        self._template = _template(files, config)
         self.end_token: int | None = self._tokenizer.token_to_id(self._special.get("eos_token", ""))
 
     def encode(self, prompt: Prompt, chat: bool) -> list[int]:
@@ -96,12 +94,10 @@ class Text:
         return self._tokenizer.decode_stream(ids=list(before), skip_special_tokens=True).step
 
 
-def _template(folder: Path, config: Mapping[str, Any]) -> str | None:
-    if (file := folder / "chat_template.jinja").exists():
-        return read_text(file)
-    found = read_json(folder / "chat_template.json").get(
-        "chat_template", config.get("chat_template")
-    )
+def _template(files: Companions, config: Mapping[str, Any]) -> str | None:
+    if "chat_template.jinja" in files.contents:
+        return files.text("chat_template.jinja")
+    found = files.json("chat_template.json").get("chat_template", config.get("chat_template"))
     if isinstance(found, list):
         named = cast(list[dict[str, str]], found)
         return next((each["template"] for each in named if each["name"] == "default"), None)

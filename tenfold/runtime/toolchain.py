@@ -1,48 +1,51 @@
 """Builds a model's C into a shared library, and loads that."""
 
-import ctypes
-import hashlib
+import json
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from tenfold.errors import BuildError
-from tenfold.runtime import cache
-from tenfold.runtime.code import HEADERS, PLATFORM, Code, support_file
+from tenfold.runtime import cache, dependencies
+from tenfold.runtime.code import HEADERS, PLATFORM, Built, Code, support_file
+from tenfold.runtime.loader import SharedLibrary, load_library
+from tenfold.runtime.manifest import encoded
 from tenfold.support import host
 
 T = TypeVar("T")
 
-_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-DTF_EMBEDDED=0")
+_FLAGS = (
+    *("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC"),
+    # Python brings the weights and checks them, so one library serves any.
+    *("-DTF_EMBEDDED=0", "-DTENFOLD_NO_CHECKSUM"),
+)
 _LIBRARY = "library.so"
+_DEPENDENCIES = "dependencies.json"
+_SEARCH_PATHS = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH"
 
 
-class SharedLibrary(NamedTuple):
-    functions: ctypes.CDLL
-    contents: bytes
-
-
-def load(code: Code, built: Path | bytes | None = None) -> SharedLibrary:
+def load(code: Code, built: Built | None = None) -> SharedLibrary:
     """The library that was `built` earlier if this system takes it, or else one from the cache."""
     if built is None:
-        return _fetch(code, _load)
+        return _fetch(code, load_library)
     try:
-        return _load(built) if isinstance(built, Path) else _load_contents(built)
-    except (OSError, BuildError) as unsuitable:
+        return load_library(built)
+    except BuildError as unsuitable:
         try:
-            return _fetch(code, _load)
+            return _fetch(code, load_library)
         except BuildError as error:
             error.notes.append(f"the library that came with the model does not suit: {unsuitable}")
             raise
 
 
-def build(code: Code) -> bytes:
-    """The contents of the library, which may be for another machine."""
-    return _fetch(code, Path.read_bytes)
+def build(code: Code) -> Built:
+    """The library, which may be for another machine."""
+    return _fetch(code, lambda built, _: built)
 
 
 @contextmanager
@@ -59,28 +62,33 @@ def preparing() -> Generator[None]:
         yield
 
 
-def _fetch(code: Code, read: Callable[[Path], T]) -> T:
+def _fetch(code: Code, use: Callable[[Built, Path], T]) -> T:
     """Models that differ only in their weights share the library."""
+    is_fresh = False
 
     def build(folder: Path) -> cache.Stamps:
+        nonlocal is_fresh
         import tempfile
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            objects = _compile(Path(scratch), code.sources, code.headers, code.flags)
-            shared = _objects({"runtime.c": code.runtime}, code.headers)
-            for name, contents in (shared | _objects(_services(), _headers(code.name))).items():
-                Path(scratch, name).write_bytes(contents)
-                objects.append(name)
-            libraries = *code.link_flags, "-lm", "-pthread"
-            _run(Path(scratch), [["-shared", *objects, *libraries, "-o", f"../{_LIBRARY}"]])
-        return {flag: cache.stamp(flag) for flag in code.link_flags if os.path.isabs(flag)}
+            (folder / _DEPENDENCIES).write_text(json.dumps(_build(code, Path(scratch))))
+            Path(scratch, _LIBRARY).rename(folder / _LIBRARY)
+        is_fresh = True
+        return {}
+
+    def read(folder: Path) -> T:
+        found = json.loads((folder / _DEPENDENCIES).read_bytes())
+        is_changed, is_missing = dependencies.compare({} if is_fresh else found)
+        if is_changed or (is_missing and host.has_c_compiler()):
+            raise BuildError("the library is out of date")  # The cache then builds it again.
+        return use(Built((folder / _LIBRARY).read_bytes(), found), folder / _LIBRARY)
 
     # A compiler that was told to build for this very processor makes what runs on no other.
     is_tied = "native" in os.environ.get("CC", "")
     system = sys.platform, host.processor() if is_tied else host.architecture()
     key = system, _FLAGS, _services(), code.digest
     try:
-        return cache.fetch(key, build, lambda folder: read(folder / _LIBRARY), _setting())
+        return cache.fetch(key, build, read, _setting())
     except BuildError as error:
         for name, _, link_flags in code.backends:
             linked = f", and links with {' '.join(link_flags)}" * bool(link_flags)
@@ -88,8 +96,29 @@ def _fetch(code: Code, read: Callable[[Path], T]) -> T:
         raise
 
 
+def _build(code: Code, folder: Path) -> dependencies.Dependencies:
+    """Leaves the library in `folder`. Only a back end brings in files that a user may edit."""
+    started, listing = time.time_ns(), ["-MD", "-MP"] * bool(code.backends)
+    objects = _compile(folder, code.sources, code.headers, [*code.flags, *listing])
+    shared = _objects({"runtime.c": code.runtime}, code.headers)
+    for name, contents in (shared | _objects(_services(), _headers(code.name))).items():
+        (folder / name).write_bytes(contents)
+        objects.append(name)
+    link = ["-shared", *objects, *code.link_flags, "-lm", "-pthread", "-o", _LIBRARY]
+    if not code.backends:
+        _run(folder, [link])
+        return {}
+    # No way of listing its inputs is known to every linker.
+    try:
+        printed = _run(folder, [[*link, "-Wl,--dependency-file=library.d"]])
+    except BuildError:
+        printed = _run(folder, [[*link, "-Wl,-t"]])
+    written = (os.fsdecode(file.read_bytes()) for file in folder.glob("*.d"))
+    return dependencies.record([*printed, *written], folder, started)
+
+
 def _setting() -> object:
-    return os.environ.get("CC"), host.processor()
+    return [os.environ.get(name) for name in ("CC", *_SEARCH_PATHS)], host.processor()
 
 
 def _services() -> dict[str, str]:
@@ -119,7 +148,7 @@ def _compile(
 ) -> list[str]:
     """Returns the names of the objects."""
     for name, text in {**headers, **units}.items():
-        (folder / name).write_text(text, "utf-8")
+        (folder / name).write_bytes(encoded(text))
     longest_first = sorted(units, key=lambda name: -len(units[name]))
     objects = {name: f"{Path(name).stem}.o" for name in longest_first}
     options = [*_FLAGS, *flags, "-pipe", "-c"]
@@ -127,8 +156,8 @@ def _compile(
     return list(objects.values())
 
 
-def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
-    """Runs the compiler with each list of arguments, on all cores."""
+def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> list[str]:
+    """Runs the compiler with each list of arguments, on all cores, and returns what it printed."""
     import subprocess
     from concurrent.futures import ThreadPoolExecutor
 
@@ -137,19 +166,22 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> None:
     compiler = host.c_compiler()
     baseline = host.baseline_flags(compiler)
 
-    def call(arguments: Sequence[str]) -> None:
+    def call(arguments: Sequence[str]) -> str:
         command = [*compiler, *baseline, *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
             message = f"the C compiler '{' '.join(compiler)}' failed"
             raise BuildError(message, notes=_causes(done.stderr))
+        return done.stdout
 
-    executor = ThreadPoolExecutor(host.cores())
+    executor, printed = ThreadPoolExecutor(host.cores()), list[str]()
     try:
         with progress() as show:
             show(f"compiling {len(jobs)} C files")
-            for count, _ in enumerate(executor.map(call, jobs), 1):
-                show(f"compiled {count} of {len(jobs)} C files")
+            for output in executor.map(call, jobs):
+                printed.append(output)
+                show(f"compiled {len(printed)} of {len(jobs)} C files")
+        return printed
     finally:
         executor.shutdown(cancel_futures=True)
 
@@ -161,20 +193,3 @@ def _causes(output: str) -> list[str]:
     lines = [line for line in output.splitlines() if line.strip()]
     causes = [line for line in lines if re.search("error|cannot find|not found", line, re.I)]
     return causes[:5] or lines[-5:]
-
-
-def _load(file: Path) -> SharedLibrary:
-    try:
-        return SharedLibrary(ctypes.CDLL(str(file.absolute())), file.read_bytes())
-    except OSError as error:
-        raise BuildError(f"cannot load the compiled model: {error}") from None
-
-
-def _load_contents(contents: bytes) -> SharedLibrary:
-    import tempfile
-
-    # The loader goes by names, so one must not come back with other contents.
-    with tempfile.NamedTemporaryFile(suffix=f"{hashlib.sha256(contents).hexdigest()}.so") as file:
-        file.write(contents)
-        file.flush()
-        return _load(Path(file.name))

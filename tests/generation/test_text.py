@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tenfold
+from tenfold.runtime.companions import Companions
 from tenfold.runtime.sampling import Sampler
 from tenfold.runtime.text import Text
 from tenfold.tools.main import main
@@ -81,6 +82,15 @@ def test_the_end_token_ends_it(folder):
     assert list(decoder.generate("hi", 50)) == pieces[: pieces.index(pieces[-1])]
 
 
+def test_a_decoder_keeps_the_tokenizer_that_it_was_opened_with(folder, tmp_path):
+    expected = list(tenfold.Decoder(folder).generate("hi", 4))
+    assert main(["compile", str(folder), "-o", str(tmp_path)]) == 0
+    decoder = tenfold.Decoder(tmp_path)
+    for file in tmp_path.iterdir():
+        file.write_text("{}")
+    assert list(decoder.generate("hi", 4)) == expected
+
+
 def test_the_command_repeats_with_a_seed(folder, capsys):
     def text(seed):
         options = ["--max-tokens", "20", "--temperature", "2", "--top-k", "30", "--seed", seed]
@@ -91,7 +101,7 @@ def test_the_command_repeats_with_a_seed(folder, capsys):
 
 
 def test_a_character_waits_for_its_last_byte(folder):
-    step = Text(folder).streamer([260])
+    step = Text(Companions.read(folder)).streamer([260])
     assert "".join(filter(None, map(step, [*"é€".encode(), 261]))) == "é€(261)"
 
 
@@ -107,11 +117,11 @@ def test_errors_leave_the_context_whole(folder, tmp_path):
         with pytest.raises(tenfold.InputError, match=message):
             list(decoder.generate(*arguments))
     tiny.assert_close(decoder.feed([4]), fresh.feed([1, 2, 3, 4]))
-    with pytest.raises(tenfold.ModelError, match=r"tokenizer\.json: cannot read"):
-        Text(tmp_path)
+    with pytest.raises(tenfold.ModelError, match=r"tokenizer\.json: there is no such file"):
+        Text(Companions.read(tmp_path))
     write_tokenizer(tmp_path, chat_template="{{ messages.__class__.__mro__ }}")
     with pytest.raises(tenfold.ModelError, match="the chat template failed"):
-        Text(tmp_path).encode("x", chat=True)
+        Text(Companions.read(tmp_path)).encode("x", chat=True)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ model_run$(EXE): model_run.o lib${name}.a
 	$(CC) $(BASELINE) $(CFLAGS) $(LDFLAGS) -o $@ model_run.o lib${name}.a $(LDLIBS)
 
 $(OBJECTS) model_run.o: model.h tenfold.h tenfold_platform.h runtime.h arithmetic.h model.weights
+runtime.o: tenfold_checksum.h
 
 .c.o:
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<

@@ -17,7 +17,8 @@ extern "C" {
 const tenfold_info *${name}_info(void);
 
 /* Checks the processor and the weights: the contents of model.weights, which must outlive `model`.
-   They are fastest if aligned to 64 bytes. If they are embedded, pass NULL and 0. */
+   They are fastest if aligned to 64 bytes. If they are embedded, pass NULL and 0. It reads all
+   of them for their checksum, unless the library was built with TENFOLD_NO_CHECKSUM. */
 tenfold_status ${name}_open(
     tenfold_model *model, const void *weights, size_t size, tenfold_report *report);
 

@@ -6,6 +6,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#ifndef TENFOLD_NO_CHECKSUM
+#include "tenfold_checksum.h"
+#endif
+
 #define LARGEST_SYMBOL ((int64_t)1 << 48)
 #define LARGEST_SIZE 4e18
 
@@ -172,7 +176,8 @@ static void check_weights(tf_run *run, const void *weights, size_t size) {
     struct {
         char magic[8];
         uint64_t version, size;
-        char fingerprint[32], unused[8];
+        char fingerprint[32], tag[4];
+        uint32_t checksum;
     } header;
     const tenfold_status bad = TENFOLD_BAD_WEIGHTS;
     if (!weights || size < sizeof header || memcmp(weights, "TFWEIGHT", 8) != 0) {
@@ -189,6 +194,14 @@ static void check_weights(tf_run *run, const void *weights, size_t size) {
                 (unsigned long long)size, (unsigned long long)run->info->weights_size);
     if ((uintptr_t)weights % 8)
         tf_fail(run, TENFOLD_BAD_ARGUMENT, "the weights must be aligned to 8 bytes");
+#ifndef TENFOLD_NO_CHECKSUM
+    if (run->status != TENFOLD_OK) return;
+    const unsigned char *values = (const unsigned char *)weights + sizeof header;
+    if (tf_crc32(values, (size_t)header.size - sizeof header) != header.checksum)
+        tf_fail(run, bad, "the weights are damaged: their checksum is wrong");
+    if (header.checksum != TF_WEIGHTS_CHECKSUM)
+        tf_fail(run, bad, "the weights belong to another model: compile and copy both together");
+#endif
 }
 
 tenfold_status TF_NAME(open)(

@@ -14,7 +14,7 @@ extern "C" {
 typedef enum {
     TENFOLD_OK = 0,
     TENFOLD_BAD_ARGUMENT = 1,    /* A null or misaligned pointer, or a struct without its size. */
-    TENFOLD_BAD_WEIGHTS = 2,     /* The weights are truncated, or belong to other code. */
+    TENFOLD_BAD_WEIGHTS = 2,     /* The weights are damaged, or belong to another model. */
     TENFOLD_BAD_SHAPE = 3,       /* The inputs' shapes do not suit the model. */
     TENFOLD_BAD_VALUE = 4,       /* Their values do not: an index is out of range, say. */
     TENFOLD_SHORT_MEMORY = 5,    /* The workspace or an output is too small. */
