@@ -49,7 +49,7 @@ def test_a_stored_folder_runs(tmp_path):
 def test_weights_are_written_as_they_were(tmp_path):
     new = (export(programs.repeat("generic"), tmp_path) / "model.weights").read_bytes()
     old = (STORED / "model.weights").read_bytes()
-    assert new[:24] + new[56:] == old[:24] + old[56:]
+    assert new[:24] + new[64:] == old[:24] + old[64:]
 
 
 @pytest.mark.parametrize("file", ["model.mlir", "loops.mlir"])

@@ -132,9 +132,9 @@ def test_caches_are_appended_to_and_only_the_last_logits_computed(folder):
 
 GROUPED = """
 grouped (int64[batch, tokens] input_ids, int64[batch, total] attention_mask,
-         float[batch, 1, seen, 8] past_key, float[batch, 1, seen, 8] past_value)
-    => (float[batch, tokens, 300] logits, float[batch, 1, ?, 8] present_key,
-        float[batch, 1, ?, 8] present_value) <int64[1] ones = {1}, int64 one = {1}> {
+         float[batch, 1, seen, 16] past_key, float[batch, 1, seen, 16] past_value)
+    => (float[batch, tokens, 300] logits, float[batch, 1, ?, 16] present_key,
+        float[batch, 1, ?, 16] present_value) <int64[1] ones = {1}, int64 one = {1}> {
   x = Gather(words, input_ids)
   counts = ReduceSum(attention_mask, ones)
   lasts = Sub(counts, one)
@@ -142,8 +142,8 @@ grouped (int64[batch, tokens] input_ids, int64[batch, total] attention_mask,
   shape = Shape(attention_mask)
   length = Gather(shape, one)
   total = Cast<to = 6>(length)
-  y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
-      x, "", "", past_key, past_value, last, total)
+  y, present_key, present_value = com.microsoft.GroupQueryAttention
+      <num_heads = 2, kv_num_heads = 1, do_rotary = 1>(x, "", "", past_key, past_value, last, total, cos, sin)
   logits = MatMul(y, head)
 }"""
 
@@ -151,8 +151,9 @@ grouped (int64[batch, tokens] input_ids, int64[batch, total] attention_mask,
 def grouped():
     model, random = tiny.parse(GROUPED), np.random.default_rng(0)
     model.opset_import.add(domain="com.microsoft", version=1)
-    for name, shape in {"words": (300, 32), "head": (16, 300)}.items():
-        array = random.standard_normal(shape, np.float32)
+    shapes = {"words": (300, 64), "head": (32, 300), "cos": (700, 8), "sin": (700, 8)}
+    for name, shape in shapes.items():
+        array = 0.5 * random.standard_normal(shape, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     return model
 
@@ -165,7 +166,9 @@ def test_a_cache_of_halves_grows_in_place_and_is_read_where_it_lies(build, tmp_p
     assert [each.dtype for each in buffers] == [np.float16] * (len(model.graph.output) - 1)
     stored = [op.result for op in ops if isinstance(op, nn.Fused | nn.Cast | nn.Slice)]
     stored = [x.type for x in stored if x.owner.parent_op().name == "func.func"]
-    assert not [each for each in stored if each.shape[-1] == 8 and "past" in each.size.names]
+    caches = {(*each.shape[:2], each.shape[3]) for each in buffers}
+    copies = [each for each in stored if (*each.shape[:2], *each.shape[3:]) in caches]
+    assert not [each for each in copies if "past" in each.size.names]
 
     decoder, expected = tenfold.Decoder(folder), tiny.logits_of(model, TOKENS[:40])
     for start, end in (0, 1), (1, 38), (38, 39), (39, 40):

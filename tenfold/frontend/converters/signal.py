@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.fourier import conjugate, fft, resized
 from tenfold.frontend.registry import converter
-from tenfold.ir.dtypes import F64
+from tenfold.ir import dtypes
+from tenfold.ir.dtypes import F64, DType
 from tenfold.ir.weights.onnx_file import element_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -35,6 +38,10 @@ def _fast_transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_si
         z = b.div(conjugate(b, fft(b, conjugate(b, z))), b.scalar(length, z.type.dtype))
     else:
         z = b.slice(fft(b, z), 1, 0, half if one_sided else length)
+    if parts == 1 and not inverse:
+        real, imaginary = (b.slice(z, 0, part, 1) for part in range(2))
+        frequency = b.iota(z.type.shape[1], 1)
+        z = b.concat([real, _tilted(b, real, imaginary, frequency, length, x.type.dtype)], 0)
     z = b.transpose(b.slice(z, 0, 0, 1 if is_real else 2), (2, 1, 0))
     return b.cast(b.reshape(z, (*batch, *z.type.shape[1:])), x.type.dtype)
 
@@ -42,6 +49,21 @@ def _fast_transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_si
 def _is_alone(b: NodeBuilder, frequency: Value, length: Dim) -> Value:
     """In one side of a spectrum, the other frequencies also stand for their conjugates."""
     return b.either(b.equal(frequency, 0), b.equal(b.mul(frequency, 2), b.scalar(length)))
+
+
+def _tilted(
+    b: NodeBuilder, real: Value, imaginary: Value, frequency: Value, length: Dim, dtype: DType
+) -> Value:
+    """The imaginary parts, with the real bins of a real signal turned by far less than a rounding.
+
+    A negative one has the phase +pi in PyTorch, but the exported atan2 gives that only if the
+    imaginary part is above 0, as onnxruntime's rounding errors make it. Its first bin is exact for
+    a length that is a power of two, and so is ours.
+    """
+    size, angle = b.scalar(length), float(np.finfo(dtypes.computed_in(dtype)).eps) / 2**17
+    is_exact = b.both(b.equal(frequency, 0), b.equal(b.both(size, b.sub(size, 1)), 0))
+    is_tilted = b(nn.Xor(_is_alone(b, frequency, length), is_exact))
+    return b.where(is_tilted, b.mul(real, -angle), imaginary)
 
 
 def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: bool) -> Value:
@@ -59,6 +81,8 @@ def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: 
     angle = b.mul(b.iota(length, 0, F64), 2 * math.pi if inverse else -2 * math.pi)
     angle = b.div(angle, b.scalar(length, F64))
     cos, sin = (b.take(b(kind(angle)), turns) for kind in (nn.Cos, nn.Sin))
+    if parts == 1 and not inverse:
+        sin = _tilted(b, cos, sin, b.iota(outputs, 1), length, x.type.dtype)
     rows = [[cos, sin], [b(nn.Neg(sin)), cos]][: int(parts)]
     matrix = b.concat([b.concat(pair[: 1 if is_real else 2], 3) for pair in rows], 1)
     if is_real:
