@@ -51,6 +51,8 @@ register_target(
         # A broadcast takes two instructions here, so a wide tile beats a tall one.
         tiles=[(3, 3, 1.0), (4, 2, 1.1), (8, 1, 1.5)],
         instructions=INSTRUCTIONS,
+        # Floats take a multiplication and an addition here, so the dots are relatively quick.
+        times={"dot i32x4 i16x8": 1, "saturating_dot i32x4 u8x16 i8x16": 1.5},
         preamble=PREAMBLE,
         cpu_test="tf_has_sse42()",
         macros=["__SSE4_2__"],

@@ -21,6 +21,11 @@ from tenfold.dialects.text import new_context
 from tenfold.errors import InputError, ModelError
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
+from tenfold.lowering.decompose import Decompose
+from tenfold.lowering.expand_schedules import ExpandSchedules
+from tenfold.lowering.lower import Lower
+from tenfold.lowering.machine import machine_of
+from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.tuning import entries, recorded_options
 from tenfold.runtime import toolchain
 from tenfold.runtime.code import Code, check_name
@@ -30,6 +35,7 @@ from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
 from tenfold.targets import get_target
 from tenfold.transforms.inline import select_main
+from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.pipeline import flatten
 
 
@@ -71,23 +77,21 @@ def expect_hints(module: ModuleOp, names: Collection[str]) -> None:
 
 def stages(request: Request) -> list[ModulePass]:
     """The passes that take imported IR to loops."""
-    from tenfold.lowering.lower import Lower
-    from tenfold.transforms.optimize import Optimize
-
     return list(flatten([Optimize(), Lower(**request.pass_options())]))
 
 
-def remaining(module: ModuleOp, steps: Sequence[ModulePass]) -> Sequence[ModulePass]:
+def remaining(module: ModuleOp, request: Request) -> list[ModulePass]:
     """The steps that IR of any stage still needs. Graph passes would undo a choice of schedules."""
+    steps = stages(request)
     if is_lowered(module):
-        first = "expand-schedules"
+        first = ExpandSchedules
     elif TuningAttr.name in module.attributes:
-        first = "select-schedules"
+        first = SelectSchedules
     elif any(map(has_schedule, module.walk())):
-        first = "prepare-integers"
+        first = (*machine_of(get_target(request.target)).before_decompose, Decompose)[0]
     else:
         return steps
-    return list(dropwhile(lambda step: step.name != first, steps))
+    return list(dropwhile(lambda step: not isinstance(step, first), steps))
 
 
 def _expect_open(module: ModuleOp, request: Request, steps: Sequence[ModulePass]) -> None:
@@ -97,14 +101,14 @@ def _expect_open(module: ModuleOp, request: Request, steps: Sequence[ModulePass]
             raise InputError(f"this IR is lowered for {entry.target}, and not {request.target}")
     recorded = recorded_options(module)
     precision = recorded.precision if recorded else "model"
-    is_open = any(step.name == "lower-precision" for step in steps)
+    is_open = any(isinstance(step, Decompose) for step in steps)
     if not is_open and request.precision not in ("model", precision):
         raise InputError(f"this IR has its schedules, and the precision '{precision}' with them")
 
 
 def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
     select_main(module)  # Only now is it known which functions the model calls.
-    context, steps = new_context(), remaining(module, stages(request))
+    context, steps = new_context(), remaining(module, request)
     _expect_open(module, request, steps)
     for step in steps:
         show(step.name)

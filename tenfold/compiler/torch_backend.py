@@ -25,7 +25,7 @@ _SAMPLES = 256
 """How many of a parameter's bytes are compared in each call. All would take as long as the model."""
 
 
-class Backend:
+class _Compiled:
     """Runs one captured graph. `options` are keywords of `tenfold.compile`."""
 
     def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
@@ -109,5 +109,5 @@ class Backend:
 
 def backend(
     graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None
-) -> Backend:
-    return Backend(graph, examples, options or {})
+) -> _Compiled:
+    return _Compiled(graph, examples, options or {})

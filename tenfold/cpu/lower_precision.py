@@ -20,29 +20,29 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
-from tenfold.cpu.schedules.costs import gemm_cycles, staging_cycles
+from tenfold.cpu.products import multiplies_blocks, product_of
+from tenfold.cpu.schedules.costs import staging_cycles
 from tenfold.cpu.targets.target import as_cpu
-from tenfold.cpu.tiles import multiplies_blocks
-from tenfold.cpu.winograd_planes import PLANES, filter_planes, from_planes, tiles_of, to_planes
+from tenfold.cpu.winograd_planes import PLANES, TRANSFORM, filter_planes, from_planes, to_planes
 from tenfold.dialects import nn
 from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.function import functions
+from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.scheduling import has_schedule
+from tenfold.dialects.nn.types import tensor
 from tenfold.ir.blocks import BLOCK_VALUES, LEAST_PEAK, LONGEST_WORD_BLOCK
-from tenfold.ir.dtypes import F32
+from tenfold.ir.dtypes import F32, I16
 from tenfold.lowering.schedules.selection import cheapest, estimates
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.lowering.weights import computed
 from tenfold.shapes import dims
-from tenfold.shapes.dims import shape_of
+from tenfold.shapes.dims import Shape, shape_of
 from tenfold.transforms.rewriter import Decline, Replacement, Rewriter, rewrite
 
 _LONGEST_BLOCK = {7: 128, 8: 128, 13: LONGEST_WORD_BLOCK}
-
-_ROUNDING = 4
-"""Rounding an element takes as long as copying it this many times."""
 
 
 def _number(value: float) -> Recipe:
@@ -68,7 +68,7 @@ def _quantized(matrix: Recipe, bits: int, block: int) -> tuple[Recipe, Recipe]:
 
 
 def _rounded(
-    b: Rewriter,
+    b: nn.Builder,
     x: nn.Value,
     matrix: Recipe,
     bits: int,
@@ -123,11 +123,10 @@ class _Rounder:
         if has_schedule(op) or not is_plain:
             return None
         now = cheapest(estimates(op, self.tuning, b.facts))
-        columns, depth = map(int, matrix.type.shape)
-        count = self.tuning.nominal(op.result.type.size) // columns
-        costs = {bits: self._cost(bits, count, depth, columns) for bits in self._choices()}
+        shape, choices = (*op.result.type.shape[:-1], matrix.type.shape[1]), self._choices()
+        costs = {bits: self._cost(b, shape, matrix, bits) for bits in choices}
         least = min(costs.values(), default=math.inf)
-        in_planes = self._cost_in_planes(op) if 13 in costs else math.inf
+        in_planes = self._cost_in_planes(op, b) if 13 in costs else math.inf
         if now is None or min(least, in_planes) > 0.9 * (now.cost or 0):
             raise Decline(f"{op.name} stays in floats, which are as fast on this target")
         if in_planes < least and isinstance(op, nn.Conv) and (filter_ := nn.recipe_of(op.filter)):
@@ -135,31 +134,37 @@ class _Rounder:
             return from_planes(op, b, b(product))
         return _rounded(b, rows(), matrix, min(costs, key=lambda bits: costs[bits]), op.bias)
 
-    def _cost_in_planes(self, op: nn.MatMul | nn.Conv) -> float:
-        if not isinstance(op, nn.Conv) or self.tuning.small:
-            return math.inf
-        if op.window.kernel != (3, 3) or op.window.strides or op.window.dilations:
-            return math.inf
-        columns, depth = map(int, op.filter.type.shape[:2])
-        tiles = self.tuning.nominal(dims.product(tiles_of(op)))
-        transforms = staging_cycles(as_cpu(self.tuning.target), tiles * (3 * depth + 2 * columns))
-        return PLANES * (self._cost(13, tiles, depth, columns) + transforms)
-
     def _choices(self) -> list[int]:
         """The bits of the weights that the precision allows and the target has instructions for."""
         target = as_cpu(self.tuning.target)
         bytes_ = [bits for bits in (8, 7) if multiplies_blocks(target, bits)][:1]
-        words = [13] * (target.dot in ("vnni", "avx2"))
+        words = [13] * (product_of(target, I16) is not None)
         return bytes_ + words if self.tuning.precision == "int8" else words
 
-    def _cost(self, bits: int, rows: int, depth: int, columns: int) -> float:
-        target, size = as_cpu(self.tuning.target), BLOCK_VALUES[bits].input.itemsize
-        cycles = gemm_cycles(target, 1, rows, depth + 16, columns, size)
-        if target.dot == "avx2":
-            # A product takes two instructions for words, and three for bytes. Below 512 bits the
-            # additions find a port of their own.
-            cycles *= (4 - size) * (1 if target.lanes > 8 else 2 / 3)
-        return cycles + _ROUNDING * staging_cycles(target, rows * depth)
+    def _cost(
+        self, b: Rewriter, rows: Shape, matrix: Recipe, bits: int, matrices: int = 1
+    ) -> float:
+        """What the schedules say of a rounded product, which is built aside for them."""
+        block = Block(arg_types=[tensor(rows, F32)])
+        aside = nn.Builder(block, b.facts.fork())
+        aside(product := _rounded(aside, arguments(block)[0], matrix, bits, matrices=matrices))
+        best = cheapest(estimates(product, self.tuning, aside.facts))
+        return best.cost or 0 if best else math.inf
+
+    def _cost_in_planes(self, op: nn.MatMul | nn.Conv, b: Rewriter) -> float:
+        if (
+            not isinstance(op, nn.Conv)
+            or self.tuning.small
+            or not (filter_ := nn.recipe_of(op.filter))
+        ):
+            return math.inf
+        if op.window.kernel != (3, 3) or op.window.strides or op.window.dilations:
+            return math.inf
+        columns, depth = filter_.type.shape[:2]
+        tiles = dims.dim(PLANES), *TRANSFORM.tiles(op.result.type.shape)
+        moved = self.tuning.nominal(dims.product(tiles) * (3 * depth + 2 * columns))
+        products = self._cost(b, (*tiles, depth), filter_planes(filter_), 13, PLANES)
+        return products + staging_cycles(as_cpu(self.tuning.target), moved)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
     %y = nn.integer_matmul %q, %w_less_z {narrow = true}
 
 Constant weights lose their zero point, and get the smallest type that then holds them. What their
-values allow is written on the op, since ops that look alike will share a kernel. On x86, which
+values allow is written on the op, since ops that look alike will share a kernel. Where the target
 multiplies unsigned by signed bytes, activations become unsigned. A depthwise conv has
 no use for those instructions, and takes the float schedule, in which its short sums are exact.
 Where the result is quantized again, its scale and bias are divided by the new scale when compiling.
@@ -24,15 +24,15 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from tenfold.cpu.products import byte_format, multiplies_blocks
 from tenfold.cpu.targets.target import as_cpu
-from tenfold.cpu.tiles import multiplies_blocks
 from tenfold.dialects import nn
 from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.blocks import DequantizeBlocks
 from tenfold.dialects.nn.constants import Dense, Inline, Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
 from tenfold.dialects.nn.scheduling import has_schedule
-from tenfold.ir.dtypes import F32, I8, I16, I32
+from tenfold.ir.dtypes import F32, I8, I16, I32, U8
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.weights import computed, is_weight
 from tenfold.transforms.matching import splat
@@ -148,7 +148,8 @@ class PrepareIntegers(LoweringPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, IntegerMatMul | IntegerConv) for inner in op.walk()):
-            signs = [make_unsigned] * (as_cpu(self.tuning(op).target).dot in ("vnni", "avx2"))
+            format_ = byte_format(as_cpu(self.tuning(op).target))
+            signs = [make_unsigned] * (format_ is not None and format_.lhs == U8)
             rewrite(op, [*signs, centre_weights], self.name)
             # Each of these would hide what the one before looks for.
             for pattern in requantize_by_product, scaled_depthwise_in_floats, depthwise_in_floats:

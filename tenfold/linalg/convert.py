@@ -35,9 +35,9 @@ from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import I64
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.ir.weights import WeightStore
-from tenfold.linalg import expression, signature, tensors
+from tenfold.linalg import signature, tensors, tracer
 from tenfold.linalg.generic import Generics
-from tenfold.linalg.scope import Scope
+from tenfold.linalg.scope import BlockWriter
 from tenfold.linalg.sequential import Loops
 from tenfold.linalg.types import INDEX, Tensor
 from tenfold.shapes import dims
@@ -87,7 +87,7 @@ class _Exporter:
     """What each nn value has become."""
     weights: WeightStore | None
 
-    def block(self, block: Block, scope: Scope, facts: Facts) -> None:
+    def block(self, block: Block, scope: BlockWriter, facts: Facts) -> None:
         for op in block.ops:
             if not isinstance(op, nn.Op) or isinstance(op, nn.Yield):
                 continue
@@ -103,14 +103,14 @@ class _Exporter:
             _locate(scope.block, op)
 
     def _region(
-        self, region: Region, inputs: Sequence[Tensor], scope: Scope, facts: Facts
+        self, region: Region, inputs: Sequence[Tensor], scope: BlockWriter, facts: Facts
     ) -> list[Tensor]:
         for arg, x in zip(arguments(region.block), inputs, strict=True):
             self.tensors[arg] = tensors.cast(scope, x, arg.type.shape)
         self.block(region.block, scope, facts_of(region.block, facts))
         return [self.tensors[value] for value in yielded(region)]
 
-    def _op(self, op: nn.Op, scope: Scope, facts: Facts) -> Sequence[Tensor]:
+    def _op(self, op: nn.Op, scope: BlockWriter, facts: Facts) -> Sequence[Tensor]:
         operands = [self.tensors[value] for value in op.operands]
         if op.results and not op.regions and all(0 in x.type.shape for x in op.outputs):
             return [tensors.empty(scope, x.type.shape, x.type.dtype) for x in op.outputs]
@@ -150,41 +150,43 @@ class _Exporter:
                 message = "it defines none of element, decompose and loops"
                 raise UnsupportedError(f"{op.name} cannot be exported to linalg: {message}")
 
-    def _elements(self, op: nn.Op, scope: Scope, facts: Facts) -> Tensor:
-        b, type_ = expression.Tracer(self.tensors, facts), op.result.type
+    def _elements(self, op: nn.Op, scope: BlockWriter, facts: Facts) -> Tensor:
+        b, type_ = tracer.Tracer(scope.graph, self.tensors, facts), op.result.type
 
         def element(index: Index) -> Scalar:
-            return expression.narrowed(op.element(b, index), type_.dtype)
+            return tracer.narrowed(op.element(b, index), type_.dtype)
 
         return Generics(scope, facts).tabulate(type_.shape, element, describe(op.location))
 
-    def _decomposed(self, op: nn.Op, scope: Scope, facts: Facts) -> list[Tensor]:
+    def _decomposed(self, op: nn.Op, scope: BlockWriter, facts: Facts) -> list[Tensor]:
         parts = Block()
         results = op.decompose(nn.Builder(parts, facts, op.location))
         self.block(parts, scope, facts)
         parts.drop_all_references()
         return [self.tensors[x] for x in (results if isinstance(results, Sequence) else [results])]
 
-    def _bind(self, op: nn.Bind, x: Tensor, scope: Scope) -> None:
+    def _bind(self, op: nn.Bind, x: Tensor, scope: BlockWriter) -> None:
         value = _only_element(x).to(I64)
         message = "a size that depends on data is out of range"
         scope.require(scope.scalar((value >= 0) & (value <= dims.LIMIT)), message)
         scope.symbols[op.symbol.atoms[0]] = scope.index(value)
 
-    def _if(self, op: nn.If, condition: Tensor, scope: Scope, facts: Facts) -> list[Tensor]:
+    def _if(self, op: nn.If, condition: Tensor, scope: BlockWriter, facts: Facts) -> list[Tensor]:
         def side(region: Region) -> Region:
-            inner = Scope(parent=scope)
+            inner = BlockWriter(parent=scope)
             return _yield(inner, self._region(region, [], inner, facts), op.outputs)
 
         holds = scope.scalar(_only_element(condition))
         return _typed(scope.branch(holds, side(op.then), side(op.otherwise)), op.outputs)
 
-    def _scan(self, op: nn.Scan, states: list[Tensor], scope: Scope, facts: Facts) -> list[Tensor]:
+    def _scan(
+        self, op: nn.Scan, states: list[Tensor], scope: BlockWriter, facts: Facts
+    ) -> list[Tensor]:
         count = len(states)
         stacks = [tensors.empty(scope, x.type.shape, x.type.dtype) for x in op.outputs[count:]]
         start = _values(scope, states + stacks, op.outputs)
-        inner = Scope([INDEX, *(value.type for value in start)], scope)
-        step = expression.counter("step", op.count)
+        inner = BlockWriter([INDEX, *(value.type for value in start)], scope)
+        step = tracer.counter("step", op.count)
         inner.symbols[step] = inner.block.args[0]
         carried = _typed(inner.block.args[1:], op.outputs)
         number = tensors.of_scalar(inner, scalar.size(step.dim))
@@ -199,14 +201,16 @@ class _Exporter:
 
 
 def _only_element(x: Tensor) -> Scalar:
-    return expression.load(x, [dims.ZERO] * len(x.shape))
+    return tracer.load(x, [dims.ZERO] * len(x.shape))
 
 
-def _values(scope: Scope, given: Sequence[Tensor], like: Sequence[nn.Value]) -> list[SSAValue]:
+def _values(
+    scope: BlockWriter, given: Sequence[Tensor], like: Sequence[nn.Value]
+) -> list[SSAValue]:
     return [tensors.cast(scope, x, y.type.shape).value for x, y in zip(given, like, strict=True)]
 
 
-def _yield(scope: Scope, given: Sequence[Tensor], like: Sequence[nn.Value]) -> Region:
+def _yield(scope: BlockWriter, given: Sequence[Tensor], like: Sequence[nn.Value]) -> Region:
     return scope.region(scf.YieldOp(*_values(scope, given, like)))
 
 

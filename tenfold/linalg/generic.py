@@ -10,7 +10,7 @@ Whatever lies inside a branch stays there, as `scf.for` and `tensor.extract`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import AffineMapAttr
@@ -18,30 +18,36 @@ from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from tenfold.dialects.nn.movement import linearize
-from tenfold.ir.scalar import Index, Reduction, Scalar
-from tenfold.linalg import expression, tensors
-from tenfold.linalg.expression import Counters, counters, extents, index_of, is_size
+from tenfold.ir import expression
+from tenfold.ir.expression import Combiner, Counters
+from tenfold.ir.scalar import Index, Scalar
+from tenfold.linalg import tensors, tracer
 from tenfold.linalg.operands import Operand, as_operand
-from tenfold.linalg.scope import Scope
+from tenfold.linalg.scope import BlockWriter
+from tenfold.linalg.tracer import extents, index_of, is_size
 from tenfold.linalg.types import Tensor, element_type
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Atom, Dim, Shape
+from tenfold.shapes.dims import Dim, Shape
 from tenfold.shapes.facts import Facts, equal
 
 
 class Generics:
     """The ops for one element function. They share what they store."""
 
-    def __init__(self, scope: Scope, facts: Facts) -> None:
+    def __init__(self, scope: BlockWriter, facts: Facts) -> None:
         self.scope = scope
         self.facts = facts
         self._operands: dict[Scalar, Operand | None] = {}
 
     def tabulate(self, shape: Shape, element: Callable[[Index], Scalar], place: str) -> Tensor:
         """The tensor of `element` at every index. `place` starts the message of a failed check."""
-        loops, value = _traced(shape, element)
-        for holds, message in expression.checks(value):
+        loops, (value,) = self.scope.graph.over(
+            [[size] for size in shape],
+            lambda axis, number, size: tracer.counter(f"i{axis:02}_{number:02}", size),
+            lambda index: [element(index)],
+            dims.HIGHEST_RANK,
+        )
+        for holds, message in tracer.checks(self.scope.graph, value):
             self._assert_everywhere(holds, loops, f"{place}: {message}" if place else message)
         source = self._operand(value)
         if source and _nonzero(source.index) == _nonzero(index_of(loops)):
@@ -50,11 +56,14 @@ class Generics:
 
     def _assert_everywhere(self, holds: Scalar, loops: Counters, message: str) -> None:
         """Asserts outside any generic, whose body may run where nothing can report an error."""
-        everywhere = self._store(expression.reduction("min", _ordered(holds), holds))
-        passed = self.scope.scalar(expression.load(everywhere.tensor, ()))
+        everywhere = self._store(expression.reduction("min", self._counters(holds), holds))
+        passed = self.scope.scalar(tracer.load(everywhere.tensor, ()))
         if (count := dims.product(extents(loops))).constant is None:
             passed = self.scope.add(arith.OrIOp(passed, self.scope.holds(equal(count, 0))))
         self.scope.require(passed, message)
+
+    def _counters(self, node: Scalar) -> Counters:
+        return tuple(sorted(tracer.counters(self.scope.graph, node), key=str))
 
     def _operand(self, node: Scalar) -> Operand | None:
         """The operand that holds a node's values, if it is to have one."""
@@ -66,13 +75,13 @@ class Generics:
         return self._operands.get(node)
 
     def _store(self, node: Scalar) -> Operand:
-        loops = _ordered(node)
+        loops = self._counters(node)
         if not _is_rectangular(node):
             return Operand(self._generic(node, loops), index_of(loops))
-        (kind, reduced), (term,) = node.data, node.args
+        kind, reduced, (term,) = node.data.kind, node.data.counters, node.args
         for factor in term.args if (kind, term.kind) == ("sum", "mul") else ():
             # Or else it would be computed anew for each step of the loops that it lacks.
-            is_shared = 0 < len(counters(factor)) < len(loops) + len(reduced)
+            is_shared = 0 < len(self._counters(factor)) < len(loops) + len(reduced)
             if is_shared and not self._operand(factor.args[0] if factor.kind == "cast" else factor):
                 self._operands[factor] = self._operands.get(factor) or self._store(factor)
         return Operand(self._generic(term, loops, kind, reduced), index_of(loops))
@@ -82,11 +91,11 @@ class Generics:
             found[node] = self._operand(node)
             if found[node] is None:
                 always = () if node.kind in ("choose", "reduce") else node.args
-                for part in *always, *expression.positions(node):
+                for part in *always, *self.scope.graph.positions(node):
                     self._inputs(part, found)
 
     def _generic(
-        self, value: Scalar, parallel: Counters, kind: Reduction = "sum", reduced: Counters = ()
+        self, value: Scalar, parallel: Counters, kind: Combiner = "sum", reduced: Counters = ()
     ) -> Tensor:
         scope, loops, dtype = self.scope, (*parallel, *reduced), value.dtype
         self._inputs(value, found := dict[Scalar, Operand | None]())
@@ -101,14 +110,14 @@ class Generics:
             identity = scope.scalar(expression.identity(kind, dtype))
             start = scope.add(linalg.FillOp([identity], [start], [start.type]))
 
-        body = Scope(
+        body = BlockWriter(
             [*(element_type(x.tensor.dtype) for x in operands), element_type(dtype)], scope
         )
         body.asserts = False
         body.scalars.update(zip(inputs, body.block.args, strict=False))
         body.symbols.update({loop: body.add(linalg.IndexOp(n)) for n, loop in enumerate(loops)})
         if reduced:
-            value = expression.combine(kind, expression.known(body.block.args[-1], dtype), value)
+            value = expression.combine(kind, expression.pinned(body.block.args[-1], dtype), value)
         indices = [*(x.index for x in operands), tuple(loop.dim for loop in parallel)]
         op = linalg.GenericOp(
             [x.tensor.value for x in operands],
@@ -127,10 +136,6 @@ def _is_rectangular(node: Scalar) -> bool:
     return node.kind == "reduce" and all(map(is_size, expression.own_dims(node)))
 
 
-def _ordered(node: Scalar) -> Counters:
-    return tuple(sorted(counters(node), key=str))
-
-
 def _nonzero(index: Shape) -> list[Dim]:
     return [i for i in index if i != 0]
 
@@ -142,36 +147,3 @@ def _indexing_map(loops: Counters, index: Shape) -> AffineMapAttr:
         return sum(terms[1:], terms[0]) if terms else AffineExpr.constant(0)
 
     return AffineMapAttr(AffineMap(len(loops), 0, tuple(map(linear, index))))
-
-
-def _traced(shape: Shape, element: Callable[[Index], Scalar]) -> tuple[Counters, Scalar]:
-    """Loops over `shape`, and the element in terms of them.
-
-    An axis gets two loops wherever that spares an index a division. So a grouped conv has a loop
-    over its groups, and a group norm takes each mean once.
-    """
-    factors = [[size] for size in shape]
-    while True:
-        axes = [
-            [expression.counter(f"i{axis:02}_{n:02}", size) for n, size in enumerate(sizes)]
-            for axis, sizes in enumerate(factors)
-        ]
-        value = element([linearize(index_of(axis), extents(axis)) for axis in axes])
-        places = {loop: (a, n) for a, axis in enumerate(axes) for n, loop in enumerate(axis)}
-        split = next(_splits(value, list(places)), None)
-        if split is None or len(places) >= dims.HIGHEST_RANK:
-            return tuple(places), value
-        loop, outer, inner = split
-        axis, n = places[loop]
-        factors[axis][n : n + 1] = outer, inner
-
-
-def _splits(value: Scalar, loops: Sequence[Atom]) -> Iterator[tuple[Atom, Dim, Dim]]:
-    """Each loop that is divided by a factor of its extent, with both factors."""
-    for node in expression.walk(value):
-        for atom in (atom for size in expression.own_dims(node) for atom in size.atoms):
-            if atom.kind == "floordiv" and (loop := atom.args[0].atom) and loop in loops:
-                inner = atom.args[1]
-                outer, rest = dims.divide(loop.args[0], inner)
-                if rest == 0 and outer != 1 and is_size(inner) and dims.is_nonnegative(outer):
-                    yield loop, outer, inner

@@ -12,10 +12,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tenfold.ir.expression import inside
 from tenfold.ir.scalar import Scalar
-from tenfold.linalg import expression, tensors
-from tenfold.linalg.expression import Position, extents, is_size
-from tenfold.linalg.scope import Scope
+from tenfold.linalg import tensors
+from tenfold.linalg.scope import BlockWriter
+from tenfold.linalg.tracer import counters, extents, is_size
 from tenfold.linalg.types import Tensor
 from tenfold.shapes import dims
 from tenfold.shapes.dims import ONE, ZERO, Atom, Dim, Shape
@@ -43,13 +44,13 @@ class _Axis:
         return self.start + (dims.product(self.shape) - 1) * self.step + 1
 
 
-def as_operand(scope: Scope, load: Scalar, facts: Facts) -> Operand | None:
+def as_operand(scope: BlockWriter, load: Scalar, facts: Facts) -> Operand | None:
     x: Tensor = load.data[0]
     index: Shape = load.data[1]
     used = [symbol for i in index for symbol in i.symbols if symbol.args]
-    if len(set(used)) < len(used) or any(isinstance(symbol, Position) for symbol in used):
+    if len(set(used)) < len(used) or not scope.graph.derived.keys().isdisjoint(used):
         return None
-    if any(map(expression.counters, load.args)):
+    if any(counters(scope.graph, border) for border in load.args):
         return None
     found = [_axis(i, size, facts) for i, size in zip(index, x.shape, strict=True)]
     if len(axes := [axis for axis in found if axis]) < len(found):
@@ -78,7 +79,7 @@ def _axis(index: Dim, size: Dim, facts: Facts) -> _Axis | None:
         strides[loop], start = parts
     if not strides:
         # A load from an empty tensor is never reached, but a slice of it would be.
-        is_inside = all(facts.proves(at_least(m, 0)) for m in expression.margins([start], (size,)))
+        is_inside = all(map(facts.proves, inside([start], [size])))
         return _Axis(start, (ONE,), (ZERO,)) if is_inside else None
     if digits := _digits(strides):
         return _Axis(start, extents(digits), tuple(loop.dim for loop in digits))

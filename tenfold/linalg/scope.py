@@ -10,25 +10,37 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tenfold.ir import scalar
 from tenfold.ir.dtypes import BOOL, F32, I64
-from tenfold.ir.scalar import Reduction, Scalar
-from tenfold.linalg import arithmetic, expression
-from tenfold.linalg.expression import Counters, Position
+from tenfold.ir.expression import (
+    Combiner,
+    Counters,
+    Graph,
+    combine,
+    decide,
+    identity,
+    inside,
+    pinned,
+)
+from tenfold.ir.scalar import Scalar
+from tenfold.linalg import arithmetic, tracer
 from tenfold.linalg.types import INDEX, element_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike, Shape
 from tenfold.shapes.facts import Condition
 
 
-class Scope:
+class BlockWriter:
     """A block that is being filled, and the values that it can see.
 
     Sizes and constants go to the end of the outermost block that can hold them. So an op must be
     added after its regions are complete.
     """
 
-    def __init__(self, arguments: Iterable[Attribute] = (), parent: Scope | None = None) -> None:
+    def __init__(
+        self, arguments: Iterable[Attribute] = (), parent: BlockWriter | None = None
+    ) -> None:
         self.block = Block(arg_types=arguments)
         self.parent = parent
+        self.graph: Graph = parent.graph if parent else Graph()
         self.symbols: dict[Atom, SSAValue] = {}
         """The sizes and the counters that this block defines."""
         self.scalars: dict[Scalar, SSAValue] = {}
@@ -65,7 +77,7 @@ class Scope:
         """A dim, as an `index`."""
         value = dims.dim(value)
         if self.parent and not any(
-            symbol in self.symbols or isinstance(symbol, Position) for symbol in value.symbols
+            symbol in self.symbols or symbol in self.graph.derived for symbol in value.symbols
         ):
             return self.parent.size(value)
         if value not in self._sizes:
@@ -98,8 +110,8 @@ class Scope:
         return self._fold(arith.MuliOp, map(self.size, factors))
 
     def _atom(self, atom: Atom) -> SSAValue:
-        if isinstance(atom, Position):
-            return self.index(atom.value)
+        if atom in self.graph.derived:
+            return self.index(self.graph.derived[atom])
         if atom.kind == "symbol":
             return self.symbols[atom]
         a, b = atom.args[0], atom.args[-1]
@@ -138,12 +150,12 @@ class Scope:
         """A counter of this block may hide one of the same name around it."""
         if node in self.scalars or not self.parent:
             return self.scalars.get(node)
-        is_same = expression.counters(node).isdisjoint(self.symbols)
+        is_same = tracer.counters(self.graph, node).isdisjoint(self.symbols)
         return self.parent._seen(node) if is_same else None
 
     def _compute(self, node: Scalar) -> SSAValue:
         match node.kind:
-            case "value":
+            case "pinned":
                 return node.data
             case "size":
                 return self.add(arith.IndexCastOp(self.size(node.data), builtin.i64))
@@ -154,34 +166,35 @@ class Scope:
             case "load":
                 source, index = node.data
                 if node.args:
-                    inside = expression.margins(index, source.shape)
-                    return self._choose(inside, expression.load(source, index), node.args[0])
+                    return self._choose(
+                        inside(index, source.shape), tracer.load(source, index), node.args[0]
+                    )
                 at = [self.size(i) for i in index]
                 return self.add(tensor.ExtractOp(source.value, at, element_type(node.dtype)))
             case "choose":
                 return self._choose(node.data, *node.args)
             case "reduce":
-                kind, loops = node.data
-                start = self.scalar(expression.identity(kind, node.dtype))
+                kind, loops = node.data.kind, node.data.counters
+                start = self.scalar(identity(kind, node.dtype))
                 return self._reduce(kind, loops, node.args[0], start)
             case _:
                 if (simpler := arithmetic.expanded(node)) is not None:
                     return self.scalar(simpler)
                 return self.add(arithmetic.operation(node, [*map(self.scalar, node.args)]))
 
-    def _choose(self, slacks: Shape, then: Scalar, otherwise: Scalar) -> SSAValue:
+    def _choose(self, conditions: Sequence[Condition], then: Scalar, otherwise: Scalar) -> SSAValue:
         def side(node: Scalar) -> Region:
-            inner = Scope(parent=self)
+            inner = BlockWriter(parent=self)
             return inner.region(scf.YieldOp(inner.scalar(node)))
 
-        tests = [self._compare("sge", s, 0) for s in slacks if not dims.is_nonnegative(s)]
+        tests = [self._compare("sge", each.slack, 0) for each in conditions if not decide(each)]
         holds = self._fold(arith.AndIOp, tests or [self.scalar(scalar.constant(True, BOOL))])
         return self.branch(holds, side(then), side(otherwise))[0]
 
-    def _reduce(self, kind: Reduction, loops: Counters, term: Scalar, total: SSAValue) -> SSAValue:
+    def _reduce(self, kind: Combiner, loops: Counters, term: Scalar, total: SSAValue) -> SSAValue:
         if not loops:
-            return self.scalar(expression.combine(kind, expression.known(total, term.dtype), term))
-        inner = Scope([INDEX, total.type], self)
+            return self.scalar(combine(kind, pinned(total, term.dtype), term))
+        inner = BlockWriter([INDEX, total.type], self)
         inner.symbols[loops[0]], so_far = inner.block.args
         body = inner.region(scf.YieldOp(inner._reduce(kind, loops[1:], term, so_far)))
         return self.loop(loops[0].args[0], [total], body)[0]

@@ -12,10 +12,11 @@ from xdsl.ir import SSAValue
 from tenfold.dialects import nn
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import I64, DType
+from tenfold.ir.expression import pinned, widened
 from tenfold.ir.scalar import Index, LoopBuilder, Operand, Scalar
-from tenfold.linalg import expression, tensors
-from tenfold.linalg.expression import Position, Tracer
-from tenfold.linalg.scope import Scope
+from tenfold.linalg import tensors, tracer
+from tenfold.linalg.scope import BlockWriter
+from tenfold.linalg.tracer import Tracer
 from tenfold.linalg.types import INDEX, Tensor
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, Shape
@@ -26,9 +27,9 @@ class Loops(Tracer, LoopBuilder):
     """The builder that an op's `loops` gets."""
 
     def __init__(
-        self, op: nn.Op, scope: Scope, operands: Mapping[SSAValue, Tensor], facts: Facts
+        self, op: nn.Op, scope: BlockWriter, operands: Mapping[SSAValue, Tensor], facts: Facts
     ) -> None:
-        super().__init__(operands, facts)
+        super().__init__(scope.graph, operands, facts)
         self.scope = scope
         self.contents: dict[_Array, SSAValue] = {}
         """What each array holds at this point of the program: a tensor, or a variable's scalar."""
@@ -62,8 +63,8 @@ class Loops(Tracer, LoopBuilder):
     def loop(self, extent: DimLike) -> Generator[Dim]:
         outer, start = self.scope, dict(self.contents)
         self._loops += 1
-        loop = expression.counter(f"i{self._loops}", extent)
-        self.scope = Scope([INDEX, *(value.type for value in start.values())], outer)
+        loop = tracer.counter(f"i{self._loops}", extent)
+        self.scope = BlockWriter([INDEX, *(value.type for value in start.values())], outer)
         self.scope.symbols[loop], *carried = self.scope.block.args
         self._hold(start, carried)
         yield loop.dim
@@ -74,7 +75,9 @@ class Loops(Tracer, LoopBuilder):
     @contextmanager
     def when(self, condition: Scalar) -> Generator[None]:
         """A loop of one step or none, since IREE 3.14 loses the sizes of what `scf.if` yields."""
-        with self.loop(Position(f"when{self._loops}", condition.to(I64), dims.dim(2)).dim):
+        count = self.symbol_for_data(2)
+        self.graph.derived[count.atoms[0]] = condition.to(I64)
+        with self.loop(count):
             yield
 
     def _hold(self, arrays: Iterable[_Array], values: Sequence[SSAValue]) -> None:
@@ -93,19 +96,19 @@ class _Array(scalar.Array):
     def tensor(self) -> Tensor:
         if self.shape:
             return Tensor(self.b.contents[self], self.shape, self.dtype)
-        return tensors.of_scalar(self.b.scope, expression.known(self.b.contents[self], self.dtype))
+        return tensors.of_scalar(self.b.scope, pinned(self.b.contents[self], self.dtype))
 
     def __getitem__(self, index: Index) -> Scalar:
         value = self.b.contents[self]
         if self.shape:
-            value = self.b.scope.scalar(expression.load(self.tensor(), dims.shape_of(index)))
-        return expression.widened(expression.known(value, self.dtype))
+            value = self.b.scope.scalar(tracer.load(self.tensor(), dims.shape_of(index)))
+        return widened(pinned(value, self.dtype))
 
     def __setitem__(self, index: Index, value: Operand) -> None:
         scope, lifted = self.b.scope, scalar.lift(value, dtypes.computed_in(self.dtype))
-        new = scope.scalar(expression.narrowed(lifted, self.dtype))
+        new = scope.scalar(tracer.narrowed(lifted, self.dtype))
         if self.shape:
             # Not tensor.insert, with which IREE 3.14 also overwrites the elements that follow.
-            cell = tensors.of_scalar(scope, expression.known(new, self.dtype), len(self.shape))
+            cell = tensors.of_scalar(scope, pinned(new, self.dtype), len(self.shape))
             new = tensors.insert_slice(scope, cell, self.tensor(), dims.shape_of(index)).value
         self.b.contents[self] = new

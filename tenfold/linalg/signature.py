@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, SSAValue
 from tenfold.dialects import nn
 from tenfold.linalg import tensors
 from tenfold.linalg.ops import TensorBitcastOp
-from tenfold.linalg.scope import Scope
+from tenfold.linalg.scope import BlockWriter
 from tenfold.linalg.types import Tensor, element_type, static_sizes
 from tenfold.shapes import dims
 from tenfold.shapes.dims import ONE, ZERO, Dim, Shape
@@ -20,9 +20,9 @@ from tenfold.shapes.dims import ONE, ZERO, Dim, Shape
 Port = tuple[str, nn.TensorType]
 
 
-def begin(inputs: Sequence[Port]) -> tuple[Scope, list[Tensor]]:
+def begin(inputs: Sequence[Port]) -> tuple[BlockWriter, list[Tensor]]:
     """The function's body, with its symbols defined, and its arguments."""
-    body = Scope(_typed(type_.shape, _port_element(type_)) for _, type_ in inputs)
+    body = BlockWriter(_typed(type_.shape, _port_element(type_)) for _, type_ in inputs)
     found = [
         Tensor(
             _bitcast(body, arg, type_.shape, element_type(type_.dtype)), type_.shape, type_.dtype
@@ -47,7 +47,7 @@ def begin(inputs: Sequence[Port]) -> tuple[Scope, list[Tensor]]:
 
 
 def finish(
-    body: Scope, inputs: Sequence[Port], outputs: Sequence[Port], results: Sequence[Tensor]
+    body: BlockWriter, inputs: Sequence[Port], outputs: Sequence[Port], results: Sequence[Tensor]
 ) -> func.FuncOp:
     values = [
         _bitcast(body, x.value, x.shape, _port_element(type_))
@@ -78,7 +78,7 @@ def _typed(shape: Shape, element: Attribute) -> Attribute:
     return builtin.TensorType(element, static_sizes(shape))
 
 
-def _bitcast(scope: Scope, x: SSAValue, shape: Shape, element: Attribute) -> SSAValue:
+def _bitcast(scope: BlockWriter, x: SSAValue, shape: Shape, element: Attribute) -> SSAValue:
     if x.type == (type_ := _typed(shape, element)):
         return x
     if dims.product(shape) != 1:

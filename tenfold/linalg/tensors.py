@@ -12,38 +12,38 @@ from xdsl.ir import Attribute, SSAValue
 from tenfold.dialects.nn.movement import reshape_groups
 from tenfold.ir.dtypes import Array, DType
 from tenfold.ir.scalar import Scalar
-from tenfold.linalg import expression
+from tenfold.linalg import tracer
 from tenfold.linalg.ops import TensorConstantOp
-from tenfold.linalg.scope import Scope
+from tenfold.linalg.scope import BlockWriter
 from tenfold.linalg.types import INDEX, Tensor, element_type, static_sizes, tensor_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import ONE, ZERO, Shape
 
 
-def empty(scope: Scope, shape: Shape, dtype: DType) -> Tensor:
+def empty(scope: BlockWriter, shape: Shape, dtype: DType) -> Tensor:
     op = tensor.EmptyOp(scope.dynamic_sizes(shape), tensor_type(shape, dtype))
     return Tensor(scope.add(op), shape, dtype)
 
 
-def constant(scope: Scope, array: Array) -> Tensor:
+def constant(scope: BlockWriter, array: Array) -> Tensor:
     return Tensor(scope.add(TensorConstantOp(array)), dims.shape_of(array.shape), array.dtype)
 
 
-def of_scalar(scope: Scope, value: Scalar, rank: int = 0) -> Tensor:
+def of_scalar(scope: BlockWriter, value: Scalar, rank: int = 0) -> Tensor:
     shape = (ONE,) * rank
     types = [tensor_type(shape, value.dtype)]
     op = tensor.FromElementsOp.create(operands=[scope.scalar(value)], result_types=types)
     return Tensor(scope.add(op), shape, value.dtype)
 
 
-def cast(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
+def cast(scope: BlockWriter, x: Tensor, shape: Shape) -> Tensor:
     """The same tensor, with its sizes spelled in another way."""
     if x.value.type == (type_ := tensor_type(shape, x.dtype)):
         return Tensor(x.value, shape, x.dtype)
     return Tensor(scope.add(tensor.CastOp(x.value, type_)), shape, x.dtype)
 
 
-def concat(scope: Scope, parts: Sequence[Tensor], axis: int) -> Tensor:
+def concat(scope: BlockWriter, parts: Sequence[Tensor], axis: int) -> Tensor:
     shape, dtype = list(parts[0].shape), parts[0].dtype
     shape[axis] = sum((part.shape[axis] for part in parts), ZERO)
     values = [part.value for part in parts if part.shape[axis] != 0]
@@ -51,7 +51,7 @@ def concat(scope: Scope, parts: Sequence[Tensor], axis: int) -> Tensor:
     return Tensor(scope.add(op), tuple(shape), dtype)
 
 
-def pad(scope: Scope, x: Tensor, before: Shape, after: Shape, border: Scalar) -> Tensor:
+def pad(scope: BlockWriter, x: Tensor, before: Shape, after: Shape, border: Scalar) -> Tensor:
     if all(size == 0 for size in (*before, *after)):
         return x
     sides = list(zip(before, x.shape, after, strict=True))
@@ -60,7 +60,7 @@ def pad(scope: Scope, x: Tensor, before: Shape, after: Shape, border: Scalar) ->
         x.value,
         scope.dynamic_sizes(before),
         scope.dynamic_sizes(after),
-        Scope([INDEX] * len(shape)).region(tensor.YieldOp(scope.scalar(border))),
+        BlockWriter([INDEX] * len(shape)).region(tensor.YieldOp(scope.scalar(border))),
         static_sizes(before),
         static_sizes(after),
         builtin.TensorType(element_type(x.dtype), map(_total, sides)),
@@ -74,7 +74,9 @@ def _total(sizes: Shape) -> int:
     return builtin.DYNAMIC_INDEX if builtin.DYNAMIC_INDEX in parts else sum(parts)
 
 
-def extract_slice(scope: Scope, x: Tensor, starts: Shape, shape: Shape, steps: Shape) -> Tensor:
+def extract_slice(
+    scope: BlockWriter, x: Tensor, starts: Shape, shape: Shape, steps: Shape
+) -> Tensor:
     if shape == x.shape and set(starts) <= {0} and set(steps) <= {1}:
         return x
     type_ = tensor_type(shape, x.dtype)
@@ -82,13 +84,13 @@ def extract_slice(scope: Scope, x: Tensor, starts: Shape, shape: Shape, steps: S
     return Tensor(part, shape, x.dtype)
 
 
-def insert_slice(scope: Scope, part: Tensor, whole: Tensor, starts: Shape) -> Tensor:
+def insert_slice(scope: BlockWriter, part: Tensor, whole: Tensor, starts: Shape) -> Tensor:
     operands, geometry = [part.value, whole.value], (starts, part.shape, (ONE,) * len(starts))
     value = on_slice(scope, tensor.InsertSliceOp, operands, whole.value.type, *geometry)
     return replace(whole, value=value)
 
 
-def with_sizes(scope: Scope, x: Tensor) -> Tensor:
+def with_sizes(scope: BlockWriter, x: Tensor) -> Tensor:
     """The whole of a tensor as a slice, since IREE 3.14 loses the sizes that nested loops carry."""
     if not scope.dynamic_sizes(x.shape):
         return x
@@ -98,7 +100,7 @@ def with_sizes(scope: Scope, x: Tensor) -> Tensor:
 
 
 def on_slice(
-    scope: Scope,
+    scope: BlockWriter,
     kind: type[tensor.ExtractSliceOp | tensor.InsertSliceOp],
     operands: Sequence[SSAValue],
     result: Attribute,
@@ -117,12 +119,12 @@ def on_slice(
     return scope.add(op)
 
 
-def reshape(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
+def reshape(scope: BlockWriter, x: Tensor, shape: Shape) -> Tensor:
     """Collapses each group of axes that both shapes share, and then expands it."""
     if shape == x.shape:
         return x
     if not x.shape:  # xDSL's verifier refuses to expand this.
-        return cast(scope, of_scalar(scope, expression.load(x, ()), len(shape)), shape)
+        return cast(scope, of_scalar(scope, tracer.load(x, ()), len(shape)), shape)
     if not shape:
         x = cast(scope, x, (ONE,) * len(x.shape))
     # A group that one shape lacks holds only axes of size 1, and joins its neighbour.

@@ -11,9 +11,9 @@ from xdsl.ir import SSAValue
 from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir import dtypes, scalar
+from tenfold.ir.expression import Graph, Reducer, work
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
 from tenfold.lowering.builders.compose import element_of
-from tenfold.lowering.builders.graph import work
 from tenfold.lowering.nominal import Nominal
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
@@ -44,12 +44,8 @@ def access_of(op: nn.Op, facts: Facts, nominal: Nominal) -> Access:
     probe = _Probe(op, facts, nominal)
     value = element_of(op, probe, probe.position)
     probe.record(probe.loads.pop(), nominal(op.result.type.size))
-    seen, stack = {value}, [value]
-    while stack:
-        node = stack.pop()
-        probe.access.work += 0 if node.kind in ("probe", "choice", "size") else work(node)
-        stack += (fresh := set(node.args) - seen)
-        seen |= fresh
+    nodes = Graph().walk([value])
+    probe.access.work += sum(work(n) for n in nodes if n.kind not in ("probe", "choice", "size"))
     return probe.access
 
 
@@ -129,7 +125,7 @@ class _Probe(ElementBuilder):
         loads = self.loads.pop()
         used = {atom for _, index in loads for i in index for atom in i.symbols} & self.counters
         self.record(loads, math.prod(self.nominal(atom.args[0]) for atom in used))
-        return Scalar.get("reduce", value.dtype, (value,))
+        return Scalar.get("reduce", value.dtype, (value,), Reducer(kind, ()))
 
     def choose(
         self,

@@ -196,10 +196,14 @@ class _Entry:
     def _if(self, op: nn.If, facts: Facts) -> None:
         results = [self._define(result) for result in op.outputs]
         flag = self.code.load_from(self._read(op.condition))
-        for taken in self.code.branches(self.code.is_true(flag)):
-            values = self._region(op.then if taken else op.otherwise, facts)
-            for result, value in zip(results, values, strict=True):
+
+        def side(region: Region) -> None:
+            for result, value in zip(results, self._region(region, facts), strict=True):
                 self._copy(result, value)
+
+        self.code.if_else(
+            [self.code.is_true(flag)], lambda: side(op.then), lambda: side(op.otherwise)
+        )
 
     def _scan(self, op: nn.Scan, facts: Facts) -> None:
         code, (iteration, *states) = self.code, arguments(op.body.block)

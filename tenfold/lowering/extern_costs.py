@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation
 
 from tenfold.dialects import nn
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts
 
 
@@ -25,17 +25,11 @@ def _total(ops: Iterable[Operation], facts: Facts) -> Dim:
 
 
 def _flops(op: Operation, facts: Facts) -> Dim:
-    match op:
-        case nn.Conv() | nn.IntegerConv():
-            return 2 * op.result.type.size * product(op.filter.type.shape[1:])
-        case nn.MatMul() | nn.IntegerMatMul():
-            return 2 * op.result.type.size * op.lhs.type.shape[-1]
-        case nn.Attention():
-            return 2 * product(op.scores_shape) * (op.key.type.shape[-1] + op.value.type.shape[-1])
-        case nn.Op() if op.has("decompose") and not op.has("element"):
-            op.decompose(nn.Builder(parts := Block(), facts.fork()))
-            total = _total(parts.ops, facts)
-            parts.drop_all_references()
-            return total
-        case _:
-            return dims.ZERO
+    if not isinstance(op, nn.Op):
+        return dims.ZERO
+    if op.has("element") or op.has("flops") or not op.has("decompose"):
+        return op.flops()
+    op.decompose(nn.Builder(parts := Block(), facts.fork()))
+    total = _total(parts.ops, facts)
+    parts.drop_all_references()
+    return total

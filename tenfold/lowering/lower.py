@@ -44,7 +44,9 @@ class Lower(LoweringPass, Pipeline):
 
     def stages(self) -> Sequence[ModulePass]:
         options, machine = asdict(self), machine_of(get_target(self.target))
-        late = plugins_at("before-select-schedules", **options)
+        early = plugins_at("before-select-schedules", **options)
+        late = plugins_at("after-select-schedules", **options)
+        # A plugin's pass may bring ops that need the step before it again.
         return [
             SelectMain(),
             HoistSlices(),
@@ -53,13 +55,11 @@ class Lower(LoweringPass, Pipeline):
             *(step(**options) for step in machine.before_decompose),
             Decompose(**options),
             CSE(),
-            *(
-                [*late, Decompose(**options)] if late else []
-            ),  # Plugins may bring ops that decompose.
+            *([*early, Decompose(**options)] if early else []),
             *(step(**options) for step in machine.after_decompose),
             NarrowWeights(**options),
             SelectSchedules(**options),
-            *plugins_at("after-select-schedules", **options),
+            *([*late, SelectSchedules(**options)] if late else []),
             FuseKernels(**options),
             ConvertToLoops(**options),
             PlanMemory(self.hints),

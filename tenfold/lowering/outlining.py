@@ -9,7 +9,6 @@ from xdsl.ir import Block, Region, SSAValue
 from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr
 from tenfold.lowering.anchors import kernel_schedules
 from tenfold.lowering.builders.function import FunctionBuilder
 from tenfold.lowering.builders.module import ModuleBuilder
@@ -87,9 +86,7 @@ def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]
         name, schedule = op.backend, "extern"
     else:
         code.add(compute := loop.Compute(inputs, outputs, Region(body), weights))
-        anchor, tuned = kernel_schedules(body, module.tuning, facts)
-        for part, chosen in tuned.items():
-            part.attributes[SCHEDULE] = ScheduleAttr(chosen.choice())
+        anchor, _ = kernel_schedules(body, module.tuning, facts)
         name, schedule = kernel_name(parts, anchor), ""
     compute.location = op.location
 

@@ -43,7 +43,7 @@ Interval = tuple[int, int]
 Ranges = Mapping["Atom", Interval]
 Monomial = tuple["Atom", ...]
 
-_NO_RANGES: Ranges = {}
+NO_RANGES: Ranges = {}
 _RESERVED = {"floordiv", "mod", "min", "max", "broadcast", "scale", "to", "step", "unroll"}
 _by_key = attrgetter("key")
 
@@ -100,7 +100,7 @@ class Atom:
             case _:
                 return f"{self.kind}({self.args[0]}, {self.args[1]})"
 
-    def with_args(self, args: Iterable[Dim], ranges: Ranges = _NO_RANGES) -> Dim:
+    def with_args(self, args: Iterable[Dim], ranges: Ranges = NO_RANGES) -> Dim:
         """The same function of other arguments, simplified."""
         first, *rest = args
         if self.kind == "scale":
@@ -125,7 +125,7 @@ class Atom:
 
     @cached_property
     def _default_bounds(self) -> Interval:
-        return self._bounds(_NO_RANGES)
+        return self._bounds(NO_RANGES)
 
     def bounds(self, ranges: Ranges) -> Interval:
         return (ranges.get(self) or self._bounds(ranges)) if ranges else self._default_bounds
@@ -293,7 +293,7 @@ class Dim:
             return self.constant
         return sum(c * math.prod(a.evaluate(sizes) for a in m) for m, c in self.terms.items())
 
-    def bounds(self, ranges: Ranges = _NO_RANGES) -> Interval:
+    def bounds(self, ranges: Ranges = NO_RANGES) -> Interval:
         """An interval that holds every value, when symbols keep to `ranges`."""
         low = high = 0
         for monomial, coefficient in self.terms.items():
@@ -424,7 +424,7 @@ def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return Dim(quotient), Dim({m: c for m, c in rest.items() if c})
 
 
-def floordiv(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+def floordiv(a: DimLike, b: DimLike, ranges: Ranges = NO_RANGES) -> Dim:
     a, b = dim(a), dim(b)
     if b.constant is not None:
         if a.constant is not None and b.constant:
@@ -471,14 +471,14 @@ def _commutative(kind: Kind, a: Dim, b: Dim) -> Dim:
     return Atom.get(kind, (first, second)).dim
 
 
-def minimum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+def minimum(a: DimLike, b: DimLike, ranges: Ranges = NO_RANGES) -> Dim:
     a, b = dim(a), dim(b)
     if is_nonnegative(b - a, ranges):
         return a
     return b if is_nonnegative(a - b, ranges) else _flat_minimum(a, b, ranges)
 
 
-def maximum(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+def maximum(a: DimLike, b: DimLike, ranges: Ranges = NO_RANGES) -> Dim:
     a, b = dim(a), dim(b)
     if is_nonnegative(a - b, ranges):
         return a
@@ -499,7 +499,7 @@ def _flat_minimum(a: Dim, b: Dim, ranges: Ranges) -> Dim:
     return _commutative("min", a, b)
 
 
-def broadcast(a: DimLike, b: DimLike, ranges: Ranges = _NO_RANGES) -> Dim:
+def broadcast(a: DimLike, b: DimLike, ranges: Ranges = NO_RANGES) -> Dim:
     """The size that two sizes broadcast to, provided that they do."""
     a, b = dim(a), dim(b)
     if a == b:
@@ -549,14 +549,14 @@ _BUILDERS: dict[Kind, Callable[[Dim, Dim, Ranges], Dim]] = {
 }
 
 
-def is_nonnegative(value: Dim, ranges: Ranges = _NO_RANGES, effort: int = 4) -> bool:
+def is_nonnegative(value: Dim, ranges: Ranges = NO_RANGES, effort: int = 4) -> bool:
     """Whether `value >= 0` can be proved. `effort` limits how many atoms are reasoned away."""
     return _proof(value, ranges, effort) if ranges else _proof_without_ranges(value, effort)
 
 
 @lru_cache(maxsize=4096)
 def _proof_without_ranges(value: Dim, effort: int) -> bool:
-    return _proof(value, _NO_RANGES, effort)
+    return _proof(value, NO_RANGES, effort)
 
 
 def _proof(value: Dim, ranges: Ranges, effort: int) -> bool:

@@ -129,7 +129,7 @@ class Subject:
 
         get_target(self.request.target)  # A slip in its name is no fault of a pass.
         if pipeline is None:
-            return list(driver.remaining(module, driver.stages(self.request)))
+            return driver.remaining(module, self.request)
         options = self.request.pass_options().items()
         given = {name: value for name, value in options if value and value not in _DEFAULTS}
         return list(flatten(parse_passes(pipeline, **given)))

@@ -2,7 +2,7 @@
 
     loop.gemm %a, %b, %c tile 6x16 rows m ...   =>   loop.call "product_6x16"(%a, %b, %c) [m, ...]
 
-Products with the same tile and format share the routines, which dense.py and blockwise.py write.
+Products with the same tile and format share the routines.
 """
 
 from __future__ import annotations
@@ -13,9 +13,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.cpu.builders import CpuBuilder
-from tenfold.cpu.expand_gemm.blockwise import call_blockwise
-from tenfold.cpu.expand_gemm.dense import call_dense
-from tenfold.cpu.tiles import tile_fault
+from tenfold.cpu.expand_gemm.routines import call_product
+from tenfold.cpu.products import tile_fault
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import kernels_of
 from tenfold.errors import ModelError
@@ -43,4 +42,4 @@ def _expand(op: loop.Gemm, code: CpuBuilder) -> None:
     if fault := tile_fault(op.tile, code.target, op.format):
         raise ModelError(f"{op.name}: {fault}", describe(op.location))
     with code.replacing(op):
-        (call_blockwise if op.format.block else call_dense)(code, op)
+        call_product(code, op)

@@ -8,7 +8,6 @@ from tenfold.backend.kernels import FunctionPrinter, KernelPrinter, MachinePrint
 from tenfold.backend.writer import Writer
 from tenfold.cpu.printer.accesses import VectorAccesses
 from tenfold.cpu.printer.arithmetic import VectorArithmetic
-from tenfold.cpu.printer.instructions import check_instructions
 from tenfold.cpu.printer.integer import integer_expression
 from tenfold.cpu.targets.target import Target, as_cpu, require_compiler
 from tenfold.dialects import loop
@@ -21,7 +20,7 @@ class CpuPrinter(KernelPrinter):
 
     def preamble(self) -> str:
         """Only kernels have the attribute TF_TARGET, so the test of the processor runs anywhere."""
-        check_instructions(target := as_cpu(self.target))
+        target = as_cpu(self.target)
         # Older compilers lack some of the vector extensions.
         compilers = require_compiler(target.name, gcc=9, clang=10) * (target.lanes > 1)
         default = "#ifndef TF_TARGET\n#define TF_TARGET\n#endif"

@@ -8,12 +8,11 @@ from tenfold.cpu.schedules.conv import (
     direct,
     grouped,
     im2col,
-    integer_winograd,
-    winograd,
 )
 from tenfold.cpu.schedules.gemm import blockwise, matmul, one_row
+from tenfold.cpu.schedules.winograd import schedules as winograd
 
 __all__ = [
     "SCHEDULES", "blockwise", "by_columns", "by_rows", "cumulate", "depthwise", "direct", "grouped",
-    "im2col", "integer_winograd", "matmul", "moments", "one_row", "pad", "pool", "softmax", "winograd",
+    "im2col", "matmul", "moments", "one_row", "pad", "pool", "softmax", "winograd",
 ]  # fmt: skip

@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 
 from tenfold.cpu.builders import KernelBuilder
+from tenfold.cpu.products import best_tile, tile_fault
 from tenfold.cpu.targets.target import Target
-from tenfold.cpu.tiles import best_tile, tile_fault
 from tenfold.dialects.loop import Tile
 from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.shapes.dims import DimLike

@@ -14,8 +14,8 @@ from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.base import Schedule
 from tenfold.dialects import nn
 from tenfold.ir import dtypes, scalar
+from tenfold.ir.expression import identity
 from tenfold.ir.scalar import Index, Operand, Reduction, Scalar
-from tenfold.lowering.builders.compose import identity
 from tenfold.lowering.schedules.base import parameter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product

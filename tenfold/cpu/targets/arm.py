@@ -54,6 +54,7 @@ _NEON = Target(
     registers=32,
     tiles=[(5, 4, 1.0), (6, 3, 1.06), (8, 2, 1.08), (8, 1, 1.35)],  # Each row takes a register too.
     instructions=_INSTRUCTIONS,
+    times={"dot i32x4 i16x8": 3},
     preamble=require_architecture("__aarch64__", "aarch64") + "#include <arm_neon.h>",
     macros=["__aarch64__", "__ARM_NEON"],
 )

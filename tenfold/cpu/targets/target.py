@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import Any, Self
 
+from tenfold.cpu.targets.instructions import PRODUCTS, Product, is_used
 from tenfold.errors import InputError
 from tenfold.targets import TARGETS, BaseTarget
 
@@ -34,6 +36,8 @@ class Target(BaseTarget):
     instructions: Mapping[str, str] = field(default_factory=dict[str, str], hash=False)
     """The C for ops that vector extensions lack or do slowly, such as
     `{"sqrt f32x4": "_mm_sqrt_ps(a)"}`. docs/plugins.md gives the forms."""
+    times: Mapping[str, float] = field(default_factory=dict[str, float], hash=False)
+    """For the keys of its dots: their time over that of a multiply-add, where that is unusual."""
     preamble: str = ""
     """C that precedes the kernels. It may define TF_TARGET as an attribute for each of them."""
     cpu_test: str = "1"
@@ -60,6 +64,12 @@ class Target(BaseTarget):
         needs = [(rows + 1) * vectors + 2 for rows, vectors, _ in self.tiles]
         if not needs or (self.lanes > 1 and min(needs) > self.registers):
             yield "one tile at least must fit in the registers: (rows + 1) * vectors + 2 of them"
+        for key in self.instructions:
+            if not is_used(key):
+                form = "a key is an op and its distinct vector types, such as 'cast u8x4 i32x4'"
+                yield f"it has the unknown instruction '{key}'; {form}"
+        for key in self.times.keys() - {product.key(self.lanes) for product in self.products}:
+            yield f"it has a time for '{key}', which is none of its dots on whole registers"
         if isinstance(self.macros, str):
             yield "macros must be a list of names"
         if not all(re.fullmatch(r"-[\w=+,.:/-]+", flag, re.ASCII) for flag in self.flags):
@@ -90,23 +100,12 @@ class Target(BaseTarget):
     def has_fma(self) -> bool:
         return f"fma f32x{self.lanes}" in self.instructions
 
-    @property
-    def dot(self) -> Literal["vnni", "avx2", "sdot", "none"]:
-        """How it multiplies bytes: unsigned by signed, the same with saturation, or both signed."""
-        sums, unsigned, signed = f"i32x{self.lanes}", f"u8x{4 * self.lanes}", f"i8x{4 * self.lanes}"
-        if f"dot {sums} {unsigned} {signed}" in self.instructions:
-            return "vnni"
-        if f"dot {sums} {signed}" in self.instructions:
-            return "sdot"
-        return (
-            "avx2" if f"saturating_dot {sums} {unsigned} {signed}" in self.instructions else "none"
-        )
-
-    @property
-    def adds_byte_pairs(self) -> bool:
-        """Whether it can also keep sums of saturating products in 16 bits."""
-        count = 4 * self.lanes
-        return f"saturating_dot i16x{count // 2} u8x{count} i8x{count}" in self.instructions
+    @cached_property
+    def products(self) -> list[Product]:
+        """Its instructions for products of integers."""
+        keyed = {product.key(self.lanes): product for product in PRODUCTS}
+        own = (key for key in keyed if key in self.instructions)
+        return [replace(keyed[key], time=self.times.get(key, keyed[key].time)) for key in own]
 
 
 def as_cpu(target: BaseTarget) -> Target:

@@ -6,6 +6,7 @@ file. Where clang finds an instruction in portable code it gets that, as it drop
 
 from collections.abc import Iterator
 
+from tenfold.cpu.targets.instructions import PRODUCTS
 from tenfold.cpu.targets.target import (
     KB,
     MB,
@@ -173,6 +174,9 @@ def _target(level: int, vnni: bool) -> Target:
         features.append("avx512vnni" if is_wide else "avxvnni")
         bits.append("TF_AVX512_VNNI" if is_wide else "TF_AVX_VNNI")
     instructions = dict(_dots(lanes, vnni))
+    # Without VNNI a dot ends in an addition, which below 512 bits finds a port of its own.
+    usual = {product.key(lanes): product.time for product in PRODUCTS}
+    times = {key: 1 if vnni else usual[key] * (1 if is_wide else 2 / 3) for key in instructions}
     for width in (4, 8, 16)[: level - 1]:
         for entries in _floats, _integers, _casts, _movement:
             instructions.update(entries(width))
@@ -185,6 +189,7 @@ def _target(level: int, vnni: bool) -> Target:
         l2=MB if is_wide else 512 * KB,
         l3=lanes * MB,
         instructions=instructions,
+        times=times,
         preamble=require_architecture("__x86_64__", name)
         + require_compiler(name, gcc=11, clang=12) * ("avxvnni" in features)
         + _CLANG_SQRT

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tenfold.cpu.builders import CpuBuilder
 from tenfold.dialects.loop.memory import origin
+from tenfold.ir.expression import Graph, extent, own_dims, work
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.graph import Graph, extent, own_dims, work
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
 
@@ -17,7 +17,9 @@ from tenfold.shapes.dims import Atom, Dim
 class CostModel(Graph):
     """Answers which loops can be merged or vectorized, and at what cost."""
 
-    code: CpuBuilder
+    def __init__(self, code: CpuBuilder) -> None:
+        super().__init__()
+        self.code = code
 
     def is_repeatable(self, roots: Iterable[Scalar]) -> bool:
         """Whether running the nodes twice does no harm: they read no buffer that they write."""

@@ -21,9 +21,9 @@ from tenfold.cpu.vectorize.widening import (
 from tenfold.dialects import loop
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import BOOL, I32, I64, DType
+from tenfold.ir.expression import own_dims
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Address
-from tenfold.lowering.builders.graph import own_dims
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition, at_least, equal
@@ -118,7 +118,7 @@ class Emitter(Widener):
         return self.merge(
             node.dtype,
             widenings,
-            (with_libm() if rare else near for rare in code.branches(code.is_true(found))),
+            (with_libm() if rare else near for rare in code.versions(code.is_true(found))),
         )
 
     @abstractmethod
@@ -176,7 +176,7 @@ class Emitter(Widener):
             )
         if lanes == 1 or not is_broadcast_stride(lane):
             return loads(lane, copy)
-        sides = self.code.branches(equal(lane, 1))
+        sides = self.code.versions(equal(lane, 1))
         return self.merge(
             node.dtype, widenings, (loads(dims.ONE if dense else lane, copy) for dense in sides)
         )
@@ -264,7 +264,7 @@ class Emitter(Widener):
             return self.widened(node.args[not first], lanes_of(widenings), unroll_of(widenings))
 
         def everywhere(slacks: Iterable[Dim]) -> Iterator[bool]:
-            return self.code.branches(
+            return self.code.versions(
                 *(at_least(self.dim(self.least(s, widenings)), 0) for s in slacks)
             )
 

@@ -17,8 +17,8 @@ from collections.abc import Iterator, Sequence
 from tenfold.cpu.vectorize.cost import Loop
 from tenfold.cpu.vectorize.emitter import Emitter
 from tenfold.cpu.vectorize.widening import Widening
+from tenfold.ir.expression import work
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.graph import work
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 

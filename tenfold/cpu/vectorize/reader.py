@@ -11,8 +11,8 @@ from tenfold.dialects import loop
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import yielded_scalar
 from tenfold.ir import scalar
+from tenfold.ir.expression import choice, reduction
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.compose import choice, reduction
 from tenfold.lowering.builders.function import Address, atom_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
@@ -89,7 +89,7 @@ class NestReader:
     def _symbol_for(self, node: Scalar) -> Dim:
         if node not in self._data:
             self._data[node] = self._code.symbol("data")
-            self._code.derived[atom_of(self._data[node])] = node
+            self._emitter.graph.derived[atom_of(self._data[node])] = node
         return self._data[node]
 
     def _operand(self, value: loop.Value) -> Scalar:

@@ -15,12 +15,10 @@ from tenfold.cpu.vectorize.cost import Loop
 from tenfold.cpu.vectorize.emitter import Emitter
 from tenfold.cpu.vectorize.widening import Values, Widening, Widenings, lanes_of, unroll_of
 from tenfold.dialects import loop
-from tenfold.dialects.loop.nests import Combiner
-from tenfold.ir import dtypes, scalar
+from tenfold.ir import dtypes
+from tenfold.ir.expression import Combiner, combine, extent, identity, work
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.compose import identity
 from tenfold.lowering.builders.function import Address
-from tenfold.lowering.builders.graph import extent, work
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
@@ -30,20 +28,6 @@ _RUN = 2048
 
 _UNROLLED = 32
 """A window of at most this many cells has no loops."""
-
-
-def _combine(kind: Combiner, total: Scalar, term: Scalar) -> Scalar:
-    match kind:
-        case "sum":
-            return total + term
-        case "prod":
-            return total * term
-        case "max":
-            return scalar.maximum(term, total)
-        case "min":
-            return scalar.minimum(term, total)
-        case "larger":
-            return scalar.apply("larger", total, term)
 
 
 class ReducingEmitter(Emitter):
@@ -154,7 +138,7 @@ class ReducingEmitter(Emitter):
                     )
                     first = condition.slack.substitute({c.name: 0 for c in counters})
                     tests[condition] = self.least(sum(ends, first), widenings)
-        for inside in self.code.branches(
+        for inside in self.code.versions(
             *(at_least(self.dim(slack), 0) for slack in tests.values())
         ):
             with self.code.scope(assumed=tests if inside else ()):
@@ -169,13 +153,13 @@ class ReducingEmitter(Emitter):
             active = self.active_lanes(widening.count, widening.lanes)
             term = self.wrap([code.arithmetic("select", active, value, neutral)])
         totals = self.wrap([code.load_from(slots + c) for c in range(widening.unroll)])
-        for c, total in enumerate(self.emit(_combine(kind, totals, term))):
+        for c, total in enumerate(self.emit(combine(kind, totals, term))):
             code.store_to(total, slots + c)
 
     def _across_lanes(self, kind: Combiner, values: Sequence[loop.Value]) -> loop.Value:
         nodes = [self.wrap([value]) for value in values]
         while len(nodes) > 1:
-            nodes = [*nodes[2:], _combine(kind, nodes[0], nodes[1])]
+            nodes = [*nodes[2:], combine(kind, nodes[0], nodes[1])]
         (total,) = self.emit(nodes[0])
-        primitive: Any = _combine(kind, nodes[0], nodes[0]).kind
+        primitive: Any = combine(kind, nodes[0], nodes[0]).kind
         return self.code.value(loop.Fold(primitive, total), total.type.dtype)

@@ -25,7 +25,7 @@ from tenfold.cpu.vectorize.reader import NestReader, restated
 from tenfold.cpu.vectorize.reductions import ReducingEmitter
 from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import kernels_of
-from tenfold.lowering.builders.graph import extent
+from tenfold.ir.expression import extent
 from tenfold.lowering.builders.module import ModuleBuilder, symbols_of
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.shapes import dims

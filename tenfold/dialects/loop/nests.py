@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import cast
 
 from xdsl.ir import Region
 
 from tenfold.dialects.loop.op import Op, Value, ValueType
+from tenfold.ir.expression import Combiner
 from tenfold.ir.syntax import Reader
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition
-
-Combiner = Literal["sum", "prod", "max", "min", "larger"]
 
 
 @dataclass(frozen=True)

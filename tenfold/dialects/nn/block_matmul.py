@@ -96,6 +96,9 @@ class BlockMatMul(Op):
         y = (left @ weights.reshape(count, columns, depth).swapaxes(1, 2)).reshape(*rows, columns)
         return y if self.bias is None else y + widen(run[self.bias])
 
+    def flops(self) -> dims.Dim:
+        return 2 * self.result.type.size * self.input.type.shape[-1]
+
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *row, own = index
         column = own + (row[0] * self.result.type.shape[-1] if self.matrices > 1 else 0)

@@ -80,6 +80,9 @@ class IntegerProduct(Op):
         arrays: dict[SSAValue, Array] = dict(zip(plain.operands, (x, w), strict=True))
         return np.asarray(plain.evaluate(Run(arrays, run.sizes))).astype(I64)
 
+    def flops(self) -> Dim:
+        return self._on_placeholders().flops()
+
     def _typed_zero(self) -> int:
         quantization = self.factors()[0].type.quantization
         return quantization.zero_point if quantization else 0

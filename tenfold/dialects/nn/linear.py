@@ -41,6 +41,9 @@ class MatMul(Op):
         """Where an operand's matrix is, for the leading part of an index into the result."""
         return broadcast_index(index, self.result.type.shape[:-2], operand.type.shape[:-2])
 
+    def flops(self) -> dims.Dim:
+        return 2 * self.result.type.size * self.lhs.type.shape[-1]
+
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *batch, row, column = index
 
@@ -160,6 +163,10 @@ class Attention(Op):
         age = scalar.size(keys - queries + index[-2] - index[-1])
         is_seen = (age >= 0) & (age < self.window) if self.window else age >= 0
         return scalar.where(is_seen, score, -np.inf)
+
+    def flops(self) -> dims.Dim:
+        depths = self.key.type.shape[-1] + self.value.type.shape[-1]
+        return 2 * dims.product(self.scores_shape) * depths
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *batch, row, column = index

@@ -30,7 +30,7 @@ from tenfold.ir.dtypes import Array
 from tenfold.ir.scalar import ElementBuilder, Index, LoopBuilder, Scalar
 from tenfold.ir.syntax import Reader, read_fields, show_attribute_name, walk_dims
 from tenfold.ir.weights import WeightStore
-from tenfold.shapes.dims import Dim, Shape
+from tenfold.shapes.dims import ZERO, Dim, Shape
 from tenfold.shapes.facts import Facts
 from tenfold.support.registry import Table
 
@@ -118,6 +118,10 @@ class Op(DeclarativeOp):
         """
         return None
 
+    def flops(self) -> Dim:
+        """The arithmetic of its products, done directly. Profiles show it."""
+        return ZERO
+
     def defined_symbols(self) -> Sequence[str]:
         """The symbols whose values are only known once this op has run."""
         return ()
@@ -128,7 +132,9 @@ class Op(DeclarativeOp):
         return self.replace(**{field: ()}) if field and getattr(self, field) else None
 
     @classmethod
-    def has(cls, method: Literal["evaluate", "element", "decompose", "loops", "permuted"]) -> bool:
+    def has(
+        cls, method: Literal["evaluate", "element", "decompose", "loops", "permuted", "flops"]
+    ) -> bool:
         return getattr(cls, method) is not getattr(Op, method)
 
     @property

@@ -58,6 +58,9 @@ class Conv(Spatial):
         y = y if self.bias is None else y + widen(run[self.bias])[:, None]
         return self.in_layout(y.reshape(len(x), len(w), *run.shape(output)))
 
+    def flops(self) -> dims.Dim:
+        return 2 * self.result.type.size * dims.product(self.filter.type.shape[1:])
+
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         n, output, position = self.split(index)
         outputs, inputs, *_ = self.filter.type.shape

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
@@ -21,6 +21,7 @@ from tenfold.dialects.nn.constants import Dense
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
+from tenfold.ir.expression import decide, widened
 from tenfold.ir.scalar import Operand, Scalar
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.nominal import Nominal
@@ -40,13 +41,16 @@ class Address:
     def dtype(self) -> DType:
         return self.buffer.type.dtype
 
+    @property
+    def dims(self) -> Sequence[Dim]:
+        return [self.offset]
+
     def __add__(self, offset: DimLike) -> Address:
         return Address(self.buffer, self.offset + offset)
 
     def __getitem__(self, offset: DimLike) -> Scalar:
         """A node that loads when it is emitted, not when it is made."""
-        node = Scalar.get("load", self.dtype, data=self + offset)
-        return node.to(dtypes.computed_in(self.dtype))
+        return widened(Scalar.get("load", self.dtype, data=self + offset))
 
     def write(self, offset: DimLike, value: Operand) -> Scalar:
         """A node that, when emitted, stores `value` and then stands for it."""
@@ -95,8 +99,6 @@ class FunctionBuilder:
         self.block = Block()
         self.scopes = [Scope(self.block)]
         self.sizes: list[Dim] = []
-        self.derived: dict[Atom, Scalar] = {}
-        """The node behind each symbol that stands for data, such as a gather's index."""
         self._counts = Counter[str]()
         self._own = set(taken)
         self._used: set[str] = set()
@@ -257,12 +259,18 @@ class FunctionBuilder:
         """Names the parts of a row-major position."""
         return [self.let(hint, part) for part in delinearize(position, dims.shape_of(shape))]
 
-    def branches(self, *conditions: Condition) -> Iterator[bool]:
-        """Builds two versions of some code: yields True inside the branch where all conditions
-        hold, then False inside the other.
+    def if_else(
+        self,
+        conditions: Sequence[Condition],
+        then: Callable[[], None],
+        otherwise: Callable[[], None],
+    ) -> None:
+        """Branches on whether all conditions hold. A side that can never run is not built."""
+        for holds in self.versions(*conditions):
+            (then if holds else otherwise)()
 
-        A branch that can never run is left out.
-        """
+    def versions(self, *conditions: Condition) -> Iterator[bool]:
+        """Specialises one piece of code: it is built for when all conditions hold, and for when not."""
         open_: list[Condition] = []
         for condition in conditions:
             stated = Condition(self.dim(condition.lhs), condition.relation, self.dim(condition.rhs))
@@ -287,7 +295,7 @@ class FunctionBuilder:
     def when(self, *conditions: Condition) -> Generator[None]:
         """An if without an else. What is built under conditions that can never hold is dropped."""
         is_built = False
-        for holds in self.branches(*conditions):
+        for holds in self.versions(*conditions):
             if holds:
                 is_built = True
                 yield
@@ -299,13 +307,3 @@ class FunctionBuilder:
     def is_true(self, flag: loop.Value) -> Condition:
         """The condition that a bool scalar is true."""
         return at_least(self.bind("flag", self.arithmetic("cast", flag, dtype=dtypes.I64)), 1)
-
-
-def decide(condition: Condition) -> bool | None:
-    """The truth of a condition on indices, if their ranges settle it."""
-    slack = condition.slack
-    if condition.relation == "==":
-        return None if slack.constant is None else slack == 0
-    if dims.is_nonnegative(slack):
-        return True
-    return False if dims.is_nonnegative(-slack - 1) else None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from tenfold.dialects import loop
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.ir import scalar
+from tenfold.ir.expression import pinned
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.compose import Composer
 from tenfold.lowering.builders.function import Address
@@ -43,7 +44,7 @@ class NestBuilder(Composer):
 
     def compute(self, node: Scalar) -> Scalar:
         """Emits a node here and now, and returns one that stands for its value from then on."""
-        return Scalar.get("pinned", node.dtype, data=self.writer.statement(node))
+        return pinned(self.writer.statement(node), node.dtype)
 
     def gemm(
         self,

@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from tenfold.dialects import loop
+from tenfold.ir.expression import Graph
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import FunctionBuilder
-from tenfold.lowering.builders.graph import Graph
 from tenfold.shapes.dims import Atom, Dim
 
 T = TypeVar("T")
@@ -67,8 +67,8 @@ class Placer(ABC, Generic[V]):
     def dim(self, value: Dim) -> Dim:
         """`value`, with the data that it depends on computed and named."""
         names: dict[str, Dim] = {}
-        for atom in sorted(value.symbols.intersection(self.code.derived), key=str):
-            data = self.code.derived[atom]
+        for atom in sorted(value.symbols.intersection(self.graph.derived), key=str):
+            data = self.graph.derived[atom]
             names[atom.name] = self.once(
                 atom,
                 self.graph.free(data),

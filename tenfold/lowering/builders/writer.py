@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from xdsl.ir import Block, Region
 
 from tenfold.dialects import loop
+from tenfold.ir.expression import Graph, extent
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Fence, FunctionBuilder, Scope
-from tenfold.lowering.builders.graph import Graph, extent
 from tenfold.lowering.builders.placement import Placer
 from tenfold.shapes.dims import Atom, Dim
 from tenfold.shapes.facts import at_least
@@ -17,7 +17,7 @@ from tenfold.shapes.facts import at_least
 
 class Writer(Placer[loop.Value]):
     def __init__(self, code: FunctionBuilder) -> None:
-        super().__init__(code, Graph(code))
+        super().__init__(code, Graph())
         self._statement: Scope | None = None
 
     def scalar(self, node: Scalar) -> loop.Value:

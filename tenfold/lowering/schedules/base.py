@@ -18,7 +18,6 @@ from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import Codec, TextError, codec_for, read_all
 from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.tuning import Tuning
-from tenfold.shapes import dims
 from tenfold.shapes.dims import DimLike
 from tenfold.shapes.facts import Facts
 from tenfold.support.registry import Table
@@ -89,7 +88,7 @@ class BaseSchedule(ABC):
 
     def flops(self) -> DimLike:
         """The arithmetic that the kernel does, for profiles."""
-        return dims.ZERO
+        return self.op.flops()
 
     def reuse(self, operand: nn.Value) -> float:
         """How often each element of the operand is loaded, and so its prologue computed."""

@@ -1,4 +1,4 @@
-"""Finds an op's schedule: the one that its attribute names, or else the cheapest."""
+"""Asks the schedules what an op would cost, and finds the one that its attribute names."""
 
 from __future__ import annotations
 
@@ -90,11 +90,6 @@ def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule:
 
 
 def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule | None:
-    """None stands for the generic one. An op without the attribute gets what would be selected."""
-    if has_schedule(op):
-        schedule = given_schedule(op, tuning, facts)
-    elif estimate := cheapest(estimates(op, tuning, facts)):
-        schedule = estimate.schedule
-    else:
-        return None
+    """That of the op's attribute. None stands for the generic one."""
+    schedule = given_schedule(op, tuning, facts) if has_schedule(op) else None
     return None if isinstance(schedule, Generic) else schedule

@@ -72,10 +72,6 @@ class Attention(Schedule):
             return nominal(product(self.op.scores_shape)) / nominal(operand.type.size)
         return self.op.sharing(operand)
 
-    def flops(self) -> Dim:
-        depths = self.op.key.type.shape[-1] + self.op.value.type.shape[-1]
-        return 2 * product(self.op.scores_shape) * depths
-
     @property
     def group(self) -> int:
         """How many neighbouring heads share their keys and values."""
@@ -91,8 +87,7 @@ class Attention(Schedule):
         # Where there are as many queries as keys, the case of one is too small to matter.
         if queries == length:
             return self.blocks(b)
-        for is_single in b.branches(at_most(queries, 1)):
-            (self._single if is_single else self.blocks)(b)
+        b.if_else([at_most(queries, 1)], lambda: self._single(b), lambda: self.blocks(b))
 
     def load(self, b: KernelBuilder, operand: nn.Value, head: Index, *position: Dim) -> Scalar:
         return b.load(operand, [*self.op.batch_index(operand, head), *position])

@@ -79,7 +79,9 @@ class ByColumns(Attention):
         }
         scratch = [b.private(name, size) for name, size in sizes.items()]
         units = (*heads, b.let("panels", dims.ceildiv(queries, columns)))
-        with b.parallel_for(product(units), self.flops() // b.target.lanes, per_thread=2) as unit:
+        with b.parallel_for(
+            product(units), self.op.flops() // b.target.lanes, per_thread=2
+        ) as unit:
             *head, panel = b.indices(unit.number, units)
             keys, values, packed, scores, sums, totals, probe = (s(unit.worker) for s in scratch)
             member = head[-1] % self.group if head else 0

@@ -98,7 +98,9 @@ class ByRows(Attention):
         tiles = b.let("tiles", dims.ceildiv(queries, _ROWS))
         needed = dims.maximum(dims.ceildiv(queries, self.queries), wanted)
         units = (*heads, blocks := b.let("blocks", dims.minimum(needed, tiles)))
-        with b.parallel_for(product(units), self.flops() // b.target.lanes, per_thread=2) as unit:
+        with b.parallel_for(
+            product(units), self.op.flops() // b.target.lanes, per_thread=2
+        ) as unit:
             *head, block = b.indices(unit.number, units)
             keys, values, staged, scores, sums, factors, probe = (s(unit.worker) for s in scratch)
             member = head[-1] % self.group if head else 0
@@ -165,5 +167,5 @@ class ByRows(Attention):
         Those that only other queries see have the weight 0. That matters if one is not finite,
         and then `probe` is NaN.
         """
-        for takes_all in b.branches(is_extreme(b, probe)):
+        for takes_all in b.versions(is_extreme(b, probe)):
             yield self.seen(b, dims.ZERO, self.op.scores_shape[-2] - 1) if takes_all else seen

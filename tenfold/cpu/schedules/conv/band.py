@@ -84,9 +84,6 @@ class Banded(Schedule):
     def reuse(self, operand: nn.Value) -> float:
         return 1 if operand in self.op.tensors[:2] else self.nominal(self.op.result.type.size)
 
-    def flops(self) -> Dim:
-        return 2 * self.op.result.type.size * product(self.op.filter.type.shape[1:])
-
     def under(self, block: Index) -> Shape:
         """The shape of the input under a block of positions."""
         window = self.op.window

@@ -57,7 +57,7 @@ class Depthwise(Banded):
 
     def cost(self) -> float:
         size = self.nominal(self.op.result.type.size)
-        return self.nominal(self.flops()) / (2 * self.target.lanes) + staging_cycles(
+        return self.nominal(self.op.flops()) / (2 * self.target.lanes) + staging_cycles(
             self.target, size
         )
 
@@ -83,7 +83,7 @@ class Depthwise(Banded):
             lines = max(lines // -(-self.nominal(line) // self.block.columns), 1)
         block = self.positions(lines, line)
         filter_ = b.packed(op.filter, filters.outputs_last, op.filter.type.dtype)
-        cost = self.flops() + (2 * inner.input.type.size * op.groups if inner else 0)
+        cost = self.op.flops() + (2 * inner.input.type.size * op.groups if inner else 0)
         with self.bands(b, block, self.parts, cost // b.target.lanes) as band:
             channel, channels = band.part * self.channels, dims.dim(self.channels)
             if op.groups % self.channels:

@@ -106,7 +106,7 @@ class DirectConv(Banded):
         corrected = self.operands.correction(b, lambda w: filters.as_matrices(w, op.groups))
         block = self.positions(self.block.rows, self.block.columns)
         lines = b.private("sums", block[-1] * c_stride, format_.sums)
-        with self.bands(b, block, op.groups, self.flops() // b.target.lanes) as band:
+        with self.bands(b, block, op.groups, op.flops() // b.target.lanes) as band:
             sums = lines(band.worker)
             self.stage(b, band, band.part * self.channels, self.channels)
             with b.loop("line", product(band.counts[:-1])) as line:

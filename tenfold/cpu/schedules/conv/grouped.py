@@ -56,7 +56,7 @@ class Grouped(Banded):
         op, target = self.op, self.target
         self.expect(self.outputs < target.lanes, "one group's outputs would fill the lanes")
         moved = self.nominal(op.input.type.size + op.result.type.size)
-        return self.nominal(self.flops()) / (2 * target.lanes) + 4 * staging_cycles(target, moved)
+        return self.nominal(op.flops()) / (2 * target.lanes) + 4 * staging_cycles(target, moved)
 
     def emit(self, b: KernelBuilder) -> None:
         op, window, lanes = self.op, replace(self.op.window, pads=()), self.target.lanes
@@ -71,7 +71,7 @@ class Grouped(Banded):
         weights = b.packed(op.filter, pack)
         block = self.positions(self.block.rows, self.block.columns)
         lines = b.private("sums", block[-1] * outputs * lanes)
-        with self.bands(b, block, parts, self.flops() // lanes) as band:
+        with self.bands(b, block, parts, op.flops() // lanes) as band:
             sums = lines(band.worker)
 
             def stage(index: Index) -> list[Scalar]:

@@ -8,7 +8,8 @@ from functools import cached_property
 from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.costs import gemm_cycles, staging_cycles
-from tenfold.cpu.schedules.gemm.blocked import BlockedGemm, GemmShape
+from tenfold.cpu.schedules.gemm.blocked import GemmShape, Rows
+from tenfold.cpu.schedules.gemm.dense import DenseGemm
 from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import delinearize, linearize
@@ -16,11 +17,11 @@ from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.weights import Packer
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, Shape, product
-from tenfold.shapes.facts import at_least
+from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.facts import Condition, at_least
 
 
-class Im2col(BlockedGemm):
+class Im2col(DenseGemm):
     """The batch is the groups, the rows are all images' positions, and the depth is taps by channels."""
 
     name = "conv"
@@ -68,79 +69,68 @@ class Im2col(BlockedGemm):
         border = self.operands.border(b) if self.op.window.leaves_image else None
         return self.operands.left(b, b.load(self.op.input, index, border))
 
-    def stage(
-        self, b: KernelBuilder, into: Address, stride: Dim, batch: Index, row: Dim, rows: Dim
+    def stage(self, b: KernelBuilder, rows: Rows, worker: Dim) -> None:
+        if math.prod(self.op.window.kernel) == 1 and not self.op.window.leaves_image:
+            return self._stage_pixels(b, rows)
+        with b.loop("r", rows.count) as r:
+            n, *position = (b.let("p", part) for part in self._position(rows.first + r))
+            self._stage_patch(b, b.view(rows.matrix.at(r).start), rows.batch, n, position)
+
+    def _stage_patch(
+        self, b: KernelBuilder, patch: Address, batch: Index, n: Dim, position: Index
     ) -> None:
         """A window that lies inside the image is copied without tests, a row of taps at a time."""
-        window, x = self.op.window, self.op.input
-        if math.prod(window.kernel) == 1 and not window.leaves_image:
-            return self._stage_pixels(b, into, stride, batch, row, rows)
+        window, x, (*kernel, channels) = self.op.window, self.op.input, self.shape.depth
         _, _, sizes = self.op.split(x.type.shape)
-        with b.loop("r", rows) as r:
-            n, *position = (b.let("p", part) for part in self._position(row + r))
-            patch = b.view(into + r * stride)
 
-            def inside(first: Index, last: Index) -> list[dims.Dim]:
-                ends = zip(
-                    window.source(position, first),
-                    window.source(position, last),
-                    sizes,
-                    strict=True,
-                )
-                return [slack for low, high, size in ends for slack in (low, size - 1 - high)]
-
-            def store(k: Index) -> Scalar:
-                index = self._cell(batch, n, window.source(position, k[:-1]), k[-1])
-                return patch.write(
-                    linearize(k, self.shape.depth), self.operands.left(b, b.load(x, index))
-                )
-
-            corners = [dims.ZERO] * window.rank, [size - 1 for size in self.shape.depth[:-1]]
-            tests = (
-                [at_least(slack, 0) for slack in inside(*corners)] if window.leaves_image else []
+        def inside(first: Index, last: Index) -> list[Condition]:
+            ends = zip(
+                window.source(position, first), window.source(position, last), sizes, strict=True
             )
-            for whole in b.branches(*tests):
-                if whole:
-                    b.nest(self.shape.depth, store)
-                    continue
-                with b.loop("tap", math.prod(window.kernel)) as flat:
-                    tap = b.indices(flat, self.shape.depth[:-1], "t")
-                    for present in b.branches(*(at_least(slack, 0) for slack in inside(tap, tap))):
-                        if present:
-                            b.nest(self.shape.depth[-1:], lambda c: store([*tap, *c]))
-                        else:
-                            cells, zero = (
-                                patch + flat * self.shape.depth[-1],
-                                self.operands.padding(b),
-                            )
-                            b.nest(self.shape.depth[-1:], lambda c: cells.write(c[0], zero))
+            return [
+                at_least(slack, 0) for low, high, size in ends for slack in (low, size - 1 - high)
+            ]
 
-    def _stage_pixels(
-        self, b: KernelBuilder, into: Address, stride: Dim, batch: Index, row: Dim, rows: Dim
-    ) -> None:
+        def store(k: Index) -> Scalar:
+            value = b.load(x, self._cell(batch, n, window.source(position, k[:-1]), k[-1]))
+            return patch.write(linearize(k, self.shape.depth), self.operands.left(b, value))
+
+        def tap_by_tap() -> None:
+            with b.loop("tap", product(kernel)) as flat:
+                tap, cells = b.indices(flat, kernel, "t"), patch + flat * channels
+                b.if_else(
+                    inside(tap, tap),
+                    lambda: b.nest([channels], lambda c: store([*tap, *c])),
+                    lambda: b.nest(
+                        [channels], lambda c: cells.write(c[0], self.operands.padding(b))
+                    ),
+                )
+
+        corners = [dims.ZERO] * window.rank, [size - 1 for size in kernel]
+        tests = inside(*corners) if window.leaves_image else []
+        b.if_else(tests, lambda: b.nest(self.shape.depth, store), tap_by_tap)
+
+    def _stage_pixels(self, b: KernelBuilder, rows: Rows) -> None:
         """A window of one cell is copied along lines of the image, which takes no division a pixel."""
-        window = self.op.window
+        window, row, stop = self.op.window, rows.first, rows.first + rows.count
         images, _, (*sizes, width) = self.op.split(self.op.result.type.shape)
-        with b.loop("line", dims.ceildiv(row + rows, width), row // width) as line:
+        with b.loop("line", dims.ceildiv(stop, width), row // width) as line:
             n, *place = b.indices(line, (images, *sizes), "p")
             first = b.let("first", dims.maximum(row - line * width, 0))
-            count = b.let("count", dims.minimum(row + rows - line * width, width) - first)
+            count = b.let("count", dims.minimum(stop - line * width, width) - first)
 
             def store(index: Index) -> Scalar:
                 pixel, channel = first + index[0], index[1]
                 cell = window.source([*place, pixel], [dims.ZERO] * window.rank)
-                value = b.load(self.op.input, self._cell(batch, n, cell, channel))
-                offset = (line * width + pixel - row) * stride + channel
-                return into.write(offset, self.operands.left(b, value))
+                value = b.load(self.op.input, self._cell(rows.batch, n, cell, channel))
+                into = rows.matrix.at(line * width + pixel - row).start
+                return into.write(channel, self.operands.left(b, value))
 
             b.nest([count, self.shape.depth[-1]], store)
 
     def right(self, b: KernelBuilder, batch: Index, k: Index, column: Dim) -> Scalar:
         channel = sum(batch, dims.ZERO) * self.shape.columns + column
         return self.operands.right(b, b.load(self.op.filter, [channel, k[-1], *k[:-1]]), channel)
-
-    def right_batch(self, batch: Index) -> tuple[Index, Shape]:
-        return batch, self.shape.batch
 
     def right_operand(self) -> tuple[nn.Value, Packer]:
         return self.op.filter, lambda filter_: filters.as_matrices(filter_, self.op.groups)

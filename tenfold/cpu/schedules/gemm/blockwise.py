@@ -1,37 +1,49 @@
-"""The schedule `block_matmul`: the product of scaled.py, for quantized weights.
+"""The schedule `block_matmul`: the product of blocked.py, for weights that are quantized in blocks.
 
 They stay compressed until a tile reads them. Each block of a row is rounded, if the op says so.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.panels import packed_panels
-from tenfold.cpu.schedules.costs import gemm_cycles
+from tenfold.cpu.products import best_tile, block_format, step_time, tile_fault
+from tenfold.cpu.schedules.costs import gemm_cycles, staging_cycles
+from tenfold.cpu.schedules.gemm.blocked import MANY_ROWS, BlockedGemm, GemmShape, Rows
+from tenfold.cpu.schedules.gemm.matrices import as_matrix
 from tenfold.cpu.schedules.gemm.paired import RUN, excess_of_columns, excess_of_row
-from tenfold.cpu.schedules.gemm.scaled import Block, Multiplier, ScaledGemm, Scaler
-from tenfold.cpu.tiles import block_format, paired_tile, tile_fault
 from tenfold.dialects import nn
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.constants import Recipe
+from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import F32, I32, U8, DType
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.weights import computed, is_weight, narrowed, narrowest
+from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product
 
+_ROUNDING = 4
+"""Rounding an element takes as long as copying it this many times."""
 
-class BlockwiseGemm(ScaledGemm):
+
+class BlockwiseGemm(BlockedGemm):
     name = "block_matmul"
     op: BlockMatMul
+
+    @parameter
+    def staging(self) -> Literal["shared", "private"]:
+        """Whether all rows are staged beforehand, or by each task for itself."""
+        batch, rows, _, columns = self.shape
+        is_tall = self.nominal(rows) >= max(self.nominal(columns), MANY_ROWS)
+        return "private" if is_tall or batch else "shared"
 
     @parameter
     def scales(self) -> Literal["f32", "f16", "bf16"]:
@@ -41,21 +53,17 @@ class BlockwiseGemm(ScaledGemm):
     @parameter
     def paired(self) -> bool | None:
         """Whether words are multiplied in pairs; see paired.py."""
-        op, columns = self.op, self.nominal(self.columns)
-        is_filled = -columns % paired_tile(self.target).columns <= columns // 20
-        is_large = self.nominal(self.rows) >= 32 and min(op.block, columns) >= 128 and is_filled
-        return (self.target.adders and op.bits == 13 and op.block % RUN == 0 and is_large) or None
+        op, rows, columns = self.op, self.nominal(self.shape.rows), self.nominal(self.shape.columns)
+        if not (self.target.adders and op.bits == 13 and op.block % RUN == 0):
+            return None
+        width = best_tile(self.target, columns, self._format(paired=True)).columns
+        is_filled = -columns % width <= columns // 20
+        return (rows >= 32 and min(op.block, columns) >= 128 and is_filled) or None
 
     @parameter
     def tile(self) -> Tile:
         """The sums of one block that stay in registers."""
-        if self.paired:
-            return paired_tile(self.target)
-        tile, target = self.best_tile(self.columns), self.target
-        # Besides the sums there are the columns, a row, and a mask for nibbles. Saturating takes two more.
-        spare = self.op.values.per_element + 2 * self.format.saturate
-        rows = (target.registers - spare) // (tile.columns // target.lanes) - 1
-        return Tile(max(min(tile.rows, rows), 1), tile.columns)
+        return best_tile(self.target, self.shape.columns, self.format)
 
     @parameter
     def block(self) -> Tile:
@@ -63,29 +71,30 @@ class BlockwiseGemm(ScaledGemm):
         size = self.nominal(self.op.data.type.size) * self.op.values.dtype.itemsize
         if self.staging == "private" and size <= self.target.l2 // 2:
             return Tile(2 * self.tile.rows, 256)  # The weights stay in L2, and the sums in L1.
-        rows = self.target.l2 // 4 // (self.format.lhs.itemsize * self.nominal(self.depth))
+        rows = self.target.l2 // 4 // (self.format.lhs.itemsize * self.nominal(self.padded_depth))
         return Tile(min(max(rows // self.tile.rows, 4), 24) * self.tile.rows, 256)
 
     @cached_property
+    def shape(self) -> GemmShape:  # pyright: ignore[reportIncompatibleMethodOverride]
+        op, (*rows, columns) = self.op, self.op.result.type.shape
+        batch = dims.shape_of([op.matrices] * (op.matrices > 1))
+        return GemmShape(batch, product(rows) // op.matrices, (op.blocks * op.block,), columns)
+
+    @cached_property
     def format(self) -> OperandFormat:  # pyright: ignore[reportIncompatibleMethodOverride]
-        plain = block_format(self.target, self.op.bits, self.op.block, self.op.rounded)
-        return replace(plain, paired=bool(self.paired))
+        return self._format(bool(self.paired))
+
+    def _format(self, paired: bool) -> OperandFormat:
+        op = self.op
+        return replace(block_format(self.target, op.bits, op.block, op.rounded), paired=paired)
 
     @property
-    def matrices(self) -> int:
-        return self.op.matrices
+    def shares_rows(self) -> bool:
+        return self.staging == "shared"
 
     @property
-    def blocks(self) -> Dim:
-        return self.op.blocks
-
-    @property
-    def depth(self) -> Dim:
-        return self.op.blocks * self.op.block
-
-    @property
-    def stride(self) -> Dim:
-        return self.depth + 2 * RUN if self.paired else self.depth
+    def row_stride(self) -> Dim:
+        return self.padded_depth + 2 * RUN * bool(self.paired)
 
     def check(self) -> None:
         op = self.op
@@ -97,30 +106,44 @@ class BlockwiseGemm(ScaledGemm):
         self.expect(not fault, fault or "")
 
     def cost(self) -> float:
+        """Starting and ending the blocks costs about as much as 16 more elements."""
+        target, format_, count = self.target, self.format, self.op.matrices
         rows, depth, columns = map(
-            self.nominal, (self.rows, self.depth, self.op.data.type.shape[0])
+            self.nominal, (self.shape.rows, self.padded_depth, self.shape.columns)
         )
-        arithmetic = gemm_cycles(self.target, 1, rows, depth, columns, self.format.lhs.itemsize)
+        steps = gemm_cycles(target, count, rows, depth + 16, columns, format_.lhs.itemsize)
+        rounding = self.op.rounded * _ROUNDING * staging_cycles(target, count * rows * depth)
+        reading = target.memory_cycles(self.nominal(self.op.data.type.size))
         return min(
-            arithmetic,
-            rows * depth * columns
-            + self.target.memory_cycles(self.nominal(self.op.data.type.size)),
+            steps * step_time(target, format_) + rounding, count * rows * depth * columns + reading
         )
 
-    def multiplier(self, b: KernelBuilder) -> Multiplier:
-        op, depth = self.op, self.depth
-        weights, per_block = b.packed(op.data, self._pack_data, op.values.dtype), self._per_block(b)
+    def reuse(self, operand: nn.Value) -> float:
+        return self.nominal(self.shape.rows) if operand is self.op.bias else 1
 
-        def multiply(block: Block) -> Callable[[Dim, Dim], Scalar]:
-            b.gemm(
-                self.tile, block.staged, weights + block.column * (depth // op.values.per_element),
-                block.sums.start, format=self.format, rows=block.rows, panels=block.panels,
-                depth=depth, a_stride=self.stride, c_stride=block.sums.stride,
-                scales=[block.scales, *(each + block.column * op.blocks for each in per_block)],
-            )  # fmt: skip
-            return lambda row, column: block.sums.at(row, column).start[0]
+    def tasks_per_thread(self, is_staged: bool) -> int:
+        return 4 if self.shares_rows else 2
 
-        return multiply
+    def instructions(self) -> Dim:
+        """Waiting for a weight takes as long as several rows of arithmetic."""
+        batch, rows, depth, columns = self.shape
+        return product((*batch, rows + 4, *depth, columns)) // (4 * self.target.lanes)
+
+    def _position(self, batch: Index, row: Dim) -> list[Dim]:
+        number = sum(batch, dims.ZERO) * self.shape.rows + row
+        return delinearize(number, self.op.result.type.shape[:-1])
+
+    def left(self, b: KernelBuilder, batch: Index, row: Dim, k: Index) -> Scalar:
+        return b.load(self.op.tensors[0], [*self._position(batch, row), *k])
+
+    def finish(
+        self, b: KernelBuilder, batch: Index, row: Dim, column: Dim, total: Scalar
+    ) -> Scalar:
+        total = total if self.op.bias is None else total + b.load(self.op.bias, [column])
+        return b.finish([*self._position(batch, row), column], total)
+
+    def packed(self, b: KernelBuilder) -> list[Address]:
+        return [b.packed(self.op.data, self._pack_data, self.op.values.dtype), *self._per_block(b)]
 
     def _pack_data(self, data: Recipe) -> Recipe:
         """Each column keeps its values in their order, four bytes at a time."""
@@ -129,7 +152,9 @@ class BlockwiseGemm(ScaledGemm):
 
     def _panels(self, rows: Recipe, format_: OperandFormat) -> Recipe:
         """The panels of what has a row for each column of each matrix."""
-        split = computed(nn.Reshape, rows, shape=(self.matrices, self.columns, rows.type.shape[1]))
+        split = computed(
+            nn.Reshape, rows, shape=(self.op.matrices, self.shape.columns, rows.type.shape[1])
+        )
         return packed_panels(computed(nn.Transpose, split, perm=(0, 2, 1)), self.tile, format_)
 
     def _per_block(self, b: KernelBuilder) -> list[Address]:
@@ -150,15 +175,38 @@ class BlockwiseGemm(ScaledGemm):
 
         return [*parts, b.packed(self.op.data, excess, I32)] if self.paired else parts
 
-    def scaler(self, b: KernelBuilder) -> Scaler:
-        """The second number of a block is its sum, or if paired its excess."""
-        return partial(self._round if self.op.rounded else self._copy, b)
+    def stage(self, b: KernelBuilder, rows: Rows, worker: Dim) -> None:
+        size, depth, spare = (
+            self.op.tensors[0].type.shape[-1],
+            self.padded_depth,
+            b.private("row", self.padded_depth),
+        )
+        assert rows.scales is not None
+        with b.loop("r", rows.count) as r:
+            into, scales = (
+                b.view(rows.matrix.at(r).start),
+                b.view(rows.scales + 2 * r * self.op.blocks),
+            )
+            row = b.let("row", rows.first + r)
 
-    def _copy(self, b: KernelBuilder, row: Address, into: Address, scales: Address) -> None:
-        b.nest([self.depth], lambda k: into.write(k[0], row[k[0]]))
+            def element(k: Index) -> Scalar:
+                return self.left(b, rows.batch, row, k)
+
+            stored = as_matrix(b, dims.ONE, (size,), lambda _, k: element(k))
+            if self.op.rounded and stored and size == depth:
+                floats = b.view(stored.start)
+            else:
+                floats = spare(worker) if self.op.rounded else into
+                b.nest([size], lambda k: floats.write(k[0], element(k)))
+                b.fill(floats + size, depth - size)
+            if self.op.rounded:
+                self._round(b, floats, into, scales)
 
     def _round(self, b: KernelBuilder, row: Address, into: Address, pairs: Address) -> None:
-        """Each step has a loop of its own, so that the latencies of several blocks overlap."""
+        """Rounds a row, and writes each block's scale and its sum or, if paired, its excess.
+
+        Each step has a loop of its own, so that the latencies of several blocks overlap.
+        """
         block, blocks, values = self.op.block, self.op.blocks, self.op.values
         halves = values.per_element
         with b.loop("block", blocks) as n:

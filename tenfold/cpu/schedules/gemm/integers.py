@@ -2,8 +2,7 @@
 
 bytes     sum(a * w) - zero_point * sum(w), the second sum being computed when compiling.
           a is read in place if it has the sign that the instruction wants. It takes constant
-          weights of 8 bits and VNNI or Arm's dot product, or narrow weights and AVX2, whose
-          instruction for bytes adds pairs of products in 16 bits.
+          weights of 8 bits and a product of bytes. If that saturates, they must lie within ±64.
 words     sum((a - zero_point) * w), with a staged as 16-bit words. It takes anything.
 """
 
@@ -14,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tenfold.cpu.builders import KernelBuilder
+from tenfold.cpu.products import byte_format, word_format
 from tenfold.cpu.schedules.gemm.operands import Correction, Operands
 from tenfold.cpu.targets.target import Target
-from tenfold.cpu.tiles import best_tile
 from tenfold.dialects import nn
-from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.dialects.loop import OperandFormat
 from tenfold.dialects.nn.constants import Dense, Inline, Recipe
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.ir.dtypes import I8, I16, I32, U8, DType
@@ -29,16 +28,13 @@ from tenfold.shapes.dims import Dim
 
 def takes_bytes(op: IntegerMatMul | IntegerConv, target: Target) -> bool:
     weights = op.factors()[1]
-    has_instruction = target.dot in ("vnni", "sdot") or (target.dot == "avx2" and op.narrow)
-    return has_instruction and Words(op).is_packed(weights) and weights.type.dtype == I8
+    is_exact = (format_ := byte_format(target)) is not None and (op.narrow or not format_.saturate)
+    return is_exact and Words(op).is_packed(weights) and weights.type.dtype == I8
 
 
 @dataclass(frozen=True)
 class _Integers(Operands):
     op: IntegerMatMul | IntegerConv
-
-    def tile(self, target: Target, columns: Dim) -> Tile:
-        return best_tile(target, columns, spare=1)
 
     def border(self, b: ElementBuilder) -> Scalar:
         return self.op.zero(b)
@@ -51,8 +47,7 @@ class _Integers(Operands):
 class Words(_Integers):
     def format(self, target: Target) -> OperandFormat:
         weights = self.op.factors()[1]
-        right = weights.type.dtype if self.is_packed(weights) else I16
-        return OperandFormat(I16, right, 2 if target.lanes > 1 else 1)
+        return word_format(target, weights.type.dtype if self.is_packed(weights) else I16)
 
     def left(self, b: ElementBuilder, element: Scalar) -> Scalar:
         zero = self.op.zero(b)
@@ -64,21 +59,19 @@ class Words(_Integers):
 
 @dataclass(frozen=True)
 class Bytes(_Integers):
-    dtype: DType
-    """What the instruction takes for the left operand."""
+    bytes_: OperandFormat
 
     @staticmethod
     def of(op: IntegerMatMul | IntegerConv, target: Target) -> Bytes:
-        return Bytes(op, I8 if target.dot == "sdot" else U8)
+        return Bytes(op, byte_format(target) or OperandFormat(U8, I8, 4))
+
+    @property
+    def dtype(self) -> DType:
+        """What the instruction takes for the left operand."""
+        return self.bytes_.lhs
 
     def format(self, target: Target) -> OperandFormat:
-        return OperandFormat(self.dtype, I8, 4, saturate=target.dot == "avx2")
-
-    def tile(self, target: Target, columns: Dim) -> Tile:
-        tile = super().tile(target, columns)
-        # Saturating takes registers for the columns, a row, a product, and a vector of ones.
-        most = (target.registers - 3) // (tile.columns // target.lanes) - 1
-        return Tile(min(tile.rows, most), tile.columns) if target.dot == "avx2" else tile
+        return self.bytes_
 
     def left(self, b: ElementBuilder, element: Scalar) -> Scalar:
         """Flipping the top bit moves all elements, and the zero point, by 128."""

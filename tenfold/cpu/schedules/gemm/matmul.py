@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.costs import gemm_cycles
-from tenfold.cpu.schedules.gemm.blocked import BlockedGemm, GemmShape
+from tenfold.cpu.schedules.gemm.blocked import GemmShape
+from tenfold.cpu.schedules.gemm.dense import DenseGemm
 from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerMatMul
 from tenfold.dialects.nn.movement import delinearize
@@ -17,7 +18,7 @@ from tenfold.shapes.dims import Dim, Shape, product
 from tenfold.shapes.facts import at_most
 
 
-class BlockedMatMul(BlockedGemm):
+class BlockedMatMul(DenseGemm):
     name = "matmul"
     op: nn.MatMul | IntegerMatMul
 
@@ -45,11 +46,7 @@ class BlockedMatMul(BlockedGemm):
         """A single row reads each element of b once, so packing b would double the time."""
         if self.operands.is_packed(self.op.rhs) or not isinstance(self.op, nn.MatMul):
             return super().emit(b)
-        for is_single in b.branches(at_most(self.shape.rows, 1)):
-            if is_single:
-                b.generic_nest()
-            else:
-                super().emit(b)
+        b.if_else([at_most(self.shape.rows, 1)], b.generic_nest, partial(super().emit, b))
 
     def reuse(self, operand: nn.Value) -> float:
         nominal = self.nominal

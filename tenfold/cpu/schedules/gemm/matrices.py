@@ -36,7 +36,7 @@ def as_matrix(
     row = b.symbol("row", rows)
     k = [dims.ZERO if size == 1 else b.symbol("k", size) for size in depth]
     node = element(row, k)
-    if node.kind != "load" or not node.data.offset.symbols.isdisjoint(b.derived):
+    if node.kind != "load" or not node.data.offset.symbols.isdisjoint(b.graph.derived):
         return None
     parts = (node.data.offset - linearize(k, depth)).split(atom_of(row))
     if parts is None or any(part.symbols & i.symbols for part in parts for i in k):

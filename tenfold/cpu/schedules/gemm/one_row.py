@@ -40,11 +40,9 @@ class OneRow(Schedule):
         depth, columns = self.op.rhs.type.shape[-2:]
         if not b.is_contiguous(self.op.rhs, -1):
             return b.generic_nest()
-        for is_long in b.branches(at_least(depth, _DEEPEST)):
-            if is_long:
-                b.generic_nest()
-            else:
-                self._strips(b, depth, columns)
+        b.if_else(
+            [at_least(depth, _DEEPEST)], b.generic_nest, lambda: self._strips(b, depth, columns)
+        )
 
     def _strips(self, b: KernelBuilder, depth: Dim, columns: Dim) -> None:
         op, private = self.op, b.private("sums", _STRIP)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tenfold.cpu.builders import KernelBuilder
+from tenfold.cpu.products import best_tile
 from tenfold.cpu.targets.target import Target
-from tenfold.cpu.tiles import best_tile
 from tenfold.dialects import nn
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.ir import dtypes, scalar
@@ -24,9 +24,8 @@ class Operands(ABC):
     @abstractmethod
     def format(self, target: Target) -> OperandFormat: ...
 
-    @abstractmethod
     def tile(self, target: Target, columns: Dim) -> Tile:
-        """The best register tile for a matrix of this many columns."""
+        return best_tile(target, columns, self.format(target))
 
     @abstractmethod
     def border(self, b: ElementBuilder) -> Scalar:
@@ -62,9 +61,6 @@ class Floats(Operands):
 
     def format(self, target: Target) -> OperandFormat:
         return OperandFormat(rhs=self.weights)
-
-    def tile(self, target: Target, columns: Dim) -> Tile:
-        return best_tile(target, columns)
 
     def border(self, b: ElementBuilder) -> Scalar:
         return scalar.constant(0, dtypes.F32)

@@ -8,14 +8,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from tenfold.ir.dtypes import Array
-from tenfold.ir.scalar import Scalar
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim, Shape
 
 
-def _weighted(terms: Iterable[tuple[float, Scalar]]) -> Scalar | None:
+class _Linear(Protocol):
+    def __add__(self, other: Any, /) -> Self: ...
+    def __sub__(self, other: Any, /) -> Self: ...
+    def __mul__(self, other: Any, /) -> Self: ...
+
+
+T = TypeVar("T", bound=_Linear)
+"""What is transformed: scalars in a schedule, and whole tensors in a rewrite."""
+
+
+def _weighted(terms: Iterable[tuple[float, T]]) -> T | None:
     """The sum, begun at a term of weight 1 so that each other term is one multiply-add."""
     total = None
     for weight, term in sorted(terms, key=lambda pair: pair[0] != 1):
@@ -51,20 +63,29 @@ class Transform:
     def planes(self) -> int:
         return len(self.points) + 1
 
+    def tiles(self, result: Shape) -> Shape:
+        """How many tiles of outputs there are: images, down and across."""
+        images, height, width, _ = result
+        return images, dims.ceildiv(height, self.outputs), dims.ceildiv(width, self.outputs)
+
+    def pixels(self, tiles: Dim) -> Dim:
+        """The inputs under a row of tiles."""
+        return self.inputs * (self.outputs * tiles + 2)
+
     def _others(self, point: int | None) -> list[int]:
         return [other for other in self._all_points if other != point]
 
     def filter_matrix(self) -> Array:
-        """G."""
+        """G, for both axes at once: [planes of a tile, taps]."""
         rows = [
             [p**j / math.prod(p - q for q in self._others(p)) for j in range(3)]
             for p in self.points
         ]
-        return np.array([*rows, [0, 0, 1]])
+        return np.kron(*[np.array([*rows, [0, 0, 1]])] * 2)
 
-    def of_input(self, d: Sequence[Scalar]) -> list[Scalar]:
+    def of_input(self, d: Sequence[T]) -> list[T]:
         """B d. Points of opposite sign share the sums of their even and of their odd terms."""
-        result: list[Scalar] = []
+        result: list[T] = []
         for point in [*self.points, None]:
             weights = [float(w) for w in np.poly(self._others(point))[::-1]]
             sign = -1 if point and point < 0 else 1
@@ -75,16 +96,16 @@ class Transform:
             result.append(total)
         return result
 
-    def of_output(self, m: Sequence[Scalar]) -> list[Scalar]:
+    def of_output(self, m: Sequence[T]) -> list[T]:
         """A m. Points of opposite sign enter as a sum or a difference."""
         at = dict(zip(self.points, m, strict=False))
 
-        def pair(point: int, power: int) -> Scalar:
+        def pair(point: int, power: int) -> T:
             if point == 0 or -point not in at:
                 return at[point]
             return at[point] - at[-point] if power % 2 else at[point] + at[-point]
 
-        result: list[Scalar] = []
+        result: list[T] = []
         for power in range(self.outputs):
             terms = [(float(point**power), pair(point, power)) for point in at if point >= 0]
             total = _weighted([*terms, (power == self.outputs - 1, m[-1])])
