@@ -5,6 +5,7 @@ as its rounding in float32 would, only larger. An element's bound is a few times
 it moved. No other element's size comes into it. Runs are added only while some element lies outside.
 """
 
+import math
 from collections import ChainMap
 from dataclasses import replace
 from unittest.mock import patch
@@ -110,6 +111,7 @@ def _evaluate(op, run, random):
             terms = np.where((count <= 2) & _fits(y) & _fits(terms), 0, terms)
         # A part of the sum may overflow, by the order of its terms.
         (finite,) = evaluate(lambda value, x: np.nan_to_num(abs(x), posinf=0))
+        finite = finite * _divisor(op, run)
         y = np.where(finite > _LARGEST, random.choice([np.nan, np.inf, -np.inf]), y)
     else:
         (y,) = evaluate(nudged)
@@ -117,6 +119,16 @@ def _evaluate(op, run, random):
         terms = abs(run[op.input]) if isinstance(op, nn.Gelu) else abs(y)
     y = y + noise(np.where(terms > 0, terms + _LEAST / _NOISE, 0))
     return [np.where(abs(y) > _LARGEST, y * np.inf, y)]
+
+
+def _divisor(op, run):
+    """What a mean divides its sum by."""
+    if getattr(op, "kind", "") not in ("mean", "average"):
+        return 1
+    sizes = (
+        op.window.kernel if isinstance(op, nn.Pool) else [run[op.input].shape[i] for i in op.axes]
+    )
+    return math.prod(sizes)
 
 
 def _fits(x):
