@@ -15,7 +15,7 @@ from benchmarks import cases
 from benchmarks.decoders import Session, write_gguf
 from benchmarks.results import Row, progress, save, table
 from benchmarks.runtimes import Worker
-from tenfold.runtime.signature import parse_dim
+from tenfold.ir.signature import parse_dim
 from tenfold.tools.peak import measure_peak
 
 SETTINGS = (

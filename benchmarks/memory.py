@@ -5,8 +5,8 @@ from benchmarks import cases
 from benchmarks.results import Row, progress, save, table
 from benchmarks.runtimes import OPENERS, Worker
 from tenfold.frontend.sources import load_module
+from tenfold.ir.signature import Signature
 from tenfold.lowering.lower import Lower
-from tenfold.runtime.signature import Signature
 from tenfold.tools import passes
 from tenfold.tools.liveness import live_bytes
 from tenfold.transforms.optimize import Optimize

@@ -1,9 +1,9 @@
 """Tenfold compiles neural networks to fast, dependency-free C."""
 
 from tenfold.compiler.api import compile, load
-from tenfold.compiler.decoder import Decoder
+from tenfold.compiler.model import Model
 from tenfold.errors import BuildError, Error, InputError, LibraryError, ModelError, UnsupportedError
-from tenfold.runtime.model import Model
+from tenfold.generation.decoder import Decoder
 from tenfold.runtime.stream import Stream
 
 __all__ = [

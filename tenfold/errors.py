@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -44,6 +45,9 @@ class UnsupportedError(Error):
 class InputError(Error):
     """The inputs or options of a call do not suit the model."""
 
+    choice = 0
+    """If a guard failed that holds the model to one of two cases: the number of that choice."""
+
 
 class BuildError(Error):
     """The C compiler or the file system failed."""
@@ -53,34 +57,19 @@ class LibraryError(Error):
     """The library of a back end reported a failure during a run. The model may be run again."""
 
 
-class NeedsValues(UnsupportedError):
-    """The values of these inputs decide a rank or a scale, so they are needed when compiling.
+class NeedsInputs(UnsupportedError):
+    """The values of these inputs decide a rank or a scale, or they declare no rank themselves.
 
-    `inputs` includes those that were already given. Another attempt may ask for more.
+    Another attempt at compiling, with what they need, may ask for more.
     """
 
-    def __init__(self, inputs: list[str], place: str = "") -> None:
-        names = ", ".join(f"'{name}'" for name in inputs)
-        note = "make them constants of the model, or run it from Python, which fixes them then"
-        super().__init__(f"the values of {names} must be known when compiling", place, [note])
-        self.inputs, self.args = inputs, (inputs,)
-
-
-class NeedsRanks(UnsupportedError):
-    """These inputs declare no shape."""
-
-    def __init__(self, inputs: list[str]) -> None:
-        names = ", ".join(f"'{name}'" for name in inputs)
-        note = f"give it as in --shape {inputs[0]}=batch,3, or run the model from Python"
-        super().__init__(f"the rank of {names} must be known when compiling", notes=[note])
-        self.inputs, self.args = inputs, (inputs,)
-
-
-def choice_tag(number: int) -> str:
-    """Marks the reason of a guard whose failure calls for compiling another case of the model."""
-    return f"(choice {number})"
-
-
-def failed_choice(error: Error) -> int | None:
-    found = re.search(r"\(choice (\d+)\)$", error.message)
-    return int(found[1]) if found else None
+    def __init__(self, what: Literal["values", "rank"], inputs: list[str]) -> None:
+        self.what, self.inputs = what, inputs
+        self.subject = f"the {what} of " + ", ".join(f"'{name}'" for name in inputs)
+        remedy = f"give it as in --shape {inputs[0]}=batch,3, or run the model from Python"
+        if what == "values":
+            remedy = (
+                "make them constants of the model, or run it from Python, which fixes them then"
+            )
+        super().__init__(f"{self.subject} must be known when compiling", notes=[remedy])
+        self.args = what, inputs

@@ -17,7 +17,7 @@ from onnx import helper
 from onnx.backend import base
 
 import tenfold
-from tenfold.errors import NeedsValues
+from tenfold.errors import NeedsInputs
 from tenfold.frontend.schemas import NEWEST_OPSET
 from tenfold.frontend.sources import load_module
 from tenfold.ir.weights.onnx_file import initializers
@@ -54,7 +54,11 @@ class Backend(base.Backend):
         try:
             load_module(model)
         except tenfold.UnsupportedError as error:
-            return isinstance(error, NeedsValues) and cls.supports_device(device)
+            return (
+                isinstance(error, NeedsInputs)
+                and error.what == "values"
+                and cls.supports_device(device)
+            )
         return cls.supports_device(device)
 
     @classmethod

@@ -13,10 +13,10 @@ from itertools import takewhile
 from pathlib import Path
 
 import tenfold
+from tenfold.backend.templates import support_file
 from tenfold.extend import Backend, CallBuilder, KernelBuilder, Schedule, Target, Tile
-from tenfold.runtime.code import support_file
+from tenfold.ir.signature import Port
 from tenfold.runtime.profiling import Timing
-from tenfold.runtime.signature import Port
 from tenfold.tools import main, opt
 
 

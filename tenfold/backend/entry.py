@@ -17,9 +17,9 @@ from tenfold.dialects.loop.verifier import call_place, parameters_of
 from tenfold.dialects.signature import entry_signature
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
+from tenfold.ir.signature import OWN_SHAPE, Port, shape_text
 from tenfold.runtime.abi import MAX_RANK
 from tenfold.runtime.code import CallRecord
-from tenfold.runtime.signature import OWN_SHAPE, Port, shape_text
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, equal
@@ -152,7 +152,7 @@ class EntryPrinter(FunctionPrinter):
     def _guard(self, op: loop.Guard) -> None:
         error = self.signature.guard_error(op.condition, op.reason, {}, describe(op.location))
         pieces = [(str(error), ""), *self._origins(op.condition.names, ", and ")]
-        self._require(self._holds(self.condition(op.condition)), "BAD_SHAPE", pieces)
+        self._require(self._holds(self.condition(op.condition)), "BAD_SHAPE", pieces, op.choice)
 
     def _holds(self, condition: Condition) -> str:
         if not condition.names:
@@ -170,7 +170,9 @@ class EntryPrinter(FunctionPrinter):
             for i, name in enumerate(sorted(symbols))
         ]
 
-    def _require(self, condition: str, status: str, pieces: list[tuple[str, str]]) -> None:
+    def _require(
+        self, condition: str, status: str, pieces: list[tuple[str, str]], choice: int = 0
+    ) -> None:
         """Each piece of the message is a text, and the integer to print after it, if any."""
         template = "".join("%s%lld" if number else "%s" for _, number in pieces)
         values = "".join(
@@ -179,6 +181,8 @@ class EntryPrinter(FunctionPrinter):
         )
         with self.writer.block() as head:
             head.append(f"if (!({condition}))")
+            if choice:
+                self.writer.line(f"if (run->options.choice) *run->options.choice = {choice};")
             self.writer.line(f'tf_fail(run, TENFOLD_{status}, "{template}"{values});')
             self.writer.line("return;")
 

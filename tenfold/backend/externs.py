@@ -15,6 +15,7 @@ import numpy as np
 
 from tenfold.backend import spelling
 from tenfold.backend.packing import Layout
+from tenfold.backend.templates import support_file
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.nn.constants import Recipe
@@ -25,7 +26,6 @@ from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array, DType
 from tenfold.ir.weights import WeightStore
-from tenfold.runtime.code import support_file
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.transforms.backends import BACKENDS, Backend, CallBuilder

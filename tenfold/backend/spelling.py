@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
+from tenfold.backend.templates import inert
 from tenfold.errors import UnsupportedError
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array, DType
 from tenfold.ir.syntax import show_scalar
-from tenfold.runtime.code import inert
 
 _RESERVED = re.compile(
     r"""auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if

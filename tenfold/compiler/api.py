@@ -10,10 +10,11 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from tenfold.compiler.model import Engines, Model
 from tenfold.compiler.pytorch import from_pytorch
 from tenfold.compiler.request import (
     EngineName,
-    Goal,
+    Options,
     Request,
     Source,
     checked_outputs,
@@ -22,9 +23,8 @@ from tenfold.compiler.request import (
     checked_threads,
 )
 from tenfold.compiler.variants import Variants
-from tenfold.runtime.model import Engines, Model
 from tenfold.runtime.native import open_folder
-from tenfold.support.options import Precision, check_choice
+from tenfold.support.options import Goal, Precision, check_choice
 from tenfold.support.selection import Selection
 
 
@@ -50,13 +50,13 @@ def compile(
     outputs that a `Model.stream` feeds back to them.
     """
     check_choice("engine", engine, EngineName)
-    sizes = checked_sizes("dims", dims), checked_sizes("hints", hints)
     files = (plugins,) if isinstance(plugins, str | os.PathLike) else tuple(plugins)
     pairs = checked_state(state)
-    selection = Selection(checked_outputs(outputs, pairs))
-    request = Request(
-        from_pytorch(source), *sizes, target, optimize, files, selection, precision, pairs
+    selection = Selection(
+        checked_outputs(outputs, pairs), dims=checked_sizes("dims", dims), state=pairs
     )
+    options = Options(target, checked_sizes("hints", hints), optimize, precision)
+    request = Request(from_pytorch(source), selection, options, files)
     return Model(Variants(request, engine, checked_threads(threads)))
 
 

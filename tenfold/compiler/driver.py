@@ -8,9 +8,11 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tenfold.backend.folder import Chunks, save
+from tenfold.backend.templates import check_name, configured
 from tenfold.compiler import plugins
 from tenfold.compiler.emitter import emit_code
-from tenfold.compiler.request import Request
+from tenfold.compiler.request import Options, Request
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
@@ -27,9 +29,7 @@ from tenfold.lowering.lower import Lower
 from tenfold.lowering.machine import machine_of
 from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.tuning import entries, recorded_options
-from tenfold.runtime import toolchain
-from tenfold.runtime.code import Code, check_name
-from tenfold.runtime.folder import Chunks, save
+from tenfold.runtime.code import Code
 from tenfold.support import stamps
 from tenfold.support.collector import without_collector
 from tenfold.support.progress import progress
@@ -40,15 +40,13 @@ from tenfold.transforms.pipeline import flatten
 
 
 def load(request: Request) -> ModuleOp:
-    if request.decoder:
-        from tenfold.frontend.decoder import import_decoder
-
-        assert isinstance(request.source, Path)
-        module = import_decoder(request.source, request.decoder, request.dims)
+    source, selection = request.source, request.selection
+    if selection.importer and isinstance(source, Path):
+        module = selection.importer(source, selection.dims)
     else:
-        module = sources.load_module(request.source, request.dims, request.selection)
-    declare_state(module, request.state)
-    expect_hints(module, request.hints.keys() - request.dims.keys())
+        module = sources.load_module(source, selection.dims, selection)
+    declare_state(module, selection.state)
+    expect_hints(module, request.options.hints.keys() - selection.dims.keys())
     return module
 
 
@@ -75,41 +73,41 @@ def expect_hints(module: ModuleOp, names: Collection[str]) -> None:
         expect_dims(dict.fromkeys(names, 0), symbols)
 
 
-def stages(request: Request) -> list[ModulePass]:
+def stages(options: Options) -> list[ModulePass]:
     """The passes that take imported IR to loops."""
-    return list(flatten([Optimize(), Lower(**request.pass_options())]))
+    return list(flatten([Optimize(), Lower(**options.of_passes())]))
 
 
-def remaining(module: ModuleOp, request: Request) -> list[ModulePass]:
+def remaining(module: ModuleOp, options: Options) -> list[ModulePass]:
     """The steps that IR of any stage still needs. Graph passes would undo a choice of schedules."""
-    steps = stages(request)
+    steps = stages(options)
     if is_lowered(module):
         first = ExpandSchedules
     elif TuningAttr.name in module.attributes:
         first = SelectSchedules
     elif any(map(has_schedule, module.walk())):
-        first = (*machine_of(get_target(request.target)).before_decompose, Decompose)[0]
+        first = (*machine_of(get_target(options.target)).before_decompose, Decompose)[0]
     else:
         return steps
     return list(dropwhile(lambda step: not isinstance(step, first), steps))
 
 
-def _expect_open(module: ModuleOp, request: Request, steps: Sequence[ModulePass]) -> None:
+def _expect_open(module: ModuleOp, options: Options, steps: Sequence[ModulePass]) -> None:
     """Refuses an option that IR of a later stage has settled otherwise."""
     for entry in entries(module):
-        if request.target not in ("native", entry.target):
-            raise InputError(f"this IR is lowered for {entry.target}, and not {request.target}")
+        if options.target not in ("native", entry.target):
+            raise InputError(f"this IR is lowered for {entry.target}, and not {options.target}")
     recorded = recorded_options(module)
     precision = recorded.precision if recorded else "model"
     is_open = any(isinstance(step, Decompose) for step in steps)
-    if not is_open and request.precision not in ("model", precision):
+    if not is_open and options.precision not in ("model", precision):
         raise InputError(f"this IR has its schedules, and the precision '{precision}' with them")
 
 
-def lower(module: ModuleOp, request: Request, show: Callable[[str], None]) -> None:
+def lower(module: ModuleOp, options: Options, show: Callable[[str], None]) -> None:
     select_main(module)  # Only now is it known which functions the model calls.
-    context, steps = new_context(), remaining(module, request)
-    _expect_open(module, request, steps)
+    context, steps = new_context(), remaining(module, options)
+    _expect_open(module, options, steps)
     for step in steps:
         show(step.name)
         step.apply(context, module)
@@ -121,11 +119,11 @@ def generate(request: Request) -> Generator[tuple[Code, Chunks]]:
     with progress() as show, plugins.using(request.plugins):
         show("reading the model")
         module = load(request)
-        requests = request.by_target()
-        for earlier, later in combinations(requests, 2):
+        variants = request.options.by_target()
+        for earlier, later in combinations(variants, 2):
             get_target(earlier.target).expect_fallback(get_target(later.target))
-        modules = [module, *(module.clone() for _ in requests[1:])]
-        for own, each in zip(modules, requests, strict=True):
+        modules = [module, *(module.clone() for _ in variants[1:])]
+        for own, each in zip(modules, variants, strict=True):
             lower(own, each, show)
         show("writing C")
         code, layout = emit_code(modules)
@@ -151,5 +149,5 @@ def export(
     """Writes a compiled folder. Unless it is to be built, that takes no C compiler and no cache."""
     check_name(name)
     with without_collector(), stamps.recording(), generate(request) as (code, weights):
-        code = code.configured(name, embed_weights, others or {})
-        save(folder, code, weights, toolchain.build(code) if build else None)
+        code = configured(code, name, embed_weights, others or {})
+        save(folder, code, weights, code.toolchain.build(code) if build else None)

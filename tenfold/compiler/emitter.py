@@ -12,10 +12,11 @@ from tenfold.backend.entry import EntryPrinter
 from tenfold.backend.externs import ExternPrinter
 from tenfold.backend.kernels import KernelPrinter, PrintedKernel
 from tenfold.backend.packing import Layout
+from tenfold.backend.templates import new_code, support_file
 from tenfold.dialects.loop.verifier import entry_of
 from tenfold.errors import UnsupportedError
 from tenfold.lowering.machine import machine_of
-from tenfold.runtime.code import HEADERS, BackendRecord, Code, support_file
+from tenfold.runtime.code import HEADERS, BackendRecord, Code
 from tenfold.targets import BaseTarget, get_target
 
 _LINES_PER_FILE = 1500
@@ -95,9 +96,8 @@ def emit_code(modules: Sequence[ModuleOp]) -> tuple[Code, Layout]:
     ]
     sources |= first.externs.units()
     targets = [each.target for each in programs]
-    return Code.of(
-        targets, entry.signature, entry.calls, entry.bound, sources, backends
-    ), entry.layout
+    code = new_code(targets, entry.signature, entry.calls, entry.bound, sources, backends)
+    return code, entry.layout
 
 
 def _split(kernels: Sequence[PrintedKernel]) -> list[list[PrintedKernel]]:

@@ -7,13 +7,14 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tenfold.backend import toolchain
 from tenfold.compiler.keys import key_of, setting_of
 from tenfold.compiler.request import EngineName, Request
-from tenfold.errors import Error, NeedsRanks, NeedsValues
-from tenfold.runtime import cache, toolchain
-from tenfold.runtime.carrier import Engine
+from tenfold.errors import Error, NeedsInputs
+from tenfold.runtime import cache
 from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.native import Native
+from tenfold.runtime.stream import Engine
 from tenfold.support import host, registry, stamps
 from tenfold.support.collector import without_collector
 
@@ -24,7 +25,7 @@ _NEEDS = "needs.json"
 
 
 def engine_for(request: Request, name: EngineName, threads: int) -> Engine:
-    """Notes the files behind it. Raises `NeedsValues` or `NeedsRanks` if it depends on the inputs."""
+    """Notes the files behind it. Raises `NeedsInputs` if it depends on the inputs."""
     with registry.frozen():
         if name == "c":
             return Native(*_compiled(request), threads)
@@ -39,25 +40,23 @@ def _compiled(request: Request) -> tuple[Code, Array]:
     )
 
     def build(folder: Path) -> stamps.Stamps:
-        if "native" in request.target:
+        if "native" in request.options.target:
             host.c_compiler()  # Without one, what is native would be cached as generic.
         with stamps.recording() as sources:
             try:
                 with toolchain.preparing(), without_collector():
+                    from tenfold.backend.folder import fill
                     from tenfold.compiler.driver import generate
-                    from tenfold.runtime.folder import fill
 
                     with generate(request) as (code, weights):
                         fill(folder, code, weights)
-            except (NeedsValues, NeedsRanks) as error:
-                needs = isinstance(error, NeedsRanks), error.inputs
-                (folder / _NEEDS).write_text(json.dumps(needs))
+            except NeedsInputs as needs:
+                (folder / _NEEDS).write_text(json.dumps(needs.args))
         return sources
 
     def read(folder: Path) -> tuple[Code, Array] | Error:
         if (folder / _NEEDS).exists():
-            of_ranks, inputs = json.loads((folder / _NEEDS).read_bytes())
-            return NeedsRanks(inputs) if of_ranks else NeedsValues(inputs)
+            return NeedsInputs(*json.loads((folder / _NEEDS).read_bytes()))
         return Code.read(folder), map_weights(folder)
 
     if (key := key_of(request)) is None:

@@ -34,7 +34,7 @@ class Interpreted:
         with progress() as show, without_collector(), using(request.plugins):
             module = driver.load(request)
             if lowered and not is_lowered(module):
-                driver.lower(module, request.by_target()[0], show)
+                driver.lower(module, request.options.by_target()[0], show)
             else:
                 inline(module)
             # Mapped weights would change with their file.

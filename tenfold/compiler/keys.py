@@ -26,16 +26,13 @@ def key_of(request: Request) -> object | None:
         source = os.path.basename(request.source), os.path.getsize(request.source)
     elif (source := digest_of(request.source)) is None:
         return None
-    sizes = [sorted(sizes.items()) for sizes in (request.dims, request.hints)]
-    plugins = request.plugin_files()
-    options = request.target, request.optimize, sizes, plugins, request.selection.key()
-    step = request.precision, list(request.state.items()), request.decoder
-    return _installation(), source, options, step
+    options = request.selection.key(), request.options.of_passes(), request.plugin_files()
+    return _installation(), source, options
 
 
 def setting_of(request: Request) -> object:
     """What `native` depends on."""
-    return (host.processor(), os.environ.get("CC")) if "native" in request.target else None
+    return (host.processor(), os.environ.get("CC")) if "native" in request.options.target else None
 
 
 def digest_of(source: object) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from tenfold.errors import InputError
 from tenfold.support import host
 from tenfold.support.options import (
+    Goal,
     Precision,
     check_choice,
-    check_precision,
     check_type,
     checked_integer,
 )
@@ -24,53 +24,44 @@ if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
-    from tenfold.runtime.decoder_files import DecoderPorts
-
 Source: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ModuleOp"
 EngineName = Literal["c", "loop", "reference"]
-Goal = Literal["speed", "size"]
 
-_DECODER_HINTS = {"new": 128, "past": 256}
-"""How many tokens a step of a language model is tuned to read, and to have read before."""
+
+@dataclass(frozen=True)
+class Options:
+    """Those of the pass `lower`."""
+
+    target: str = "native"
+    hints: Mapping[str, int] = field(default_factory=dict[str, int])
+    optimize: Goal = "speed"
+    precision: Precision = "model"
+
+    def __post_init__(self) -> None:
+        check_choice("optimize", self.optimize, Goal)
+        check_choice("precision", self.precision, Precision)
+        check_type("target", self.target, str, "a name")
+
+    def by_target(self) -> list[Options]:
+        """One for each target of a list."""
+        names = dict.fromkeys(name.strip() for name in self.target.split(","))
+        return [replace(self, target=name) for name in names]
+
+    def of_passes(self) -> dict[str, Any]:
+        hints = tuple(f"{name}={size}" for name, size in sorted(self.hints.items()))
+        return {**vars(self), "hints": hints}
 
 
 @dataclass(frozen=True)
 class Request:
     source: Source
-    dims: Mapping[str, int]
-    hints: Mapping[str, int]
-    target: str
-    optimize: Goal
-    plugins: tuple[str | os.PathLike[str], ...]
     selection: Selection = field(default_factory=Selection)
-    precision: Precision = "model"
-    state: Mapping[str, str] = field(default_factory=dict[str, str])
-    """For each input that is a state, the output that it is taken from."""
-    decoder: DecoderPorts | None = None
-    """If given, the source is a language model, to be imported as a step on one sequence."""
+    options: Options = field(default_factory=Options)
+    plugins: Sequence[str | os.PathLike[str]] = ()
 
     def __post_init__(self) -> None:
-        check_choice("optimize", self.optimize, Goal)
-        check_precision(self.precision)
-        check_type("target", self.target, str, "a name")
         for plugin in self.plugins:
             check_type("a plugin", plugin, str | os.PathLike, "a path")
-
-    def by_target(self) -> list[Request]:
-        """One for each target of a list."""
-        names = dict.fromkeys(name.strip() for name in self.target.split(","))
-        return [replace(self, target=name) for name in names]
-
-    def pass_options(self) -> dict[str, Any]:
-        """As the passes of `lower` take them."""
-        sizes = {**_DECODER_HINTS, **self.hints} if self.decoder else self.hints
-        hints = tuple(f"{name}={size}" for name, size in sizes.items())
-        return {
-            "target": self.target,
-            "hints": hints,
-            "optimize": self.optimize,
-            "precision": self.precision,
-        }
 
     def plugin_files(self) -> list[str]:
         return [os.path.realpath(plugin) for plugin in self.plugins]

@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenfold.compiler.api import compile as compile_model
+from tenfold.compiler.model import Model
 from tenfold.compiler.pytorch import export
 from tenfold.errors import UnsupportedError
 from tenfold.ir.dtypes import Array
-from tenfold.runtime.model import Model
 
 _MOST_COMPILES = 32
 """Dynamo uses one graph for all modules of a class, each with its own parameters."""

@@ -1,8 +1,8 @@
-"""Compiles a model again when a call shows that it needs another case of it.
+"""Compiles a model again when a call needs another case of it.
 
-The feeds themselves may show that: with the value of an input that decides a rank, the rank of one
-that declares none, or an input that has a default. Or a run does, by failing: when sizes that share
-a name differ, or at the guard of a choice that the importer had to make.
+The feeds may show that: with the value of an input that decides a rank, the rank of one that declares
+none, an input that has a default, or sizes that share a name and yet differ. Or a run shows it, by
+reporting a choice of the importer's whose other case it needs.
 """
 
 from __future__ import annotations
@@ -16,20 +16,19 @@ import numpy as np
 
 from tenfold.compiler.engines import engine_for
 from tenfold.compiler.keys import digest_of
+from tenfold.compiler.model import Engines
 from tenfold.compiler.request import EngineName, Request
-from tenfold.errors import InputError, ModelError, NeedsRanks, NeedsValues, failed_choice
-from tenfold.runtime.carrier import Engine
-from tenfold.runtime.model import Engines
-from tenfold.runtime.signature import Port
+from tenfold.errors import InputError, ModelError, NeedsInputs
+from tenfold.ir.signature import Port
+from tenfold.runtime.stream import Engine
 from tenfold.support import stamps
 from tenfold.support.selection import Selection
 
 if TYPE_CHECKING:
+    from tenfold.compiler.model import Feeds
     from tenfold.ir.dtypes import Array
-    from tenfold.runtime.model import Feeds
 
 T = TypeVar("T")
-_Needs = NeedsValues | NeedsRanks
 
 _MOST_VARIANTS = 32
 
@@ -39,29 +38,27 @@ class Variants(Engines):
         self._name: EngineName = name
         self._request, self._threads = request, threads
         self._base = request.selection
-        """Where the choice of a case starts. It grows by what failed runs have shown of the model."""
+        """The case that a call tries first. It includes the choices that earlier runs have reversed."""
         self._digest = digest_of(request.source)
         self._sources: stamps.Stamps = {}
         """The files that the cases so far were compiled from."""
         self._first = self._compiled(self._base)
         self._variants = {self._base.key(): self._first}
-        self._request = request.frozen(copy=isinstance(self._first, _Needs))
-        self._last = self._usual = None if isinstance(self._first, _Needs) else self._first
+        self._request = request.frozen(copy=isinstance(self._first, NeedsInputs))
+        self._last = self._usual = None if isinstance(self._first, NeedsInputs) else self._first
         self._usual_names = self._usual and {p.name for p in self._usual.signature.declared.inputs}
 
     def __reduce__(self) -> Any:
         """The source stays behind, unless it is a file or nothing runs without it."""
-        if isinstance(self._first, _Needs) or isinstance(self._request.source, os.PathLike):
+        if isinstance(self._first, NeedsInputs) or isinstance(self._request.source, os.PathLike):
             needless = {"_variants": {self._request.selection.key(): self._first}}
             return object.__new__, (Variants,), vars(self) | needless
         return Engines, (self._last,)
 
     def last(self) -> Engine:
         if self._last is None:
-            assert isinstance(self._first, _Needs)
-            names = ", ".join(f"'{name}'" for name in self._first.inputs)
-            what = "values" if isinstance(self._first, NeedsValues) else "rank"
-            raise InputError(f"this model is compiled once a run gives the {what} of {names}")
+            assert isinstance(self._first, NeedsInputs)
+            raise InputError(f"this model is compiled once a run gives {self._first.subject}")
         return self._last
 
     def call(self, feeds: Feeds, action: Callable[[Engine], T]) -> T:
@@ -85,7 +82,7 @@ class Variants(Engines):
     ) -> T:
         base, tried, reported = self._base, {self._base.key()}, None
         while True:
-            if (number := failed_choice(error)) is not None:
+            if number := error.choice:
                 # Later choices are numbered for the case that is now left.
                 kept = {each for each in base.reversed_choices if each <= number}
                 base = replace(base, reversed_choices=frozenset(kept ^ {number}))
@@ -111,13 +108,8 @@ class Variants(Engines):
     def _select(self, feeds: Feeds, selection: Selection) -> tuple[Engine, Selection]:
         if not isinstance(feeds, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs must be a dict from names to arrays")
-        while isinstance(found := self._variant(selection), _Needs):
-            arrays = _arrays(feeds, found.inputs)
-            if isinstance(found, NeedsValues):
-                selection = replace(selection, fixed={**selection.fixed, **arrays})
-            else:
-                shapes = {name: ("",) * array.ndim for name, array in arrays.items()}
-                selection = replace(selection, shapes={**selection.shapes, **shapes})
+        while isinstance(found := self._variant(selection), NeedsInputs):
+            selection = selection.meeting(found, _arrays(feeds, found.inputs))
         others = feeds.keys() - {port.name for port in found.signature.declared.inputs}
         if others and all(isinstance(name, str) for name in others):  # pyright: ignore[reportUnnecessaryIsInstance]
             wider = replace(selection, shapes={**selection.shapes, **dict.fromkeys(others)})
@@ -128,7 +120,7 @@ class Variants(Engines):
             return self._select(feeds, wider)
         return found, selection
 
-    def _variant(self, selection: Selection) -> Engine | _Needs:
+    def _variant(self, selection: Selection) -> Engine | NeedsInputs:
         if (found := self._variants.get(key := selection.key())) is None:
             self._expect_unchanged()
             found = self._compiled(selection)
@@ -139,19 +131,19 @@ class Variants(Engines):
     def _expect_unchanged(self) -> None:
         """All cases must be of one model."""
         message = "these inputs need another compile, but the model has changed since"
-        is_copy = isinstance(self._first, _Needs)
+        is_copy = isinstance(self._first, NeedsInputs)
         if not is_copy and digest_of(self._request.source) != self._digest:
             raise ModelError(message)
         for file, known in self._sources.items():
             if known != stamps.UNKNOWN and not stamps.renewed(file, known):
                 raise ModelError(message, file)
 
-    def _compiled(self, selection: Selection) -> Engine | _Needs:
+    def _compiled(self, selection: Selection) -> Engine | NeedsInputs:
         request = replace(self._request, selection=selection)
         with stamps.recording() as sources:
             try:
                 found = engine_for(request, self._name, self._threads)
-            except (NeedsValues, NeedsRanks) as needs:
+            except NeedsInputs as needs:
                 found = needs.with_traceback(None)
         self._sources = {**sources, **self._sources}
         return found

@@ -154,7 +154,7 @@ class _Rounder:
     def _cost_in_planes(self, op: nn.MatMul | nn.Conv, b: Rewriter) -> float:
         if (
             not isinstance(op, nn.Conv)
-            or self.tuning.small
+            or self.tuning.optimize == "size"
             or not (filter_ := nn.recipe_of(op.filter))
         ):
             return math.inf

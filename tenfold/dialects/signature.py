@@ -19,7 +19,7 @@ from tenfold.dialects.nn.function import (
 )
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.state import state_of
-from tenfold.runtime.signature import Port, Signature, State
+from tenfold.ir.signature import Port, Signature, State
 from tenfold.shapes.dims import Dim
 
 Size = int | str

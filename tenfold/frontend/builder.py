@@ -13,7 +13,7 @@ from xdsl.ir import Block
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Computed, Stored
-from tenfold.errors import ModelError, NeedsValues, UnsupportedError, choice_tag
+from tenfold.errors import ModelError, NeedsInputs, UnsupportedError
 from tenfold.frontend.registry import OnnxValue, Sizes, TensorSequence
 from tenfold.frontend.shorthands import Shorthands
 from tenfold.ir import dtypes
@@ -160,8 +160,9 @@ class NodeBuilder(Shorthands):
         is_usual = number not in self.translation.reversed_choices
         by_sizes = usual.names <= self.translation.input_symbols()
         remedy = "fix the sizes with --dim" if by_sizes else "run the model from Python"
-        message = f"{why}, and this code has one case; for the other, {remedy} {choice_tag(number)}"
-        self.require(usual if is_usual else other, message)
+        message = f"{why}, and this code has one case; for the other, {remedy}"
+        self.facts.require(usual if is_usual else other, message)
+        self.guard_pending(choice=number)
         return is_usual
 
     def refuse_any(self, **given: object) -> None:
@@ -242,7 +243,7 @@ class NodeBuilder(Shorthands):
     ) -> Array:
         """The contents, which must be known when compiling.
 
-        If they depend on small inputs, this raises `NeedsValues`, so that the model is imported
+        If they depend on small inputs, this raises `NeedsInputs`, so that the model is imported
         again with those fixed. Otherwise the node is refused, with `case` in the message.
         """
         if (array := self.known(value)) is not None:
@@ -258,7 +259,7 @@ class NodeBuilder(Shorthands):
                 inputs.add(self.translation.inputs[x])
         if not (inputs := inputs.difference(self.translation.fixed)):
             self.refuse(case)
-        raise NeedsValues([*self.translation.fixed, *sorted(inputs)])
+        raise NeedsInputs("values", [*self.translation.fixed, *sorted(inputs)])
 
     def _origins(self, op: nn.Op) -> set[Value]:
         """The tensors whose contents decide those of the op's results."""

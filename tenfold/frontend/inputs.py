@@ -10,7 +10,7 @@ from onnx import ValueInfoProto
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
-from tenfold.errors import InputError, NeedsRanks, UnsupportedError
+from tenfold.errors import InputError, NeedsInputs, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
 from tenfold.frontend.registry import Sizes
 from tenfold.frontend.specialization import expect_dims
@@ -49,7 +49,7 @@ def input_types(
     names = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
     shapes |= {name: shape for name, shape in selection.shapes.items() if shape is not None}
     if unranked := [name for name, shape in shapes.items() if shape is None]:
-        raise NeedsRanks(unranked)
+        raise NeedsInputs("rank", unranked)
     translation.symbols.update(names, *(map(str, shape or ()) for shape in shapes.values()))
 
     def size_of(name: str, axis: int, size: int | str) -> dims.DimLike:

@@ -29,7 +29,7 @@ from tenfold.interpreters.values import arithmetic, fold
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array
-from tenfold.runtime.signature import Signature
+from tenfold.ir.signature import Signature
 from tenfold.shapes import dims
 
 
@@ -156,7 +156,9 @@ class _Machine:
 
     def _guard(self, op: loop.Guard, frame: Frame) -> None:
         if not op.condition.holds(frame):
-            raise self._signature.guard_error(op.condition, op.reason, frame, describe(op.location))
+            raise self._signature.guard_error(
+                op.condition, op.reason, frame, describe(op.location), op.choice
+            )
 
     def _check(self, op: loop.Check) -> Step:
         def execute(frame: Frame) -> None:

@@ -19,7 +19,7 @@ from tenfold.dialects.signature import signature_of
 from tenfold.errors import InputError, ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array
-from tenfold.runtime.signature import Signature
+from tenfold.ir.signature import Signature
 from tenfold.shapes.dims import LIMIT
 from tenfold.shapes.facts import Condition, Facts
 from tenfold.support import host
@@ -131,8 +131,10 @@ class _Engine:
         op, state = step.op, self.state
         for condition, reason in step.conditions:
             if not condition.holds(state.sizes):
-                place = "" if isinstance(op, nn.Guard) else describe(op.location)
-                raise self.signature.guard_error(condition, reason, state.sizes, place)
+                place, choice = (
+                    ("", op.choice) if isinstance(op, nn.Guard) else (describe(op.location), 0)
+                )
+                raise self.signature.guard_error(condition, reason, state.sizes, place, choice)
         if step.decomposition:
             return self.call(step.decomposition, [state[x] for x in op.operands], observed=False)
 

@@ -103,7 +103,7 @@ class _Entry:
                 self._declare_outputs()
             match op:
                 case nn.Guard():
-                    self.code.add(loop.Guard(op.condition, op.reason))
+                    self.code.add(loop.Guard(op.condition, op.reason, op.choice))
                 case nn.Bind():
                     self._bind(op)
                 case nn.Seed():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -12,9 +11,8 @@ from xdsl.passes import ModulePass
 from tenfold.dialects import loop
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.scheduling import TuningAttr, TuningOptions
-from tenfold.errors import InputError
 from tenfold.lowering.nominal import Nominal
-from tenfold.support.options import check_precision
+from tenfold.support.options import Goal, Precision, check_choice
 from tenfold.targets import BaseTarget, get_target
 
 
@@ -22,8 +20,7 @@ from tenfold.targets import BaseTarget, get_target
 class Tuning:
     target: BaseTarget
     nominal: Nominal
-    small: bool
-    """Whether small weights matter more than speed."""
+    optimize: Goal
     precision: str = "model"
     """What products may be rounded to: as the `model` says, `float`, `half` or `int8`."""
 
@@ -48,8 +45,8 @@ class LoweringPass(ModulePass):
     precision: str = "model"
 
     def options(self, module: ModuleOp) -> TuningOptions:
-        if self.optimize not in ("speed", "size"):
-            raise InputError(f"optimize must be 'speed' or 'size', not '{self.optimize}'")
+        check_choice("optimize", self.optimize, Goal)
+        check_choice("precision", self.precision, Precision)
         recorded = recorded_options(module)
         name = recorded.target if recorded and self.target == "native" else self.target
         name = next((entry.target for entry in entries(module)), name)
@@ -58,13 +55,9 @@ class LoweringPass(ModulePass):
             fresh = TuningOptions(target.name, **target.particulars())
             shared = ("hints", "optimize", "precision") if recorded else ()
             recorded = replace(fresh, **{field: getattr(recorded, field) for field in shared})
-        optimize: Literal["speed", "size"] = (
-            "size" if self.optimize == "size" else recorded.optimize
-        )
+        optimize = "size" if self.optimize == "size" else recorded.optimize
         added = tuple(hint for hint in self.hints if hint not in recorded.hints)
-        check_precision(
-            precision := recorded.precision if self.precision == "model" else self.precision
-        )
+        precision = recorded.precision if self.precision == "model" else self.precision
         hints = recorded.hints + added
         return replace(recorded, hints=hints, optimize=optimize, precision=precision)
 
@@ -78,4 +71,4 @@ class LoweringPass(ModulePass):
         inputs = arguments(function.body.block) if function else ports
         nominal = Nominal((x.type for x in inputs), options.hints)
         target = get_target(options.target).with_particulars(options)
-        return Tuning(target, nominal, options.optimize == "size", options.precision)
+        return Tuning(target, nominal, options.optimize, options.precision)

@@ -3,6 +3,8 @@
 from ctypes import CFUNCTYPE, Structure, c_char, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from enum import IntEnum
 
+from tenfold.errors import Error, InputError, LibraryError, ModelError, UnsupportedError
+
 MAX_RANK = 16
 
 Observer = CFUNCTYPE(None, c_void_p, c_int)
@@ -48,6 +50,7 @@ class Options(Structure):
         ("handles", c_void_p),
         ("cancel", c_void_p),
         ("bound", c_void_p),
+        ("choice", c_void_p),
     )
 
 
@@ -57,3 +60,15 @@ class Report(Structure):
 
 class Handle(Structure):
     _fields_ = (("info", c_void_p), ("weights", c_void_p))
+
+
+def error_of(status: int, report: Report) -> Error:
+    message, *notes = report.message.decode(errors="replace").split("\nnote: ")
+    return _ERRORS.get(status, InputError)(message, notes=notes)
+
+
+_ERRORS: dict[int, type[Error]] = {
+    Status.BAD_WEIGHTS: ModelError,
+    Status.UNSUPPORTED_CPU: UnsupportedError,
+    Status.LIBRARY_FAILED: LibraryError,
+}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tenfold.ir.signature import Signature, dims_of
 from tenfold.runtime.session import allocate
-from tenfold.runtime.signature import Signature, dims_of
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array

@@ -19,8 +19,6 @@ from tenfold.support import host, stamps
 from tenfold.support.files import replacing, writing
 from tenfold.support.stamps import Stamp, Stamps
 
-stamp = stamps.stamp
-
 T = TypeVar("T")
 
 _STAMPS = "stamps.json"

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import mmap
-import re
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tenfold.errors import BuildError, InputError, ModelError
-from tenfold.runtime.companions import read_companions
-from tenfold.runtime.dependencies import Dependencies, compare, without_the_systems
-from tenfold.runtime.manifest import FORMAT, MANIFEST, VERSION, Manifest, Stored, digest_of
-from tenfold.runtime.signature import Port, Signature, State
-from tenfold.runtime.stream_tables import stream_tables
-from tenfold.targets import BaseTarget, get_target
+from tenfold.errors import ModelError
+from tenfold.ir.signature import Port, Signature, State
+from tenfold.runtime.dependencies import compare, without_the_systems
+from tenfold.runtime.loader import Built, SharedLibrary
+from tenfold.runtime.manifest import Manifest, Stored, digest_of
+from tenfold.targets import KINDS, get_target, part_of
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
@@ -36,8 +35,13 @@ PLATFORM = "tenfold_platform.h"
 
 _RUNTIME = *HEADERS, PLATFORM, "runtime.c"
 """The support files that a library for Python is built from."""
-_SUPPORT = "model.h", *_RUNTIME, "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
-_STREAM = "stream.h", "stream.c"
+SUPPORT = "model.h", *_RUNTIME, "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
+STREAM = "stream.h", "stream.c"
+_COMPANIONS = (
+    *("genai_config.json", "config.json", "generation_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("chat_template.jinja", "chat_template.json"),
+)
 
 
 class CallRecord(NamedTuple):
@@ -59,18 +63,16 @@ class BackendRecord(NamedTuple):
     link_flags: list[str]
 
 
-class Built(NamedTuple):
-    """A shared library of a model's code."""
+class Toolchain(Protocol):
+    """What a machine's module `toolchain` offers."""
 
-    contents: bytes
-    dependencies: Dependencies
+    def build(self, code: Code) -> Built:
+        """The shared library, which may be for another host."""
+        ...
 
-
-def support_file(file: str, **fields: str) -> str:
-    """A file of the folder `c`, with its `${field}`s filled in."""
-    fields = {"name": "model", "embedded": "0", **fields}
-    text = (Path(__file__).parent.parent / "backend" / "c" / file).read_text("utf-8")
-    return re.sub(r"\$\{([a-z]+)\}", lambda match: fields[match[1]], text)
+    def load(self, code: Code, built: Built | None) -> SharedLibrary:
+        """The library that was `built` earlier if this system takes it, or else a new one."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -82,47 +84,13 @@ class Code:
     """The tokenizer and the configuration of a language model."""
 
     @staticmethod
-    def of(
-        targets: Sequence[BaseTarget],
-        signature: Signature,
-        calls: Sequence[CallRecord],
-        bound: Sequence[str],
-        sources: Mapping[str, str],
-        backends: Sequence[BackendRecord] = (),
-    ) -> Code:
-        manifest: dict[str, Any] = {
-            "format": FORMAT,
-            "version": VERSION,
-            "target": ",".join(target.name for target in targets),
-            "architecture": next(filter(None, (target.architecture for target in targets)), None),
-            "flags": list(targets[0].flags),
-            "inputs": [_port_record(port) for port in signature.inputs],
-            "outputs": [_port_record(port) for port in signature.outputs],
-            "sources": list(sources),
-            "calls": [call._asdict() for call in calls],
-            "digests": {name: digest_of(text) for name, text in sources.items()},
-        }
-        if len(targets) == 1:
-            for record in manifest["calls"]:
-                del record["target"]
-        if bound:
-            manifest["bound"] = list(bound)
-        if backends:
-            manifest["backends"] = [backend._asdict() for backend in backends]
-        if signature.metadata:
-            manifest["metadata"] = dict(signature.metadata)
-        if signature.states:
-            manifest["states"] = [asdict(state) for state in signature.states]
-        return Code(manifest, sources).configured("model", embedded=False)
-
-    @staticmethod
     def read(folder: Path | Stored) -> Code:
         """Raises OSError, or ModelError for what is no folder of a version that we know."""
         stored = folder if isinstance(folder, Stored) else Stored(folder)
         manifest = stored.manifest
         try:
             needed = {*manifest["sources"], *_RUNTIME}
-            optional = {name for name in (*_SUPPORT, *_STREAM) if stored.path(name).is_file()}
+            optional = {name for name in (*SUPPORT, *STREAM) if stored.path(name).is_file()}
             files = {
                 name: stored.path(name).read_text("utf-8", "surrogateescape")
                 for name in manifest["files"]
@@ -131,15 +99,9 @@ class Code:
             code = Code(
                 manifest, files, read_companions(stored.path) if "states" in manifest else {}
             )
-            _ = (
-                code.signature,
-                code.name,
-                code.architecture,
-                code.sources,
-                code.headers,
-                code.runtime,
-                code.backends,
-            )
+            # Each of these reads a part of the manifest, and raises if that is damaged.
+            for part in "signature", "name", "architecture", "digest", "toolchain":
+                getattr(code, part)
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(
                 f"this compiled folder is damaged: {error}", str(stored.folder)
@@ -160,6 +122,13 @@ class Code:
         if "architecture" in self.manifest:
             return self.manifest["architecture"]
         return get_target(self.target).architecture
+
+    @property
+    def toolchain(self) -> Toolchain:
+        """That of the kind of machine which the code is for."""
+        if (kind := self.manifest.get("machine", "cpu")) not in KINDS:
+            raise ValueError(f"Tenfold knows no machine '{kind}'")
+        return part_of(kind, "toolchain")  # pyright: ignore[reportReturnType]
 
     @property
     def flags(self) -> list[str]:
@@ -240,97 +209,10 @@ class Code:
         states = tuple(replace(State(**each), first=tuple(each["first"])) for each in records)
         return Signature(inputs, outputs, states, dict(self.manifest.get("metadata", {})))
 
-    def configured(
-        self, name: str, embedded: bool, others: Mapping[str, str] | None = None
-    ) -> Code:
-        """With the support files for this prefix of symbols and this place for the weights, and
-        with any `others` as its companions.
 
-        The manifest has the digests of the files as Tenfold wrote them, so an edit stays one.
-        """
-        check_name(name)
-        has_state = bool(self.signature.states)
-        units = [
-            *self.sources,
-            "runtime.c",
-            "pool.c",
-            *["stream.c"] * has_state,
-            *[EMBEDDED] * embedded,
-        ]
-        fields = {
-            "name": name,
-            "embedded": str(int(embedded)),
-            "target": self.target,
-            "sources": " ".join(units),
-            "flags": "".join(f" {_for_shell(flag)}" for flag in self.flags),
-            "libraries": "".join(f" {_for_shell(flag)}" for flag in self.link_flags),
-            "items": "".join(f" {_link_item(flag)}" for flag in self.link_flags),
-            "ports": _listing(self.signature),
-        }
-        files = {file: support_file(file, **fields) for file in _SUPPORT}
-        if has_state:
-            declared = self.signature.declared
-            listing = _listing(
-                declared.stateless, [declared.input(n) for n in declared.state_inputs]
-            )
-            files["stream.h"] = support_file("stream.h", name=name, ports=listing)
-            files["stream.c"] = support_file(
-                "stream.c", name=name, tables=stream_tables(self.signature)
-            )
-        companions = {name: text.encode() for name, text in (others or {}).items()}
-        digests = {name: digest_of(each) for name, each in {**files, **companions}.items()}
-        files |= self._edits(digests) | self.sources
-        if not self.companions.keys().isdisjoint(self.manifest.get("files", ())):
-            companions = {**self.companions, **companions}
-        known = self.manifest.get("digests", {})
-        digests = {name: known[name] for name in [*files, *companions] if name in known} | digests
-        listed = [*files, *companions, MANIFEST, WEIGHTS, CHECKSUM, *[EMBEDDED] * embedded]
-        manifest = {**self.manifest, "name": name, "files": sorted(listed), "digests": digests}
-        for key in "library", "checksum":
-            manifest.pop(key, None)
-        return Code(manifest, files, companions)
-
-    def _edits(self, digests: Mapping[str, str]) -> dict[str, str]:
-        """The support files that the user has edited, where they had these digests before that."""
-        known, edits = self.manifest.get("digests", {}), dict[str, str]()
-        for name in sorted(digests.keys() & known.keys() & self.files.keys()):
-            if known[name] == digests[name]:
-                edits[name] = self.files[name]
-            elif name in _RUNTIME and digest_of(self.files[name]) != known[name]:
-                message = f"{name} was edited, and the saved model would lack that edit"
-                raise BuildError(message, notes=["keep the folder's name, or copy the folder"])
-        return edits
-
-
-def _for_shell(flag: str) -> str:
-    """A space is the only sign in a flag that would need quotes."""
-    return flag.replace(" ", "\\ ")
-
-
-def _link_item(flag: str) -> str:
-    """CMake quotes the path of a library, but passes an option to the shell as it is."""
-    return f"[[{_for_shell(flag) if flag.startswith('-') else flag}]]" if " " in flag else flag
-
-
-def _listing(signature: Signature, states: Sequence[Port] = ()) -> str:
-    """The ports, for a comment."""
-    lines = [f"inputs[{i}] is {port}" for i, port in enumerate(signature.inputs)]
-    lines += [f"outputs[{i}] is {port}" for i, port in enumerate(signature.outputs)]
-    lines += [f"state {i} is {port}" for i, port in enumerate(states)]
-    return "\n".join(f"   {inert(line)}" for line in lines)
-
-
-def inert(text: str) -> str:
-    """One line that cannot end, nest or extend the comment that holds it."""
-    text = "".join(c if c.isprintable() and c != "\\" else " " for c in text)
-    return re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", text)
-
-
-def check_name(name: str) -> None:
-    is_identifier = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name)
-    if not is_identifier or re.match(r"(tf|tenfold)(_|$)", name, re.IGNORECASE):
-        rule = "use a letter, then letters, digits and underscores; tf and tenfold are taken"
-        raise InputError(f"'{name}' cannot be the prefix of C symbols", notes=[rule])
+def read_companions(path_of: Callable[[str], Path]) -> dict[str, bytes]:
+    """The contents of those that exist."""
+    return {n: path_of(n).read_bytes() for n in _COMPANIONS if os.path.lexists(path_of(n))}
 
 
 def map_weights(folder: Path) -> Array:
@@ -341,10 +223,6 @@ def map_weights(folder: Path) -> Array:
 
 def map_descriptor(descriptor: int) -> Array:
     return np.frombuffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
-
-
-def _port_record(port: Port) -> dict[str, object]:
-    return {"name": port.name, "type": port.dtype.name, "shape": list(map(str, port.shape))}
 
 
 def _port(record: Mapping[str, Any]) -> Port:

@@ -10,9 +10,17 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tenfold.errors import BuildError
-from tenfold.runtime.code import Built
+from tenfold.runtime.dependencies import Dependencies
+
+
+class Built(NamedTuple):
+    """A shared library of a model's code."""
+
+    contents: bytes
+    dependencies: Dependencies
 
 
 class SharedLibrary:

@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from tenfold.ir.dtypes import Array
+from tenfold.ir.signature import parse_dim
 from tenfold.runtime import abi
 from tenfold.runtime.native import Native
-from tenfold.runtime.signature import parse_dim
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_char
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tenfold.errors import InputError
+from tenfold.errors import Error, InputError
+from tenfold.ir.signature import Signature
 from tenfold.runtime import abi
 from tenfold.runtime.abi import Status
-from tenfold.runtime.library import Library, check, shared_pool
-from tenfold.runtime.signature import Signature
+from tenfold.runtime.services import interruptibly, shared_pool
 from tenfold.support import host
 
 if TYPE_CHECKING:
@@ -30,16 +30,26 @@ _LINE = 64
 _HUGE_PAGE = 2**21
 
 
+class Opened(NamedTuple):
+    """A `tenfold_model`, the functions that take it, and what must live as long as they are called."""
+
+    handle: abi.Handle
+    query: Callable[..., int]
+    run: Callable[..., int]
+    release: Callable[..., None] | None
+    keeps: object
+
+
 _handles: dict[int, abi.Handles] = {}
 """Those of each session of a model that calls libraries, by their addresses."""
 
 
-def _new_handles(session: Session, library: Library) -> int:
+def _new_handles(session: Session, model: Opened) -> int:
     """They are released with the session, and keep the weights until then."""
 
     def release() -> None:
-        assert library.release is not None
-        library.release(byref(_handles.pop(address)))
+        assert model.release is not None
+        model.release(byref(_handles.pop(address)))
 
     handles = abi.Handles()
     _handles[address := addressof(handles)] = handles
@@ -83,10 +93,8 @@ class Session:
     A run neither takes nor returns the `buffers`, which are set once.
     """
 
-    def __init__(
-        self, signature: Signature, library: Library, threads: int, buffers: Buffers
-    ) -> None:
-        self._library, self._threads, self._buffers = library, threads, buffers
+    def __init__(self, signature: Signature, model: Opened, threads: int, buffers: Buffers) -> None:
+        self._model, self._threads, self._buffers = model, threads, buffers
         inputs = (abi.Tensor * len(signature.inputs))()
         outputs = (abi.Tensor * len(signature.outputs))()
         for (old, new), array in buffers.items():
@@ -104,10 +112,12 @@ class Session:
         self._growth = 2 if signature.states else 1
         """A state that grows needs a little more workspace in every call."""
         self.options, self.report = abi.Options(ctypes.sizeof(abi.Options)), abi.Report()
-        if library.release is not None:
-            self.options.handles = _new_handles(self, library)
+        self._choice = ctypes.c_int()
+        self.options.choice = addressof(self._choice)
+        if model.release is not None:
+            self.options.handles = _new_handles(self, model)
         self._arguments = tuple(
-            map(byref, (library.handle, self.options, inputs, outputs, self.report))
+            map(byref, (model.handle, self.options, inputs, outputs, self.report))
         )
         self._workspace: Array | None = None
         self._case: object = None
@@ -124,9 +134,9 @@ class Session:
             tensor.shape[: array.ndim] = array.shape
         self.options.threads = self._threads
         self.options.parallel, self.options.pool = shared_pool(self._threads)
-        if status := self._library.query(*self._arguments):
+        if status := self._model.query(*self._arguments):
             self._signature.bind(inputs)
-            check(status, self.report)
+            raise self._error(status)
         self._exact = bool(self.report.exact)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -147,6 +157,11 @@ class Session:
             raise InputError(f"these inputs need too much memory: {error}") from None
         self._case = case
         return outputs
+
+    def _error(self, status: int) -> Error:
+        if isinstance(error := abi.error_of(status, self.report), InputError):
+            error.choice, self._choice.value = self._choice.value, 0
+        return error
 
     def _plan(self, slack: int = 1) -> None:
         """Follows the sizes that the last call reported."""
@@ -171,8 +186,8 @@ class Session:
         outputs: list[Array] = []
         for tensor, size, shape, dtype in self._plans:
             outputs.append(np.ndarray(shape, dtype, *_provide(tensor, size)))
-        if status := self._library.run(self.options, self._arguments):
-            check(status, self.report)
+        if status := interruptibly(self._model.run, self.options, self._arguments):
+            raise self._error(status)
         return outputs
 
     def _run_until_it_fits(self) -> list[Array]:
@@ -180,8 +195,11 @@ class Session:
         while True:
             self._plan(slack=2)
             buffers = [_provide(tensor, size) for tensor, size, _, _ in self._plans]
-            if (status := self._library.run(self.options, self._arguments)) != Status.SHORT_MEMORY:
-                check(status, self.report)
+            if (
+                status := interruptibly(self._model.run, self.options, self._arguments)
+            ) != Status.SHORT_MEMORY:
+                if status:
+                    raise self._error(status)
                 results = zip(self._outputs, self._signature.outputs, buffers, strict=True)
                 return [np.ndarray(t.shape[: t.rank], p.dtype, *at) for t, p, at in results]
 

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
-from tenfold.runtime.carrier import Carrier, Engine
-from tenfold.runtime.signature import Signature
+import numpy as np
+
+from tenfold.errors import InputError
+from tenfold.ir.signature import Signature, State, dims_of
+from tenfold.runtime.buffers import final_lengths, from_buffers, length_of, to_buffers
+from tenfold.runtime.native import Native
 from tenfold.support.options import checked_seed, listed
 
 if TYPE_CHECKING:
@@ -16,6 +20,12 @@ if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
 
     Feeds = Mapping[str, ArrayLike]
+
+
+class Engine(Protocol):
+    signature: Signature
+
+    def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]: ...
 
 
 class Stream:
@@ -66,3 +76,119 @@ class Stream:
         """Forgets the state, so that the next call is like the first."""
         with self._lock:
             self._carrier = None
+
+
+class Carrier:
+    """A stream's state on one engine. backend/c/stream.c holds it in the same way, for C programs.
+
+    Buffers stay where they are, and every other state is replaced once a call has succeeded.
+
+    A call writes only beyond the buffers' lengths, so one that fails changes nothing.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        inputs: Sequence[Array],
+        given: Mapping[str, Array],
+        capacity: int | None = None,
+    ) -> None:
+        """The states that are not `given` start as zeros, in the sizes that suit these inputs.
+
+        Buffers grow as calls need, unless they have a `capacity`.
+        """
+        self._grows = capacity is None and bool(engine.signature.lengths)
+        self.engine, self._signature = engine, engine.signature
+        signature, declared = self._signature, self._signature.declared
+        values = dict(zip((port.name for port in declared.stateless.inputs), inputs, strict=True))
+        sizes: dict[int | str | None, int] = {}
+        for port, array in zip(declared.stateless.inputs, inputs, strict=True):
+            if array.ndim != len(port.shape):
+                declared.stateless.bind(inputs)
+            sizes.update(zip(port.shape, array.shape, strict=True))
+        for state in signature.states:
+            is_given = state.input in given
+            values[state.input] = (
+                np.array(given[state.input]) if is_given else self._zeros(state, sizes)
+            )
+        self._hold([values[port.name] for port in declared.inputs], capacity)
+
+    def _zeros(self, state: State, sizes: Mapping[int | str | None, int]) -> Array:
+        port = self._signature.declared.input(state.input)
+        if None in state.first:
+            notes = ["feed its first value, or fix its size with dims"]
+            raise InputError(f"no input says how large the state {port} is", notes=notes)
+        return np.zeros([n if isinstance(n, int) else sizes[n] for n in state.first], port.dtype)
+
+    def _hold(self, inputs: Sequence[Array], capacity: int | None = None) -> None:
+        """Takes the inputs as the model declares them, and moves states to new buffers.
+
+        By default those have twice the room that this call needs.
+        """
+        signature = self._signature
+        if capacity is None and signature.lengths:
+            capacity = 2 * max(final_lengths(signature, inputs).values())
+        arrays = to_buffers(signature, inputs, capacity)
+        pairs = [signature.numbers(s.input, s.output) for s in signature.states if s.length]
+        buffers = {pair: arrays[pair[0]] for pair in pairs}
+        session = self.engine.new_session(buffers) if isinstance(self.engine, Native) else None
+        self._arrays, self._buffers, self._session = arrays, buffers, session
+        self._capacity = capacity or 0
+        # A step handles only the ports that are not buffers, however many those are.
+        self._passed = sorted(set(range(len(arrays))) - {number for number, _ in buffers})
+        self._returned = sorted(
+            set(range(len(signature.outputs))) - {number for _, number in buffers}
+        )
+        names = [(s.input, s.output) for s in signature.states if s.length is None]
+        names += [(name, name) for name in signature.lengths]
+        carried = (signature.numbers(*pair) for pair in names)
+        self._carried = [(old, self._returned.index(new)) for old, new in carried]
+        self._shown = [*map(self._returned.index, signature.streamed[1])]
+
+    def step(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
+        """Takes and returns the tensors that are not states."""
+        arrays = self._arrays.copy()
+        for number, array in zip(self._signature.streamed[0], inputs, strict=True):
+            arrays[number] = array
+        if self._grows and self._final_length(arrays) > self._capacity:
+            self._hold(from_buffers(self._signature, arrays, are_outputs=False))
+            arrays = self._arrays.copy()
+        try:
+            outputs = self._run(arrays, seed)
+        except InputError:
+            # A wrong shape is worded in the model's terms, without the buffers.
+            self._signature.declared.bind(from_buffers(self._signature, arrays, are_outputs=False))
+            raise
+        for number, position in self._carried:
+            arrays[number] = outputs[position]
+        self._arrays = arrays
+        return [outputs[position] for position in self._shown]
+
+    def _final_length(self, arrays: Sequence[Array]) -> int:
+        """The most that a buffer will hold after this call. A wrong rank is left for the run to refuse."""
+        signature = self._signature
+        shapes = ((name, arrays[i].shape, axis) for name, (i, axis) in signature.sources.items())
+        sizes = {name: shape[axis] if axis < len(shape) else 0 for name, shape, axis in shapes}
+        return max(
+            dims_of(port)[1].evaluate(sizes)
+            for port in signature.outputs[-len(signature.lengths) :]
+        )
+
+    def _run(self, arrays: Sequence[Array], seed: int) -> list[Array]:
+        if self._session is not None:
+            self._session.options.seed = seed
+            return self._session.run([arrays[number] for number in self._passed])
+        outputs = self.engine.run(arrays, seed)
+        for (_, number), buffer in self._buffers.items():
+            buffer[...] = outputs[number]
+        return [outputs[number] for number in self._returned]
+
+    def state(self) -> dict[str, Array]:
+        """Views of the states as the model declares them, by the names of their inputs."""
+        arrays = from_buffers(self._signature, self._arrays, are_outputs=False)
+        named = dict(zip((port.name for port in self._signature.inputs), arrays, strict=False))
+        return {state.input: named[state.input] for state in self._signature.states}
+
+    def rewind(self, length: int) -> None:
+        assert self._signature.can_rewind and length <= self._arrays[-1].shape[1]
+        self._arrays[-1] = length_of(length)

@@ -7,16 +7,13 @@ from typing import Any, Literal, get_args
 
 from tenfold.errors import InputError
 
+Goal = Literal["speed", "size"]
 Precision = Literal["model", "float", "half", "int8"]
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:
     if value not in get_args(choices):
         raise InputError(f"{option} must be one of {', '.join(get_args(choices))}, not {value!r}")
-
-
-def check_precision(value: object) -> None:
-    check_choice("precision", value, Precision)
 
 
 def check_type(option: str, value: object, kind: Any, words: str) -> None:

@@ -15,7 +15,6 @@ from xdsl.passes import ModulePass
 import tenfold
 from tenfold.compiler import plugins
 from tenfold.compiler.request import EngineName
-from tenfold.compiler.sizes import InputSizes
 from tenfold.dialects import nn, text
 from tenfold.dialects.nn.function import input_names, main_function, new_module
 from tenfold.dialects.nn.op import arguments
@@ -28,6 +27,7 @@ from tenfold.ir.syntax import read_all
 from tenfold.shapes.facts import Facts
 from tenfold.testing.closeness import Example
 from tenfold.testing.samples import Sampler
+from tenfold.tools.input_sizes import InputSizes
 from tenfold.transforms.pipeline import flatten
 
 Inputs = Sequence[Sequence[Array]] | None

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.compiler.sizes import InputSizes
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array, DType
 from tenfold.shapes.facts import Condition
+from tenfold.tools.input_sizes import InputSizes
 
 _EXCESS = 0, 1, 2, 3, 4, 7, 17
 """How far a size lies above its least value: the edge cases, and one beyond any vector's width."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 import sys
 import time
 from argparse import Namespace
-from dataclasses import replace
 
 import numpy as np
 
 import tenfold
-from tenfold.runtime.decoder_files import DecoderFiles
+from tenfold.generation.files import DecoderFiles
 from tenfold.support.terminal import unescaped
 from tenfold.tools.arrays import write_arrays
 from tenfold.tools.display import milliseconds, print_json, print_table
@@ -34,7 +33,7 @@ def compile_model(args: Namespace) -> int:
     request, files = Subject(args).request, None
     if args.model.is_dir():
         files = DecoderFiles(args.model)
-        request = replace(request, source=files.graph, decoder=files.ports)
+        request = files.request(request)
     options = {"name": args.name, "embed_weights": args.embed_weights, "build": args.build}
     export(request, args.output, **options, others=files.companions() if files else {})
     return 0

@@ -12,11 +12,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import tenfold
-from tenfold.compiler.request import Request, checked_outputs, checked_sizes, checked_threads
-from tenfold.errors import InputError, NeedsRanks, NeedsValues
+from tenfold.compiler.request import (
+    Options,
+    Request,
+    checked_outputs,
+    checked_sizes,
+    checked_threads,
+)
+from tenfold.compiler.variants import Variants
+from tenfold.errors import InputError, NeedsInputs
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
-from tenfold.runtime.signature import Port, Signature, dims_of
+from tenfold.ir.signature import Port, Signature, dims_of
 from tenfold.support.selection import Selection
 from tenfold.tools.arrays import read_arrays
 from tenfold.tools.display import show_shapes
@@ -31,38 +38,26 @@ _DEFAULTS = "c", "native", "speed", "model"
 class Subject:
     def __init__(self, args: Namespace) -> None:
         self.args, self.threads = args, checked_threads(args.threads)
-        sizes = checked_sizes("--dim", dict(args.dim)), checked_sizes("--hint", dict(args.hint))
-        self.request = Request(
-            args.model,
-            *sizes,
-            args.target,
-            args.optimize,
-            args.plugin,
-            Selection(checked_outputs(args.outputs, dict(args.state)), shapes=dict(args.shape)),
-            args.precision,
-            dict(args.state),
+        state = dict(args.state)
+        selection = Selection(
+            checked_outputs(args.outputs, state),
+            shapes=dict(args.shape),
+            dims=checked_sizes("--dim", dict(args.dim)),
+            state=state,
         )
-        if len(self.request.state) < len(set(args.state)):
+        hints = checked_sizes("--hint", dict(args.hint))
+        options = Options(args.target, hints, args.optimize, args.precision)
+        self.request = Request(args.model, selection, options, args.plugin)
+        if len(state) < len(set(args.state)):
             raise InputError("--state gives one input two outputs")
 
     def compiled(self) -> tuple[tenfold.Model, Mapping[str, Array]]:
         """The model, ready to run, and its feeds."""
-        args, request, given = self.args, self.request, self._given
-        if not args.model.is_dir():
-            model = tenfold.compile(
-                args.model,
-                dims=request.dims,
-                threads=self.threads,
-                engine=args.engine,
-                hints=request.hints,
-                target=request.target,
-                optimize=request.optimize,
-                plugins=request.plugins,
-                precision=request.precision,
-                outputs=request.selection.outputs,
-            )
-        else:
+        args, given = self.args, self._given
+        if args.model.is_dir():
             model = self._loaded()
+        else:
+            model = tenfold.Model(Variants(self.request, args.engine, self.threads))
         return model, self._made_up(model.inputs) if given is None else given
 
     def _loaded(self) -> tenfold.Model:
@@ -75,7 +70,7 @@ class Subject:
         if args.hint:
             from tenfold.frontend.specialization import expect_dims
 
-            expect_dims(self.request.hints, set(Signature(model.inputs, ()).sources))
+            expect_dims(self.request.options.hints, set(Signature(model.inputs, ()).sources))
         return model
 
     def imported(self) -> tuple[ModuleOp, Mapping[str, Array]]:
@@ -90,34 +85,27 @@ class Subject:
             try:
                 module = driver.load(request)
                 break
-            except (NeedsValues, NeedsRanks) as error:
-                if given is None or not given.keys() >= set(error.inputs):
+            except NeedsInputs as needs:
+                if given is None or not given.keys() >= set(needs.inputs):
                     raise
-                arrays, old = {name: given[name] for name in error.inputs}, request.selection
-                ranks = {name: ("",) * array.ndim for name, array in arrays.items()}
-                new = (
-                    {"fixed": arrays}
-                    if isinstance(error, NeedsValues)
-                    else {"shapes": {**old.shapes, **ranks}}
-                )
-                request = replace(request, selection=replace(old, **new))
+                arrays = {name: given[name] for name in needs.inputs}
+                request = replace(request, selection=request.selection.meeting(needs, arrays))
         select_main(module)
-        set_state(
-            module, ()
-        )  # The tools compare passes on one signature, which state would change.
+        # The tools compare passes on one signature, which state would change.
+        set_state(module, ())
         return module, self._made_up(signature_of(module).inputs) if given is None else given
 
     def imported_with_trials(self) -> tuple[ModuleOp, list[Mapping[str, Array]]]:
         """Like `imported`, but made-up feeds come in several shapes."""
-        from tenfold.compiler.sizes import InputSizes
         from tenfold.dialects.loop.verifier import is_lowered
         from tenfold.dialects.signature import signature_of
+        from tenfold.tools.input_sizes import InputSizes
 
         module, feeds = self.imported()
         if self._given is not None or is_lowered(module):
             return module, [feeds]
         ports = signature_of(module).inputs
-        others = InputSizes(module).unlike(self._typical_sizes(ports), self.request.hints)
+        others = InputSizes(module).unlike(self._typical_sizes(ports), self.request.options.hints)
         return module, [feeds, *(self._made_up(ports, sizes) for sizes in others)]
 
     def stages(self, module: ModuleOp, pipeline: str | None = None) -> list[ModulePass]:
@@ -127,10 +115,10 @@ class Subject:
         from tenfold.tools.passes import parse_passes
         from tenfold.transforms.pipeline import flatten
 
-        get_target(self.request.target)  # A slip in its name is no fault of a pass.
+        get_target(self.request.options.target)  # A slip in its name is no fault of a pass.
         if pipeline is None:
-            return driver.remaining(module, self.request)
-        options = self.request.pass_options().items()
+            return driver.remaining(module, self.request.options)
+        options = self.request.options.of_passes().items()
         given = {name: value for name, value in options if value and value not in _DEFAULTS}
         return list(flatten(parse_passes(pipeline, **given)))
 
@@ -164,5 +152,5 @@ class Subject:
         from tenfold.lowering.nominal import Nominal
 
         sizes = Nominal(tensor(dims_of(port)) for port in ports)
-        sizes.update(self.request.hints)
+        sizes.update(self.request.options.hints)
         return sizes

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tenfold.compiler import driver
-from tenfold.compiler.request import Request
+from tenfold.compiler.request import Options, Request
 from tenfold.runtime.code import Code
 from tenfold.support import host
 from tenfold.targets import get_target
@@ -32,7 +32,7 @@ def call(*command, **options):
 
 
 def export(source, folder, target="native", **options):
-    driver.export(Request(source, {}, {}, target, "speed", ()), folder, **options)
+    driver.export(Request(source, options=Options(target)), folder, **options)
     return folder
 
 

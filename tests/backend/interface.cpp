@@ -31,7 +31,11 @@ static void use_product(const char *path) {
     tenfold_options options = {};
     CHECK(product_query(&model, &options, inputs, &output, &report) == TENFOLD_BAD_ARGUMENT);
     int64_t tasks = 0;
-    options = {sizeof options, workspace.data(), 143, 3, backwards, &tasks, nullptr, nullptr};
+    options.workspace = workspace.data();
+    options.workspace_size = 143;
+    options.threads = 3;
+    options.parallel = backwards;
+    options.pool = &tasks;
     CHECK(repeat_query(&model, &options, inputs, &output, &report) == TENFOLD_BAD_ARGUMENT);
     CHECK(product_query(&model, &options, inputs, &output, &report) == TENFOLD_OK);
     CHECK(report.exact && report.workspace_size == 144);
@@ -64,7 +68,10 @@ static void use_repeat() {
     int64_t counts[] = {2, 3}, workspace[3];
     float y[5];
     tenfold_tensor input = {counts, sizeof counts, 0, 1, {2}}, output = {y, sizeof y, 0, 0, {}};
-    tenfold_options options = {sizeof options, workspace, 8, 0, nullptr, nullptr, nullptr, nullptr};
+    tenfold_options options = {};
+    options.size = sizeof options;
+    options.workspace = workspace;
+    options.workspace_size = 8;
     CHECK(repeat_query(&model, &options, &input, &output, &report) == TENFOLD_OK);
     CHECK(!report.exact && report.workspace_size == 8 && output.shape[0] == -1);
     CHECK(repeat_run(&model, &options, &input, &output, &report) == TENFOLD_SHORT_MEMORY);

@@ -109,7 +109,7 @@ def test_weights_that_are_edited_through_a_mapping_are_noticed(tmp_path):
 
 def test_a_model_in_memory_is_keyed_by_its_contents():
     def key(model):
-        return key_of(Request(model, {}, {}, "native", "speed", ()))
+        return key_of(Request(model))
 
     changed = programs.network()
     changed.graph.initializer[-1].raw_data = bytes(35 * 4)

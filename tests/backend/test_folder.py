@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold.runtime import folder as folders
+from tenfold.backend import folder as folders
+from tenfold.backend.templates import configured
+from tenfold.ir.signature import dims_of
 from tenfold.runtime.code import Code
-from tenfold.runtime.signature import dims_of
 from tests.backend import programs
 from tests.backend.folders import (
     MEMORY_SANITIZERS,
@@ -261,7 +262,7 @@ def test_a_failed_write_leaves_the_earlier_folder(tmp_path, fault, raised):
         raise fault
 
     before = contents(old := export(programs.matmul("generic"), tmp_path / "old"))
-    code = Code.read(old).configured("other", embedded=False)
+    code = configured(Code.read(old), "other", embedded=False)
     for folder in old, tmp_path / "new":
         with pytest.raises(raised):
             folders.save(folder, code, weights())

@@ -14,8 +14,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import tenfold
+from tenfold.ir.signature import State
 from tenfold.runtime.code import Code
-from tenfold.runtime.signature import State
 from tests.backend import programs
 from tests.backend.folders import Toolchain, export
 
@@ -68,6 +68,18 @@ def test_a_whole_stored_folder_runs_and_can_be_saved_again(tmp_path):
     assert_is_the_networks(model.run(None, IMAGES))
     model.save(tmp_path)
     assert_is_the_networks(tenfold.load(tmp_path).run(None, IMAGES))
+
+
+@pytest.mark.parametrize("stored", ["network", "stream"])
+def test_a_stored_folder_keeps_its_own_runtime_under_another_name(stored, tmp_path):
+    tenfold.load(SECOND / stored).save(tmp_path, name="other", embed_weights=True)
+    assert (tmp_path / "runtime.c").read_bytes() == (SECOND / stored / "runtime.c").read_bytes()
+    toolchain = Toolchain("generic")
+    assert (toolchain.make(tmp_path) / "libother.a").exists()
+    if stored == "stream":
+        assert_streams(tenfold.load(tmp_path))
+    else:
+        assert_is_the_networks(toolchain.run(tmp_path, IMAGES))
 
 
 def test_a_stored_folder_builds_by_itself(tmp_path):

@@ -169,14 +169,22 @@ def test_edits_travel_with_a_loaded_model_and_stay_the_users(old, new, tmp_path)
         append(folder / name, b"# caf\xe9\n" if name == "Makefile" else b"/* caf\xe9 */\n")
     mine = {name: (folder / name).read_bytes() for name in edited}
     loaded = tenfold.load(folder)
-    with pytest.raises(tenfold.BuildError, match=r"runtime\.h was edited"):
-        loaded.save(tmp_path / "renamed", name="other")
+    loaded.save(tmp_path / "renamed", name="other")
+    assert (tmp_path / "renamed/runtime.h").read_bytes().endswith(b"/* caf\xe9 */\n")
+    assert result(tmp_path / "renamed") == OLD
     for place in folder, tmp_path / "copy":
         loaded.save(place, build=True)
         assert mine.items() <= contents(place).items()
         with pytest.warns(UserWarning, match="tenfold-kept"):
             new.save(place)
         assert contents(place / "tenfold-kept") == {f"{n}.1": data for n, data in mine.items()}
+
+
+def test_a_file_whose_settings_were_edited_cannot_get_others(old, tmp_path):
+    old.save(tmp_path)
+    (tmp_path / "Makefile").write_text("all:\n")
+    with pytest.raises(tenfold.BuildError, match="Makefile was edited"):
+        tenfold.load(tmp_path).save(tmp_path / "renamed", name="other")
 
 
 def test_a_language_model_keeps_its_companions_and_no_other_gets_them(new, tmp_path):

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import tenfold
-from tenfold.runtime import toolchain
+from tenfold.backend import toolchain
 from tests.backend.folders import Toolchain, call, need
 from tests.frontend.models import model
 

@@ -7,7 +7,7 @@ import tenfold
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.text import print_module
-from tenfold.errors import NeedsValues
+from tenfold.errors import NeedsInputs
 from tenfold.frontend import registry
 from tenfold.frontend.sources import load_module
 from tenfold.support.selection import Selection
@@ -188,7 +188,7 @@ def test_an_opset_that_no_node_uses_is_ignored():
 
 def test_an_input_that_decides_a_rank_is_fixed_and_then_checked():
     source = model("(float[2, 3] x, int64[1] axes) => (y) { y = ReduceSum (x, axes) }")
-    with pytest.raises(NeedsValues) as caught:
+    with pytest.raises(NeedsInputs) as caught:
         load_module(source)
     assert caught.value.inputs == ["axes"]
     module, x = (

@@ -8,9 +8,9 @@ import pytest
 
 import tenfold
 from tenfold.compiler import driver
-from tenfold.compiler.request import Request
+from tenfold.compiler.request import Options, Request
 from tenfold.dialects import nn, text
-from tenfold.runtime.decoder_files import DecoderPorts
+from tenfold.generation.files import DecoderFiles
 from tests.generation import tiny
 from tests.generation.tiny import assert_close
 
@@ -115,9 +115,9 @@ def test_missing_and_wrong_files(tmp_path):
 
 def ops_before(stage, folder):
     path = folder / "onnx" / "model.onnx"
-    request = Request(path, {}, {}, "generic", "speed", (), decoder=DecoderPorts())
+    request = DecoderFiles(path).request(Request(path, options=Options("generic")))
     module = driver.load(request)
-    for step in driver.stages(request):
+    for step in driver.stages(request.options):
         if step.name == stage:
             return list(module.walk())
         step.apply(text.new_context(), module)

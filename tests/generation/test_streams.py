@@ -5,8 +5,9 @@ import pytest
 
 import tenfold
 from tenfold.compiler import driver
-from tenfold.compiler.request import Request
+from tenfold.compiler.request import Options, Request
 from tenfold.dialects import text
+from tenfold.support.selection import Selection
 from tests.generation.tiny import CACHE, STATE, assert_close, parse
 
 ENGINES = "c", "loop", "reference"
@@ -93,9 +94,9 @@ def test_state_is_saved_and_pickled(tmp_path):
 
 
 def test_every_stage_prints_parses_and_runs():
-    request = Request(parse(CACHE), {}, {}, "generic", "speed", (), state=STATE)
+    request = Request(parse(CACHE), Selection(state=STATE), Options("generic"))
     module = driver.load(request)
-    for step in driver.stages(request):
+    for step in driver.stages(request.options):
         step.apply(text.new_context(), module)
         module = text.parse_module(text.print_module(module))
         stream, expected = tenfold.compile(module, engine="reference").stream(), ByHand()

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tenfold
-from tenfold.runtime.companions import Companions
-from tenfold.runtime.sampling import Sampler
-from tenfold.runtime.text import Text
+from tenfold.generation.files import Companions
+from tenfold.generation.sampling import Sampler
+from tenfold.generation.text import Text
 from tenfold.tools.main import main
 from tests.generation import tiny
 

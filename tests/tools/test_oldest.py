@@ -7,7 +7,6 @@ import tomllib
 import venv
 from pathlib import Path
 
-import onnx
 import pytest
 from packaging.requirements import Requirement
 
@@ -23,17 +22,6 @@ TESTS = [
     "tests/tools/test_commands.py",
     "tests/test_examples.py",
 ]
-
-RUN_CASES = """
-import pathlib, sys
-from tests import test_cases
-
-read = test_cases.read
-test_cases.read = lambda name: (pathlib.Path(sys.argv[1], f"{name}.onnx"), read(name)[1])
-for name in test_cases.NAMES:
-    for engine in "reference", "loop":
-        test_cases.test_stored_outputs(name, engine)
-"""
 
 
 def oldest(text):
@@ -54,12 +42,7 @@ def test_with_the_oldest_dependencies(tmp_path):
     python = tmp_path / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile"]
     subprocess.run([*pip, *map(oldest, INSTALLED), "pytest", "onnxruntime", "-e", ROOT], check=True)
-    # An old onnx parses less of ONNX's text syntax. So the cases go to it in binary form, and two
-    # tests whose models are in the newer syntax stay out.
-    for case in (ROOT / "tests" / "cases").glob("*.onnxtxt"):
-        onnx.save(onnx.parser.parse_model(case.read_text("utf-8")), tmp_path / f"{case.stem}.onnx")
-    subprocess.run([python, "-c", RUN_CASES, tmp_path], cwd=ROOT, check=True)
-    chosen = "(not slow or test_demo or test_sentence_search) and not utf8 and not damaged_bytes"
+    chosen = "not slow or test_demo or test_sentence_search"
     command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *TESTS]
     path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     subprocess.run(command, cwd=ROOT, env=os.environ | {"PATH": path}, check=True)

@@ -151,14 +151,10 @@ void tf_parallel(tf_run *run, tenfold_task *task, void *context, int64_t count) 
 
 /* The interface */
 
-static int suits(const tf_program *program) {
-    return tf_cpu_has(program->features) && (!program->is_supported || program->is_supported());
-}
-
 /* The first that this processor runs, or else the last. */
 static const tf_program *best_program(void) {
     const tf_program *program = &tf_this_program;
-    while (program->fallback && !suits(program)) program = program->fallback;
+    while (program->fallback && !program->is_supported()) program = program->fallback;
     return program;
 }
 
@@ -218,7 +214,7 @@ tenfold_status TF_NAME(open)(
     }
 #endif
     if (!model) tf_fail(&run, TENFOLD_BAD_ARGUMENT, "`model` is NULL");
-    if (!suits(program))
+    if (!program->is_supported())
         tf_fail(&run, TENFOLD_UNSUPPORTED_CPU,
                 "this processor lacks instructions of the target %s", run.info->target);
     check_weights(&run, weights, size);

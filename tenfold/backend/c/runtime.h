@@ -50,8 +50,6 @@ enum { TF_AVX2 = 1, TF_AVX_VNNI = 2, TF_AVX512 = 4, TF_AVX512_VNNI = 8, TF_DOTPR
 
 typedef struct tf_program {
     tenfold_info info;
-    /* The processor must have these features, and pass the test if there is one. */
-    unsigned features;
     void (*entry)(tf_run *run);
     int (*is_supported)(void);
     /* The same model for the next target, if this one does not suit. */

@@ -185,14 +185,13 @@ tenfold_status ${name}_stream_run(
 tenfold_status ${name}_stream_rewind(
     ${name}_stream *stream, int64_t length, tenfold_report *report) {
     if (!stream) return fail(report, TENFOLD_BAD_ARGUMENT, NULL, "`stream` is NULL");
-    for (const state *s = states; s < states + STATES; s++) {
-        if (s->axis < 0)
-            return fail(report, TENFOLD_BAD_ARGUMENT, s, "is not appended to, so cannot rewind");
-        if (length < 0 || length > stream->inputs[s->length_input].shape[1])
-            return fail(report, TENFOLD_BAD_ARGUMENT, s, "has never had this length");
-    }
-    for (const state *s = states; s < states + STATES; s++)
-        stream->inputs[s->length_input].shape[1] = length;
+    if (!CAN_REWIND)
+        return fail(report, TENFOLD_BAD_ARGUMENT, NULL,
+                    "the states are not appended to in step, so they cannot rewind");
+    int64_t *held = &stream->inputs[INPUTS - 1].shape[1];
+    if (length < 0 || length > *held)
+        return fail(report, TENFOLD_BAD_ARGUMENT, states, "has never had this length");
+    *held = length;
     return TENFOLD_OK;
 }
 

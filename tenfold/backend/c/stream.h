@@ -36,7 +36,7 @@ tenfold_status ${name}_stream_run(
 /* Makes the next call like the first. */
 void ${name}_stream_reset(${name}_stream *stream);
 
-/* Keeps only the first `length` positions. All states must be appended to, as a cache is. */
+/* Keeps only the first `length` positions. All states must be appended to, and in step. */
 tenfold_status ${name}_stream_rewind(
     ${name}_stream *stream, int64_t length, tenfold_report *report);
 

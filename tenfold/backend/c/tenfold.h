@@ -44,13 +44,7 @@ typedef struct {
     void (*release)(void *state);
 } tenfold_handles;
 
-/* tenfold_options grows at its end. An initializer that lists its older fields stays right, and
-   must go on compiling under -Wextra -Werror. */
-#ifdef __GNUC__
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-#endif
-
-/* Set `size` to sizeof(tenfold_options), and zero whatever you do not use. */
+/* Set `size` to sizeof(tenfold_options), and zero whatever you do not use. It grows at its end. */
 typedef struct {
     size_t size;
     void *workspace; /* Scratch memory for one run at a time; fastest if aligned to 64 bytes. */
@@ -69,6 +63,8 @@ typedef struct {
     const volatile int *cancel;
     /* For `observe`: gets the latest value of each symbol that model.json lists as `bound`. */
     int64_t *bound;
+    /* If the model has two cases and these inputs need the other: gets the number of that choice. */
+    int *choice;
 } tenfold_options;
 
 /* What a call has to say. Calls accept NULL in its place. */

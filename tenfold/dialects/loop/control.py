@@ -186,8 +186,9 @@ class Guard(Op):
     name = "loop.guard"
     condition: Condition
     reason: str
+    choice: int = 0
 
-    syntax = " $condition, $reason"
+    syntax = " $condition, $reason{? choice $choice?}"
 
 
 class Check(Op):

@@ -64,10 +64,10 @@ class Builder:
         self.facts.require(condition, message)
         self.guard_pending()
 
-    def guard_pending(self) -> None:
+    def guard_pending(self, choice: int = 0) -> None:
         for condition, message in self.facts.pending:
             place = describe(self.location)
-            guard = Guard(condition, f"{place}: {message}" if place else message)
+            guard = Guard(condition, f"{place}: {message}" if place else message, choice)
             guard.location = self.location
             self.place(guard)
         self.facts.pending.clear()

@@ -24,11 +24,15 @@ from tenfold.shapes.facts import Condition, Facts
 
 
 class Guard(Op):
-    """A condition on sizes that is checked as soon as they are known, and is a fact from then on."""
+    """A condition on sizes that is checked as soon as they are known, and is a fact from then on.
+
+    One with a `choice` holds the model to one of two cases. A run that fails it reports that number.
+    """
 
     name = "nn.guard"
     condition: Condition
     reason: str = ""
+    choice: int = 0
 
     bare = "condition"
     pure = False

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import onnx
-
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
@@ -14,9 +12,6 @@ from tenfold.frontend.registry import OnnxValue, converter
 from tenfold.ir.dtypes import BF16, BOOL, F16, F32
 from tenfold.shapes import dims
 from tenfold.shapes.facts import at_most
-
-_SOUND_BODY = 28
-"""The newest opset of onnx 1.23. Older packages have faults in the op's function body."""
 
 
 @converter("Attention")
@@ -51,8 +46,6 @@ def attention(
         or key.type.dtype != value.type.dtype
         or (mask and mask.type.dtype == F32 and query.type.dtype in (F16, BF16))
     ):
-        if onnx.defs.onnx_opset_version() < _SOUND_BODY:
-            b.refuse("in this form with an onnx package before 1.23")
         return b.standard_body()
     if is_flat:
         query = split_heads(b, query, q_num_heads)

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard, TypeVar, get_args
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value, resize
 from tenfold.dialects.nn.movement import replaced
-from tenfold.errors import NeedsValues, UnsupportedError
+from tenfold.errors import NeedsInputs, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
 from tenfold.ir import dtypes
@@ -154,7 +154,7 @@ def _factors(b: NodeBuilder, scales: Value) -> list[Factor]:
         return [factor for part in op.inputs for factor in _factors(b, part)]
     try:
         return [float(factor) for factor in b.array(scales).ravel()]
-    except NeedsValues:
+    except NeedsInputs:
         raise
     except UnsupportedError:
         vector = b.cast(b.flatten(scales), F32)

@@ -70,7 +70,7 @@ class BaseSchedule(ABC):
 
     def __init__(self, op: nn.Op, tuning: Tuning, facts: Facts) -> None:
         self.op, self.facts = op, facts
-        self.target, self.nominal, self.is_small = tuning.target, tuning.nominal, tuning.small
+        self.target, self.nominal, self.optimize = tuning.target, tuning.nominal, tuning.optimize
 
     def check(self) -> None:  # noqa: B027
         """Raises `Decline` unless the schedule, with its parameters, computes the op correctly."""

@@ -85,7 +85,7 @@ class Winograd(Schedule):
         self.expect_tile(self.tile)
 
     def cost(self) -> float:
-        self.expect(not self.is_small, "its weights are larger, and the goal is size")
+        self.expect(self.optimize == "speed", "its weights are larger, and the goal is size")
         depth = int(self.op.filter.type.shape[1])
         self.expect(depth >= 16, "fewer than 16 input channels do not repay the transforms")
         values = values_of(self.op.filter)
@@ -163,7 +163,7 @@ class IntegerWinograd(Winograd):
             byte_format(self.target),
         )
         self.expect(not bytes_ or bytes_.saturate, "the target multiplies bytes faster")
-        self.expect(not self.is_small, "its weights are larger, and the goal is size")
+        self.expect(self.optimize == "speed", "its weights are larger, and the goal is size")
         self.expect(min(columns, depth) >= 32, "fewer than 32 channels do not repay the transforms")
         self.expect(tiles >= 12, "with so few tiles, reading its larger weights takes longer")
         transforms = staging_cycles(target, 16 * tiles * (depth + columns))

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from tenfold.backend.templates import support_file
 from tenfold.errors import BuildError
 from tenfold.runtime import cache, dependencies
-from tenfold.runtime.code import HEADERS, PLATFORM, Built, Code, support_file
-from tenfold.runtime.loader import SharedLibrary, load_library
+from tenfold.runtime.code import HEADERS, PLATFORM, Code
+from tenfold.runtime.loader import Built, SharedLibrary, load_library
 from tenfold.runtime.manifest import encoded
 from tenfold.support import host
 

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenfold.compiler.engines import engine_for
-from tenfold.compiler.request import Request, checked_threads
+from tenfold.compiler.request import Options, Request, checked_threads
 from tenfold.errors import InputError, ModelError
-from tenfold.runtime.companions import Companions
-from tenfold.runtime.context import Context
-from tenfold.runtime.decoder_files import DecoderFiles, is_compiled
+from tenfold.generation.context import Context
+from tenfold.generation.files import Companions, DecoderFiles, is_compiled
+from tenfold.generation.sampling import Sampler
+from tenfold.generation.text import Prompt, Text
 from tenfold.runtime.native import open_folder
-from tenfold.runtime.sampling import Sampler
-from tenfold.runtime.text import Prompt, Text
 from tenfold.support.options import Precision, checked_integer
 
 if TYPE_CHECKING:
@@ -54,9 +53,7 @@ class Decoder:
                 )
         else:
             files = DecoderFiles(path)
-            request = Request(
-                files.graph, {}, {}, "native", "speed", (), precision=precision, decoder=files.ports
-            )
+            request = files.request(Request(path, options=Options(precision=precision)))
             engine = engine_for(request, "c", threads)
             gc.collect()  # After a compile, the IR still maps the file of weights.
         self._files = files

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from tenfold.runtime.signature import Signature
+from tenfold.ir.signature import Signature
 
 
 def stream_tables(signature: Signature) -> str:
-    ins, outs = ([p.name for p in ports] for ports in (signature.inputs, signature.outputs))
     plain = signature.declared.stateless
     places = {
         size: (number, axis)
@@ -22,16 +21,17 @@ def stream_tables(signature: Signature) -> str:
     rows: list[str] = []
     for state in signature.states:
         sizes = map(first, state.first, signature.declared.input(state.input).shape)
-        in_place = "-1, -1, -1"
-        if state.length is not None:
-            in_place = f"{state.axis}, {ins.index(state.length)}, {outs.index(state.length)}"
-        ports = f"{ins.index(state.input)}, {outs.index(state.output)}"
-        rows.append(f"    {{{ports}, {in_place}, {{{', '.join(sizes) or '{0, 0, 0}'}}}}},")
-    fed = "".join(f"{ins.index(port.name)}, " for port in plain.inputs)
-    shown = "".join(f"{outs.index(port.name)}, " for port in plain.outputs)
+        length = state.length
+        in_place = (
+            (-1, -1, -1) if length is None else (state.axis, *signature.numbers(length, length))
+        )
+        ports = ", ".join(map(str, (*signature.numbers(state.input, state.output), *in_place)))
+        rows.append(f"    {{{ports}, {{{', '.join(sizes) or '{0, 0, 0}'}}}}},")
+    fed, shown = ("".join(f"{number}, " for number in side) for side in signature.streamed)
+    counts = f"INPUTS = {len(signature.inputs)}, OUTPUTS = {len(signature.outputs)}, STATES = {len(rows)}"
     return "\n".join(
         [
-            f"enum {{ INPUTS = {len(ins)}, OUTPUTS = {len(outs)}, STATES = {len(rows)} }};",
+            f"enum {{ {counts}, CAN_REWIND = {int(signature.can_rewind)} }};",
             f"static const int fed[] = {{{fed}-1}}, shown[] = {{{shown}-1}};",
             "static const state states[STATES] = {",
             *rows,

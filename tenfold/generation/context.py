@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tenfold.errors import InputError
-from tenfold.runtime.carrier import Carrier, Engine
+from tenfold.runtime.stream import Carrier, Engine
 from tenfold.support.options import checked_integer
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _CHUNK = 256
 
 
 class Context:
-    """Runs a step as tenfold.frontend.decoder imports it."""
+    """Runs a step as step.py imports it."""
 
     def __init__(self, engine: Engine, capacity: int) -> None:
         self.tokens: list[int] = []
@@ -69,8 +69,8 @@ class Context:
 
     def _forget(self) -> None:
         """Drops what the cache holds beyond `tokens`. If only all can go, they are read again."""
-        if self._carrier.can_truncate:
-            self._carrier.truncate(len(self.tokens))
+        if self._engine.signature.can_rewind:
+            self._carrier.rewind(len(self.tokens))
             self._cached = len(self.tokens)
         else:
             self._carrier, self._cached = self._empty(), 0

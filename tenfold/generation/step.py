@@ -29,7 +29,6 @@ from tenfold.frontend.importer import import_model
 from tenfold.ir.dtypes import F32
 from tenfold.ir.weights.onnx_file import ModelFile, initializers
 from tenfold.ir.weights.onnx_parser import parse_model
-from tenfold.runtime.decoder_files import DecoderPorts
 from tenfold.shapes import dims
 from tenfold.support.selection import Selection
 
@@ -37,26 +36,25 @@ NEW, PAST = "new", "past"
 _POSITION = "/tenfold/position"
 
 
-def import_decoder(path: Path, ports: DecoderPorts, sizes: Mapping[str, int]) -> ModuleOp:
-    module = _import_step(path, ports, sizes, {})
-    if windows := _windows(module):
-        module = _import_step(path, ports, sizes, windows)
-    return module
-
-
-def _import_step(
-    path: Path, ports: DecoderPorts, sizes: Mapping[str, int], windows: Mapping[str, str]
+def import_decoder(
+    path: Path, names: Mapping[str, str], head_size: int | None, sizes: Mapping[str, int]
 ) -> ModuleOp:
-    model = parse_model(path)
-    try:
-        step = _Step(model.graph, ports, windows)
-    except (ModelError, UnsupportedError) as error:
-        error.place = str(path)
-        raise
-    module = import_model(ModelFile(model, path), sizes, Selection())
-    _return_last_logits(signature.main_function(module), str(path))
-    set_state(module, [Carried(*pair) for pair in step.states.items()])
-    return module
+    """`names` gives the name of a port by its role."""
+
+    def imported(windows: Mapping[str, str]) -> ModuleOp:
+        model = parse_model(path)
+        try:
+            step = _Step(model.graph, names, head_size, windows)
+        except (ModelError, UnsupportedError) as error:
+            error.place = str(path)
+            raise
+        module = import_model(ModelFile(model, path), sizes, Selection())
+        _return_last_logits(signature.main_function(module), str(path))
+        set_state(module, [Carried(*pair) for pair in step.states.items()])
+        return module
+
+    module = imported({})
+    return imported(windows) if (windows := _windows(module)) else module
 
 
 def _windows(module: ModuleOp) -> dict[str, str]:
@@ -77,9 +75,13 @@ class _Step:
     """Rewrites a graph's inputs and outputs."""
 
     def __init__(
-        self, graph: onnx.GraphProto, ports: DecoderPorts, windows: Mapping[str, str]
+        self,
+        graph: onnx.GraphProto,
+        names: Mapping[str, str],
+        head_size: int | None,
+        windows: Mapping[str, str],
     ) -> None:
-        self.graph, self.names, self.head_size = graph, dict(ports.names), ports.head_size
+        self.graph, self.names, self.head_size = graph, names, head_size
         for node in graph.node:
             # A cache that keeps every token gives the same results, and can be rewound.
             for attribute in node.attribute:

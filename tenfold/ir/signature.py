@@ -87,6 +87,20 @@ class Signature:
         names = {state.length for state in self.states}
         return tuple(port.name for port in self.inputs if port.name in names)
 
+    @property
+    def can_rewind(self) -> bool:
+        """Whether all states are appended to in step, so that their start is an earlier state."""
+        return len(self.lengths) == 1 and all(state.length is not None for state in self.states)
+
+    def numbers(self, input_: str, output: str) -> tuple[int, int]:
+        return self.inputs.index(self.input(input_)), self.outputs.index(self.output(output))
+
+    @cached_property
+    def streamed(self) -> tuple[list[int], list[int]]:
+        """The numbers of the inputs that a stream's user feeds, and of the outputs that it shows."""
+        plain = self.declared.stateless
+        return [*map(self.inputs.index, plain.inputs)], [*map(self.outputs.index, plain.outputs)]
+
     @cached_property
     def declared(self) -> Signature:
         """As the model had it before any state became a buffer and a length."""
@@ -208,12 +222,19 @@ class Signature:
         return " and ".join(f"{self.origin(name)} {name} = {sizes[name]}" for name in known)
 
     def guard_error(
-        self, condition: Condition, reason: str, sizes: Mapping[str, int], place: str = ""
+        self,
+        condition: Condition,
+        reason: str,
+        sizes: Mapping[str, int],
+        place: str = "",
+        choice: int = 0,
     ) -> InputError:
         """The error for a guard that does not hold."""
         values = self.describe(condition.names, sizes)
         note = f"the model needs {condition}" + (f", and {values}" if values else "")
-        return InputError(reason or "the inputs' shapes do not suit the model", place, [note])
+        error = InputError(reason or "the inputs' shapes do not suit the model", place, [note])
+        error.choice = choice
+        return error
 
 
 def _as_array(port: Port, value: ArrayLike) -> Array:

@@ -7,8 +7,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tenfold.backend.replacement import has_digest, replacing_model
+from tenfold.backend.templates import support_file
 from tenfold.errors import BuildError
-from tenfold.runtime.code import CHECKSUM, EMBEDDED, WEIGHTS, Built, Code, map_weights, support_file
+from tenfold.runtime.code import CHECKSUM, EMBEDDED, WEIGHTS, Code, map_weights
+from tenfold.runtime.loader import Built
 from tenfold.runtime.manifest import (
     MANIFEST,
     Manifest,
@@ -17,7 +20,6 @@ from tenfold.runtime.manifest import (
     encoded,
     manifest_text,
 )
-from tenfold.runtime.replacement import has_digest, replacing_model
 from tenfold.runtime.weights import seal
 from tenfold.support.files import writing
 

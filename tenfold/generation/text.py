@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn, TypeAlias, cast
 
 from tenfold.errors import InputError, ModelError, UnsupportedError
-from tenfold.runtime.companions import Companions
+from tenfold.generation.files import Companions
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 """What the user says, or a conversation: messages with a `role` and a `content`."""
@@ -34,7 +34,8 @@ class Text:
             tokenizer = self._library.Tokenizer.from_str(source)
         except Exception as error:  # The library raises no narrower class.
             raise ModelError(f"this is not a tokenizer: {error}", str(file)) from None
-        self._is_old = not hasattr(tokenizer, "compile")  # Before tokenizers 1.0.
+        # transformers requires a tokenizers before 1.0, so users have either interface.
+        self._is_old = not hasattr(tokenizer, "compile")
         if self._is_old:
             tokenizer.no_padding()
             tokenizer.no_truncation()

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from tenfold.errors import InputError
+from tenfold.ir.signature import Port
 from tenfold.runtime.buffers import from_buffers, to_buffers
-from tenfold.runtime.carrier import Engine
 from tenfold.runtime.native import Native
-from tenfold.runtime.signature import Port
-from tenfold.runtime.stream import Stream
+from tenfold.runtime.stream import Engine, Stream
 from tenfold.support.options import checked_integer, checked_seed, listed
 
 if TYPE_CHECKING:
@@ -96,10 +95,11 @@ class Model:
 
         With `build` it holds a shared library too, so that loading needs no compiler.
         """
-        from tenfold.runtime.folder import save
+        from tenfold.backend.folder import save
+        from tenfold.backend.templates import configured
 
         engine = _native(self._engines.last())
-        code = engine.code.configured(name, embed_weights)
+        code = configured(engine.code, name, embed_weights)
         save(Path(folder), code, [engine.weights.data], engine.library_of(code) if build else None)
 
     def workspace_size(self, feeds: Feeds) -> int:

@@ -7,20 +7,60 @@ A compiled folder has the same files beside its C.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
+from tenfold.compiler.request import Request
 from tenfold.errors import ModelError
-from tenfold.runtime.code import WEIGHTS
-from tenfold.runtime.companions import Companions
+from tenfold.runtime.code import WEIGHTS, read_companions
 from tenfold.runtime.manifest import PENDING
 from tenfold.support.options import check_type
 
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+_HINTS = {"new": 128, "past": 256}
+"""How many tokens a step is tuned to read, and to have read before."""
+
 _GENAI, _CONFIG = "genai_config.json", "config.json"
 _USUAL_GRAPHS = "model.onnx", "decoder_model_merged.onnx"
+
+
+@dataclass(frozen=True)
+class Companions:
+    """The tokenizer and the configuration. They are read along with the model, since the folder may later hold another one."""
+
+    folder: Path
+    contents: Mapping[str, bytes]
+
+    @staticmethod
+    def read(folder: Path) -> Companions:
+        try:
+            return Companions(folder, read_companions(folder.joinpath))
+        except OSError as error:
+            raise ModelError(f"cannot read the file: {error.strerror}", error.filename) from None
+
+    def text(self, name: str) -> str:
+        try:
+            return self.contents[name].decode("utf-8-sig").replace("\r\n", "\n")
+        except KeyError:
+            raise ModelError("there is no such file", str(self.folder / name)) from None
+        except UnicodeDecodeError:
+            raise ModelError("this is not UTF-8 text", str(self.folder / name)) from None
+
+    def json(self, name: str) -> dict[str, Any]:
+        """A file that does not exist is empty."""
+        try:
+            content: object = json.loads(self.text(name)) if name in self.contents else {}
+        except ValueError as error:
+            raise ModelError(f"this is not valid JSON: {error}", str(self.folder / name)) from None
+        if not isinstance(content, dict):
+            raise ModelError("this JSON must be an object", str(self.folder / name))
+        return cast(dict[str, Any], content)
 
 
 @dataclass(frozen=True)
@@ -30,6 +70,12 @@ class DecoderPorts:
     names: tuple[tuple[str, str], ...] = ()
     """The name of a port by its role, as genai_config.json has them. `%d` stands for a layer."""
     head_size: int | None = None
+
+    def __call__(self, path: Path, sizes: Mapping[str, int]) -> ModuleOp:
+        """Imports the graph as a step on one sequence."""
+        from tenfold.generation.step import import_decoder
+
+        return import_decoder(path, dict(self.names), self.head_size, sizes)
 
 
 def _section(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -74,6 +120,12 @@ class DecoderFiles:
             config.get("n_positions"),
         )
         self.longest_context = next((limit for limit in limits if limit > 0), None)
+
+    def request(self, plain: Request) -> Request:
+        """For the step of this model, with the options of `plain`."""
+        options = replace(plain.options, hints={**_HINTS, **plain.options.hints})
+        selection = replace(plain.selection, importer=self.ports)
+        return replace(plain, source=self.graph, selection=selection, options=options)
 
     def companions(self) -> dict[str, str]:
         """The configuration and the tokenizer, by their files' names."""

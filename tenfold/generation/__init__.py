@@ -1,0 +1,1 @@
+"""Language models: their folders, their import as a step on one sequence, tokens and text."""
