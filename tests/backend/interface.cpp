@@ -31,6 +31,7 @@ static void use_product(const char *path) {
     tenfold_options options = {};
     CHECK(product_query(&model, &options, inputs, &output, &report) == TENFOLD_BAD_ARGUMENT);
     int64_t tasks = 0;
+    options.size = sizeof options;
     options.workspace = workspace.data();
     options.workspace_size = 143;
     options.threads = 3;

@@ -112,7 +112,8 @@ def _evaluate(op, run, random):
         # A part of the sum may overflow, by the order of its terms.
         (finite,) = evaluate(lambda value, x: np.nan_to_num(abs(x), posinf=0))
         finite = finite * _divisor(op, run)
-        y = np.where(finite > _LARGEST, random.choice([np.nan, np.inf, -np.inf]), y)
+        overflows = (finite > _LARGEST) & (random.random(y.shape) < random.choice([0.5, 1]))
+        y = np.where(overflows, random.choice([np.nan, np.inf, -np.inf]), y)
     else:
         (y,) = evaluate(nudged)
         # GELU is x times 1 + erf(...), which cancels.
