@@ -112,8 +112,9 @@ def _evaluate(op, run, random):
         # A part of the sum may overflow, by the order of its terms.
         (finite,) = evaluate(lambda value, x: np.nan_to_num(abs(x), posinf=0))
         finite = finite * _divisor(op, run)
-        overflows = (finite > _LARGEST) & (random.random(y.shape) < random.choice([0.5, 1]))
-        y = np.where(overflows, random.choice([np.nan, np.inf, -np.inf]), y)
+        # It then means nothing: a scale that fusion applies first may keep some such sums finite.
+        spoiled = [np.nan, np.inf, -np.inf, _LARGEST * random.uniform(-1, 1, y.shape)]
+        y = np.where(finite > _LARGEST, spoiled[random.integers(len(spoiled))], y)
     else:
         (y,) = evaluate(nudged)
         # GELU is x times 1 + erf(...), which cancels.
