@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
-from contextlib import ExitStack
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,9 @@ from tenfold.dialects.nn.constants import WeightsAttr, weight_store
 from tenfold.errors import BuildError, InputError
 from tenfold.frontend.sources import stored_weights
 from tenfold.ir.dtypes import Array
-from tenfold.ir.weights import WeightStore, digest_of
+from tenfold.ir.weights import WeightStore, digest_of, pending
 from tenfold.support import stamps
-from tenfold.support.files import replacing
+from tenfold.support.files import inherit_permissions, replacing, writing
 
 _MARK = {"producer": "tenfold"}
 
@@ -45,21 +46,33 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
         message = "Tenfold did not write this file, and will not replace it"
         raise BuildError(message, str(weights), [f"choose another name than {path.name}"])
     # Renaming keeps earlier files whole if this fails, and valid for whoever has them mapped.
-    with replacing(path) as new_text, ExitStack() as stack:
+    waiting = None
+    with replacing(path) as new_text:
         new_text.touch()
         if arrays:
-            _write_weights(arrays, new_weights := stack.enter_context(replacing(weights)))
-            # safetensors makes the file private.
-            shutil.copymode(path if path.exists() else new_text, new_weights)
-            beside = WeightStore(weights, digest=digest_of([new_weights]))
+            digest = _write_pending(arrays, weights, path if path.exists() else new_text)
+            beside, waiting = WeightStore(weights, digest=digest), pending(weights, digest)
             beside.spell_from(path.parent)
             saved.attributes[WeightsAttr.name] = WeightsAttr(beside)
         new_text.write_text(text.print_with_names(saved), "utf-8")
         stamps.expect_none_overwritten()
+    if waiting:
+        with writing(weights):
+            inherit_permissions(waiting, weights)
+            waiting.replace(weights.resolve())
+            for earlier in waiting.parent.glob(glob.escape(waiting.name[:-32]) + "[0-9a-f]" * 32):
+                earlier.unlink()
 
 
-def _write_weights(arrays: dict[str, Array], path: Path) -> None:
-    try:
-        save_file(arrays, path, _MARK)
-    except SafetensorError as error:
-        raise OSError(str(error)) from None
+def _write_pending(arrays: dict[str, Array], weights: Path, like: Path) -> str:
+    """Writes the arrays to where they wait for the text, with the mode of `like`. Returns the digest."""
+    with writing(weights), tempfile.TemporaryDirectory(dir=weights.resolve().parent) as scratch:
+        try:
+            save_file(arrays, new := Path(scratch, "weights"), _MARK)
+        except SafetensorError as error:
+            raise OSError(str(error)) from None
+        shutil.copymode(like, new)  # safetensors makes the file private.
+        digest = digest_of([new])
+        stamps.expect_none_overwritten()
+        new.replace(pending(weights, digest))
+    return digest

@@ -1,6 +1,7 @@
 """Sizes and values that a run must refuse, and sizes that it must not."""
 
 import re
+import subprocess
 
 import numpy as np
 import onnx
@@ -122,3 +123,15 @@ def test_a_chain_that_is_longer_than_the_stack_is_deep(fuses):
     x, w = np.arange(49, dtype="f").reshape(7, 7), np.roll(np.eye(7, dtype="f"), 1, 1)
     (y,) = tenfold.compile(source).run(None, {"x0": x, "w": w})
     np.testing.assert_array_equal(y, x + count * w if fuses else np.roll(x, count, 1))
+
+
+def test_the_standalone_program_escapes_control_characters(tmp_path):
+    source = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 20]> g (float[2] x) => (y) { y = Neg (x) }'
+    )
+    source.graph.input[0].name = source.graph.node[0].input[0] = "a\x1b[2J\x9bb"
+    folder = Toolchain().make(export(source, tmp_path))
+    for files in [], ["model.weights", "in.npy", "out.npy"]:
+        np.save(folder / "in.npy", np.ones(2, int))
+        done = subprocess.run(["./model_run", *files], cwd=folder, capture_output=True)
+        assert rb"'a\u001b[2J\u009bb'" in done.stderr

@@ -9,12 +9,15 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 import tenfold
+from tenfold.frontend.saving import save_module
+from tenfold.frontend.sources import load_module
 from tenfold.support.files import replacing
 from tenfold.tools.main import main
 from tests.backend.folders import Toolchain, need
@@ -60,7 +63,7 @@ def mode(file):
     return stat.S_IMODE(file.stat().st_mode)
 
 
-def is_killed_saving(compiled, folder, steps):
+def is_killed(save, steps):
     """Kills a child before that step of those which rename or remove, if it takes so many."""
     counter = itertools.count(1)
 
@@ -71,7 +74,7 @@ def is_killed_saving(compiled, folder, steps):
     if not (child := os.fork()):
         try:
             sys.addaudithook(hook)
-            compiled.save(folder, build=True)
+            save()
             os._exit(0)
         finally:
             os._exit(1)
@@ -92,7 +95,7 @@ def test_a_killed_save_leaves_the_old_model_or_the_new(old, new, tmp_path, is_fi
         (folder := tmp_path / str(steps)).mkdir()
         if not is_first:
             shutil.copytree(tmp_path / "old", folder, dirs_exist_ok=True)
-        if not is_killed_saving(new, folder, steps):
+        if not is_killed(partial(new.save, folder, build=True), steps):
             break
         try:
             outcomes.append(result(folder))
@@ -104,6 +107,24 @@ def test_a_killed_save_leaves_the_old_model_or_the_new(old, new, tmp_path, is_fi
         old.save(folder, build=True, embed_weights=True)
         assert contents(folder) == before
     assert [key for key, _ in itertools.groupby(outcomes)] == [None if is_first else OLD, NEW]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_killed_import_leaves_the_old_ir_or_the_new(tmp_path):
+    def save(weight):
+        source = model("(float[100] x) => (y) { y = Mul (x, w) }")
+        source.graph.initializer.append(numpy_helper.from_array(np.full(100, weight, "f"), "w"))
+        save_module(load_module(source), tmp_path / "m.mlir")
+
+    outcomes = []
+    for steps in itertools.count(1):
+        save(1)
+        if not is_killed(partial(save, 2), steps):
+            break
+        loaded = tenfold.compile(tmp_path / "m.mlir", engine="reference")
+        outcomes.append(loaded.run(None, {"x": np.ones(100, "f")})[0][0])
+    assert [key for key, _ in itertools.groupby(outcomes)] == [1, 2]
+    assert not list(tmp_path.glob(".m.*"))
 
 
 def test_saves_and_loads_at_once(old, new, tmp_path):

@@ -155,3 +155,18 @@ def test_a_long_sum_does_not_drift(target, shape):
     compiled = tenfold.compile(model(graph, opset=13), target=target, threads=1)
     (mean,) = compiled.run(None, {"x": np.full(shape, 0.1, np.float32)})
     np.testing.assert_allclose(mean, 0.1, 3e-5)
+
+
+@pytest.mark.parametrize("length", [20, 100, 1500])
+def test_the_real_bins_of_a_negative_signal_have_the_phase_plus_pi(length):
+    source = model(f"(float[1, {length}, 1] x) => (y) {{ y = DFT <onesided = 1> (x) }}")
+    x = np.float32(np.arange(length) % 2 * 0.5 - 1).reshape(1, -1, 1)
+    (y,) = tenfold.compile(source, engine="reference").run(None, {"x": x})
+    assert np.arctan2(*y[0, [0, -1], ::-1].T).tolist() == [np.float32(np.pi)] * 2
+    assert (y[0, [0, -1], 1] > 0).all()
+
+
+def test_no_bin_of_a_short_constant_frame_is_zero_in_both_parts():
+    source = model("(float[1, 20, 1] x) => (y) { y = DFT <onesided = 1> (x) }")
+    (y,) = tenfold.compile(source, engine="reference").run(None, {"x": np.ones((1, 20, 1), "f")})
+    assert y.any(-1).all()

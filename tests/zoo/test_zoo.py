@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -17,6 +18,7 @@ from tenfold.transforms.fuse_shape_ops import FuseShapeOps
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.split_shape_ops import SplitShapeOps
 from tests.backend.folders import Toolchain
+from tests.zoo.oracles import in_pieces, run_in_doubles, session
 
 pytestmark = pytest.mark.zoo
 
@@ -51,9 +53,9 @@ def applied(step, module):
 
 def check_against_onnxruntime(name, *samples):
     model = tenfold.compile(ZOO / f"{name}.onnx")
-    session = onnxruntime.InferenceSession(ZOO / f"{name}.onnx")
+    peer = onnxruntime.InferenceSession(ZOO / f"{name}.onnx")
     for feeds in (feeds_of(name, which) for which in samples):
-        for found, wanted in zip(model.run(None, feeds), session.run(None, feeds), strict=True):
+        for found, wanted in zip(model.run(None, feeds), peer.run(None, feeds), strict=True):
             np.testing.assert_allclose(found, wanted, 0, 2e-4 * np.abs(wanted).max(), strict=True)
 
 
@@ -70,27 +72,46 @@ def test_other_families_and_what_onnxruntimes_optimizers_write(name):
 
 
 @pytest.mark.parametrize("which", ["inputs", "alt"])
-def test_mask_rcnn_finds_what_it_finds_in_onnxruntime(which):
-    """Untrained, its masks amplify rounding: onnxruntime's own move by 1e-3 with its optimizer, and
-    ours lie up to 3e-3 from those. So they are compared as they are used, on either side of a half.
+@pytest.mark.parametrize("name", ["mask_rcnn", "piper"])
+def test_a_model_that_amplifies_rounding_is_as_near_to_float64_as_onnxruntime(name, which):
+    """onnxruntime's own error changes twofold with its optimizer. Ours may be twice that again."""
+    path, feeds = ZOO / f"{name}.onnx", feeds_of(name, which)
+    model = onnx.load(path)
+    theirs = [session(model, optimizes).run(None, feeds) for optimizes in (True, False)]
+    runs = tenfold.compile(path).run(None, feeds), run_in_doubles(model, feeds), *theirs
+    for found, exact, *others in zip(*runs, strict=True):
+        assert (found.shape, found.dtype) == (others[0].shape, others[0].dtype)
+        np.testing.assert_allclose(
+            found, exact, 0, 4 * max(np.abs(x - exact).max() for x in others)
+        )
+
+
+@pytest.mark.parametrize("name", ["kokoro", "kokoro_int8"])
+def test_kokoro_matches_onnxruntime_piece_by_piece(name):
+    """It takes sines of long sums, phases of bins that are all rounding, and bytes that one rounding
+    flips. No two runs agree beyond those places, so each piece starts from onnxruntime's values.
+
+    Within a quantized LSTM a byte of the state may still flip, which is 1 / 127 of its range.
     """
-    path, feeds = ZOO / "mask_rcnn.onnx", feeds_of("mask_rcnn", which)
-    *found, masks = tenfold.compile(path).run(None, feeds)
-    *wanted, their_masks = onnxruntime.InferenceSession(path).run(None, feeds)
-    for ours, theirs in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(ours, theirs, 0, 2e-4 * np.abs(theirs).max(), strict=True)
-    assert masks.shape == their_masks.shape
-    is_clear = np.abs(their_masks - 0.5) > 0.01
-    np.testing.assert_array_equal(masks[is_clear] > 0.5, their_masks[is_clear] > 0.5)
-
-
-def test_kokoro_speaks_about_as_long_and_as_loudly_as_in_onnxruntime():
-    """One flipped rounding grows through its 12 quantized layers, and changes a phoneme's length."""
-    path, feeds = ZOO / "kokoro_int8.onnx", feeds_of("kokoro_int8")
-    (ours,) = tenfold.compile(path).run(None, feeds)
-    (theirs,) = onnxruntime.InferenceSession(path).run(None, feeds)
-    assert ours.size == pytest.approx(theirs.size, rel=0.1)
-    assert ours.std() == pytest.approx(theirs.std(), rel=0.1)
+    model, samples = onnx.load(ZOO / f"{name}.onnx"), [feeds_of(name), feeds_of(name, "alt")]
+    whole = tenfold.compile(ZOO / f"{name}.onnx")
+    assert all(np.isfinite(whole.run(None, feeds)[0]).all() for feeds in samples)
+    nodes = model.graph.node
+    recurrent = [node.output[0] for node in nodes if node.op_type == "DynamicQuantizeLSTM"]
+    cuts = [node.output[0] for node in nodes if node.op_type == "STFT"] + recurrent
+    cuts += [n.input[0] for n in nodes if "DynamicQuantize" in n.op_type or "gen/Sin" in n.name]
+    pieces, samples = in_pieces(
+        model, [x for x in dict.fromkeys(cuts) if x not in samples[0]], samples
+    )
+    ours, theirs = tenfold.compile(pieces), session(pieces, optimizes=False)
+    for feeds in samples:
+        for port, found, wanted in zip(
+            ours.outputs, ours.run(None, feeds), theirs.run(None, feeds), strict=True
+        ):
+            share = 1 / 127 if port.name in recurrent else 2e-4
+            np.testing.assert_allclose(
+                found, wanted, 0, share * np.abs(wanted).max(), err_msg=port.name, strict=True
+            )
 
 
 @pytest.mark.parametrize("compiler", ["clang-19", "zig"])
@@ -98,19 +119,6 @@ def test_kokoro_speaks_about_as_long_and_as_loudly_as_in_onnxruntime():
 def test_other_compilers_than_cc(name, compiler, monkeypatch):
     monkeypatch.setenv("CC", Toolchain("native", compiler).command)
     check_against_onnxruntime(name, "inputs", *["alt"] * (name != "piper"))
-
-
-ROUNDING = pytest.mark.xfail(
-    reason="this phrase amplifies rounding: of the peak, ours is 2.7e-4 from a run in float64, and "
-    "onnxruntime's up to 1.9e-4",
-    raises=AssertionError,
-    strict=False,
-)
-
-
-@pytest.mark.parametrize("phrase", ["inputs", pytest.param("alt", marks=ROUNDING)])
-def test_piper_says_what_it_says_in_onnxruntime(phrase):
-    check_against_onnxruntime("piper", phrase)
 
 
 @pytest.mark.parametrize("name", HOLDS)

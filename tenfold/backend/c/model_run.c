@@ -12,12 +12,32 @@
 
 #include "model.h"
 
+/* A model's names may hold control characters, in ASCII or in UTF-8, which a terminal would obey. */
+static void say_list(const char *format, va_list values) {
+    char text[4096];
+    vsnprintf(text, sizeof text, format, values);
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        const int is_wide = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
+        if (is_wide || *c == 0x7f || (*c < ' ' && *c != '\n'))
+            fprintf(stderr, "\\u%04x", is_wide ? *++c : *c);
+        else
+            fputc(*c, stderr);
+    }
+    fputc('\n', stderr);
+}
+
+static void say(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    say_list(format, values);
+    va_end(values);
+}
+
 static _Noreturn void fail(const char *format, ...) {
     va_list values;
     va_start(values, format);
     fputs("error: ", stderr);
-    vfprintf(stderr, format, values);
-    fputs("\n", stderr);
+    say_list(format, values);
     va_end(values);
     fflush(stderr);
     _Exit(EXIT_FAILURE);
@@ -127,7 +147,7 @@ static int usage(const tenfold_info *info) {
     for (size_t i = 0; i < info->input_count + info->output_count; i++) {
         const int is_input = i < info->input_count;
         const tenfold_port *p = is_input ? &info->inputs[i] : &info->outputs[i - info->input_count];
-        fprintf(stderr, "  %s '%s': %s%s\n", is_input ? "IN " : "OUT", p->name, p->type, p->shape);
+        say("  %s '%s': %s%s", is_input ? "IN " : "OUT", p->name, p->type, p->shape);
     }
     return EXIT_FAILURE;
 }

@@ -82,7 +82,8 @@ def _transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_sided: 
     angle = b.div(angle, b.scalar(length, F64))
     cos, sin = (b.take(b(kind(angle)), turns) for kind in (nn.Cos, nn.Sin))
     if parts == 1 and not inverse:
-        sin = _tilted(b, cos, sin, b.iota(outputs, 1), length, x.type.dtype)
+        # The rounding errors of `sin` stay, lest a quiet bin be 0 in both parts.
+        sin = b.add(sin, _tilted(b, cos, b.like(0, cos), b.iota(outputs, 1), length, x.type.dtype))
     rows = [[cos, sin], [b(nn.Neg(sin)), cos]][: int(parts)]
     matrix = b.concat([b.concat(pair[: 1 if is_real else 2], 3) for pair in rows], 1)
     if is_real:

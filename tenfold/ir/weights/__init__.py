@@ -53,6 +53,8 @@ class WeightStore:
         if self.path is None:
             raise ModelError("this IR names no file that holds its weights")
         if self.path.suffix.lower() == ".safetensors":
+            if self._digest is not None and pending(self.path, self._digest).exists():
+                return safetensors_file.entries(pending(self.path, self._digest)), []
             entries, parts = safetensors_file.entries(self.path), list[Path]()
         else:
             from tenfold.ir.weights.onnx_file import ModelFile  # Imports onnx, which is slow.
@@ -63,6 +65,11 @@ class WeightStore:
             notes = ["make the IR again, or bring back the weights that it was made from"]
             raise ModelError(f"{what} has changed since the IR was saved", str(self.path), notes)
         return entries, parts
+
+
+def pending(path: Path, digest: str) -> Path:
+    """Where new weights wait until the IR that names them is saved. A killed save leaves them there."""
+    return path.resolve().with_name(f".{path.name}.{digest.encode().hex()[:32]}")
 
 
 def digest_of(files: Sequence[Path]) -> str:
