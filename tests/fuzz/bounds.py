@@ -99,7 +99,13 @@ def _evaluate(op, run, random):
         or isinstance(op, _EXACT)
         or getattr(op, "kind", "") in ("max", "min")
     )
-    if random is None or is_exact or [x.type.dtype for x in op.outputs] != [F32]:
+    # Noise that comes early can hide how large later terms are, as that of a mean does in a norm.
+    if (
+        random is None
+        or is_exact
+        or random.random() < 0.2
+        or [x.type.dtype for x in op.outputs] != [F32]
+    ):
         return evaluate()
     if isinstance(op, _ROUNDS_ONCE):
         (y,) = evaluate()

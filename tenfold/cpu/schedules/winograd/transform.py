@@ -51,11 +51,13 @@ class Transform:
         return self.outputs + 2
 
     @property
-    def _all_points(self) -> list[int]:
-        return [0, 1, -1, 2, -2][: self.outputs + 1]
+    def _all_points(self) -> list[float]:
+        """For 4 outputs, the fractions round four times less than the usual 1 and 2."""
+        whole = [0.0, 1, -1, 2, -2][: self.outputs + 1]
+        return whole if self.outputs == 2 or self.doubled else [0, 0.625, -0.625, 1.5, -1.5]
 
     @property
-    def points(self) -> list[int]:
+    def points(self) -> list[float]:
         """The finite points of interpolation. Infinity is one more."""
         return [point for point in self._all_points if point != -1 or not self.doubled]
 
@@ -72,7 +74,7 @@ class Transform:
         """The inputs under a row of tiles."""
         return self.inputs * (self.outputs * tiles + 2)
 
-    def _others(self, point: int | None) -> list[int]:
+    def _others(self, point: float | None) -> list[float]:
         return [other for other in self._all_points if other != point]
 
     def filter_matrix(self) -> Array:
@@ -88,10 +90,10 @@ class Transform:
         result: list[T] = []
         for point in [*self.points, None]:
             weights = [float(w) for w in np.poly(self._others(point))[::-1]]
-            sign = -1 if point and point < 0 else 1
+            lead = point or 1
             even = _weighted(zip(weights[::2], d[::2], strict=False))
-            odd = _weighted((w * sign, x) for w, x in zip(weights[1::2], d[1::2], strict=False))
-            total = _weighted((w, x) for w, x in ((1, even), (sign, odd)) if x is not None)
+            odd = _weighted((w / lead, x) for w, x in zip(weights[1::2], d[1::2], strict=False))
+            total = _weighted((w, x) for w, x in ((1, even), (lead, odd)) if x is not None)
             assert total is not None
             result.append(total)
         return result
@@ -100,7 +102,7 @@ class Transform:
         """A m. Points of opposite sign enter as a sum or a difference."""
         at = dict(zip(self.points, m, strict=False))
 
-        def pair(point: int, power: int) -> T:
+        def pair(point: float, power: int) -> T:
             if point == 0 or -point not in at:
                 return at[point]
             return at[point] - at[-point] if power % 2 else at[point] + at[-point]
