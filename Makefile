@@ -9,7 +9,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint types unit filecheck test-slow test-hosts test-zoo fuzz conformance bench zoo
+.PHONY: help demo test lint types unit filecheck test-slow test-hosts test-models test-zoo fuzz conformance bench zoo
 
 help:  ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -45,6 +45,13 @@ test-hosts: $(VENV)/.installed-dev  ## pytest again, on machines with other vect
 
 test-zoo: $(VENV)/.installed-dev $(VENV)/.installed-iree zoo  ## real models against onnxruntime
 	$(BIN)/pytest -q -m zoo
+
+MODELS := resblock minilm piper
+
+test-models: $(VENV)/.installed-dev | $(ZOO_VENV)/bin/python  ## three real models, which it exports
+	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[diffusion]" onnxruntime transformers scikit-image
+	$(ZOO_VENV)/bin/python -m benchmarks.export_zoo $(MODELS)
+	$(BIN)/pytest -q -m zoo tests/zoo -k "(both_shapes or float64) and ($(subst $() , or ,$(MODELS))) and not _ts"
 
 fuzz: $(VENV)/.installed-dev  ## 10,000 random graphs
 	$(BIN)/python -m tests.fuzz --count 10000

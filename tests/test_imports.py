@@ -112,3 +112,13 @@ def test_the_runtime_needs_neither_xdsl_nor_onnx():
         pending += IMPORTS.get(module, set()) - reached
     assert "tenfold.shapes.dims" in reached
     assert {module for module in reached if module.split(".")[0] in ("xdsl", "onnx")} == set()
+
+
+def test_only_targets_name_instruction_sets():
+    named = [
+        module
+        for module, file in FILES.items()
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.Constant) and node.value in ("vnni", "avx2", "sdot")
+    ]
+    assert [module for module in named if not module.startswith("tenfold.cpu.targets")] == []

@@ -1,8 +1,4 @@
-"""What a release promises. No line of interface.txt may be removed.
-
-A line changes only by gaining an optional keyword, a last status, or a field at the end of
-`tenfold_options`.
-"""
+"""The names that the user docs show, which keep working. A break needs its step in CHANGELOG.md."""
 
 import argparse
 import dataclasses
@@ -14,10 +10,25 @@ from pathlib import Path
 
 import tenfold
 from tenfold.backend.templates import support_file
-from tenfold.extend import Backend, CallBuilder, KernelBuilder, Schedule, Target, Tile
+from tenfold.extend import (
+    Backend,
+    CallBuilder,
+    Facts,
+    KernelBuilder,
+    NodeBuilder,
+    Schedule,
+    Target,
+    Tile,
+    nn,
+    scalar,
+)
 from tenfold.ir.signature import Port
 from tenfold.runtime.profiling import Timing
 from tenfold.tools import main, opt
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.py")]
+SHOWN = "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
 def parameters(function):
@@ -32,6 +43,11 @@ OFFERED = {
     " scratch private panels gemm",
     Backend: "takes emit prepare at merges source setup teardown compile_flags link_flags",
     CallBuilder: "matches inputs outputs pointer constant size setup run teardown",
+    Facts: "require unify broadcast proves same simplify bounds",
+    NodeBuilder: "constant add sub mul div reshape transpose cast opset wants axis array ints sizes"
+    " require expect refuse insert",
+    scalar: "exp log sqrt tanh erf sigmoid sin cos floor ceil rint is_nan apply maximum minimum"
+    " clamp where constant size",
 }
 """What the docs offer to plugins. Other methods, and the last arguments of gemm, are internal."""
 
@@ -58,8 +74,10 @@ def python():
                 if name in inspect.get_annotations(kind)
                 else getattr(kind, name)
             )
-            yield f"{kind.__name__}.{name}{parameters(x) if callable(x) else ''}"
-    yield from (f"tenfold.extend.nn.{name}" for name in import_module("tenfold.extend").nn.__all__)
+            owner = kind.__name__.rpartition(".")[2]
+            yield f"{owner}.{name}{parameters(x) if callable(x) else ''}"
+    shown = set(re.findall(r"\bnn\.(\w+)", SHOWN))
+    yield from (f"tenfold.extend.nn.{name}" for name in sorted(shown & {*nn.__all__}))
 
 
 def commands(parser):
@@ -96,3 +114,8 @@ def interface():
 
 def test_the_public_interface():
     assert interface() == Path(__file__).with_name("interface.txt").read_text().splitlines()
+
+
+def test_the_docs_show_every_name_that_is_pinned():
+    names = [*import_module("tenfold.extend").__all__, *" ".join(OFFERED.values()).split()]
+    assert [name for name in names if not re.search(rf"\b{name}\b", SHOWN)] == []

@@ -101,6 +101,9 @@ def test_editing_an_instruction_changes_the_code(layer, tmp_path):
         ({"instructions": {"squareroot f32x4": "a"}}, "unknown instruction 'squareroot f32x4'"),
         ({"instructions": {"sqrt f32x4 f32x4": "a"}}, "distinct vector types"),
         ({"instructions": {"sqrt 4xf32": "a"}}, "distinct vector types"),
+        ({"instructions": {"sqrt i32x4": "a"}}, "unknown instruction 'sqrt i32x4'"),
+        ({"instructions": {"dot i32x4 i8x16 u8x16": "a"}}, "unknown instruction 'dot"),
+        ({"times": {"dot i32x4 i16x8": 1}}, "none of its dots"),
     ],
 )
 def test_mistakes_are_named(fields, message, layer, tmp_path):
