@@ -6,7 +6,7 @@ out sizes, until it would have to read data.
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tenfold.backend import spelling
 from tenfold.backend.accesses import Pointer, Root
@@ -59,8 +59,7 @@ class EntryPrinter(FunctionPrinter):
             line(f"const int64_t {declare(name)} = run->inputs[{number}].shape[{axis}];")
         sources = set(self.signature.sources.values())
         for number, (port, buffer) in enumerate(zip(ports, parameters_of(op), strict=True)):
-            root = self.root(buffer, buffer.type.data, port.name, "char")
-            line(f"char *const {root.name} = tf_input(run, {number});")
+            self._buffer(buffer, port.name, f"tf_input(run, {number})")
             for axis, size in enumerate(port.type.shape):
                 if (number, axis) not in sources:
                     actual = f"run->inputs[{number}].shape[{axis}]"
@@ -69,6 +68,12 @@ class EntryPrinter(FunctionPrinter):
                     pieces += self._origins(size.names, "\nnote: ")
                     pieces += [(f"\nnote: {OWN_SHAPE}", "")] * bool(size.name)
                     self._require(f"{actual} == {self.index(size)}", "BAD_SHAPE", pieces)
+
+    def _buffer(self, buffer: SSAValue, hint: str, address: str) -> None:
+        """Declares the C pointer of a buffer that the runtime provides."""
+        assert isinstance(buffer.type, loop.BufferType)
+        root = self.root(buffer, buffer.type.data, hint, "char")
+        self.writer.line(f"char *const {root.name} = {address};")
 
     def op(self, op: Operation) -> None:
         line = self.writer.line
@@ -80,23 +85,19 @@ class EntryPrinter(FunctionPrinter):
                 offset = dims.dim(self.layout.place(op.recipe))
                 self.pointers[op.results[0]] = Pointer(self._weights, op.element, offset)
             case loop.Seed():
-                root = self.root(op.results[0], op.element, "seed", "char")
-                line(f"char *const {root.name} = (char *)&run->options.seed;")
+                self._buffer(op.results[0], "seed", "(char *)&run->options.seed")
             case loop.Workspace():
                 size = self.index(op.size * size_of(op.element))
-                root = self.root(op.results[0], op.element, "workspace", "char")
-                line(f"char *const {root.name} = tf_workspace(run, {size});")
+                self._buffer(op.results[0], "workspace", f"tf_workspace(run, {size})")
             case loop.Variable():
                 size, name = self.index(op.size * size_of(op.element)), self._variables[op.variable]
-                root = self.root(op.results[0], op.element, "contents", "char")
-                line(f"char *const {root.name} = tf_reserve(run, &{name}, {size});")
+                self._buffer(op.results[0], "contents", f"tf_reserve(run, &{name}, {size})")
             case loop.Break():
                 line(f"if ({self._holds(self.condition(op.condition))}) break;")
             case loop.Output():
                 port = self._outputs[op.number]
                 shape = f"(const int64_t[]){{{', '.join(map(self.index, port.type.shape)) or 0}}}"
-                root = self.root(op.results[0], op.element, port.name, "char")
-                line(f"char *const {root.name} = tf_output(run, {op.number}, {shape});")
+                self._buffer(op.results[0], port.name, f"tf_output(run, {op.number}, {shape})")
                 if op.input is not None:
                     line(f"tf_start_from(run, {op.number}, {op.input});")
             case loop.Guard():

@@ -7,7 +7,7 @@ of the three functions that the back end wrote.
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -24,7 +24,7 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.errors import InputError, ModelError, UnsupportedError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
-from tenfold.ir.dtypes import Array, DType
+from tenfold.ir.dtypes import Array
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
@@ -37,10 +37,13 @@ class ExternPrinter:
         self.backends: dict[str, Backend] = {}
         self._texts: dict[str, list[str]] = {}
 
-    def call(self, op: loop.Extern, kernel: str) -> ExternCall:
-        """Prints the functions of the call, under names that start with the kernel's."""
+    def define(self, op: loop.Extern, kernel: str) -> tuple[str, Sequence[Dim]]:
+        """Prints the functions of the call, under names that start with the kernel's.
+
+        Returns the C name of their table, and the sizes that the kernel must pass.
+        """
         backend, place = self._backend(op), describe(op.location)
-        b = _Builder(op, self._matches(op, backend), self._layout, kernel)
+        b = _CallCollector(op, self._matches(op, backend), self._layout, kernel)
         backend.emit(b)
         if not b.statements["run"]:
             raise ModelError(f"the back end '{backend.name}' wrote nothing to run", place)
@@ -56,7 +59,7 @@ class ExternPrinter:
             f"const tf_extern {symbol} = {{\n    {spelling.string(failure)}, {len(b.sizes)},"
             f" &tf_{backend.name}_library,\n    {kernel}__setup, {kernel}__run, {kernel}__teardown}};",
         ]
-        return ExternCall(op, symbol, b.sizes)
+        return symbol, b.sizes
 
     def _backend(self, op: loop.Extern) -> Backend:
         if (name := op.backend) not in BACKENDS:
@@ -93,28 +96,7 @@ class ExternPrinter:
         return units and {"externs.c": support_file("externs.c"), **units}
 
 
-@dataclass(frozen=True)
-class ExternCall:
-    """What the kernel of a `loop.extern` does."""
-
-    op: loop.Extern
-    symbol: str
-    sizes: Sequence[Dim]
-
-    def lines(
-        self, index: Callable[[Dim], str], address: Callable[[loop.Buffer], str]
-    ) -> list[str]:
-        sizes = ", ".join(map(index, self.sizes)) or "0"
-        tensors = ", ".join(f"(void *){address(x)}" for x in (*self.op.inputs, *self.op.outputs))
-        counts = [x.type.size for x in yielded(self.op.body)]
-        lines = [f"extern const tf_extern {self.symbol};"]
-        if not any(count.constant for count in counts):
-            lines.append(f"if ({' && '.join(f'{index(n)} == 0' for n in counts)}) return;")
-        listed = f"(const int64_t[]){{{sizes}}}, (void *const[]){{{tensors}}}"
-        return [*lines, f"tf_call_extern(run, &{self.symbol}, {listed});"]
-
-
-class _Builder(CallBuilder):
+class _CallCollector(CallBuilder):
     def __init__(
         self, op: loop.Extern, matches: list[list[nn.Op]], layout: Layout, kernel: str
     ) -> None:
@@ -134,7 +116,7 @@ class _Builder(CallBuilder):
         if value not in self._pointers:
             number, is_input = tensors.index(value), value in self.inputs
             name = f"tf_input_{number}" if is_input else f"tf_output_{number - len(self.inputs)}"
-            ctype = "const " * is_input + _c_type(value.type.dtype)
+            ctype = "const " * is_input + spelling.standard_type(value.type.dtype)
             self.declarations.append(f"{ctype} *const {name} = tf_tensors[{number}];")
             self._pointers[value] = name
         return self._pointers[value]
@@ -147,7 +129,7 @@ class _Builder(CallBuilder):
 
     def _place(self, recipe: Recipe) -> str:
         offset = self._layout.place(recipe)
-        return f"((const {_c_type(recipe.type.dtype)} *)(call->weights + {offset}))"
+        return f"((const {spelling.standard_type(recipe.type.dtype)} *)(call->weights + {offset}))"
 
     def size(self, size: DimLike) -> str:
         if (size := dims.dim(size)).constant is not None:
@@ -183,13 +165,6 @@ class _Packed(Recipe):
 
     def __str__(self) -> str:
         return f"{self.key} : {self.type}"
-
-
-def _c_type(dtype: DType) -> str:
-    """In standard words, since a library's headers may have other uses for our short ones."""
-    if dtype in (dtypes.F32, dtypes.F64):
-        return "float" if dtype == dtypes.F32 else "double"
-    return f"{'u' * (dtype.kind != 'i')}int{8 * dtype.itemsize}_t"
 
 
 def _function(head: str, statements: Sequence[str]) -> str:

@@ -19,6 +19,7 @@ from tenfold.backend.writer import Writer, size_of
 from tenfold.dialects import loop
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.verifier import entry_of, kernels_of, parameters_of
+from tenfold.dialects.nn.function import yielded
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition
@@ -260,6 +261,14 @@ class FunctionPrinter:
     def _extern(self, op: loop.Extern) -> None:
         self.takes_run = True
         self.writer.written.update(self.pointers[buffer].root.name for buffer in op.outputs)
-        call = self.kernels.externs.call(op, self.name)
-        for line in call.lines(self.index, lambda x: self.accesses.address(self.pointers[x])):
+        table, sizes = self.kernels.externs.define(op, self.name)
+        numbers = ", ".join(map(self.index, sizes)) or "0"
+        pointers = (self.pointers[buffer] for buffer in (*op.inputs, *op.outputs))
+        tensors = ", ".join(f"(void *){self.accesses.address(pointer)}" for pointer in pointers)
+        lines = [f"extern const tf_extern {table};"]
+        counts = [x.type.size for x in yielded(op.body)]
+        if not any(count.constant for count in counts):
+            lines.append(f"if ({' && '.join(f'{self.index(n)} == 0' for n in counts)}) return;")
+        listed = f"(const int64_t[]){{{numbers}}}, (void *const[]){{{tensors}}}"
+        for line in *lines, f"tf_call_extern(run, &{table}, {listed});":
             self.writer.line(line)

@@ -74,6 +74,13 @@ def scalar_type(dtype: DType) -> str:
     return dtypes.NAMES[dtype].replace("ui", "u")
 
 
+def standard_type(dtype: DType) -> str:
+    """The type in C's own words, since a library's headers may have other uses for our short ones."""
+    if dtype in (dtypes.F32, dtypes.F64):
+        return "float" if dtype == dtypes.F32 else "double"
+    return f"{'u' * (dtype.kind != 'i')}int{8 * dtype.itemsize}_t"
+
+
 def integer(value: int) -> str:
     """A literal that int64_t holds."""
     if not -(2**63) <= value < 2**63:

@@ -87,7 +87,7 @@ class Writer:
             return lane
         name = f"{lane}x{element.lanes}"
         if name not in self.prelude:
-            lane = "int32_t" if element.dtype == BOOL else _STANDARD[lane]
+            lane = "int32_t" if element.dtype == BOOL else spelling.standard_type(element.dtype)
             self.prelude[name] = f"TF_VECTOR({name}, {lane}, {element.lanes});"
         return name
 
@@ -196,16 +196,6 @@ def _is_small(size: Dim) -> bool:
             term *= max(1, *map(abs, atom.bounds({})))
         largest += abs(term)
     return largest < 2**61
-
-
-_STANDARD = {
-    **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
-    "f16": "uint16_t",
-    "bf16": "uint16_t",
-    "f32": "float",
-    "f64": "double",
-}
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

@@ -17,7 +17,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -28,7 +27,7 @@ from tenfold.cpu.targets.target import as_cpu
 from tenfold.cpu.winograd_planes import PLANES, TRANSFORM, filter_planes, from_planes, to_planes
 from tenfold.dialects import nn
 from tenfold.dialects.nn.block_matmul import BlockMatMul
-from tenfold.dialects.nn.constants import Dense, Inline, Recipe
+from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.scheduling import has_schedule
@@ -37,16 +36,12 @@ from tenfold.ir.blocks import BLOCK_VALUES, LEAST_PEAK, LONGEST_WORD_BLOCK
 from tenfold.ir.dtypes import F32, I16
 from tenfold.lowering.schedules.selection import cheapest, estimates
 from tenfold.lowering.tuning import LoweringPass, Tuning
-from tenfold.lowering.weights import computed
+from tenfold.lowering.weights import computed, literal
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Shape, shape_of
 from tenfold.transforms.rewriter import Decline, Replacement, Rewriter, rewrite
 
 _LONGEST_BLOCK = {7: 128, 8: 128, 13: LONGEST_WORD_BLOCK}
-
-
-def _number(value: float) -> Recipe:
-    return Inline(Dense(np.array(value, F32)))
 
 
 def _quantized(matrix: Recipe, bits: int, block: int) -> tuple[Recipe, Recipe]:
@@ -57,10 +52,10 @@ def _quantized(matrix: Recipe, bits: int, block: int) -> tuple[Recipe, Recipe]:
         matrix = computed(nn.Pad, matrix, before=(0, 0), after=(0, -depth % block))
     matrix = computed(nn.Reshape, matrix, shape=(columns, blocks, block))
     peaks = computed(nn.Reduce, computed(nn.Abs, matrix), kind="max", axes=(2,))
-    peaks = computed(nn.Max, peaks, _number(LEAST_PEAK))
-    scales = computed(nn.Div, peaks, _number(2 ** (bits - 1) - 1))
+    peaks = computed(nn.Max, peaks, literal(LEAST_PEAK))
+    scales = computed(nn.Div, peaks, literal(2 ** (bits - 1) - 1))
     steps = computed(nn.Round, computed(nn.Div, matrix, scales))
-    data = computed(nn.Cast, computed(nn.Add, steps, _number(values.zero)), to=values.dtype)
+    data = computed(nn.Cast, computed(nn.Add, steps, literal(values.zero)), to=values.dtype)
     return (
         computed(nn.Reshape, data, shape=(columns, blocks * block)),
         computed(nn.Reshape, scales, shape=(columns, blocks)),

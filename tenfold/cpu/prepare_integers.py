@@ -20,7 +20,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
@@ -29,12 +28,12 @@ from tenfold.cpu.targets.target import as_cpu
 from tenfold.dialects import nn
 from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.blocks import DequantizeBlocks
-from tenfold.dialects.nn.constants import Dense, Inline, Stored, weight_store
+from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
 from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.ir.dtypes import F32, I8, I16, I32, U8
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.weights import computed, is_weight
+from tenfold.lowering.weights import computed, is_weight, literal
 from tenfold.transforms.matching import splat
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
@@ -106,7 +105,7 @@ def requantize_by_product(op: nn.QuantCast, b: Rewriter) -> Replacement:
     is_product = isinstance(nn.producer(scaled.input), IntegerMatMul | IntegerConv)
     if not (scale and is_private and is_product):
         return None
-    step = Inline(Dense(np.array(op.quantization.scale, F32)))
+    step = literal(op.quantization.scale)
     y = b(scaled.replace(scale=b(nn.Weight(computed(nn.Div, scale, step)))))
     y = b(nn.Add(y, b(nn.Weight(computed(nn.Div, bias, step))))) if bias else y
     zero = b.constant(op.quantization.zero_point, op.to)

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 from tenfold.cpu.schedules.winograd.transform import Transform
 from tenfold.dialects import nn
-from tenfold.dialects.nn.constants import Dense, Inline, Recipe
+from tenfold.dialects.nn.constants import Recipe
 from tenfold.ir.dtypes import F32
-from tenfold.lowering.weights import computed
+from tenfold.lowering.weights import computed, literal
 from tenfold.shapes.dims import shape_of
 
 TRANSFORM = Transform(2)
@@ -44,7 +44,7 @@ def filter_planes(filter_: Recipe) -> Recipe:
     """[planes * outputs, channels]."""
     outputs, channels, _, _ = filter_.type.shape
     taps = computed(nn.Reshape, filter_, shape=(outputs * channels, 9))
-    matrix = Inline(Dense(TRANSFORM.filter_matrix().astype(F32)))
+    matrix = literal(TRANSFORM.filter_matrix())
     planes = computed(nn.MatMul, matrix, computed(nn.Transpose, taps, perm=(1, 0)))
     return computed(nn.Reshape, planes, shape=(PLANES * outputs, channels))
 

@@ -49,7 +49,7 @@ from tenfold.transforms.inline import select_main
 def _copy(b: NestBuilder, dtype: DType) -> str:
     """Copies elements."""
     into, source = b.parameter("y", dtype), b.parameter("x", dtype)
-    b.nest([b.size_parameter("count")], lambda i: into.write(i[0], source[i[0]]))
+    b.write_array(into, [b.size_parameter("count")], lambda i: source[i[0]])
     return f"copy_{dtypes.NAMES[dtype]}"
 
 
@@ -180,8 +180,8 @@ class _Entry:
         self.code.add(loop.Call(kernel.symbol, views, kernel.sizes, *costs, nodes=nodes))
 
     def _bind(self, op: nn.Bind) -> None:
-        code, loaded = self.code, self.code.load_from(self._read(op.input))
-        size = loaded if loaded.type.dtype == I64 else code.arithmetic("cast", loaded, dtype=I64)
+        code = self.code
+        size = code.cast(code.load_from(self._read(op.input)), I64)
         unsigned = code.arithmetic("bitcast", size, dtype=U64)
         valid = code.arithmetic("le", unsigned, code.constant(dims.LIMIT, U64), dtype=BOOL)
         code.add(loop.Check(valid, "a size that depends on data is out of range"))

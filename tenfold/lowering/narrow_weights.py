@@ -23,21 +23,9 @@ from tenfold.dialects.nn.constants import as_halves
 from tenfold.ir.dtypes import F32
 from tenfold.lowering.schedules.selection import candidates
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.targets import BaseTarget
 from tenfold.transforms.canonicalize import with_operands
 from tenfold.transforms.fold_constants import LARGEST_WIDENED
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
-
-
-def _with_halves(op: nn.Op, b: Rewriter, target: BaseTarget) -> Replacement:
-    if not op.has("element"):
-        return None
-    operands = list(op.tensors)
-    for i, x in enumerate(op.tensors[:1] if candidates(op, target) else op.tensors):
-        recipe = nn.recipe_of(x)
-        if recipe and int(x.type.size) > LARGEST_WIDENED and (halves := as_halves(recipe)):
-            operands[i] = b.cast(b(nn.Weight(halves)), F32)
-    return with_operands(op, operands) if operands != list(op.tensors) else None
 
 
 @dataclass(frozen=True)
@@ -50,6 +38,13 @@ class NarrowWeights(LoweringPass):
         target = self.tuning(op).target
 
         def load_halves(user: nn.Op, b: Rewriter) -> Replacement:
-            return _with_halves(user, b, target)
+            if not user.has("element"):
+                return None
+            operands = list(user.tensors)
+            for i, x in enumerate(user.tensors[:1] if candidates(user, target) else user.tensors):
+                recipe = nn.recipe_of(x)
+                if recipe and int(x.type.size) > LARGEST_WIDENED and (halves := as_halves(recipe)):
+                    operands[i] = b.cast(b(nn.Weight(halves)), F32)
+            return with_operands(user, operands) if operands != list(user.tensors) else None
 
         rewrite(op, [load_halves], self.name)

@@ -66,19 +66,6 @@ def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
     return True
 
 
-def select_schedules(module: ModuleOp, options: LoweringPass) -> None:
-    for function in functions(module):
-        tuning = options.tuning(module, function)
-        # An op that has no loops, and that no schedule takes, is decomposed. Its parts get theirs.
-        while declined := [
-            op
-            for op, facts in _ops(function.body.block, refine_shapes(function))
-            if not _select(op, tuning, facts) and op.has("decompose")
-        ]:
-            decompose(module, tuning.target, declined)
-        options.record_options(module)
-
-
 @dataclass(frozen=True)
 class SelectSchedules(LoweringPass):
     """Chooses each op's algorithm and its parameters by cost, and writes them on the op."""
@@ -86,4 +73,13 @@ class SelectSchedules(LoweringPass):
     name = _NAME
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        select_schedules(op, self)
+        for function in functions(op):
+            tuning = self.tuning(op, function)
+            # An op that has no loops, and that no schedule takes, is decomposed. Its parts get theirs.
+            while declined := [
+                inner
+                for inner, facts in _ops(function.body.block, refine_shapes(function))
+                if not _select(inner, tuning, facts) and inner.has("decompose")
+            ]:
+                decompose(op, tuning.target, declined)
+            self.record_options(op)

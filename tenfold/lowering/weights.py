@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import Block, BlockArgument
 
 from tenfold.dialects import loop, nn
-from tenfold.dialects.nn.constants import Computed, Recipe, as_halves, weight_store
+from tenfold.dialects.nn.constants import Computed, Dense, Inline, Recipe, as_halves, weight_store
 from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import BF16, F16, F32, HALVES, NAMES, Array, DType
@@ -21,6 +21,11 @@ def computed(kind: type[nn.Op], /, *operands: Recipe, **params: Any) -> Recipe:
     """The recipe that applies an op to others."""
     placeholders: Sequence[Any] = Block(arg_types=[operand.type for operand in operands]).args
     return Computed.of(kind(*placeholders, **params), operands)
+
+
+def literal(numbers: Array | float) -> Recipe:
+    """The recipe that holds these numbers itself, as f32."""
+    return Inline(Dense(np.array(numbers, F32)))
 
 
 def is_weight(value: nn.Value) -> bool:

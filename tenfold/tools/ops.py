@@ -40,16 +40,13 @@ class OpDoc:
     traits: list[str]
 
     @staticmethod
-    def of(kind: type[nn.Op]) -> OpDoc:
-        module = inspect.getmodule(kind)
-        family = summary(module) if kind.__module__.startswith("tenfold.") else "Plugins."
+    def of(kind: type[nn.Op | loop.Op]) -> OpDoc:
+        is_built_in = kind.__module__.startswith("tenfold.")
+        family = summary(inspect.getmodule(kind)) if is_built_in else "Plugins."
         text = inspect.cleandoc(kind.__doc__ or "")
+        if issubclass(kind, loop.Op):
+            return OpDoc(kind.name, family, loop_ops.syntax(kind), summary(kind), text, [])
         return OpDoc(kind.name, family, _syntax(kind), summary(kind), text, _traits(kind))
-
-    @staticmethod
-    def of_loop(kind: type[loop.Op]) -> OpDoc:
-        family, text = summary(inspect.getmodule(kind)), inspect.cleandoc(kind.__doc__ or "")
-        return OpDoc(kind.name, family, loop_ops.syntax(kind), summary(kind), text, [])
 
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [self.syntax, self.description, "; ".join(self.traits)]))
@@ -62,7 +59,7 @@ def docs_of(names: list[str]) -> list[OpDoc]:
         if (kind := OPS.get(name) or OPS.get(f"nn.{name}")) is not None:
             found.append(OpDoc.of(kind))
         elif name == "loop" or name in loop.OPS:
-            found += [OpDoc.of_loop(loop.OPS[n]) for n in sorted(loop.OPS) if name in ("loop", n)]
+            found += [OpDoc.of(loop.OPS[n]) for n in sorted(loop.OPS) if name in ("loop", n)]
         else:
             hint = suggestion(name if "." in name else f"nn.{name}", [*OPS, *loop.OPS])
             raise InputError(f"there is no op '{name}'{hint}")

@@ -11,7 +11,7 @@ import time
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,8 +46,9 @@ class PassTotals:
     """What all the runs of one pass did."""
 
     seconds: float = 0
-    patterns: dict[str, int] = field(default_factory=dict[str, int])
-    ops: dict[str, int] = field(default_factory=dict[str, int])
+    patterns: Counter[str] = field(default_factory=Counter[str])
+    ops: Counter[str] = field(default_factory=Counter[str])
+    """For each kind of op, how many more there are afterwards."""
 
 
 class _Printer(Printer):
@@ -201,19 +202,18 @@ class Driver:
     def _apply(self, stage: ModulePass, module: ModuleOp) -> None:
         args, record = self.args, self.records.setdefault(stage.name, PassTotals())
         before = self._print(module) if args.print_ir_after_change else None
-        self._count_ops(module, record, -1)
+        record.ops.subtract(self._op_names(module))
         start = time.perf_counter()
         with recording() as told:
             passes.apply(stage, module)
         record.seconds += time.perf_counter() - start
         for (_, pattern), count in told.statistics.items():
-            record.patterns[pattern] = record.patterns.get(pattern, 0) + count
+            record.patterns[pattern] += count
         for remark in told.remarks if args.remarks else ():
-            if (
-                new := Diagnostic("remark", remark.message, describe(remark.location))
-            ) not in self.seen:
+            new = Diagnostic("remark", remark.message, describe(remark.location))
+            if new not in self.seen:
                 self.seen.append(new)
-        self._count_ops(module, record, +1)
+        record.ops.update(self._op_names(module))
         wanted = args.print_ir_after_all or stage.name in self.printed
         if wanted or args.print_between_passes or before is not None:
             after = self._print(module)
@@ -224,11 +224,8 @@ class Driver:
         if self.verifies:
             passes.verify_after(stage, module)
 
-    def _count_ops(self, module: ModuleOp, record: PassTotals, sign: int) -> None:
-        if self.args.statistics:
-            for name, count in Counter(op.name for op in module.walk()).items():
-                record.ops[name] = record.ops.get(name, 0) + sign * count
-            record.ops = {name: count for name, count in sorted(record.ops.items()) if count}
+    def _op_names(self, module: ModuleOp) -> list[str]:
+        return [op.name for op in module.walk()] if self.args.statistics else []
 
     def _write(self, outputs: Sequence[Sequence[str | ModuleOp]], stream: TextIO) -> None:
         """Modules go straight to the stream, since one that holds its weights may be gigabytes."""
@@ -256,8 +253,12 @@ class Driver:
     def _show_records(self) -> None:
         if not (self.args.time_passes or self.args.statistics):
             return
+        for record in self.records.values():
+            record.ops = Counter(
+                {op: change for op, change in sorted(record.ops.items()) if change}
+            )
         if self.args.json:
-            records = {name: asdict(record) for name, record in self.records.items()}
+            records = {name: vars(record) for name, record in self.records.items()}
             return print(json.dumps(records, indent=2), file=sys.stderr)
         total = sum(record.seconds for record in self.records.values())
         for name, record in self.records.items():

@@ -15,17 +15,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-
 from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.dialects.nn.quantize import StorageCast
 from tenfold.ir.dtypes import F32, I8, I32, U8
 from tenfold.shapes import dims
-from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.matching import lies_along, splat
-from tenfold.transforms.quant_propagate import QuantPropagate, is_quantized, quantized_form
+from tenfold.transforms.quant_propagate import QuantPropagate, quantized_form
 from tenfold.transforms.rewriter import Decline, Pattern, Patterns, Replacement, Rewriter
 
 _DEEPEST = 2**31 // 255**2
@@ -101,14 +97,10 @@ def zero_point_of_type(op: IntegerConv | IntegerMatMul, b: Rewriter) -> Replacem
 
 
 @dataclass(frozen=True)
-class QuantFuse(FoldingPass):
+class QuantFuse(QuantPropagate):
     """Does the convs and matmuls of quantized operands in integers."""
 
     name = "quant-fuse"
 
     def patterns(self) -> list[Pattern]:
-        return [*QuantPropagate().patterns(), *pattern]
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if is_quantized(op):
-            super().apply(ctx, op)
+        return [*super().patterns(), *pattern]

@@ -40,10 +40,7 @@ class Cumulate(Schedule):
             *place, part = b.indices(unit.number, units)
             count = b.part_size(dims.minimum(_STRIP, shape[-1] - part * _STRIP), shape[-1], _STRIP)
             totals = private(unit.worker)
-            b.nest(
-                [count],
-                lambda j: totals.write(j[0], scalar.constant(int(op.kind == "prod"), dtype)),
-            )
+            b.write_array(totals, [count], lambda _: scalar.constant(int(op.kind == "prod"), dtype))
             with b.loop("row", length) as i:
                 row = length - 1 - i if op.reverse else i
 

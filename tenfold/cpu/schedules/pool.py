@@ -55,7 +55,7 @@ class SeparablePool(Schedule):
         if op.kind != "mean" or not op.window.leaves_image:
             return lambda _: op.window.kernel[-1]
         table = b.scratch("widths", width)
-        b.nest([width], lambda x: table.write(x[0], scalar.size(op.covered(-1, x[0]))))
+        b.write_array(table, [width], lambda x: scalar.size(op.covered(-1, x[0])))
         return lambda x: table[x]
 
     def reuse(self, operand: nn.Value) -> float:
@@ -85,7 +85,7 @@ class SeparablePool(Schedule):
             lines = private(unit.worker)
             if window.leaves_image:
                 with b.when(equal(unit.number, unit.first)):
-                    b.nest([most * padded * inner], lambda i: lines.write(i[0], neutral))
+                    b.write_array(lines, [most * padded * inner], lambda _: neutral)
 
             def down(index: Index) -> Scalar:
                 y, x, channel = index

@@ -45,6 +45,18 @@ def exponentiate(
     return b.compute(total)
 
 
+def exponentiate_column(
+    b: CpuBuilder, column: Address, stride: int, length: Dim, element: Callable[[Dim], Scalar]
+) -> Scalar:
+    """Like `exponentiate`, but as one expression, for a nest that has a column in each lane."""
+    peak = b.reduce("larger", [length], lambda i: element(*i))
+
+    def weight(i: Index) -> Scalar:
+        return column.write(i[0] * stride, exp_of_nonpositive(element(*i) - peak))
+
+    return b.reduce("sum", [length], weight)
+
+
 class Softmax(Schedule):
     name = "softmax"
     op: nn.Softmax | nn.LogSoftmax
@@ -132,21 +144,15 @@ class Softmax(Schedule):
                 rest = delinearize(part * width + j, inner[len(others) :])
                 return [*place[: len(outer)], i, *place[len(outer) :], *rest]
 
-            def stage(at: Index) -> Scalar:
-                return strip.write(at[0] * width + at[1], b.load(op.input, index(*at)))
-
-            def weigh(j: Index) -> Scalar:
+            def factor(j: Index) -> Scalar:
                 cells = strip + j[0]
-                peak = b.reduce("larger", [length], lambda i: cells[i[0] * width])
-
-                def weight(i: Index) -> Scalar:
-                    return cells.write(i[0] * width, exp_of_nonpositive(cells[i[0] * width] - peak))
-
-                return totals.write(j[0], 1 / b.reduce("sum", [length], weight))
+                return 1 / exponentiate_column(b, cells, width, length, lambda i: cells[i * width])
 
             def store(at: Index) -> Scalar:
                 return b.finish(index(*at), strip[at[0] * width + at[1]] * totals[at[1]])
 
-            b.nest([length, count], stage)
-            b.nest([count], weigh)
+            b.write_array(
+                strip, [length, count], lambda at: b.load(op.input, index(*at)), [width, 1]
+            )
+            b.write_array(totals, [count], factor)
             b.nest([length, count], store)

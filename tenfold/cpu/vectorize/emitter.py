@@ -10,14 +10,7 @@ from typing import cast
 from tenfold.cpu import maths
 from tenfold.cpu.vectorize import shuffles
 from tenfold.cpu.vectorize.cost import is_broadcast_stride
-from tenfold.cpu.vectorize.widening import (
-    Values,
-    Widener,
-    Widenings,
-    count_of,
-    lanes_of,
-    unroll_of,
-)
+from tenfold.cpu.vectorize.widening import Values, Widener, Widenings
 from tenfold.dialects import loop
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import BOOL, I32, I64, DType
@@ -44,7 +37,7 @@ class Emitter(Widener):
             return [self.code.value(loop.Splat(v), node.dtype, lanes) for v in self.emit(node)]
 
         symbols = self.graph.free(node)
-        if lanes_of(self.widenings(symbols)) == lanes:
+        if self.widenings(symbols).lanes == lanes:
             values = self.emit(node)
         else:
             values = self.once((node, lanes), symbols, splat, self.graph.is_pure(node))
@@ -65,23 +58,19 @@ class Emitter(Widener):
                 return self._size(node.data, widenings)
             case "cast" if node.args[0].kind == "size" and self._fits_lanes(node, widenings):
                 sizes = self._size(node.args[0].data, widenings, I32)
-                if node.dtype == I32:
-                    return sizes
-                return [self.code.arithmetic("cast", size, dtype=node.dtype) for size in sizes]
+                return [self.code.cast(size, node.dtype) for size in sizes]
             case "choose":
                 return self._choose(node, widenings)
             case "check":
                 return self._check(node, widenings)
             case "reduce":
                 return self.reduce(node, widenings)
-            case "sin" | "cos" if node.dtype == dtypes.F32 and lanes_of(widenings) > 1:
+            case "sin" | "cos" if node.dtype == dtypes.F32 and widenings.lanes > 1:
                 return self._sine(node, widenings)
             case _ if (expanded := self._rewritten(node)) is not None:
                 return self.emit(expanded)
             case _:
-                args = [
-                    self.widened(a, lanes_of(widenings), unroll_of(widenings)) for a in node.args
-                ]
+                args = [self.widened(a, widenings.lanes, widenings.unroll) for a in node.args]
                 return [
                     self.code.arithmetic(node.kind, *row, dtype=node.dtype)
                     for row in zip(*args, strict=True)
@@ -106,7 +95,7 @@ class Emitter(Widener):
         is_far = abs(x) > maths.SINE_RANGE
         near = self.emit(maths.sine(x, node.kind == "cos"))
         flags = reduce(lambda a, b: code.arithmetic("or", a, b), self.emit(is_far.to(I32)))
-        found = code.arithmetic("cast", code.value(loop.Fold("add", flags), I32), dtype=BOOL)
+        found = code.cast(code.value(loop.Fold("add", flags), I32), BOOL)
 
         def with_libm() -> Values:
             rows = zip(self.emit(is_far), self.emit(x), near, strict=True)
@@ -137,12 +126,12 @@ class Emitter(Widener):
     def _access(
         self, address: Address, index: Dim, stride: Dim, widenings: Widenings
     ) -> tuple[loop.Buffer, Dim, Dim, Dim | None]:
-        stride = self.code.dim(self.dim(stride)) if lanes_of(widenings) > 1 else dims.ONE
-        return address.buffer, self.code.dim(self.dim(index)), stride, count_of(widenings)
+        stride = self.stated(stride) if widenings.lanes > 1 else dims.ONE
+        return address.buffer, self.stated(index), stride, widenings.count
 
     def _load(self, node: Scalar, widenings: Widenings) -> Values:
         code, address = self.code, cast(Address, node.data)
-        lanes, unroll, count = lanes_of(widenings), unroll_of(widenings), count_of(widenings)
+        lanes, unroll, count = widenings.lanes, widenings.unroll, widenings.count
         lane, copy = self._strides(address.offset, widenings)
 
         def loads(stride: Dim, distance: Dim) -> Values:
@@ -151,7 +140,7 @@ class Emitter(Widener):
             return [code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
 
         def at(offset: DimLike) -> Dim:
-            return code.dim(self.dim(address.offset + offset))
+            return self.stated(address.offset + offset)
 
         def run(offset: Dim, length: int, used: Dim | None = None) -> loop.Value:
             return code.value(loop.Load(address.buffer, at(offset), count=used), node.dtype, length)
@@ -184,12 +173,12 @@ class Emitter(Widener):
     def _store(self, node: Scalar, widenings: Widenings) -> Values:
         address: Address = node.data
         lane, copy = self._strides(address.offset, widenings)
-        values = self.widened(node.args[0], lanes_of(widenings), unroll_of(widenings))
-        stored, lanes = values, lanes_of(widenings)
+        values = self.widened(node.args[0], widenings.lanes, widenings.unroll)
+        stored, lanes = values, widenings.lanes
         if (
             (lane, copy) == (len(values), 1)
             and 1 < len(values) <= min(lanes, 4)
-            and count_of(widenings) is None
+            and widenings.count is None
         ):
             stored, lane, copy = shuffles.interleave(self.code, values), dims.ONE, dims.dim(lanes)
         for c, value in enumerate(stored):
@@ -202,21 +191,18 @@ class Emitter(Widener):
         low, high = (size := node.args[0]).data.bounds()
         fits = node.dtype == I32 or (low >= -(2**31) and high < 2**31)
         return (
-            fits
-            and lanes_of(widenings) > 1
-            and all(self.graph.is_regular(size, a) for a in widenings)
+            fits and widenings.lanes > 1 and all(self.graph.is_regular(size, a) for a in widenings)
         )
 
     def _size(self, value: Dim, widenings: Widenings, dtype: DType = I64) -> Values:
-        code, lanes = self.code, lanes_of(widenings)
+        code, lanes = self.code, widenings.lanes
         lane, copy = self._strides(value, widenings)
 
         def size(value: Dim) -> loop.Value:
-            one = code.value(loop.Size(code.dim(self.dim(value))), I64)
-            one = one if dtype == I64 else code.arithmetic("cast", one, dtype=dtype)
+            one = code.cast(code.value(loop.Size(self.stated(value)), I64), dtype)
             return code.value(loop.Splat(one), dtype, lanes) if lanes > 1 else one
 
-        firsts = [size(value + copy * c) for c in range(unroll_of(widenings))]
+        firsts = [size(value + copy * c) for c in range(widenings.unroll)]
         if lanes == 1:
             return firsts
         steps = code.arithmetic("mul", code.constant(range(lanes), dtype, lanes), size(lane))
@@ -224,29 +210,27 @@ class Emitter(Widener):
 
     def active_lanes(self, count: Dim, lanes: int) -> loop.Value:
         code = self.code
-        limit = code.arithmetic("cast", code.value(loop.Size(count), I64), dtype=I32)
+        limit = code.cast(code.value(loop.Size(count), I64), I32)
         limits = code.value(loop.Splat(limit), I32, lanes)
-        return code.arithmetic(
-            "lt", self.code.constant(range(lanes), I32, lanes), limits, dtype=BOOL
-        )
+        return code.arithmetic("lt", code.constant(range(lanes), I32, lanes), limits, dtype=BOOL)
 
     def _check(self, node: Scalar, widenings: Widenings) -> Values:
         condition, value = node.args
-        lanes, count = lanes_of(widenings), count_of(widenings)
+        lanes, count = widenings.lanes, widenings.count
         for holds in self.widened(condition, lanes):
             if count is not None:
                 idle = self.code.arithmetic("not", self.active_lanes(count, lanes))
                 holds = self.code.arithmetic("or", holds, idle)
             self.code.add(loop.Check(holds, node.data))
-        return self.widened(value, lanes, unroll_of(widenings))
+        return self.widened(value, lanes, widenings.unroll)
 
     def merge(self, dtype: DType, widenings: Widenings, sides: Iterable[Values]) -> Values:
         """The values of whichever branch ran. `sides` must emit each inside its branch."""
-        slots = self.code.local(unroll_of(widenings), dtype, lanes_of(widenings))
+        slots = self.code.local(widenings.unroll, dtype, widenings.lanes)
         for values in sides:
             for c, value in enumerate(values):
                 self.code.store_to(value, slots + c)
-        return [self.code.load_from(slots + c) for c in range(unroll_of(widenings))]
+        return [self.code.load_from(slots + c) for c in range(widenings.unroll)]
 
     def least(self, slack: Dim, widenings: Widenings) -> Dim:
         """The least value in any lane and copy of `slack`, the dim of a test `slack >= 0`."""
@@ -261,7 +245,7 @@ class Emitter(Widener):
         slacks = [condition.slack for condition in node.data if condition not in assumed]
 
         def side(first: bool) -> Values:
-            return self.widened(node.args[not first], lanes_of(widenings), unroll_of(widenings))
+            return self.widened(node.args[not first], widenings.lanes, widenings.unroll)
 
         def everywhere(slacks: Iterable[Dim]) -> Iterator[bool]:
             return self.code.versions(
@@ -303,7 +287,7 @@ class Emitter(Widener):
 
     def _copy_by_copy(self, node: Scalar, widenings: Widenings) -> Values:
         values: Values = []
-        for c in range(unroll_of(widenings)):
+        for c in range(widenings.unroll):
             with self.code.scope(
                 {a: a.dim + s.offset(c) for a, s in widenings.items() if s.unroll > 1}
             ):
@@ -312,8 +296,8 @@ class Emitter(Widener):
 
     def lane_by_lane(self, node: Scalar, widenings: Widenings) -> Values:
         """Scalarizes what no vector instruction does: a loop computes the lanes one by one."""
-        code, lanes, unroll = self.code, lanes_of(widenings), unroll_of(widenings)
-        count = count_of(widenings)
+        code, lanes, unroll = self.code, widenings.lanes, widenings.unroll
+        count = widenings.count
         slots = code.local(lanes * unroll, node.dtype)
         with code.loop("copy", unroll) as copy, code.loop("lane", count or lanes) as lane:
             moved = {a: a.dim + s.offset(copy, lane) for a, s in widenings.items()}

@@ -13,7 +13,7 @@ from typing import Any
 
 from tenfold.cpu.vectorize.cost import Loop
 from tenfold.cpu.vectorize.emitter import Emitter
-from tenfold.cpu.vectorize.widening import Values, Widening, Widenings, lanes_of, unroll_of
+from tenfold.cpu.vectorize.widening import Values, Widening, Widenings
 from tenfold.dialects import loop
 from tenfold.ir import dtypes
 from tenfold.ir.expression import Combiner, combine, extent, identity, work
@@ -34,7 +34,7 @@ class ReducingEmitter(Emitter):
     def reduce(self, node: Scalar, widenings: Widenings) -> Values:
         kind: Combiner = node.data.kind
         loops = self.graph.merged(node.args, node.data.counters)
-        lanes, unroll, vector = lanes_of(widenings), unroll_of(widenings), None
+        lanes, unroll, vector = widenings.lanes, widenings.unroll, None
         if (
             not widenings
             and node.dtype != dtypes.BOOL
@@ -96,21 +96,17 @@ class ReducingEmitter(Emitter):
         length = max(most * code.nominal(outer.extent) // code.nominal(terms) // step, 1) * step
         wide = code.local(unroll, dtypes.F64, lanes)
         for c in range(unroll):
-            code.store_to(
-                code.arithmetic("cast", code.load_from(totals + c), dtype=dtypes.F64), wide + c
-            )
+            code.store_to(code.cast(code.load_from(totals + c), dtypes.F64), wide + c)
         whole = self.dim(outer.extent)
         with code.loop("run", dims.ceildiv(whole, length)) as run:
             sums = self._accumulators(node, lanes, unroll)
             stop = code.let("stop", dims.minimum(run * length + length, whole))
             yield sums, run * length, stop
             for c in range(unroll):
-                part = code.arithmetic("cast", code.load_from(sums + c), dtype=dtypes.F64)
+                part = code.cast(code.load_from(sums + c), dtypes.F64)
                 code.store_to(code.arithmetic("add", code.load_from(wide + c), part), wide + c)
         for c in range(unroll):
-            code.store_to(
-                code.arithmetic("cast", code.load_from(wide + c), dtype=dtypes.F32), totals + c
-            )
+            code.store_to(code.cast(code.load_from(wide + c), dtypes.F32), totals + c)
 
     def _versions(self, node: Scalar, widenings: Widenings, vector: Loop | None) -> Iterator[bool]:
         """Loop versioning: where a window lies wholly inside its image, its code has no border tests.

@@ -48,21 +48,20 @@ class Widening:
         return dims.dim(copy) * self.distance * (self.unroll > 1) + lane * (self.lanes > 1)
 
 
-Widenings = dict[Atom, Widening]
+class Widenings(dict[Atom, Widening]):
+    """The widened counters that one node depends on, and the vectors that it therefore becomes."""
 
+    @property
+    def lanes(self) -> int:
+        return max((widening.lanes for widening in self.values()), default=1)
 
-def lanes_of(widenings: Widenings) -> int:
-    return max((widening.lanes for widening in widenings.values()), default=1)
+    @property
+    def unroll(self) -> int:
+        return max((widening.unroll for widening in self.values()), default=1)
 
-
-def unroll_of(widenings: Widenings) -> int:
-    return max((widening.unroll for widening in widenings.values()), default=1)
-
-
-def count_of(widenings: Widenings) -> Dim | None:
-    return next(
-        (widening.count for widening in widenings.values() if widening.count is not None), None
-    )
+    @property
+    def count(self) -> Dim | None:
+        return next((each.count for each in self.values() if each.count is not None), None)
 
 
 class Widener(Placer[Values]):
@@ -82,7 +81,7 @@ class Widener(Placer[Values]):
         found = {
             a: s for scope in self.code.scopes for a, s in scope.defines.items() if a in symbols
         }
-        return {a: s for a, s in found.items() if s and s.step > 1}
+        return Widenings({a: s for a, s in found.items() if s and s.step > 1})
 
     def wrap(self, values: Values) -> Scalar:
         """A node for values that exist already. It must not outlive the current scope."""

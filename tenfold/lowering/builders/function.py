@@ -173,6 +173,10 @@ class FunctionBuilder:
         last = args[-1].type
         return self.value(loop.ARITHMETIC[kind](args), dtype or last.dtype, last.lanes)
 
+    def cast(self, value: loop.Value, dtype: DType) -> loop.Value:
+        """Converts a value, unless it has that type already."""
+        return value if value.type.dtype == dtype else self.arithmetic("cast", value, dtype=dtype)
+
     def let(self, hint: str, value: DimLike) -> Dim:
         """Names a nonnegative dim, unless it is as short as a name."""
         value = dims.dim(value)
@@ -306,4 +310,4 @@ class FunctionBuilder:
 
     def is_true(self, flag: loop.Value) -> Condition:
         """The condition that a bool scalar is true."""
-        return at_least(self.bind("flag", self.arithmetic("cast", flag, dtype=dtypes.I64)), 1)
+        return at_least(self.bind("flag", self.cast(flag, dtypes.I64)), 1)

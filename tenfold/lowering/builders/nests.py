@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import mul
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop import OperandFormat, Tile
 from tenfold.ir import scalar
 from tenfold.ir.expression import pinned
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.compose import Composer
+from tenfold.lowering.builders.compose import Composer, Source
 from tenfold.lowering.builders.function import Address
-from tenfold.shapes.dims import DimLike
-from tenfold.shapes.facts import Facts
+from tenfold.shapes.dims import DimLike, product
+from tenfold.shapes.facts import Condition, Facts
 
 FLOATS = OperandFormat()
 
@@ -38,13 +39,28 @@ class NestBuilder(Composer):
             if roots:
                 self.writer.nest(counters, roots, parallel)
 
+    def write_array(
+        self,
+        into: Address,
+        shape: Sequence[DimLike],
+        element: Source,
+        strides: Sequence[DimLike] = (),
+    ) -> None:
+        """Stores `element(index)` at each index of `shape`: row-major, unless `strides` are given."""
+        steps = strides or [product(shape[axis + 1 :]) for axis in range(len(shape))]
+        self.nest(shape, lambda index: into.write(sum(map(mul, index, steps)), element(index)))
+
     def fill(self, address: Address, count: DimLike) -> None:
         """Stores zeros."""
-        self.nest([count], lambda i: address.write(i[0], scalar.constant(0, address.dtype)))
+        self.write_array(address, [count], lambda _: scalar.constant(0, address.dtype))
 
     def compute(self, node: Scalar) -> Scalar:
         """Emits a node here and now, and returns one that stands for its value from then on."""
         return pinned(self.writer.statement(node), node.dtype)
+
+    def holds(self, flag: Scalar) -> Condition:
+        """Emits a bool node here and now, and returns the condition that it is true, for `when`."""
+        return self.is_true(self.writer.statement(flag))
 
     def gemm(
         self,

@@ -75,3 +75,7 @@ class Placer(ABC, Generic[V]):
                 lambda data=data: self.code.bind("at", self.scalar(data)),
             )
         return value.substitute(names)
+
+    def stated(self, value: Dim) -> Dim:
+        """`value` as an op at this point must hold it: with its data named, and symbols renamed."""
+        return self.code.dim(self.dim(value))

@@ -117,5 +117,5 @@ class SequentialBuilder(LoopBuilder):
     def when(self, condition: Scalar) -> Generator[None]:
         if condition.dtype != dtypes.BOOL:
             raise TypeError(f"`when` takes a bool scalar, not {dtypes.NAMES[condition.dtype]}")
-        with self._b.when(self._b.is_true(self._b.writer.statement(condition))):
+        with self._b.when(self._b.holds(condition)):
             yield

@@ -46,9 +46,6 @@ class Writer(Placer[loop.Value]):
             self.code.dim(loop.THREADS)
         self.code.add(loop.Nest(ranges, Region(body.block), parallel))
 
-    def _stated(self, size: Dim) -> Dim:
-        return self.code.dim(self.dim(size))
-
     def _region(self, term: Scalar, fence: Fence, counters: Sequence[Atom] = ()) -> Region:
         """What is outermost in a statement keeps all its ops, which are vectorized together."""
         is_outermost = self.code.scopes[-1] is self._statement
@@ -65,21 +62,21 @@ class Writer(Placer[loop.Value]):
                 return code.constant(node.value, node.dtype)
             case "store":
                 value = self.emit(node.args[0])
-                code.add(loop.Store(value, node.data.buffer, self._stated(node.data.offset)))
+                code.add(loop.Store(value, node.data.buffer, self.stated(node.data.offset)))
                 return value
             case "load":
-                op = loop.Load(node.data.buffer, self._stated(node.data.offset))
+                op = loop.Load(node.data.buffer, self.stated(node.data.offset))
             case "size":
-                op = loop.Size(self._stated(node.data))
+                op = loop.Size(self.stated(node.data))
             case "check":
                 condition, value = map(self.emit, node.args)
                 op = loop.Checked(value, condition, node.data)
             case "choose":
-                tests = tuple(at_least(self._stated(test.slack), 0) for test in node.data)
+                tests = tuple(at_least(self.stated(test.slack), 0) for test in node.data)
                 op = loop.Choose(tests, *(self._region(side, "effects") for side in node.args))
             case "reduce":
                 counters: Sequence[Atom] = node.data.counters
-                ranges = tuple(loop.Range(c.dim, self._stated(extent(c))) for c in counters)
+                ranges = tuple(loop.Range(c.dim, self.stated(extent(c))) for c in counters)
                 op = loop.Reduce(
                     ranges, self._region(node.args[0], "none", counters), node.data.kind
                 )

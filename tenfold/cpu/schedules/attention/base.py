@@ -1,4 +1,6 @@
-"""What the schedules of attention share. A single query, as in a step of a decoder, repays no packing:
+"""What the schedules of attention share, and their loops for a single query.
+
+One query, as in a step of a decoder, would not repay packing the keys and values:
 
 parallel over (batch, heads that share their keys and values)
   scores = dot products with the keys, which are read once where they lie
@@ -10,6 +12,8 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.base import Schedule
@@ -21,7 +25,7 @@ from tenfold.lowering.builders.compose import Source
 from tenfold.lowering.builders.function import Address
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, product
-from tenfold.shapes.facts import Condition, at_most
+from tenfold.shapes.facts import Condition, at_most, equal
 
 WEIGHING = 10
 """The cycles that turn one vector of scores into weights."""
@@ -33,19 +37,22 @@ _LEAST_NORMAL = 2.0**-126
 
 
 def write_probe(b: KernelBuilder, probe: Address, shape: Index, value: Source) -> None:
-    """Writes NaN if a sum of the values, with weights of at most 1, might not be finite."""
+    """Records in `probe` whether a head's values are extreme, which `is_extreme` reads back.
+
+    They are if their sum, with weights of at most 1, might not be finite. The record is then NaN.
+    """
     total = b.reduce("sum", shape, lambda index: abs(value(index)))
     b.compute(probe.write(0, total * 2 * 0))
 
 
 def is_extreme(b: KernelBuilder, probe: Address) -> Condition:
-    return b.is_true(b.writer.statement(scalar.is_nan(probe[0])))
+    return b.holds(scalar.is_nan(probe[0]))
 
 
 def normalize(
     b: KernelBuilder, weights: Address, length: Dim, queries: Dim, factors: Address
 ) -> None:
-    """Moves each query's factor into its column of weights, so that no sum exceeds its values.
+    """Multiplies each query's column of weights by its factor, so that no sum exceeds its values.
 
     That costs a pass, which a block of queries spares itself unless its values are extreme.
     """
@@ -56,7 +63,7 @@ def normalize(
         return place.write(0, scalar.where(place[0] < _LEAST_NORMAL / factor, 0, place[0]) * factor)
 
     b.nest([length, queries], store)
-    b.nest([queries], lambda j: factors.write(j[0], factors[j[0]] / factors[j[0]]))
+    b.write_array(factors, [queries], lambda j: factors[j[0]] / factors[j[0]])
 
 
 class Attention(Schedule):
@@ -92,6 +99,28 @@ class Attention(Schedule):
     def load(self, b: KernelBuilder, operand: nn.Value, head: Index, *position: Dim) -> Scalar:
         return b.load(operand, [*self.op.batch_index(operand, head), *position])
 
+    def scaled_query(self, b: KernelBuilder, head: Index, query: Dim, d: Dim) -> Scalar:
+        return self.load(b, self.op.query, head, query, d) * self.op.scales[0]
+
+    @contextmanager
+    def each_block(
+        self, b: KernelBuilder, blocks: Dim, sizes: Mapping[str, DimLike]
+    ) -> Generator[tuple[Index, Dim, Condition, list[Address]]]:
+        """The parallel loop over the heads, and over the `blocks` of queries of each.
+
+        It gives the head, the number of the block, the condition under which the head's keys and
+        values are not staged yet, and the worker's scratch memory for each of the `sizes`.
+        """
+        scratch = [b.private(name, size) for name, size in sizes.items()]
+        units = (*self.op.result.type.shape[:-2], blocks)
+        cost = self.op.flops() // b.target.lanes
+        with b.parallel_for(product(units), cost, per_thread=2) as unit:
+            *head, block = b.indices(unit.number, units)
+            member = head[-1] % self.group if head else 0
+            # Either the task has just begun, or this is the first block of a group of heads.
+            is_new_head = equal((block + member) * (unit.number - unit.first), 0)
+            yield head, block, is_new_head, [each(unit.worker) for each in scratch]
+
     def seen(self, b: KernelBuilder, first: Dim, last: Dim) -> tuple[Dim, Dim]:
         """The start and the stop of the keys that any of the queries from `first` to `last` sees."""
         op, (queries, length) = self.op, self.op.scores_shape[-2:]
@@ -115,12 +144,6 @@ class Attention(Schedule):
             def head(member: DimLike) -> list[Dim]:
                 return [*place[:-1], *(last * group + member for last in place[-1:])]
 
-            def stage(index: Index) -> Scalar:
-                g, d = index
-                return staged.write(
-                    g * depth + d, self.load(b, op.query, head(g), query, d) * op.scales[0]
-                )
-
             def score(index: Index) -> Scalar:
                 t, g = start + index[0], index[1]
 
@@ -129,7 +152,9 @@ class Attention(Schedule):
 
                 return scores.write(g * length + t, b.reduce("sum", [depth], term))
 
-            b.nest([group, depth], stage)
+            b.write_array(
+                staged, [group, depth], lambda i: self.scaled_query(b, head(i[0]), query, i[1])
+            )
             b.nest([stop - start, group], score)
             with b.loop("g", group) as g:
                 line = b.view(scores + g * length)
@@ -175,7 +200,7 @@ class Attention(Schedule):
         )
         b.compute(factor.write(0, self.factor(total)))
         if op.zero_nan:
-            with b.when(b.is_true(b.writer.statement(scalar.is_nan(total)))):
+            with b.when(b.holds(scalar.is_nan(total))):
                 b.fill(seen, stop - start)
 
     def factor(self, total: Scalar) -> Scalar:

@@ -15,7 +15,6 @@ from __future__ import annotations
 import math
 
 from tenfold.cpu.builders import KernelBuilder
-from tenfold.cpu.maths import exp_of_nonpositive
 from tenfold.cpu.schedules.attention.base import (
     WEIGHING,
     Attention,
@@ -24,14 +23,15 @@ from tenfold.cpu.schedules.attention.base import (
     write_probe,
 )
 from tenfold.cpu.schedules.costs import staging_cycles, tile_cycles
+from tenfold.cpu.schedules.softmax import exponentiate_column
 from tenfold.dialects.loop import Tile
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.schedules.base import parameter
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, product
-from tenfold.shapes.facts import at_most, equal
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import at_most
 
 
 class ByColumns(Attention):
@@ -64,7 +64,7 @@ class ByColumns(Attention):
 
     def blocks(self, b: KernelBuilder) -> None:
         op, tile, columns = self.op, self.tile, self.tile.columns
-        *heads, queries, width = op.result.type.shape
+        queries, width = op.result.type.shape[-2:]
         length, depth = op.key.type.shape[-2:]
         # An odd number of cache lines, so that the rows of values fall into different cache sets.
         stride = dims.round_up(length, 32) + 16
@@ -77,22 +77,13 @@ class ByColumns(Attention):
             "totals": columns,
             "probe": 1,
         }
-        scratch = [b.private(name, size) for name, size in sizes.items()]
-        units = (*heads, b.let("panels", dims.ceildiv(queries, columns)))
-        with b.parallel_for(
-            product(units), self.op.flops() // b.target.lanes, per_thread=2
-        ) as unit:
-            *head, panel = b.indices(unit.number, units)
-            keys, values, packed, scores, sums, totals, probe = (s(unit.worker) for s in scratch)
-            member = head[-1] % self.group if head else 0
-            with b.when(equal((panel + member) * (unit.number - unit.first), 0)):
-                b.nest(
-                    [length, depth],
-                    lambda i: keys.write(i[0] * depth + i[1], self.load(b, op.key, head, *i)),
-                )
-                b.nest(
-                    [length, width],
-                    lambda i: values.write(i[1] * stride + i[0], self.load(b, op.value, head, *i)),
+        panels = b.let("panels", dims.ceildiv(queries, columns))
+        with self.each_block(b, panels, sizes) as (head, panel, is_new_head, scratch):
+            keys, values, packed, scores, sums, totals, probe = scratch
+            with b.when(is_new_head):
+                b.write_array(keys, [length, depth], lambda i: self.load(b, op.key, head, *i))
+                b.write_array(
+                    values, [length, width], lambda i: self.load(b, op.value, head, *i), [1, stride]
                 )
                 write_probe(b, probe, [width, length], lambda i: values[i[0] * stride + i[1]])
             first = panel * columns
@@ -100,17 +91,14 @@ class ByColumns(Attention):
             with b.when(at_most(count, columns - 1)):
                 b.fill(packed, depth * columns)
 
-            def pack(index: Index) -> Scalar:
-                j, d = index
-                return packed.write(
-                    d * columns + j, self.load(b, op.query, head, first + j, d) * op.scales[0]
-                )
+            def query(index: Index) -> Scalar:
+                return self.scaled_query(b, head, first + index[0], index[1])
 
             def store(index: Index) -> Scalar:
                 j, e = index
                 return b.finish([*head, first + j, e], sums[e * columns + j] * totals[j])
 
-            b.nest([count, depth], pack)
+            b.write_array(packed, [count, depth], query, [1, columns])
             b.gemm(
                 tile,
                 keys,
@@ -148,20 +136,15 @@ class ByColumns(Attention):
             def biased(t: Dim) -> Scalar:
                 return op.biased(b, scores[t * columns + j[0]], [*head, dims.ZERO, t])
 
-            peak = b.reduce("larger", [length], lambda t: biased(*t))
-
-            def weight(t: Index) -> Scalar:
-                return scores.write(t[0] * columns + j[0], exp_of_nonpositive(biased(*t) - peak))
-
-            return totals.write(j[0], b.reduce("sum", [length], weight))
+            return exponentiate_column(b, scores + j[0], columns, length, biased)
 
         def cleared(index: Index) -> Scalar:
-            place, is_void = index[0] * columns + index[1], scalar.is_nan(totals[index[1]])
-            return scores.write(place, scalar.where(is_void, 0, scores[place]))
+            t, j = index
+            return scalar.where(scalar.is_nan(totals[j]), 0, scores[t * columns + j])
 
-        b.nest([columns], weigh)
+        b.write_array(totals, [columns], weigh)
         if op.zero_nan:
             total = b.reduce("sum", [columns], lambda j: totals[j[0]])
-            with b.when(b.is_true(b.writer.statement(scalar.is_nan(total)))):
-                b.nest([length, columns], cleared)
-        b.nest([columns], lambda j: totals.write(j[0], self.factor(totals[j[0]])))
+            with b.when(b.holds(scalar.is_nan(total))):
+                b.write_array(scores, [length, columns], cleared)
+        b.write_array(totals, [columns], lambda j: self.factor(totals[j[0]]))

@@ -29,7 +29,6 @@ from tenfold.lowering.builders.function import Address
 from tenfold.lowering.schedules.base import parameter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, product
-from tenfold.shapes.facts import equal
 
 _ROWS = 6
 """Queries are dealt out to blocks in multiples of this."""
@@ -93,18 +92,13 @@ class ByRows(Attention):
             "factors": held,
             "probe": 1,
         }
-        scratch = [b.private(name, size) for name, size in sizes.items()]
         wanted = dims.ceildiv(wanted_tasks(1), product(heads))
         tiles = b.let("tiles", dims.ceildiv(queries, _ROWS))
         needed = dims.maximum(dims.ceildiv(queries, self.queries), wanted)
-        units = (*heads, blocks := b.let("blocks", dims.minimum(needed, tiles)))
-        with b.parallel_for(
-            product(units), self.op.flops() // b.target.lanes, per_thread=2
-        ) as unit:
-            *head, block = b.indices(unit.number, units)
-            keys, values, staged, scores, sums, factors, probe = (s(unit.worker) for s in scratch)
-            member = head[-1] % self.group if head else 0
-            with b.when(equal((block + member) * (unit.number - unit.first), 0)):
+        blocks = b.let("blocks", dims.minimum(needed, tiles))
+        with self.each_block(b, blocks, sizes) as (head, block, is_new_head, scratch):
+            keys, values, staged, scores, sums, factors, probe = scratch
+            with b.when(is_new_head):
                 pack_panels(
                     b, keys, (depth,), length, lambda d, t: self.load(b, op.key, head, t, *d), tile
                 )
@@ -119,14 +113,9 @@ class ByRows(Attention):
                 write_probe(b, probe, [sums_stride * length], lambda i: values[i[0]])
             row = b.let("row", block * tiles // blocks * _ROWS)
             rows = b.let("rows", dims.minimum((block + 1) * tiles // blocks * _ROWS, queries) - row)
-
-            def stage(index: Index) -> Scalar:
-                r, d = index
-                return staged.write(
-                    r * depth + d, self.load(b, op.query, head, row + r, d) * op.scales[0]
-                )
-
-            b.nest([rows, depth], stage)
+            b.write_array(
+                staged, [rows, depth], lambda i: self.scaled_query(b, head, row + i[0], i[1])
+            )
             seen = start, stop = self.seen(b, row, row + rows - 1)
             skipped = start // tile.columns * tile.columns
             b.gemm(
@@ -162,10 +151,10 @@ class ByRows(Attention):
     def _summed(
         self, b: KernelBuilder, seen: tuple[Dim, Dim], probe: Address
     ) -> Iterator[tuple[Dim, Dim]]:
-        """The values that a block of causal queries adds up, in each of two branches.
+        """Builds an if, and yields in each branch the range of values that a causal block adds up.
 
-        Those that only other queries see have the weight 0. That matters if one is not finite,
-        and then `probe` is NaN.
+        That is usually the range that the block has `seen`. The others have the weight 0, which
+        changes the sum only if one is not finite. So they are added too if the values are extreme.
         """
         for takes_all in b.versions(is_extreme(b, probe)):
             yield self.seen(b, dims.ZERO, self.op.scores_shape[-2] - 1) if takes_all else seen

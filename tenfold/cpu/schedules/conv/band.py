@@ -11,7 +11,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Generator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenfold.cpu.builders import CpuBuilder, KernelBuilder
 from tenfold.cpu.schedules.base import Schedule
@@ -32,7 +32,10 @@ LINE = 120
 
 @dataclass(frozen=True)
 class Band:
-    """One unit of work. Apart from `shape`, which ends with the channels, all are per spatial axis."""
+    """A padded copy of the input under one block of output positions, for one set of channels.
+
+    Each `Index` has an entry for each spatial axis. `shape` also has the channels, at its end.
+    """
 
     memory: Address
     shape: Shape
@@ -46,10 +49,10 @@ class Band:
     cell: Index
     skips: Index
     present: Index
-    """The input that is there: its first cell, the padding before it, and its sizes."""
+    """The part that lies inside the image: its first cell, the padding before it, and its sizes."""
 
     def write(self, index: Index, value: Scalar) -> Scalar:
-        """`index` counts from `cell`, and ends with a channel."""
+        """Stores an element of the input. `index` counts from `cell`, and ends with a channel."""
         held = [skip + i for skip, i in zip([*self.skips, 0], index, strict=True)]
         return self.memory.write(linearize(held, self.shape), value)
 
@@ -97,7 +100,7 @@ class Banded(Schedule):
         return *heights, dims.minimum(width, line)
 
     def default_block(self, parts: int, room: int) -> Tile:
-        """A line, or several as long as their band fits `room` and threads have enough blocks."""
+        """The tallest block whose band fits `room` bytes, and that leaves the threads enough blocks."""
         nominal, sizes = self.nominal, self.op.result.type.shape[1:-1]
 
         def suits(lines: int) -> bool:
@@ -144,6 +147,11 @@ class Banded(Schedule):
                 _pad(b, band, band.memory, needed, self.operands.padding(b))
             yield band
 
+    def tap(self, band: Band, position: Index, tap: Index, channel: DimLike = 0) -> Address:
+        """Where the band holds the input that a tap reads for a position of the block."""
+        cell = replace(self.op.window, pads=()).source(position, tap)
+        return band.memory + linearize([*cell, dims.dim(channel)], band.shape)
+
     def stage(self, b: CpuBuilder, band: Band, channel: Dim, channels: DimLike) -> None:
         def store(index: Index) -> Scalar:
             element = b.load(self.op.input, band.source(index, channel))
@@ -159,9 +167,9 @@ def _pad(
     step = product(band.shape[axis + 1 :])
     start = b.let("start", dims.minimum(band.skips[axis], needed[axis]))
     stop = start + band.present[axis]
-    b.nest([start * step], lambda i: memory.write(i[0], zero))
+    b.write_array(memory, [start * step], lambda _: zero)
     rest = b.let("rest", needed[axis] - stop)
-    b.nest([rest * step], lambda i: memory.write(stop * step + i[0], zero))
+    b.write_array(memory + stop * step, [rest * step], lambda _: zero)
     if axis + 1 < len(band.skips):
         with b.loop("line", stop, start) as line:
             _pad(b, band, memory + line * step, needed, zero, axis + 1)

@@ -8,18 +8,18 @@ for each band (see band.py), which holds a few vectors of channels
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.panels import packed_panels
 from tenfold.cpu.schedules.conv.band import LINE, Band, Banded
 from tenfold.cpu.schedules.costs import staging_cycles
 from tenfold.cpu.schedules.gemm.matrices import as_matrix
+from tenfold.cpu.schedules.gemm.operands import Floats
 from tenfold.dialects import nn
 from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
+from tenfold.ir.dtypes import F32
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.access import pointwise_producers
 from tenfold.lowering.schedules.base import computes_in_f32, parameter
@@ -98,14 +98,11 @@ class Depthwise(Banded):
                 *position, c = index
 
                 def term(tap: Index) -> Scalar:
-                    cell = replace(window, pads=()).source(position, tap)
-                    weight = filter_[
-                        linearize(tap, dims.shape_of(window.kernel)) * op.groups + channel + c
-                    ]
-                    return band.memory[linearize([*cell, c], band.shape)] * weight
+                    row = linearize(tap, dims.shape_of(window.kernel))
+                    weight = filter_[row * op.groups + channel + c]
+                    return self.tap(band, position, tap, c)[0] * weight
 
-                total = b.reduce("sum", window.kernel, term)
-                total = total if op.bias is None else total + b.load(op.bias, [channel + c])
+                total = self.operands.biased(b, b.reduce("sum", window.kernel, term), channel + c)
                 return b.finish(band.destination(index, channel), total)
 
             b.nest([*band.counts, channels], store)
@@ -138,10 +135,7 @@ class Depthwise(Banded):
             row = b.let("row", (band.image * height + band.cell[0] + first) * width)
             if matrix is None:
                 left, stride = b.private("staged", most * width * depth)(band.worker), depth
-                b.nest(
-                    [lines * width, depth],
-                    lambda i: left.write(i[0] * depth + i[1], element(row + i[0], i[1:])),
-                )
+                b.write_array(left, [lines * width, depth], lambda i: element(row + i[0], i[1:]))
             else:
                 left, stride = matrix.at(row).start, matrix.stride
             b.gemm(
@@ -153,9 +147,7 @@ class Depthwise(Banded):
             def store(index: Index) -> Scalar:
                 y, x, c = index
                 total = sums[(y * width + band.cell[1] + x) * self.channels + c]
-                b.supply(
-                    conv, total if conv.bias is None else total + b.load(conv.bias, [channel + c])
-                )
+                b.supply(conv, Floats(conv.bias, F32).biased(b, total, channel + c))
                 held = [first + y, x, c]
                 return band.write(held, b.load(self.op.input, band.source(held, channel)))
 

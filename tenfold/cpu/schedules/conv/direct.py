@@ -20,7 +20,7 @@ from tenfold.cpu.schedules.gemm.operands import Operands
 from tenfold.dialects import nn
 from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
-from tenfold.dialects.nn.movement import delinearize, linearize, replaced
+from tenfold.dialects.nn.movement import delinearize, replaced
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.weights import computed
@@ -112,10 +112,9 @@ class DirectConv(Banded):
             with b.loop("line", product(band.counts[:-1])) as line:
                 place = b.indices(line, band.counts[:-1], "p")
                 with b.loop("round", product(rounds)) as round_:
-                    cells = window.source([*place, dims.ZERO], delinearize(round_, rounds))
-                    start = [cell + pad for cell, pad in zip(cells, window.before, strict=True)]
+                    left = self.tap(band, [*place, dims.ZERO], delinearize(round_, rounds))
                     b.gemm(
-                        tile, band.memory + linearize([*start, dims.ZERO], band.shape),
+                        tile, left,
                         weights + (band.part * product(rounds) + round_) * depth * c_stride, sums,
                         rows=band.counts[-1], panels=panels, depth=depth, accumulate=round_, format=format_,
                         a_stride=window.all_strides[-1] * self.channels, c_stride=c_stride,

@@ -8,8 +8,6 @@ for each band (see band.py), which holds a vector of groups: their first channel
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.conv.band import Banded
@@ -59,7 +57,7 @@ class Grouped(Banded):
         return self.nominal(op.flops()) / (2 * target.lanes) + 4 * staging_cycles(target, moved)
 
     def emit(self, b: KernelBuilder) -> None:
-        op, window, lanes = self.op, replace(self.op.window, pads=()), self.target.lanes
+        op, window, lanes = self.op, self.op.window, self.target.lanes
         members, outputs, parts = self.members, self.outputs, op.groups // lanes
         terms = dims.shape_of([*window.kernel, members])
 
@@ -93,22 +91,18 @@ class Grouped(Banded):
                     x, output, group = index
 
                     def term(at: Index) -> Scalar:
-                        cell = [*window.source([*place, x], at[:-1]), at[-1] * lanes + group]
+                        cell = self.tap(band, [*place, x], at[:-1], at[-1] * lanes + group)
                         row = (band.part * outputs + output) * product(terms) + linearize(at, terms)
-                        return (
-                            band.memory[linearize(cell, band.shape)] * weights[row * lanes + group]
-                        )
+                        return cell[0] * weights[row * lanes + group]
 
-                    total = b.reduce("sum", terms, term)
-                    return sums.write((x * outputs + output) * lanes + group, total)
+                    return b.reduce("sum", terms, term)
 
                 def store(index: Index) -> Scalar:
                     x, group, output = index
                     channel = (band.part * lanes + group) * outputs
                     target = band.destination([*place, x, output], channel)
                     total = sums[(x * outputs + output) * lanes + group]
-                    total = total if op.bias is None else total + b.load(op.bias, target[-1:])
-                    return b.finish(target, total)
+                    return b.finish(target, self.operands.biased(b, total, target[-1]))
 
-                b.nest([band.counts[-1], outputs, lanes], add)
+                b.write_array(sums, [band.counts[-1], outputs, lanes], add)
                 b.nest([band.counts[-1], lanes, outputs], store)

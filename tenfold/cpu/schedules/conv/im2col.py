@@ -101,9 +101,7 @@ class Im2col(DenseGemm):
                 b.if_else(
                     inside(tap, tap),
                     lambda: b.nest([channels], lambda c: store([*tap, *c])),
-                    lambda: b.nest(
-                        [channels], lambda c: cells.write(c[0], self.operands.padding(b))
-                    ),
+                    lambda: b.write_array(cells, [channels], lambda _: self.operands.padding(b)),
                 )
 
         corners = [dims.ZERO] * window.rank, [size - 1 for size in kernel]
