@@ -174,7 +174,10 @@ class EntryPrinter(FunctionPrinter):
     def _require(
         self, condition: str, status: str, pieces: list[tuple[str, str]], choice: int = 0
     ) -> None:
-        """Each piece of the message is a text, and the integer to print after it, if any."""
+        """Prints a test that fails the run with a message unless `condition` holds.
+
+        Each piece of the message is a text, and the integer to print after it, if any.
+        """
         template = "".join("%s%lld" if number else "%s" for _, number in pieces)
         values = "".join(
             f", {spelling.string(text)}" + f", (long long){number}" * bool(number)

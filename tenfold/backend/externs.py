@@ -78,7 +78,7 @@ class ExternPrinter:
         return self.backends[name]
 
     def _matches(self, op: loop.Extern, backend: Backend) -> list[list[nn.Op]]:
-        """The IR may have been edited, or the plugin, so the back end is asked again."""
+        """The matches in a call. The back end is asked again, since it or the IR may have changed."""
         facts = self._callers.facts(cast(loop.Kernel, op.parent_op()))
         offers = list(backend.partitioner().offer(op.body.block, facts))[::-1]
         for inner, match, reason in offers:

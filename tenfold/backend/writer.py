@@ -25,7 +25,7 @@ def size_of(element: Element) -> int:
 
 
 @dataclass
-class _Scope:
+class _CBlock:
     lines: list[str] = field(default_factory=list[str])
     variables: dict[str | Atom | Dim, str] = field(default_factory=dict[str | Atom | Dim, str])
     """The C variables of this block, by what they hold: a symbol's name, an atom or a dim."""
@@ -47,7 +47,7 @@ class Writer:
         """The type of the elements of each buffer that is used from outside."""
         self.written: set[str] = set()
         """The buffers that have been stored to."""
-        self._scopes = [_Scope()]
+        self._scopes = [_CBlock()]
 
     def line(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
@@ -61,7 +61,7 @@ class Writer:
     def block(self) -> Generator[list[str]]:
         """A nested scope. What it yields takes the line that opens the block."""
         head: list[str] = []
-        self._scopes.append(_Scope())
+        self._scopes.append(_CBlock())
         yield head
         body = self._scopes.pop().lines
         self._scopes[-1].lines += [f"{head[0]} {{", *_indented(body), "}"]
@@ -81,7 +81,7 @@ class Writer:
         return name
 
     def type(self, element: Element) -> str:
-        """The lanes of a vector of bools are masks of 32 bits."""
+        """The C type, which the prelude defines for a vector. A lane of bools is a mask of 32 bits."""
         lane = spelling.scalar_type(element.dtype)
         if element.lanes == 1:
             return lane
@@ -137,7 +137,7 @@ class Writer:
         return None
 
     def _atom(self, atom: Atom) -> tuple[int, str]:
-        """Its variable, and the depth of the block that holds that."""
+        """The C variable of an atom, after the depth of its block. It is defined on first use."""
         if found := self._find(atom.name if atom.kind == "symbol" else atom):
             return found
         if atom.kind == "symbol":

@@ -18,7 +18,7 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
 from tenfold.lowering.builders.compose import row_major
-from tenfold.lowering.builders.function import Address, Scope
+from tenfold.lowering.builders.function import Address, BuilderScope
 from tenfold.lowering.builders.kernel import Allocator, BaseKernelBuilder
 from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.lowering.weights import computed, is_weight
@@ -41,7 +41,7 @@ _TASK = 6000
 
 
 def wanted_tasks(per_thread: int) -> Dim:
-    """A few tasks for each thread even out their speeds. A lone thread needs just one."""
+    """How many tasks to make: `per_thread` for each thread, to even them out, or 1 for a lone one."""
     return dims.minimum(per_thread * loop.THREADS, 1 + 2 * per_thread * (loop.THREADS - 1))
 
 
@@ -57,14 +57,14 @@ class CpuBuilder(NestBuilder):
 
     @contextmanager
     def _tasks(self, count: DimLike) -> Generator[tuple[Dim, Dim]]:
-        """Gives the task and the worker."""
+        """Opens a `loop.parallel`, unless there is one task, and gives the numbers of task and worker."""
         count = self.dim(count)
         if count == 1:
             with self.scope():
                 yield dims.ZERO, dims.ZERO
             return
         task, worker = self.symbol("task", count), self.symbol("worker")
-        with self.enter(Scope(Block(), "values")) as inner:
+        with self.enter(BuilderScope(Block(), "values")) as inner:
             yield task, worker
         self.add(loop.Parallel(task, count, worker, Region(inner.block)))
 

@@ -9,7 +9,7 @@ from tenfold.shapes.dims import product
 
 
 def as_matrices(filter_: Recipe, groups: int) -> Recipe:
-    """[groups, taps * channels, outputs of a group]."""
+    """The filter as a matrix for each group: [groups, taps * channels, outputs of a group]."""
     outputs, channels, *window = filter_.type.shape
     columns, taps = outputs // groups, product(window)
     split = computed(nn.Reshape, filter_, shape=(groups, columns, channels, taps))
@@ -18,5 +18,5 @@ def as_matrices(filter_: Recipe, groups: int) -> Recipe:
 
 
 def outputs_last(filter_: Recipe) -> Recipe:
-    """[channels, *window, outputs], for kernels that have the outputs in the lanes."""
+    """The filter as [channels, *window, outputs], for kernels with the outputs in the lanes."""
     return computed(nn.Transpose, filter_, perm=(*range(1, filter_.type.rank), 0))

@@ -78,7 +78,7 @@ def _rounded(
 
 
 def _patches(op: nn.Conv, b: Rewriter) -> nn.Value:
-    """As [images, height, width, taps by channels]."""
+    """The input under each window, as [images, height, width, taps * channels]."""
     taps, channels = math.prod(op.window.kernel), op.input.type.shape[-1]
     places = op.result.type.shape[:-1]
     if taps == 1 and not op.window.leaves_image:
@@ -139,7 +139,7 @@ class _Rounder:
     def _cost(
         self, b: Rewriter, rows: Shape, matrix: Recipe, bits: int, matrices: int = 1
     ) -> float:
-        """What the schedules say of a rounded product, which is built aside for them."""
+        """The cycles of the cheapest schedule for a rounded product, which is built in a spare block."""
         block = Block(arg_types=[tensor(rows, F32)])
         aside = nn.Builder(block, b.facts.fork())
         aside(product := _rounded(aside, arguments(block)[0], matrix, bits, matrices=matrices))

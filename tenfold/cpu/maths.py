@@ -112,7 +112,10 @@ def _saturating(x: Scalar, limit: float, fit: tuple[Sequence[float], Sequence[fl
 
 
 def sine(x: Scalar, is_cosine: bool) -> Scalar:
-    """Takes off the nearest zero: x is an even count of quarter turns from it, or an odd one."""
+    """sin(x) or cos(x), as a polynomial in the distance from x to the function's nearest zero.
+
+    That zero lies at an even number of quarter turns for the sine, and an odd one for the cosine.
+    """
     turns = x * (1 / np.pi)
     shifted = (turns + 0.5 if is_cosine else turns) + _ROUNDER
     count = (shifted - _ROUNDER) * -2
@@ -132,14 +135,14 @@ def _signed_as(x: Scalar, magnitude: Scalar) -> Scalar:
 
 
 def _atan(x: Scalar) -> Scalar:
-    """Beyond 1 it is pi / 2 less the arc of the reciprocal."""
+    """atan(x). Beyond 1 that is pi / 2 - atan(1 / x)."""
     is_steep = abs(x) > 1
     arc = _odd(scalar.where(is_steep, 1 / abs(x), abs(x)), _ATAN)
     return _signed_as(x, scalar.where(is_steep, np.pi / 2 - arc, arc))
 
 
 def _arc(x: Scalar, is_cosine: bool) -> Scalar:
-    """Beyond a half, acos(x) is 2 * asin(sqrt((1 - x) / 2))."""
+    """asin(x) or acos(x). Beyond a half, acos(x) is 2 * asin(sqrt((1 - x) / 2))."""
     is_steep = abs(x) > 0.5
     arc = _odd(scalar.where(is_steep, scalar.sqrt((1 - abs(x)) * 0.5), abs(x)), _ASIN)
     if not is_cosine:

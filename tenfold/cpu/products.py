@@ -21,13 +21,13 @@ def product_of(target: Target, factors: DType, sums: DType = I32) -> Product | N
 
 
 def byte_format(target: Target) -> OperandFormat | None:
-    """That of bytes by bytes. If it saturates, the weights must be small enough not to."""
+    """The format of bytes times bytes. If it saturates, the weights must be small enough not to."""
     product = product_of(target, I8)
     return product and OperandFormat(product.lhs, product.rhs, product.group, product.saturates)
 
 
 def word_format(target: Target, weights: DType) -> OperandFormat:
-    """That of 16-bit integers. Without an instruction for them, vectors go lane by lane."""
+    """The format of 16-bit integers. Without an instruction for them, vectors go lane by lane."""
     return OperandFormat(I16, weights, 2 if target.lanes > 1 else 1)
 
 
@@ -50,7 +50,7 @@ def multiplies_blocks(target: Target, bits: int) -> bool:
 
 
 def block_sums(target: Target, format_: OperandFormat) -> DType:
-    """What a tile sums one block in. Up to 32 products of 4 bits by 8 fit two lanes of 16 bits."""
+    """The type that a tile sums one block in. Up to 32 products of 4 by 8 bits fit two i16 lanes."""
     is_short = format_.saturate and format_.bits == 4 and format_.block <= 32
     return F32 if format_.lhs == F32 else I16 if is_short and product_of(target, I8, I16) else I32
 
@@ -64,7 +64,7 @@ def step_time(target: Target, format_: OperandFormat) -> float:
 
 
 def _spare_registers(format_: OperandFormat) -> int:
-    """What a tile needs besides its sums and a row of b: an element of a, and what is below."""
+    """The registers that a tile needs besides its sums and a row of b. One holds an element of a."""
     if format_.paired:
         return 4  # Another element of a, and the two factors.
     for_nibbles = format_.bits == 4  # A mask.

@@ -41,7 +41,7 @@ class _Tensor:
 
 
 def filter_planes(filter_: Recipe) -> Recipe:
-    """[planes * outputs, channels]."""
+    """The transformed filter, as a matrix of [planes * outputs, channels]."""
     outputs, channels, _, _ = filter_.type.shape
     taps = computed(nn.Reshape, filter_, shape=(outputs * channels, 9))
     matrix = literal(TRANSFORM.filter_matrix())
@@ -68,7 +68,7 @@ def to_planes(op: nn.Conv, b: nn.Builder) -> nn.Value:
 
 
 def from_planes(op: nn.Conv, b: nn.Builder, sums: nn.Value) -> nn.Value:
-    """Only its last op has the type of the conv's result."""
+    """The conv's result, from the sums of its planes. Only the last op has the result's type."""
     (images, down, across), (_, height, width, outputs) = (
         TRANSFORM.tiles(op.result.type.shape),
         op.result.type.shape,

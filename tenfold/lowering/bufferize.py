@@ -63,7 +63,7 @@ def _node_names(op: nn.Op) -> tuple[str, ...]:
     return tuple(p.desc.data if isinstance(p, NameLoc) else describe(p) for p in places)
 
 
-class _Entry:
+class _EntryBuilder:
     def __init__(self, function: func.FuncOp, module: ModuleBuilder, facts: Facts) -> None:
         self.function, self.facts = function, facts
         self.inputs = arguments(function.body.block)
@@ -241,7 +241,7 @@ class Bufferize(LoweringPass):
         function = signature.main_function(op)
         self.record_options(op)
         module = ModuleBuilder(op, self.tuning(op, function))
-        entry = _Entry(function, module, refine_shapes(function)).build()
+        entry = _EntryBuilder(function, module, refine_shapes(function)).build()
         for old in [old for old in op.ops if not isinstance(old, loop.Kernel)]:
             old.detach()
         op.body.block.add_op(entry)

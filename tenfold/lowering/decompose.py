@@ -38,7 +38,7 @@ pattern = Patterns()
 
 
 def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
-    """Symbols are values from here on, so no tensor is kept for the sake of its shape."""
+    """Drops the operands that only give sizes. From here on, code reads sizes from their symbols."""
     if isinstance(op, nn.ShapeOf):
         return nn.GenerateShape((), op.input.type.shape, (op.input.type.rank,))
     if isinstance(op, nn.GenerateShape):
@@ -108,7 +108,7 @@ def merge_projections(op: nn.Attention, b: Rewriter) -> Replacement:
 
 
 def decompose(module: ModuleOp, target: BaseTarget, declined: Collection[nn.Op] = ()) -> None:
-    """An op that a schedule may take is left for `select-schedules`, unless all have `declined` it."""
+    """Applies the patterns. An op that a schedule might take stays whole, unless it is `declined`."""
 
     def decomposition(op: nn.Op, b: Rewriter) -> Replacement:
         if op.has("element") and len(op.results) == 1:

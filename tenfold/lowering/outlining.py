@@ -32,7 +32,7 @@ def _ends(op: nn.Op) -> tuple[Sequence[nn.Value], Sequence[nn.Value]]:
 
 
 def kernel_key(op: nn.Op) -> Hashable:
-    """Equal for ops that can share a kernel."""
+    """A key that is equal for ops that can share a kernel."""
     (inputs, outputs), parts = _ends(op), _parts(op)
     values = [*inputs, *(result for part in parts for result in part.results)]
     numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
@@ -68,12 +68,12 @@ def _names(parts: Sequence[nn.Op]) -> list[str]:
 
 
 def kernel_name(parts: Sequence[nn.Op], anchor: BaseSchedule | None) -> str:
-    """That of its tuned schedule, or else those of its last ops."""
+    """The name of a kernel: that of its anchor's schedule, or else those of its last ops."""
     return anchor.name if anchor else "_".join(list(dict.fromkeys(_names(parts)))[-3:]) or "fill"
 
 
 def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]) -> loop.Kernel:
-    """The kernel takes a buffer for each result, and then one for each distinct operand."""
+    """Adds the op's kernel. It takes a buffer for each result, then one for each distinct operand."""
     code, operands = FunctionBuilder(module), list(dict.fromkeys(op.tensors))
     outputs = tuple(code.parameter("y", y.type.dtype).buffer for y in op.outputs)
     inputs = tuple(

@@ -52,7 +52,10 @@ class _Buffer:
 
 
 def _buffers(entry: loop.Entry, definitions: Sequence[Operation]) -> list[_Buffer]:
-    """Stage 0 starts with the entry, and another after each of the ops that define a symbol."""
+    """The entry's buffers, each with its live range, its conflicts and its stage.
+
+    Stage 0 starts with the entry, and another after each of the `definitions` of a symbol.
+    """
     times = {op: time for time, op in enumerate(entry.walk(region_first=True))}
     numbers = {op: stage for stage, op in enumerate(definitions, 1)}
     stages = dict.fromkeys(loop.THREADS.names, 0)
@@ -118,7 +121,7 @@ class _Stage:
         self.point.parent.insert_op_before(op, self.point)
 
     def named(self, hint: str, value: Dim) -> Dim:
-        """A symbol for any value but a short sum."""
+        """Gives a value a symbol, by a `loop.let`, unless it is a short sum."""
         if len(value.terms) <= 2 and all(atom.kind == "symbol" for atom in value.atoms):
             return value
         if value not in self.known:
@@ -152,7 +155,7 @@ class _Stage:
 
 
 def _expect_one_plan(module: ModuleOp, entry: loop.Entry) -> None:
-    """A second plan would put its buffers on top of those of the first."""
+    """Refuses IR that will need a second plan, whose buffers would overlap those of the first."""
     is_planned = any(isinstance(op, loop.Workspace) for op in entry.walk())
     for op in module.walk():
         if isinstance(op, loop.Compute) and not isinstance(op, loop.Extern):

@@ -75,7 +75,7 @@ class SelectSchedules(LoweringPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             tuning = self.tuning(op, function)
-            # An op that has no loops, and that no schedule takes, is decomposed. Its parts get theirs.
+            # An op without loops that no schedule takes is decomposed for another try.
             while declined := [
                 inner
                 for inner, facts in _ops(function.body.block, refine_shapes(function))

@@ -47,13 +47,13 @@ def _fresh(stem: str, taken: Container[str]) -> str:
 
 
 def _is_view_of(x: nn.Value, past: nn.Value, facts: Facts) -> bool:
-    """The body may see an input through a reshape that only spells its sizes more simply."""
+    """Whether `x` is `past`, perhaps through a reshape that only spells its sizes more simply."""
     view = nn.producer(x)
     source = view.input if isinstance(view, nn.Reshape) else x
     return source is past and facts.same_shape(x.type.shape, past.type.shape)
 
 
-class _Function:
+class _StateRewriter:
     def __init__(self, function: func.FuncOp) -> None:
         self.function, self.block = function, function.body.block
         self.facts = refine_shapes(function)
@@ -123,7 +123,7 @@ class StateInPlace(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (states := list(state_of(op))) or not any(signature.functions(op)):
             return
-        function = _Function(signature.main_function(op))
+        function = _StateRewriter(signature.main_function(op))
         for number, state in enumerate(states):
             try:
                 states[number] = function.in_place(state) if state.axis is None else state

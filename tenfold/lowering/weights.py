@@ -50,7 +50,7 @@ def _position(value: nn.Value) -> int:
 
 
 def _holds(dtype: DType, array: Array) -> bool:
-    """A sample is tried first, since most weights fail at once."""
+    """Whether `dtype` holds each element exactly. A corner is tried first, since most fail there."""
     parts = array[(slice(0, 8),) * array.ndim], array
     with np.errstate(over="ignore"):
         return all(np.array_equal(x.astype(dtype).astype(x.dtype), x) for x in parts)

@@ -14,7 +14,7 @@ from tenfold.ir.dtypes import Array, DType
 from tenfold.shapes.facts import Condition
 from tenfold.tools.input_sizes import InputSizes
 
-_EXCESS = 0, 1, 2, 3, 4, 7, 17
+_MARGINS = 0, 1, 2, 3, 4, 7, 17
 """How far a size lies above its least value: the edge cases, and one beyond any vector's width."""
 
 _ATTEMPTS = 2000
@@ -37,7 +37,7 @@ class Sampler:
     def __call__(self, seed: int) -> list[Array]:
         rng, ranges = np.random.default_rng(seed), self.accepted.ranges
         for _ in range(_ATTEMPTS):
-            drawn = {name: low + int(rng.choice(_EXCESS)) for name, (low, _) in ranges.items()}
+            drawn = {name: low + int(rng.choice(_MARGINS)) for name, (low, _) in ranges.items()}
             if (sizes := self.accepted.near(drawn)) is not None:
                 return self.arrays(sizes, rng)
         raise AssertionError("no small sizes pass the guards: give the inputs explicitly")
@@ -51,7 +51,7 @@ class Sampler:
         depend on data, they only lie around its constants."""
         rng = np.random.default_rng(0)
         constants = [int(digits) for digits in re.findall(r"\b[0-9]+\b", str(condition))]
-        pool = [*_EXCESS, *(n for c in constants for n in (c - 1, c + 1, 2 * c + 1, 4 * c))]
+        pool = [*_MARGINS, *(n for c in constants for n in (c - 1, c + 1, 2 * c + 1, 4 * c))]
         found: dict[tuple[int, ...], dict[str, int]] = {}
         for _ in range(_ATTEMPTS // 10):
             drawn = {name: pool[rng.integers(len(pool))] for name in self.accepted.ranges}

@@ -169,7 +169,10 @@ class Checker:
         )
 
     def _rounded(self, stage: ModulePass, module: ModuleOp) -> Verdict:
-        """Later stages round other sums up or down, so they may be twice as far off as this one."""
+        """Judges a pass that rounds products, and sets the allowance for the stages after it.
+
+        Those round other sums up or down, so they may be twice as far off as this one.
+        """
         self.allowance = 1.0
         verdict = self._compare(stage.name, "reference", lambda t: reference.run(module, t.inputs))
         self.allowance = 2 * (verdict.difference or 0)
@@ -242,7 +245,7 @@ class Checker:
 
 
 def _or_failure(stage: str, engine: str, judge: Callable[[], Verdict]) -> Verdict:
-    """What a faulty pass raises is a verdict too."""
+    """The verdict of `judge`, or else one that holds the exception that a faulty pass raised."""
     try:
         return judge()
     except BuildError:

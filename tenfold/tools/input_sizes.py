@@ -30,9 +30,9 @@ class InputSizes:
             for guard in guards
             if guard.parent_op() is function and guard.condition.names.issubset(names)
         }
-        """Those that the inputs' shapes alone decide, with their reasons."""
+        """The guards' conditions that the inputs' shapes alone decide, with their reasons."""
         self.later = {g.condition: g.reason for g in guards if g.condition not in self.conditions}
-        """Those in regions, or on sizes that depend on data."""
+        """The other conditions: those in regions, or on sizes that depend on data."""
         self.has_later_needs = bool(self.later) or any(
             isinstance(op, nn.Bind) for op in function.walk()
         )
@@ -58,8 +58,8 @@ class InputSizes:
         least = {name: 2 if name in batches else 1 for name in usual}
         found = [usual]
         for wanted in odd, least:
-            for excess in range(_LONGEST_SEARCH):
-                raised = {n: size + excess * (n not in batches) for n, size in wanted.items()}
+            for margin in range(_LONGEST_SEARCH):
+                raised = {n: size + margin * (n not in batches) for n, size in wanted.items()}
                 sizes = self.near(raised | {name: typical[name] for name in fixed})
                 if sizes is not None and 0 not in sizes.values():
                     found += [sizes] * (sizes not in found)

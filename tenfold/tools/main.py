@@ -43,7 +43,7 @@ def _names(text: str) -> list[str]:
 
 
 def _output(form: str, text: str) -> Path:
-    """The suffix keeps a slip of the hand from replacing the model."""
+    """The path after -o. It must have the suffix of `form`, so that a slip cannot replace the model."""
     if (suffix := Path(form).suffix) and Path(text).suffix.lower() != suffix:
         raise argparse.ArgumentTypeError(f"the name must end in {suffix}")
     return Path(text)
@@ -117,7 +117,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _COMPILING = "--dim --hint --target --optimize --precision --outputs --plugin"
 _RUNNING = f"{_COMPILING} --inputs --threads"
 _CACHED = "commands:run", "commands:bench", "commands:generate", "profile:command"
-"""These leave their plugins to `tenfold.compile`, which loads none for a model in the cache."""
+"""The commands that leave plugins to `tenfold.compile`, which loads none for a cached model."""
 
 
 def argument_parser() -> argparse.ArgumentParser:

@@ -53,7 +53,7 @@ class OpDoc:
 
 
 def docs_of(names: list[str]) -> list[OpDoc]:
-    """Those of the named ops, or of all nn ops. The name `loop` stands for that whole dialect."""
+    """The entries of the named ops, or of all nn ops. The name `loop` stands for that dialect."""
     found: list[OpDoc] = []
     for name in names or sorted(OPS):
         if (kind := OPS.get(name) or OPS.get(f"nn.{name}")) is not None:

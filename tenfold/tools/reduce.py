@@ -195,5 +195,9 @@ def _last_verdict(case: Case, stages: Sequence[ModulePass], like: Checker) -> Ve
 
 
 def _is_alike(found: Verdict, fault: Verdict, lowered: bool) -> bool:
-    """A wrong kernel shows in C while the model is large, and in the loop engine once it is small."""
+    """Whether a smaller model has the same fault.
+
+    After lowering any fault counts: a wrong kernel shows in C while the model is large, and in the
+    loop engine once it is small.
+    """
     return found.is_fault if lowered else found.status == fault.status

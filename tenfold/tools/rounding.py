@@ -43,7 +43,10 @@ def _end_of(op: Operation, exact: Operation) -> Operation:
 
 
 def losses(old: ModuleOp, new: ModuleOp, inputs: Sequence[Array]) -> list[Loss]:
-    """The largest first. Each product goes on with its exact result, so no error counts twice."""
+    """What each newly rounded product loses, the largest loss first.
+
+    The run goes on from each product's exact result, so no error counts twice.
+    """
     twins = {_end_of(op, exact): exact for op, exact in newly_rounded(old, new).items()}
     found = dict[Operation, Loss]()
     results = {op: list[Array]() for op in twins.values()}

@@ -111,7 +111,7 @@ def fold_into_recipe(op: nn.Op, b: Rewriter) -> Replacement:
 
 
 def drop_sources(module: ModuleOp) -> None:
-    """An op holds its sizes as dims, so the tensors that they came from are redundant."""
+    """Drops the operands that only gave an op its sizes, which it holds as dims."""
     for op in list(module.walk()):
         if isinstance(op, nn.Op) and (bare := op.without_size_sources()):
             bare.location = op.location

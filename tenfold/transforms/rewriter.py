@@ -120,7 +120,7 @@ class _Driver:
         self.patterns = patterns
         self.patterns_for = cache(self._patterns_for)
         self.facts: dict[Block, Facts] = {}
-        """Empty when the guards have changed."""
+        """What is known of the sizes in each block. It is emptied when the guards change."""
         self.is_refined = False
         """Whether the guards are in their places, and the dims in the simplest form they allow."""
         self.fired = Counter[str]()
@@ -252,7 +252,7 @@ class _Driver:
     def settle_edits(
         self, root: nn.Op, old: Collection[nn.Op], new: Iterable[SSAValue], pattern: str
     ) -> None:
-        """Replacing the root keeps a function valid. Changing other ops may not."""
+        """Checks and reorders the function after a pattern has changed other ops than its root."""
         for op in old:
             for user in (use.operation for result in op.results for use in result.uses):
                 if not any(gone.is_ancestor(user) for gone in old):

@@ -73,7 +73,10 @@ class VectorAccesses(AccessPrinter):
         self._writer.line(f"else {apart}" if whole else apart)
 
     def _partial_store(self, element: Element) -> str | None:
-        """The target's instruction, or else a function that stores a piece for each bit of the count."""
+        """The C function that stores the first `count` lanes, if there can be one.
+
+        It is the target's instruction, or else stores a piece for each bit of the count.
+        """
         writer, lanes, size = self._writer, element.lanes, size_of(element)
         if (name := self._instructions.partial_store(element)) or size > self._register_size:
             return name

@@ -43,7 +43,7 @@ class CostModel(Graph):
         return all(stride is not None for stride in strides)
 
     def lanes(self, vector: Loop) -> int:
-        """A short loop of fixed length takes the narrower vector that it fills."""
+        """How many lanes a loop gets. A short one of fixed length takes a narrower vector."""
         lanes, size = self.code.target.lanes, vector.extent.constant
         return next((n for n in (4, 8) if n < lanes and size is not None and size <= n), lanes)
 

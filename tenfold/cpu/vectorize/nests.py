@@ -27,7 +27,7 @@ _UNIT = 1000
 
 
 class VectorNest:
-    """`roots` are the nodes that each iteration emits, in order."""
+    """The plan for one nest, which `emit` carries out. `roots` are an iteration's nodes, in order."""
 
     def __init__(
         self, emitter: Emitter, counters: Sequence[dims.Atom], roots: Sequence[Scalar]
@@ -104,7 +104,7 @@ class VectorNest:
                 yield over, int(over.extent)
 
     def _unroll_factor(self) -> int:
-        """Several vectors at once hide the latency of a reduction or a long formula."""
+        """How many vectors a step takes. Several hide the latency of a reduction or a long formula."""
         if self.vector is None or self.jammed:
             return 1
         size, lanes = self.vector.extent, self.lanes

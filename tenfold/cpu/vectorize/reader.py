@@ -98,7 +98,7 @@ class NestReader:
         return self._nodes[value]
 
     def _term(self, region: Region) -> Scalar:
-        """A store stands for the value that it stores, so those of a reduction wrap its term."""
+        """The node that a region yields, wrapped in the region's stores, which pass their value on."""
         stores = self._block(region.block)
         term = self._operand(yielded_scalar(region))
         for store in stores.values():
@@ -130,7 +130,7 @@ class NestReader:
                 return Scalar.get(kind, dtype, args)
 
     def _reduce(self, op: loop.Reduce, renamed: bool = False) -> Scalar:
-        """Equal reductions keep their counters, and so are one node.
+        """Reads a reduction. Equal ones keep their counters, and so are one node.
 
         A different one that reuses a name gets new counters, since it may be emitted inside the first.
         """

@@ -64,7 +64,7 @@ class ReducingEmitter(Emitter):
         return [self._across_lanes(kind, values)] if vector else values
 
     def _independent_chains(self, node: Scalar, vector: Loop) -> int:
-        """Enough accumulators to hide the latency of a cheap term, and few enough to be filled."""
+        """How many accumulators to use: enough to hide a cheap term's latency, and all to be filled."""
         vectors = self.code.nominal.generous(vector.extent) // self.code.target.lanes
         term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
         return next(n for n in (4, 2, 1) if n == 1 or (vectors >= n * n and term * n <= 100))

@@ -21,7 +21,7 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
 
 Values = list[loop.Value]
-"""One for each copy, or one that serves all."""
+"""The values of a node: one for each unrolled copy, or one that serves all."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Widening:
         return self.lanes * self.unroll
 
     def offset(self, copy: DimLike, lane: DimLike = 0) -> Dim:
-        """How far the counter is ahead there. The copies or the lanes may be another loop's."""
+        """How far ahead the counter is in a copy and a lane. Those of another loop do not move it."""
         return dims.dim(copy) * self.distance * (self.unroll > 1) + lane * (self.lanes > 1)
 
 

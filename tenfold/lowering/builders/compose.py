@@ -14,7 +14,7 @@ from tenfold.ir.expression import Combiner, Counters, choice, inside, reduction,
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Scalar
 from tenfold.lowering.builders.function import Address, FunctionBuilder, atom_of
 from tenfold.lowering.builders.module import ModuleBuilder
-from tenfold.lowering.builders.writer import Writer
+from tenfold.lowering.builders.writer import ExpressionWriter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition, Facts
@@ -38,12 +38,16 @@ def element_of(op: nn.Op, b: ElementBuilder, index: Index) -> Scalar:
 
 
 class Composer(FunctionBuilder, ElementBuilder):
-    """Loading a value that nobody has provided computes it from the `element` of its op."""
+    """Builds the expression for an element of a tensor, and so fuses ops.
+
+    A load reads from the source that `provide` gave for the tensor. Without one, it computes the
+    element in place, by the `element` function of the tensor's op.
+    """
 
     def __init__(self, module: ModuleBuilder, facts: Facts, taken: Iterable[str] = ()) -> None:
         super().__init__(module, taken)
         self.facts = facts
-        self.writer = Writer(self)
+        self.writer = ExpressionWriter(self)
         self.graph = self.writer.graph
         self.sources: dict[SSAValue, Source] = {}
         self._known: dict[tuple[SSAValue, tuple[Dim, ...]], Scalar] = {}

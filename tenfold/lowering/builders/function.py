@@ -53,7 +53,7 @@ class Address:
         return widened(Scalar.get("load", self.dtype, data=self + offset))
 
     def write(self, offset: DimLike, value: Operand) -> Scalar:
-        """A node that, when emitted, stores `value` and then stands for it."""
+        """A node that stores `value` when it is emitted. As an operand, it gives the stored value."""
         stored = scalar.lift(value, dtypes.computed_in(self.dtype)).to(self.dtype)
         return Scalar.get("store", self.dtype, (stored,), self + offset)
 
@@ -69,13 +69,13 @@ values     all ops stay inside, and no value from outside is reused
 
 
 @dataclass
-class Scope:
+class BuilderScope:
     """A block that is being written, with the symbols that it defines and the nodes that it holds."""
 
     block: Block
     fence: Fence = "none"
     defines: dict[Atom, Any] = field(default_factory=dict[Atom, Any])
-    """For each symbol None, or what a late pass notes on it, such as the lanes that it fills."""
+    """The symbols that it defines. A value is None, or a late pass's note such as the lanes."""
     renames: dict[str, Dim] = field(default_factory=dict[str, Dim])
     """What the symbols in expressions stand for in the IR, where that is not themselves."""
     assumed: frozenset[Condition] = frozenset()
@@ -97,14 +97,14 @@ class FunctionBuilder:
         self.nominal = Nominal()
         self.nominal.update(module.tuning.nominal)
         self.block = Block()
-        self.scopes = [Scope(self.block)]
+        self.scopes = [BuilderScope(self.block)]
         self.sizes: list[Dim] = []
         self._counts = Counter[str]()
         self._own = set(taken)
         self._used: set[str] = set()
 
     def symbol(self, hint: str, below: DimLike | None = None, nominal: int = 0) -> Dim:
-        """A symbol that nothing else in the function is named like."""
+        """Makes a symbol with a new name. It is less than `below`, and costs take it to be `nominal`."""
         while True:
             name = f"{hint}{self._counts[hint] or ''}"
             self._counts[hint] += 1
@@ -124,11 +124,15 @@ class FunctionBuilder:
         return Address(cast(loop.Buffer, arg))
 
     def outer_symbols(self) -> list[Dim]:
-        """The symbols that the function uses and does not define."""
+        """The sizes that a caller must pass: each symbol that `dim` has met and `symbol` did not make."""
         return [dims.symbol(name) for name in sorted(self._used - self._own)]
 
     def dim(self, value: DimLike) -> Dim:
-        """`value` as the IR must state it at this point."""
+        """Returns `value` ready to be put into an op. Every dim of an op must pass through here.
+
+        It replaces the symbols that the open scopes rename, such as the counter of a loop that was
+        split, and notes the symbols that remain for `outer_symbols`.
+        """
         value = dims.dim(value)
         renames: dict[str, Dim] = {}
         for scope in self.scopes:
@@ -178,7 +182,7 @@ class FunctionBuilder:
         return value if value.type.dtype == dtype else self.arithmetic("cast", value, dtype=dtype)
 
     def let(self, hint: str, value: DimLike) -> Dim:
-        """Names a nonnegative dim, unless it is as short as a name."""
+        """Gives a nonnegative dim a symbol, by a `loop.let`. A number or a symbol is returned as it is."""
         value = dims.dim(value)
         if value.constant is not None or value.name:
             return value
@@ -202,7 +206,7 @@ class FunctionBuilder:
     @contextmanager
     def replacing(self, op: loop.Op) -> Generator[None]:
         """What is built inside takes the place of `op`, whose results must be unused by then."""
-        with self.enter(Scope(Block(), "values")) as inner:
+        with self.enter(BuilderScope(Block(), "values")) as inner:
             yield
         assert op.parent is not None
         for new in list(inner.block.ops):
@@ -213,7 +217,7 @@ class FunctionBuilder:
         op.drop_all_references()
 
     @contextmanager
-    def enter(self, scope: Scope) -> Generator[Scope]:
+    def enter(self, scope: BuilderScope) -> Generator[BuilderScope]:
         self.scopes.append(scope)
         yield scope
         self.scopes.pop()
@@ -224,8 +228,11 @@ class FunctionBuilder:
         renames: Mapping[Atom, DimLike] | None = None,
         assumed: Iterable[Condition] = (),
     ) -> Generator[None]:
-        """Keeps the expressions inside from moving out, or being reused afterwards."""
-        inner = Scope(self.scopes[-1].block, "hoisting", assumed=frozenset(assumed))
+        """Opens a scope without a loop or a branch. Its ops are neither hoisted nor reused afterwards.
+
+        Inside it, each symbol in `renames` stands for its value, and the `assumed` conditions hold.
+        """
+        inner = BuilderScope(self.scopes[-1].block, "hoisting", assumed=frozenset(assumed))
         for atom, value in (renames or {}).items():
             inner.defines[atom] = None
             inner.renames[atom.name] = self.dim(value)
@@ -240,9 +247,9 @@ class FunctionBuilder:
         stop: DimLike,
         step: int = 1,
         unroll: bool = False,
-    ) -> Generator[Scope]:
+    ) -> Generator[BuilderScope]:
         bounds = self.dim(start), self.dim(stop)
-        with self.enter(Scope(Block(), defines={atom_of(counter): None})) as inner:
+        with self.enter(BuilderScope(Block(), defines={atom_of(counter): None})) as inner:
             yield inner
         self.add(loop.For(counter, *bounds, Region(inner.block), step, unroll))
 
@@ -274,7 +281,11 @@ class FunctionBuilder:
             (then if holds else otherwise)()
 
     def versions(self, *conditions: Condition) -> Iterator[bool]:
-        """Specialises one piece of code: it is built for when all conditions hold, and for when not."""
+        """Builds an if with the same code in both branches, as `for holds in b.versions(...)`.
+
+        It yields True inside the branch where all conditions hold, and then False inside the other.
+        If they are decided when compiling, it yields once and builds no if.
+        """
         open_: list[Condition] = []
         for condition in conditions:
             stated = Condition(self.dim(condition.lhs), condition.relation, self.dim(condition.rhs))
@@ -290,7 +301,7 @@ class FunctionBuilder:
             return
         regions: list[Region] = []
         for taken in True, False:
-            with self.enter(Scope(Block(), "effects")) as inner:
+            with self.enter(BuilderScope(Block(), "effects")) as inner:
                 yield taken
             regions.append(Region(inner.block))
         self.add(loop.If(tuple(open_), *regions))
@@ -304,7 +315,7 @@ class FunctionBuilder:
                 is_built = True
                 yield
         if not is_built:
-            with self.enter(Scope(Block(), "values")) as dead:
+            with self.enter(BuilderScope(Block(), "values")) as dead:
                 yield
             dead.block.drop_all_references()
 

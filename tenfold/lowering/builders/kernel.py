@@ -96,7 +96,7 @@ class BaseKernelBuilder(NestBuilder):
         """
 
     def lay_out_weights(self, op: nn.Op) -> None:
-        """May provide the weights of an op that has no tuned schedule, in an order that suits nests."""
+        """A hook for a machine to pack the weights of an op without a tuned schedule, for its nests."""
 
     def is_contiguous(self, value: nn.Value, axis: int) -> bool:
         """Whether an operand's axes from `axis` on are one run of memory, with no prologue."""

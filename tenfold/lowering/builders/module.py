@@ -29,7 +29,7 @@ class ModuleBuilder:
     def __init__(self, module: ModuleOp, tuning: Tuning) -> None:
         self.module, self.tuning = module, tuning
         self.symbols = {name for entry in entries(module) for name in symbols_of(entry)}
-        """Those of the model, which kernels must not shadow."""
+        """The names of the model's symbols, which kernels must not shadow."""
         self.routines: dict[Hashable, loop.Kernel] = {}
         """The kernels that other kernels share."""
         self.point: Operation | None = None
@@ -44,7 +44,7 @@ class ModuleBuilder:
     def add(
         self, name: str, body: Block, sizes: Sequence[Dim], comment: str, schedule: str = ""
     ) -> loop.Kernel:
-        """A name that is taken gets a number."""
+        """Adds a kernel. If its name is taken, it gets a number."""
         symbol = name
         while symbol in self._names:
             self._counts[name] += 1

@@ -20,7 +20,7 @@ V = TypeVar("V")
 
 
 class Placer(ABC, Generic[V]):
-    """A node that is emitted becomes a `V`."""
+    """Emits each node once, as far out of the loops as it can. `V` is what an emitted node becomes."""
 
     def __init__(self, code: FunctionBuilder, graph: Graph) -> None:
         self.code, self.graph = code, graph
@@ -53,7 +53,10 @@ class Placer(ABC, Generic[V]):
     def once(
         self, key: Hashable, symbols: frozenset[Atom], build: Callable[[], T], pure: bool = False
     ) -> T:
-        """What `build` gives, which runs only if no scope in reach has done so under `key`."""
+        """Calls `build` in the outermost scope that `symbols` allow, and remembers it under `key`.
+
+        If a scope in reach has the key already, its result is returned instead.
+        """
         scopes = self.code.scopes
         first, place = self._depth(symbols, pure)
         for scope in scopes[first:]:
@@ -65,7 +68,7 @@ class Placer(ABC, Generic[V]):
         return result
 
     def dim(self, value: Dim) -> Dim:
-        """`value`, with the data that it depends on computed and named."""
+        """`value`, with each symbol that stands for a loaded index replaced by a `loop.bind` of that."""
         names: dict[str, Dim] = {}
         for atom in sorted(value.symbols.intersection(self.graph.derived), key=str):
             data = self.graph.derived[atom]
@@ -77,5 +80,5 @@ class Placer(ABC, Generic[V]):
         return value.substitute(names)
 
     def stated(self, value: Dim) -> Dim:
-        """`value` as an op at this point must hold it: with its data named, and symbols renamed."""
+        """`value` ready to be put into an op: its loaded indices bound, and its symbols renamed."""
         return self.code.dim(self.dim(value))

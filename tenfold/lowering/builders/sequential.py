@@ -59,7 +59,7 @@ class SequentialBuilder(LoopBuilder):
         self._b.compute(store)
 
     def _expression(self, build: Callable[[], Scalar]) -> Scalar:
-        """One that reads arrays is computed now, before a later statement changes them."""
+        """Builds a reduce or a choose. If it reads arrays it is computed now, before they can change."""
         if self._reads is not None:
             return build()
         reads = self._reads = list[Scalar]()

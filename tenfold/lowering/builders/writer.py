@@ -9,32 +9,32 @@ from xdsl.ir import Block, Region
 from tenfold.dialects import loop
 from tenfold.ir.expression import Graph, extent
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.function import Fence, FunctionBuilder, Scope
+from tenfold.lowering.builders.function import BuilderScope, Fence, FunctionBuilder
 from tenfold.lowering.builders.placement import Placer
 from tenfold.shapes.dims import Atom, Dim
 from tenfold.shapes.facts import at_least
 
 
-class Writer(Placer[loop.Value]):
+class ExpressionWriter(Placer[loop.Value]):
     def __init__(self, code: FunctionBuilder) -> None:
         super().__init__(code, Graph())
-        self._statement: Scope | None = None
+        self._statement: BuilderScope | None = None
 
     def scalar(self, node: Scalar) -> loop.Value:
         return self.emit(node)
 
     def statement(self, node: Scalar) -> loop.Value:
         """Emits a node here and now, and reuses nothing that was computed before."""
-        with self.code.enter(Scope(self.code.scopes[-1].block, "values")) as self._statement:
+        with self.code.enter(BuilderScope(self.code.scopes[-1].block, "values")) as self._statement:
             return self.emit(node)
 
     def size(self, size: Dim) -> Dim:
         """`size`, with the data that it depends on computed here and now."""
-        with self.code.enter(Scope(self.code.scopes[-1].block, "values")) as self._statement:
+        with self.code.enter(BuilderScope(self.code.scopes[-1].block, "values")) as self._statement:
             return self.dim(size)
 
     def nest(self, counters: Sequence[Atom], stores: Sequence[Scalar], parallel: bool) -> None:
-        """The stores come last, so that each load sees memory as it was before them."""
+        """Adds a `loop.nest`. Its stores come last, so each load sees memory as it was before them."""
         ranges = tuple(loop.Range(c.dim, self.code.dim(self.size(extent(c)))) for c in counters)
         with self.code.enter(_scope(counters, "values")) as body:
             for store in stores:
@@ -47,7 +47,9 @@ class Writer(Placer[loop.Value]):
         self.code.add(loop.Nest(ranges, Region(body.block), parallel))
 
     def _region(self, term: Scalar, fence: Fence, counters: Sequence[Atom] = ()) -> Region:
-        """What is outermost in a statement keeps all its ops, which are vectorized together."""
+        """The body of a reduce or a choose. None of the outermost one's ops may be hoisted out of it,
+        since `vectorize` takes them together.
+        """
         is_outermost = self.code.scopes[-1] is self._statement
         with self.code.enter(_scope(counters, "values" if is_outermost else fence)) as body:
             self.code.add(loop.Yield(self.emit(term)))
@@ -85,5 +87,5 @@ class Writer(Placer[loop.Value]):
         return code.value(op, node.dtype)
 
 
-def _scope(counters: Sequence[Atom], fence: Fence) -> Scope:
-    return Scope(Block(), fence, dict.fromkeys(counters))
+def _scope(counters: Sequence[Atom], fence: Fence) -> BuilderScope:
+    return BuilderScope(Block(), fence, dict.fromkeys(counters))

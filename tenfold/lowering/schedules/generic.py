@@ -17,7 +17,7 @@ class Generic(BaseSchedule):
         self.expect(self.op.has("element") or self.op.has("loops"), "the op defines no 'element'")
 
     def cost(self) -> float:
-        """A bound: it counts scalar instructions, since vectors are only chosen after fusion."""
+        """An upper bound: it counts scalar instructions, since vectors are chosen after fusion."""
         self.expect(self.op.has("element"), "nothing is known of what the op's own loops cost")
         access = access_of(self.op, self.facts, self.nominal)
         terms = max([1, *(read.times for read in access.reads)])

@@ -54,7 +54,7 @@ def _estimate(kind: type[BaseSchedule], op: nn.Op, tuning: Tuning, facts: Facts)
 
 
 def estimates(op: nn.Op, tuning: Tuning, facts: Facts) -> list[Estimate]:
-    """There are none for an op that only the generic schedule serves."""
+    """What each schedule says of an op. The list is empty if only the generic one serves it."""
     kinds = candidates(op, tuning.target)
     return [_estimate(kind, op, tuning, facts) for kind in (*kinds, Generic)] if kinds else []
 
@@ -68,7 +68,7 @@ def cheapest(offers: list[Estimate]) -> Estimate | None:
 
 
 def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule:
-    """The one in the op's attribute. It is an error at the op if that does not suit it."""
+    """The schedule in the op's attribute. It is an error at the op if that does not suit it."""
     attribute, place = op.attributes[SCHEDULE], describe(op.location)
     if not isinstance(attribute, ScheduleAttr):
         raise ModelError(f"{op.name}: a schedule has the form #nn.schedule<name, ...>", place)
@@ -90,6 +90,6 @@ def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule:
 
 
 def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule | None:
-    """That of the op's attribute. None stands for the generic one."""
+    """The schedule in the op's attribute, or None if there is none or it is the generic one."""
     schedule = given_schedule(op, tuning, facts) if has_schedule(op) else None
     return None if isinstance(schedule, Generic) else schedule

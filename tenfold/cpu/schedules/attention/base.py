@@ -67,6 +67,8 @@ def normalize(
 
 
 class Attention(Schedule):
+    """The base of both schedules, which differ in how `blocks` takes several queries."""
+
     op: nn.Attention
 
     @abstractmethod
