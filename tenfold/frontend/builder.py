@@ -241,11 +241,15 @@ class NodeBuilder(Shorthands):
     def array(
         self, value: Value, case: str = "with parameters that are only known at run time"
     ) -> Array:
-        """The contents, which must be known when compiling.
+        """The contents, as `known_if_fixed` gives them. If they are not known, the node is refused,
+        with `case` in the message."""
+        if (array := self.known_if_fixed(value)) is None:
+            self.refuse(case)
+        return array
 
-        If they depend on small inputs, this raises `NeedsInputs`, so that the model is imported
-        again with those fixed. Otherwise the node is refused, with `case` in the message.
-        """
+    def known_if_fixed(self, value: Value) -> Array | None:
+        """Like `known`. But if the contents depend on small inputs of the model, this raises
+        `NeedsInputs`, so that the model is imported again with their values fixed."""
         if (array := self.known(value)) is not None:
             return array
         inputs, pending, seen = set[str](), [value], {value}
@@ -258,7 +262,7 @@ class NodeBuilder(Shorthands):
             elif x in self.translation.inputs and count is not None and count <= INLINE_LIMIT:
                 inputs.add(self.translation.inputs[x])
         if not (inputs := inputs.difference(self.translation.fixed)):
-            self.refuse(case)
+            return None
         raise NeedsInputs("values", [*self.translation.fixed, *sorted(inputs)])
 
     def _origins(self, op: nn.Op) -> set[Value]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.shapes.dims import Dim
 from tenfold.support.registry import Table
+
+T = TypeVar("T")
 
 Sizes = tuple[Dim | None, ...]
 """A shape in which None stands for a size that varies."""
@@ -84,43 +85,48 @@ def _name(domain: str, op: str) -> str:
 
 @dataclass
 class Converter:
+    """A registered function, and the first opset that it serves."""
+
     function: Callable[..., Results]
     since: int
-
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
 
     def __call__(
         self, builder: object, inputs: Sequence[OnnxValue], attributes: Mapping[str, Any]
     ) -> Sequence[OnnxValue]:
-        try:
-            results = self.function(builder, *inputs, **attributes)
-        except (TypeError, AttributeError) as error:
-            self._check_call(builder, inputs, attributes)
-            # A converter may hand its attributes on to another function.
-            for name in attributes:
-                if f"unexpected keyword argument '{name}'" in str(error):
-                    raise UnsupportedError(f"the attribute '{name}' is not supported") from None
-            raise
+        results = call_checked(self.function, (builder, *inputs), attributes)
         return results if isinstance(results, Sequence) else [results]
 
-    def _check_call(
-        self, builder: object, inputs: Sequence[OnnxValue], attributes: Mapping[str, Any]
-    ) -> None:
-        """Raises a user's error if the node's inputs and attributes do not fit the signature."""
-        parameters = self.signature.parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            for name in sorted(attributes.keys() - parameters.keys()):
-                raise UnsupportedError(f"the attribute '{name}' is not supported")
-        try:
-            bound = self.signature.bind(builder, *inputs, **attributes)
-        except TypeError as error:
-            raise ModelError(f"wrong inputs or attributes: {error}") from None
-        # Outside the standard's domain, no schema has checked these.
-        for name, given in bound.arguments.items():
-            wanted = parameters[name].annotation
-            if wanted == "Value" and given is None:
-                raise ModelError(f"the input '{name}' must not be left out") from None
-            if wanted in ("int", "float", "str") and type(given).__name__ != wanted:
-                raise ModelError(f"the attribute '{name}' must be of type {wanted}") from None
+
+def call_checked(
+    function: Callable[..., T], arguments: Sequence[object], attributes: Mapping[str, Any]
+) -> T:
+    """Calls `function` with a node's attributes as keywords. If the node does not fit the function's
+    signature, the error is one for the user.
+
+    A converter that takes `**attributes` hands them on through this.
+    """
+    try:
+        return function(*arguments, **attributes)
+    except (TypeError, AttributeError):
+        _check_call(inspect.signature(function), arguments, attributes)
+        raise
+
+
+def _check_call(
+    signature: inspect.Signature, arguments: Sequence[object], attributes: Mapping[str, Any]
+) -> None:
+    parameters = signature.parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in sorted(attributes.keys() - parameters.keys()):
+            raise UnsupportedError(f"the attribute '{name}' is not supported") from None
+    try:
+        bound = signature.bind(*arguments, **attributes)
+    except TypeError as error:
+        raise ModelError(f"wrong inputs or attributes: {error}") from None
+    # Outside the standard's domain, no schema has checked these.
+    for name, given in bound.arguments.items():
+        wanted = parameters[name].annotation
+        if wanted == "Value" and given is None:
+            raise ModelError(f"the input '{name}' must not be left out") from None
+        if wanted in ("int", "float", "str") and type(given).__name__ != wanted:
+            raise ModelError(f"the attribute '{name}' must be of type {wanted}") from None

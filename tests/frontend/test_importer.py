@@ -242,3 +242,25 @@ def test_dims_are_substituted():
     assert main_function(module).body.block.args[0].type == nn.tensor([4])
     with pytest.raises(tenfold.InputError, match=r"no dim 'm'\nnote: its dims are n"):
         load_module(model(NEGATE), {"m": 4})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "FusedConv <novel = 1> (image, image)",
+        "FusedGemm <novel = 1> (matrix, matrix)",
+        "Attention <num_heads = 1, novel = 1> (tokens, matrix)",
+        "NhwcMaxPool <kernel_shape = [1, 1], novel = 1> (bytes)",
+        "QLinearSigmoid <novel = 1> (bytes, scale, zero, scale)",
+        "QLinearAveragePool <kernel_shape = [1, 1], novel = 1> (bytes, scale, zero, scale)",
+        "QLinearConv <novel = 1> (bytes, scale, zero, bytes, scale, zero, scale, zero)",
+    ],
+)
+def test_an_unknown_attribute_that_a_converter_hands_on_is_refused(call):
+    source = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        g (float[1, 1, 3, 3] image, float[3, 3] matrix, float[1, 2, 3] tokens,
+           uint8[1, 1, 3, 3] bytes, float scale, uint8 zero) => (y) {{ y = com.microsoft.{call} }}
+    """)
+    with pytest.raises(tenfold.UnsupportedError, match="the attribute 'novel' is not supported"):
+        load_module(source)

@@ -14,7 +14,7 @@ from tenfold.frontend.converters.linear import matmul
 from tenfold.frontend.converters.multi_head import multi_head_attention
 from tenfold.frontend.converters.quantized import dequantize
 from tenfold.frontend.converters.quantized_operators import scaled_product
-from tenfold.frontend.registry import MICROSOFT, converter
+from tenfold.frontend.registry import MICROSOFT, call_checked, converter
 from tenfold.ir.dtypes import I32
 from tenfold.shapes import dims
 
@@ -74,9 +74,8 @@ def _attend(
     starts = accumulate(sizes, initial=dims.ZERO)
     query, key, value = (b.slice(projected, 2, *part) for part in zip(starts, sizes, strict=False))
     caches = (b.pick(past, 0, 0), b.pick(past, 0, 1)) if past else (None, None)
-    y, *present = multi_head_attention(
-        b, query, key, value, None, mask, attention_bias, *caches, **attributes
-    )
+    inputs = query, key, value, None, mask, attention_bias, *caches
+    y, *present = call_checked(multi_head_attention, (b, *inputs), attributes)
     return [y, b.stack(present, 0)] if b.wants(1) else [y]
 
 

@@ -11,7 +11,7 @@ from tenfold.frontend.converters.activations import named_activation
 from tenfold.frontend.converters.arithmetic import gelu
 from tenfold.frontend.converters.convolutions import conv
 from tenfold.frontend.converters.linear import gemm, matmul
-from tenfold.frontend.registry import MICROSOFT, converter
+from tenfold.frontend.registry import MICROSOFT, call_checked, converter
 
 
 @converter("FusedConv", domain=MICROSOFT)
@@ -41,7 +41,7 @@ def fused_gemm(
     activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Value:
-    y = gemm(b, *inputs, **attributes)
+    y = call_checked(gemm, (b, *inputs), attributes)
     alphas = (alpha for alpha in [activation_alpha] if alpha is not None)
     betas = (beta for beta in [activation_beta, activation_gamma] if beta is not None)
     return named_activation(activation, alphas, betas)(b, y) if activation else y

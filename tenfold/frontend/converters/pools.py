@@ -11,13 +11,13 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.windows import window_over
-from tenfold.frontend.registry import converter
+from tenfold.frontend.registry import call_checked, converter
 from tenfold.shapes import dims
 
 
 @converter("MaxPool")
 def max_pool(b: NodeBuilder, x: Value, *, storage_order: int = 0, **geometry: Any) -> list[Value]:
-    window = window_over(b, x, **geometry)
+    window = call_checked(window_over, (b, x), geometry)
     y = b(nn.Pool(x, "max", window))
     return [y, _peak_positions(b, x, y, window, storage_order)] if b.wants(1) else [y]
 
@@ -57,7 +57,7 @@ def average_pool(b: NodeBuilder, x: Value, *, count_include_pad: int = 0, **geom
     We follow PyTorch, which most models come from. It has no dilated average pool, so that case
     is refused.
     """
-    window = window_over(b, x, **geometry)
+    window = call_checked(window_over, (b, x), geometry)
     if count_include_pad and window.ceil and window.dilations:
         sizes = x.type.shape[2:]
         whole = replace(window, ceil=False).output(sizes, b.facts)
@@ -72,7 +72,7 @@ def _p_norm(b: NodeBuilder, x: Value, p: int, total: Callable[[Value], Value]) -
 
 @converter("LpPool", since=2)
 def lp_pool(b: NodeBuilder, x: Value, *, p: int = 2, **geometry: Any) -> Value:
-    window, sizes = window_over(b, x, **geometry), x.type.shape[2:]
+    window, sizes = call_checked(window_over, (b, x), geometry), x.type.shape[2:]
     # With padding under all of the last window, every mean is over as many cells.
     last = [count - 1 for count in window.output(sizes, b.facts)]
     ends = window.source(last, [dims.dim(size - 1) for size in window.kernel])
@@ -99,7 +99,7 @@ def global_lp_pool(b: NodeBuilder, x: Value, *, p: int = 2) -> Value:
 def max_unpool(
     b: NodeBuilder, x: Value, indices: Value, output_shape: Value | None = None, **geometry: Any
 ) -> Value:
-    window = window_over(b, x, **geometry)
+    window = call_checked(window_over, (b, x), geometry)
     axes = zip(
         x.type.shape[2:],
         window.all_strides,

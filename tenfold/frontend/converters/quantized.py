@@ -1,4 +1,4 @@
-"""Quantization, and the products of quantized tensors."""
+"""The ONNX standard's ops for quantization, and for the products of quantized tensors."""
 
 from __future__ import annotations
 
@@ -128,7 +128,8 @@ def _per_row(b: NodeBuilder, parameter: Value) -> Value:
     return b.unsqueeze(parameter, 1) if parameter.type.rank == 1 else parameter
 
 
-def _scalar_if_single(b: NodeBuilder, parameter: Value) -> Value:
+def scalar_if_single(b: NodeBuilder, parameter: Value) -> Value:
+    """A scale or a zero point, which gets rank 0 if it has one element."""
     return b.reshape(parameter, ()) if parameter.type.size == 1 else parameter
 
 
@@ -136,7 +137,7 @@ def _scalar_if_single(b: NodeBuilder, parameter: Value) -> Value:
 def matmul_integer(
     b: NodeBuilder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
 ) -> Value:
-    x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _scalar_if_single(b, y_zero)
+    x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and scalar_if_single(b, y_zero)
     is_per_row, is_per_matrix = x_zero and x_zero.type.rank, y_zero and y_zero.type.rank > 1
     if is_per_row or is_per_matrix or min(x.type.rank, y.type.rank) < 2:
         return matmul(b, _centred(b, x, x_zero), _centred(b, y, y_zero))
@@ -155,7 +156,7 @@ def conv_integer(
     **geometry: Any,
 ) -> Value:
     window = filter_window(b, x, w, **geometry)
-    zeros = x_zero and b.reshape(x_zero, ()), w_zero and _scalar_if_single(b, w_zero)
+    zeros = x_zero and b.reshape(x_zero, ()), w_zero and scalar_if_single(b, w_zero)
     return b(IntegerConv(x, w, window, *zeros, groups=group))
 
 

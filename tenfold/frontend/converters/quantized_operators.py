@@ -1,10 +1,11 @@
-"""What onnxruntime's quantizers write besides the standard's ops.
+"""The quantized ops of the domain com.microsoft, which onnxruntime's quantizers write.
 
 A QLinear op is its float op between a dequantization and a quantization, as in a QDQ model.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tenfold.dialects import nn
@@ -12,17 +13,18 @@ from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.arithmetic import leaky_relu
 from tenfold.frontend.converters.movement import concat
-from tenfold.frontend.converters.pools import average_pool
+from tenfold.frontend.converters.pools import average_pool, global_pool
 from tenfold.frontend.converters.quantized import (
     dequantize,
     matmul_integer,
     quantize,
     quantize_dynamically,
     quantized_conv,
+    scalar_if_single,
 )
 from tenfold.frontend.converters.reductions import flat_softmax, softmax
 from tenfold.frontend.converters.windows import window_over
-from tenfold.frontend.registry import MICROSOFT, converter
+from tenfold.frontend.registry import MICROSOFT, call_checked, converter
 from tenfold.ir.dtypes import F32
 
 converter("QuantizeLinear", domain=MICROSOFT)(quantize)
@@ -32,14 +34,6 @@ converter("DequantizeLinear", domain=MICROSOFT)(dequantize)
 def _like(b: NodeBuilder, y: Value, x: Value, scale: Value, zero: Value | None) -> Value:
     """Quantizes y to the type of x."""
     return quantize(b, y, scale, zero or b.like(0, x))
-
-
-def _channels_first(b: NodeBuilder, x: Value, is_last: int) -> Value:
-    return b.move_axis(x, x.type.rank - 1, 1) if is_last else x
-
-
-def _back(b: NodeBuilder, y: Value, is_last: int) -> Value:
-    return b.move_axis(y, 1, y.type.rank - 1) if is_last else y
 
 
 @converter("QLinearAdd", "QLinearMul", domain=MICROSOFT)
@@ -59,6 +53,18 @@ def binary(
     return _like(b, z, x, scale, zero)
 
 
+def _sigmoid(b: NodeBuilder, x: Value) -> Value:
+    return b(nn.Sigmoid(x))
+
+
+_FLOAT_OPS: dict[str, Callable[..., Value]] = {
+    "QLinearSigmoid": _sigmoid,
+    "QLinearLeakyRelu": leaky_relu,
+    "QLinearAveragePool": average_pool,
+    "QLinearGlobalAveragePool": global_pool,
+}
+
+
 @converter("QLinearSigmoid", "QLinearLeakyRelu", domain=MICROSOFT)
 def unary(
     b: NodeBuilder,
@@ -67,11 +73,9 @@ def unary(
     x_zero: Value | None,
     scale: Value,
     zero: Value | None = None,
-    *,
-    alpha: float = 0.01,
+    **attributes: Any,
 ) -> Value:
-    y = dequantize(b, x, x_scale, x_zero)
-    y = b(nn.Sigmoid(y)) if b.op_type == "QLinearSigmoid" else leaky_relu(b, y, alpha=alpha)
+    y = call_checked(_FLOAT_OPS[b.op_type], (b, dequantize(b, x, x_scale, x_zero)), attributes)
     return _like(b, y, x, scale, zero)
 
 
@@ -92,36 +96,21 @@ def quantized_softmax(
     return _like(b, function(b, dequantize(b, x, x_scale, x_zero), axis=axis), x, scale, zero)
 
 
-@converter("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)
-def pool(
-    b: NodeBuilder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value | None,
-    scale: Value,
-    zero: Value | None = None,
-    *,
-    channels_last: int = 0,
-    **geometry: Any,
+@converter("QLinearConv", "QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)
+def on_image(
+    b: NodeBuilder, x: Value, *inputs: Value | None, channels_last: int = 0, **attributes: Any
 ) -> Value:
-    y = dequantize(b, _channels_first(b, x, channels_last), x_scale, x_zero)
-    is_global = b.op_type == "QLinearGlobalAveragePool"
-    y = b.reduce("mean", y, range(2, y.type.rank)) if is_global else average_pool(b, y, **geometry)
-    return _back(b, _like(b, y, x, scale, zero), channels_last)
+    """With `channels_last`, the input and the result have their channels on the last axis."""
+    function = quantized_conv if b.op_type == "QLinearConv" else unary
+    x = b.move_axis(x, x.type.rank - 1, 1) if channels_last else x
+    y = call_checked(function, (b, x, *inputs), attributes)
+    return b.move_axis(y, 1, y.type.rank - 1) if channels_last else y
 
 
 @converter("NhwcMaxPool", domain=MICROSOFT)
 def max_pool(b: NodeBuilder, x: Value, **geometry: Any) -> Value:
-    x = _channels_first(b, x, True)
-    return _back(b, b(nn.Pool(x, "max", window_over(b, x, **geometry))), True)
-
-
-@converter("QLinearConv", domain=MICROSOFT)
-def conv(
-    b: NodeBuilder, x: Value, *inputs: Value, channels_last: int = 0, **attributes: Any
-) -> Value:
-    y = quantized_conv(b, _channels_first(b, x, channels_last), *inputs, **attributes)
-    return _back(b, y, channels_last)
+    x = b.move_axis(x, last := x.type.rank - 1, 1)
+    return b.move_axis(b(nn.Pool(x, "max", call_checked(window_over, (b, x), geometry))), 1, last)
 
 
 def _dequantized(b: NodeBuilder, triples: tuple[Value, ...]) -> list[Value]:
@@ -150,7 +139,7 @@ def scaled_product(
     w_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    scales = (b.reshape(s, ()) if s.type.size == 1 else s for s in (x_scale, w_scale))
+    scales = (scalar_if_single(b, s) for s in (x_scale, w_scale))
     y = b.mul(b.cast(matmul_integer(b, x, w, x_zero, w_zero), F32), b.mul(*map(b.widen, scales)))
     return b.cast(b.add(y, b.widen(bias)) if bias else y, x_scale.type.dtype)
 

@@ -13,7 +13,7 @@ from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.activations import Activation, named_activation
 from tenfold.frontend.converters.quantized import quantize_dynamically
 from tenfold.frontend.converters.scans import scan
-from tenfold.frontend.registry import MICROSOFT, converter
+from tenfold.frontend.registry import MICROSOFT, call_checked, converter
 from tenfold.ir.dtypes import I64
 from tenfold.shapes import dims
 from tenfold.shapes.facts import equal
@@ -168,7 +168,7 @@ def quantized_lstm(b: NodeBuilder, *inputs: Value | None, **attributes: Any) -> 
         return b.transpose(b.lazy(nn.Dequantize(data, scale, zero)), (0, 2, 1))
 
     weights = floats(w, w_scale, w_zero), floats(r, r_scale, r_zero)
-    return recurrent(b, x, *weights, *inputs[3:8], **attributes)
+    return call_checked(recurrent, (b, x, *weights, *inputs[3:8]), attributes)
 
 
 def _run(

@@ -8,7 +8,6 @@ from typing import Any, TypeGuard, TypeVar, get_args
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value, resize
 from tenfold.dialects.nn.movement import replaced
-from tenfold.errors import NeedsInputs, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import converter
 from tenfold.ir import dtypes
@@ -93,7 +92,6 @@ def resize_(
             size * int(factor) == n and factor.is_integer()
             for size, factor, n in zip(image.type.shape[2:], numbers, target, strict=False)
         )
-        tensors = (b.constant(f, F32) if isinstance(f, float | int) else f for f in given)
         op = nn.Resize(
             image,
             tuple(target),
@@ -107,7 +105,7 @@ def resize_(
             tuple(side[axis] for side in (starts, ends) for axis in own) if crops else (),
             extrapolation_value if crops else 0.0,
             sources=b.sources(sizes),
-            factors=b.stack(tensors, 0) if len(numbers) < len(given) else None,
+            factors=_stacked(b, given) if len(numbers) < len(given) else None,
         )
         return b(op)
 
@@ -149,18 +147,17 @@ def _along(b: NodeBuilder, x: Value, axis: int, resize: Callable[[Value], Value]
 
 
 def _factors(b: NodeBuilder, scales: Value) -> list[Factor]:
-    """Those that are constants, or the values of small inputs, are numbers."""
+    """The scale of each axis: a number if it is a constant, or the value of a small input."""
     if b.known(scales) is None and isinstance(op := nn.producer(scales), nn.Concat):
         return [factor for part in op.inputs for factor in _factors(b, part)]
-    try:
-        return [float(factor) for factor in b.array(scales).ravel()]
-    except NeedsInputs:
-        raise
-    except UnsupportedError:
-        vector = b.cast(b.flatten(scales), F32)
-        return [
-            b.pick(vector, 0, i) for i in range(b.static(scales.type.size, "the number of scales"))
-        ]
+    if (array := b.known_if_fixed(scales)) is not None:
+        return [float(factor) for factor in array.ravel()]
+    vector = b.cast(b.flatten(scales), F32)
+    return [b.pick(vector, 0, i) for i in range(b.static(scales.type.size, "the number of scales"))]
+
+
+def _stacked(b: NodeBuilder, factors: Sequence[Factor]) -> Value:
+    return b.stack((b.constant(f, F32) if isinstance(f, float | int) else f for f in factors), 0)
 
 
 def _by_scales(b: NodeBuilder, old: Sequence[Dim], scales: Value) -> tuple[list[Dim], list[Factor]]:
@@ -208,9 +205,7 @@ def upsample(
             x = resize_(
                 b,
                 x,
-                scales=b.stack(
-                    (b.constant(f, F32) if isinstance(f, float) else f for f in part), 0
-                ),
+                scales=_stacked(b, part),
                 mode=mode.replace("bilinear", "linear"),
                 coordinate_transformation_mode="asymmetric",
                 nearest_mode=rounding,

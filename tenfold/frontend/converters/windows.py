@@ -9,6 +9,7 @@ from typing import Any
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
+from tenfold.frontend.registry import call_checked
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape
 
@@ -54,4 +55,4 @@ def filter_window(
 ) -> nn.Window:
     """The window of a convolution, whose size the filter gives unless an attribute does."""
     kernel = kernel_shape or [b.static(size, "the kernel's size") for size in w.type.shape[2:]]
-    return window_over(b, x, kernel, **geometry)
+    return call_checked(window_over, (b, x, kernel), geometry)

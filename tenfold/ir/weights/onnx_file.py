@@ -121,11 +121,6 @@ class ModelFile:
                 return self._nibbles(tensor, name)
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external_bytes(tensor, name).view(dtype).reshape(shape)
-            if dtype == dtypes.BF16:  # Before version 1.19, onnx has no NumPy type for it.
-                bits = (
-                    np.frombuffer(tensor.raw_data, "<u2") if tensor.raw_data else tensor.int32_data
-                )
-                return np.array(bits, dtypes.U16).view(dtype).reshape(shape)
             return numpy_helper.to_array(tensor)
         except (ValueError, IndexError, TypeError, MemoryError, OverflowError):
             message = f"the data of '{name}' does not make {dtype}{list(shape)}"
