@@ -28,7 +28,7 @@ from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from tenfold.dialects import loop
-from tenfold.dialects.loop.verifier import verify_loops
+from tenfold.dialects.loop.verifier import is_lowered, verify_loops
 from tenfold.dialects.migrations import migrate
 from tenfold.dialects.nn.calls import callees_first
 from tenfold.dialects.nn.constants import WeightsAttr
@@ -175,7 +175,7 @@ def verify_module(module: ModuleOp) -> None:
         elif not isinstance(op, loop.Function):
             raise ModelError(f"{op.name} must be inside a function", describe(op.location))
     callees_first(functions(module))
-    if any(isinstance(op, loop.Function) for op in module.ops):
+    if is_lowered(module):
         verify_loops(module)
     if StateAttr.name in module.attributes:
         signature_of(module)

@@ -13,6 +13,7 @@ from xdsl.ir import Block
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.constants import INLINE_LIMIT, Computed, Stored
+from tenfold.dialects.nn.types import symbols_in
 from tenfold.errors import ModelError, NeedsInputs, UnsupportedError
 from tenfold.frontend.registry import OnnxValue, Sizes, TensorSequence
 from tenfold.frontend.shorthands import Shorthands
@@ -21,7 +22,7 @@ from tenfold.ir.dtypes import I64, Array
 from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, has_4_bits, tensor_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import LIMIT, Dim, Shape
-from tenfold.shapes.facts import Condition, Facts
+from tenfold.shapes.facts import Condition, Facts, equal
 
 Integers = Value | Sequence[int]
 """Axes, sizes and the like, which are attributes in old opsets and inputs in new ones."""
@@ -78,8 +79,15 @@ class Translation:
     unrolled: int = 0
     """How many iterations of loops were unrolled so far."""
 
-    def input_symbols(self) -> set[str]:
-        return {name for x in self.inputs for size in x.type.shape for name in size.names}
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that resets `streams` and `choices` to what they are now. It is called before
+        a loop's body is built again, so that its ops get the same numbers."""
+        counts = self.streams, self.choices
+
+        def restore() -> None:
+            self.streams, self.choices = counts
+
+        return restore
 
     def fresh_symbol(self, hint: str) -> Dim:
         name, count = hint, len(self.symbols)
@@ -158,7 +166,7 @@ class NodeBuilder(Shorthands):
             return self.facts.proves(usual)
         number = self.translation.choices = self.translation.choices + 1
         is_usual = number not in self.translation.reversed_choices
-        by_sizes = usual.names <= self.translation.input_symbols()
+        by_sizes = usual.names <= symbols_in(x.type for x in self.translation.inputs)
         remedy = "fix the sizes with --dim" if by_sizes else "run the model from Python"
         message = f"{why}, and this code has one case; for the other, {remedy}"
         self.facts.require(usual if is_usual else other, message)
@@ -269,7 +277,7 @@ class NodeBuilder(Shorthands):
         """The tensors whose contents decide those of the op's results."""
         if not isinstance(op, nn.ShapeOf):
             return set(op.tensors)
-        names = {name for size in op.input.type.shape for name in size.names}
+        names = symbols_in([op.input.type])
         return {bind.input for bind in self.translation.binds.values() if bind.symbol.name in names}
 
     def ints(self, given: Integers) -> list[int]:
@@ -330,6 +338,10 @@ class NodeBuilder(Shorthands):
             self.insert(bind := nn.Bind(value, symbol))
             binds[key] = bind
         return binds[key].symbol
+
+    def require_true(self, holds: Value, hint: str, message: str) -> None:
+        """Fails the run unless the one element of `holds` is true. `hint` names its symbol."""
+        self.require(equal(self.bind(holds, hint), 1), message)
 
     def sources(self, *given: Integers | None) -> tuple[Value, ...]:
         """The tensors among `given` that are computed from shapes, for an op's `sources`."""

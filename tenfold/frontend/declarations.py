@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tenfold.errors import ModelError
+from tenfold.frontend.graphs import declared_shape
 from tenfold.ir.weights.onnx_file import initializers
 from tenfold.ir.weights.onnx_parser import parse_model, wrong_file_notes
 
@@ -31,12 +32,7 @@ class Declarations(NamedTuple):
 
 def _declared(value: onnx.ValueInfoProto) -> Declared:
     tensor = value.type.tensor_type
-    shape = [
-        size.dim_value
-        if size.HasField("dim_value") and size.dim_value >= 0
-        else size.dim_param or None
-        for size in tensor.shape.dim
-    ]
+    shape = [None if size == "" else size for size in declared_shape(value) or ()]
     names = {code: name.lower() for name, code in onnx.TensorProto.DataType.items()}
     return Declared(value.name, shape, f"tensor({names.get(tensor.elem_type, 'undefined')})")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from tenfold.errors import ModelError
 from tenfold.ir.weights.onnx_file import initializers
@@ -22,6 +22,16 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
 def functions_of(model: ModelProto) -> dict[tuple[str, str, str], FunctionProto]:
     """The local functions, by domain, name and overload."""
     return {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+
+
+def declared_shape(value: ValueInfoProto) -> tuple[int | str, ...] | None:
+    """Each size as a number or a name, which may be empty. None if not even the rank is declared."""
+    if not (tensor := value.type.tensor_type).HasField("shape"):
+        return None
+    return tuple(
+        n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else str(n.dim_param)
+        for n in tensor.shape.dim
+    )
 
 
 def label(node: NodeProto) -> str:

@@ -10,8 +10,10 @@ from onnx import ValueInfoProto
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
+from tenfold.dialects.nn.types import symbols_in
 from tenfold.errors import InputError, NeedsInputs, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Translation
+from tenfold.frontend.graphs import declared_shape
 from tenfold.frontend.registry import Sizes
 from tenfold.frontend.specialization import expect_dims
 from tenfold.ir.dtypes import Array
@@ -21,19 +23,8 @@ from tenfold.shapes.facts import equal
 from tenfold.support.selection import Selection
 
 
-def _declared(x: ValueInfoProto) -> tuple[int | str, ...] | None:
-    if not x.type.tensor_type.HasField("shape"):
-        return None
-    return tuple(
-        size.dim_value
-        if size.HasField("dim_value") and size.dim_value >= 0
-        else str(size.dim_param)
-        for size in x.type.tensor_type.shape.dim
-    )
-
-
 def declared_sizes(x: ValueInfoProto) -> Sizes:
-    return tuple(dims.dim(size) if isinstance(size, int) else None for size in _declared(x) or ())
+    return tuple(dims.dim(n) if isinstance(n, int) else None for n in declared_shape(x) or ())
 
 
 def input_types(
@@ -45,7 +36,7 @@ def input_types(
     for x in inputs:
         if not x.type.HasField("tensor_type"):
             raise UnsupportedError(f"input '{x.name}' must be a tensor")
-    shapes = {x.name: _declared(x) for x in inputs}
+    shapes = {x.name: declared_shape(x) for x in inputs}
     names = {size for shape in shapes.values() for size in shape or () if isinstance(size, str)}
     shapes |= {name: shape for name, shape in selection.shapes.items() if shape is not None}
     if unranked := [name for name, shape in shapes.items() if shape is None]:
@@ -62,7 +53,7 @@ def input_types(
         shape = [size_of(x.name, *each) for each in enumerate(shapes[x.name] or ())]
         types.append(nn.tensor(shape, element_type(x.type.tensor_type.elem_type)))
         dims.expect_possible(types[-1].shape)
-    expect_dims(sizes, {name for type_ in types for size in type_.shape for name in size.names})
+    expect_dims(sizes, symbols_in(types))
     return [type_.map_dims(lambda size: size.substitute(sizes)) for type_ in types]
 
 
@@ -78,7 +69,7 @@ def fix_input(b: NodeBuilder, given: Value, name: str, array: Array) -> Value:
     constant = b.constant(np.asarray(array))
     if array.size:
         same = b.reduce("min", b.equal(given, constant), range(array.ndim))
-        b.require(equal(b.bind(same, f"{name_hint(name) or 'input'}_unchanged"), 1), message)
+        b.require_true(same, f"{name_hint(name) or 'input'}_unchanged", message)
     return constant
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialects.nn import Guard, Op, TensorType
+from tenfold.dialects.nn import Guard
 from tenfold.dialects.nn.function import (
     input_names,
     main_function,
@@ -14,12 +14,11 @@ from tenfold.dialects.nn.function import (
     returned,
     set_names,
 )
-from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.op import substitute_sizes
 from tenfold.dialects.nn.shapes import refine_shapes
-from tenfold.dialects.nn.types import retype
+from tenfold.dialects.nn.types import symbols_in
 from tenfold.errors import InputError
-from tenfold.ir.syntax import map_dims
-from tenfold.shapes.facts import Condition, Facts
+from tenfold.shapes.facts import Facts
 
 
 def expect_dims(dims: Mapping[str, int], symbols: set[str]) -> None:
@@ -31,25 +30,15 @@ def expect_dims(dims: Mapping[str, int], symbols: set[str]) -> None:
 
 def substitute_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:
     function = main_function(module)
-    inputs = arguments(function.body.block)
-    expect_dims(dims, {name for x in inputs for size in x.type.shape for name in size.names})
+    expect_dims(dims, symbols_in(function.body.block.arg_types))
+    guards = {op: op.condition for op in function.body.ops if isinstance(op, Guard)}
     for op in function.walk():
-        values = [*op.results, *(arg for region in op.regions for arg in region.block.args)]
-        for value in values:
-            if isinstance(value.type, TensorType):
-                retype(value, value.type.map_dims(lambda size: size.substitute(dims)))
-        if isinstance(op, Op):
-            for name, param in list(op.params()):
-                op.set_param(name, map_dims(param.data, lambda size: size.substitute(dims)))
-                if isinstance(op, Guard) and op.parent_op() is function:
-                    _expect_possible(op, param.data)
+        substitute_sizes(op, dims)
+    for guard, condition in guards.items():
+        if Facts().refutes(guard.condition):
+            message = guard.reason or "the given dims do not suit the model"
+            raise InputError(message, notes=[f"the model needs {condition}"])
     refine_shapes(function)
-
-
-def _expect_possible(guard: Guard, before: object) -> None:
-    if isinstance(before, Condition) and Facts().refutes(guard.condition):
-        message = guard.reason or "the given dims do not suit the model"
-        raise InputError(message, notes=[f"the model needs {before}"])
 
 
 def chosen_outputs(names: Sequence[str], wanted: Sequence[str] | None) -> list[str]:

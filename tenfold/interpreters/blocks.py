@@ -11,7 +11,7 @@ from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.nn.op import Run, arguments
 from tenfold.interpreters import reference
 from tenfold.interpreters.memory import Frame, Pointer, invalid
-from tenfold.ir.blocks import BLOCK_VALUES
+from tenfold.ir.blocks import BLOCK_VALUES, unpacked
 from tenfold.ir.dtypes import F32, F64, I32, I64, Array
 from tenfold.shapes.facts import Facts
 
@@ -88,11 +88,8 @@ def _blockwise_product(op: loop.Gemm, frame: Frame, a: Array, panels: int) -> Ar
     blocks, rest = divmod(depth, block)
     if rest:
         raise invalid(op, f"a depth of {depth} is no whole number of blocks")
-    values = _dense(
-        op, frame, op.b, (panels, depth // op.format.group, width, 4 // op.format.rhs.itemsize)
-    )
-    if bits == 4:
-        values = np.stack([values & 15, values >> 4], -1).reshape(*values.shape[:3], 8)
+    shape = panels, depth // op.format.group, width, 4 // op.format.rhs.itemsize
+    values = unpacked(_dense(op, frame, op.b, shape), bits)
     right = values.transpose(1, 3, 0, 2).reshape(blocks, block, panels * width).astype(F64)
     if bits == 4 and op.format.lhs != F32:
         a = a.reshape(rows, blocks, 2, block // 2).swapaxes(2, 3)

@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from tenfold.dialects import loop
+from tenfold.dialects.loop.op import function_of
 from tenfold.errors import InputError, ModelError
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import Array, DType
@@ -56,9 +57,8 @@ class Pointer:
 
 
 def invalid(op: Operation, message: str) -> ModelError:
-    function = op
-    while not isinstance(function, loop.Function) and (parent := function.parent_op()):
-        function = parent
+    """The error for an op that breaks a rule of the dialect as it runs."""
+    function = function_of(op)
     inside = f" in '{function.symbol}'" if isinstance(function, loop.Kernel) else ""
     return ModelError(f"{op.name}{inside}: {message}", describe(op.location))
 

@@ -20,7 +20,7 @@ from tenfold.dialects.loop.nests import yielded_scalar
 from tenfold.interpreters.memory import Frame, Pointer, invalid
 from tenfold.interpreters.races import RaceDetector
 from tenfold.interpreters.values import arithmetic
-from tenfold.ir import dtypes
+from tenfold.ir import expression
 from tenfold.ir.dtypes import Array
 from tenfold.shapes.dims import Atom, Dim
 
@@ -105,8 +105,7 @@ class NestRunner:
 
     def _reduce(self, op: loop.Reduce) -> Array:
         dtype, combine = op.element.dtype, _COMBINERS.get(op.kind, np.maximum)
-        low, high = dtypes.limits(dtype)
-        total = identity = np.full(1, {"sum": 0, "prod": 1, "min": high}.get(op.kind, low), dtype)
+        total = identity = np.full(1, expression.identity(op.kind, dtype).value, dtype)
         for inner in self._batches(op):
             counters = [self.frame[each.counter.name] for each in op.ranges]
             terms = np.broadcast_arrays(

@@ -35,7 +35,8 @@ from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from tenfold.errors import ModelError
-from tenfold.ir.syntax import Codec, Reader, TextError, codec_for, quote, read_all
+from tenfold.ir.syntax import Codec, Reader, TextError, codec_for, map_dims, quote, read_all
+from tenfold.shapes.dims import Dim
 
 T = TypeVar("T")
 
@@ -81,6 +82,12 @@ def describe(location: Attribute) -> str:
             return describe(next(iter(typing.cast(Sequence[Attribute], location.locations))))
         case _:
             return ""
+
+
+def expect(op: Operation, holds: object, message: str) -> None:
+    """For the verifiers: unless `holds`, raises an error that names the op and its place."""
+    if not holds:
+        raise ModelError(f"{op.name}: {message}", describe(op.location))
 
 
 class Param(Data[Any]):
@@ -311,6 +318,12 @@ class DeclarativeOp(Operation, Declarative):
         self.properties[name] = param = Param.of(value, self.fields[name].codec)
         if self.fields[name].is_default(param.data):
             del self.properties[name]
+
+    def map_param_dims(self, change: Callable[[Dim], Dim]) -> None:
+        """Changes every dim in the op's parameters, in place."""
+        for name, param in list(self.params()):
+            if (changed := map_dims(param.data, change)) != param.data:
+                self.set_param(name, changed)
 
     def set_result_types(self, result_types: Sequence[Attribute]) -> None:
         self.results = SSAValues(OpResult(type_, self, i) for i, type_ in enumerate(result_types))

@@ -208,6 +208,11 @@ class Facts:
             raise Refuted(message)
         self.pending.append((self.assume(condition), message))
 
+    def require_nonnegative(self, what: str, *values: Dim) -> None:
+        """`what` names a value in the message, as "size" or "count" does."""
+        for value in values:
+            self.require(at_least(value, 0), f"the {what} {value} is negative")
+
     def unify(self, a: Dim, b: Dim, message: str) -> Dim:
         """Requires two sizes to be equal, and returns the one form of both."""
         if a != b:

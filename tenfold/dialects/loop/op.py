@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, cast
 
-from xdsl.ir import Block, Data, Region, SSAValue, TypeAttribute
+from xdsl.ir import Block, Data, Operation, Region, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
@@ -201,6 +201,13 @@ class Function(Op):
 
     has_arguments = True
     body: Region
+
+
+def function_of(op: Operation) -> Operation:
+    """The kernel or the entry that holds `op`; failing that, its outermost op."""
+    while not isinstance(op, Function) and (parent := op.parent_op()):
+        op = parent
+    return op
 
 
 def _parse_argument(parser: Parser) -> Parser.Argument:

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
-
 from tenfold.dialects import loop
 from tenfold.dialects.loop import Element, IntegerOp
-from tenfold.errors import ModelError
 from tenfold.ir import dtypes
-from tenfold.ir.declarative import describe
+from tenfold.ir.declarative import expect
 from tenfold.ir.dtypes import BF16, BOOL, F16, F32, I32, I64, U8
 from tenfold.ir.primitives import PRIMITIVES
 
 MAX_STACK = 2**20
 """How many bytes one `loop.local` may have."""
-
-
-def expect(op: Operation, condition: object, message: str) -> None:
-    if not condition:
-        raise ModelError(f"{op.name}: {message}", describe(op.location))
 
 
 def check_types(op: loop.Op) -> None:

@@ -14,13 +14,14 @@ from tenfold.dialects.loop import BufferType, Element, ValueType
 from tenfold.dialects.loop.calls import Callers
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import Ranged
-from tenfold.dialects.loop.type_rules import check_types, expect
+from tenfold.dialects.loop.op import function_of
+from tenfold.dialects.loop.type_rules import check_types
 from tenfold.dialects.nn.extern import body_fault
 from tenfold.dialects.nn.function import yielded
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_body
 from tenfold.errors import ModelError
-from tenfold.ir.declarative import describe
+from tenfold.ir.declarative import describe, expect
 from tenfold.shapes.dims import Dim
 
 MAX_UNROLL = 4096
@@ -176,7 +177,7 @@ class _Verifier:
             case loop.Call():
                 self._call(op, scope)
             case loop.Output():
-                ports = (entry := cast(loop.Entry, _function_of(op))).outputs
+                ports = (entry := cast(loop.Entry, function_of(op))).outputs
                 expect(op, 0 <= op.number < len(ports), f"there is no output {op.number}")
                 expect(
                     op,
@@ -219,7 +220,7 @@ class _Verifier:
 
     def _compute(self, op: loop.Compute, scope: _Scope) -> None:
         kernel = cast(loop.Kernel, op.parent_op())
-        is_alone = op.prev_op is None and op.next_op is None and op.parent_op() is _function_of(op)
+        is_alone = op.prev_op is None and op.next_op is None and op.parent_op() is function_of(op)
         expect(op, is_alone, "must be the only op of its kernel")
         expect(op, len(op.body.blocks) == 1, "a region must be one block")
         verify_body(op.body.block, self.callers.facts(kernel), set(scope.symbols))
@@ -233,7 +234,7 @@ class _Verifier:
         expect(op, op.outputs, "must have an output")
         expect(op, all(0 <= i < len(op.inputs) for i in op.weights), "weights must number inputs")
         for call in self.callers.of(kernel):
-            expect(call, isinstance(_function_of(call), loop.Entry), "belongs in the entry")
+            expect(call, isinstance(function_of(call), loop.Entry), "belongs in the entry")
             expect(call, call.sizes == kernel.sizes, f"must pass the sizes {list(kernel.sizes)}")
             given = dict(zip(parameters_of(kernel), call.buffers, strict=False))
             for i in op.weights:
@@ -291,12 +292,6 @@ def _check_scalar(op: loop.Op, written: set[SSAValue]) -> None:
         expect(op, allowed, "must be directly in a loop.nest, or store the term of a loop.reduce")
         is_buried = parent and isinstance(parent.parent_op(), loop.Reduce | loop.Choose)
         expect(op, not is_buried, "its loop.reduce cannot be inside another, or in a loop.choose")
-
-
-def _function_of(op: Operation) -> Operation:
-    while not isinstance(op, loop.Function) and (parent := op.parent_op()):
-        op = parent
-    return op
 
 
 def _define(op: Operation, symbols: Iterable[Dim], known: set[str]) -> set[str]:

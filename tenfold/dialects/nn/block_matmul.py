@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
+from tenfold.dialects.nn.blocks import dequantized_rows, load_value
 from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value
-from tenfold.ir import dtypes, scalar
+from tenfold.ir import dtypes
 from tenfold.ir.blocks import BLOCK_VALUES, LEAST_PEAK, LONGEST_WORD_BLOCK, BlockValues
-from tenfold.ir.dtypes import F32, I32, Array
+from tenfold.ir.dtypes import F32, Array
 from tenfold.ir.scalar import ElementBuilder, Index, Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -76,19 +77,14 @@ class BlockMatMul(Op):
         return self.input.type.with_shape((*outer, columns // self.matrices))
 
     def evaluate(self, run: Run) -> Array:
-        x, values, scales = widen(run[self.input]), run[self.data], widen(run[self.scales])
-        (columns, blocks), rows = scales.shape, x.shape[:-1]
-        if self.bits == 4:
-            values = np.stack([values & 15, values >> 4], -1)
-        weights = values.reshape(columns, blocks, self.block).astype(F32)
-        weights -= (
-            run[self.zero_points].astype(F32)[..., None] if self.zero_points else self.values.zero
+        x = widen(run[self.input])
+        weights = dequantized_rows(
+            run, self.data, self.scales, self.zero_points, self.bits, self.block
         )
-        weights *= scales[..., None]
-        depth = blocks * self.block
+        (columns, depth), rows = weights.shape, x.shape[:-1]
         x = np.pad(x, [*[(0, 0)] * len(rows), (0, depth - x.shape[-1])])
         if self.rounded:
-            x = x.reshape(*rows, blocks, self.block)
+            x = x.reshape(*rows, depth // self.block, self.block)
             scale = np.maximum(np.abs(x).max(-1, keepdims=True), LEAST_PEAK) / self.values.steps
             x = (np.rint(x * (1 / scale)) * scale).reshape(*rows, depth)
         count, columns = self.matrices, columns // self.matrices
@@ -108,10 +104,7 @@ class BlockMatMul(Op):
                 return b.load(self.input, [*row, block[0] * self.block + j[0]], outside=0)
 
             def term(j: Index) -> Scalar:
-                k = block[0] * self.block + j[0]
-                value = b.load(self.data, [column, k // self.values.per_element]).to(I32)
-                if self.bits == 4:
-                    value = (value >> scalar.size(k % 2 * 4, I32)) & 15
+                value = load_value(b, self.data, [column, block[0] * self.block + j[0]], self.bits)
                 factor = x(j) if scale is None else self.values.rounded(x(j), scale).to(F32) * scale
                 return factor * (value.to(F32) - zero)
 

@@ -15,11 +15,12 @@ from tenfold.dialects.nn.elementwise import widen
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import dtypes, scalar
+from tenfold.ir.blocks import BLOCK_VALUES, unpacked
 from tenfold.ir.dtypes import I8, I32, U8, Array
 from tenfold.ir.scalar import ElementBuilder, Index, Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import Facts, at_least
+from tenfold.shapes.facts import Facts
 
 
 def _row_bytes(op: PackBlocks | DequantizeBlocks, size: Dim) -> Dim:
@@ -27,6 +28,25 @@ def _row_bytes(op: PackBlocks | DequantizeBlocks, size: Dim) -> Dim:
     op.expect(op.bits in (4, 8), f"values have 4 or 8 bits, not {op.bits}")
     op.expect(op.block > 0, f"the size of a block must be positive, not {op.block}")
     return dims.ceildiv(dims.ceildiv(size, op.block) * op.block, 8 // op.bits)
+
+
+def dequantized_rows(
+    run: Run, data: Value, scales: Value, zero_points: Value | None, bits: int, block: int
+) -> Array:
+    """(value - zero point) * scale, for all the blocks of each row of `data`."""
+    values, factors = unpacked(run[data], bits), widen(run[scales])
+    *rows, blocks = factors.shape
+    y = values[..., : blocks * block].reshape(*rows, blocks, block).astype(factors.dtype)
+    y -= run[zero_points].astype(y.dtype)[..., None] if zero_points else BLOCK_VALUES[bits].zero
+    y *= factors[..., None]
+    return y.reshape(*rows, blocks * block)
+
+
+def load_value(b: ElementBuilder, data: Value, index: Index, bits: int) -> Scalar:
+    """One value of packed `data`, as an i32. On the last axis, `index` counts values."""
+    *row, column = index
+    value = b.load(data, [*row, column // BLOCK_VALUES[bits].per_element]).to(I32)
+    return (value >> scalar.size(column % 2 * 4, I32)) & 15 if bits == 4 else value
 
 
 class DequantizeBlocks(Op):
@@ -55,7 +75,7 @@ class DequantizeBlocks(Op):
         self.expect_alike(self.scales, kinds="f")
         dtype = self.zero_points.type.dtype if self.zero_points else U8
         self.expect(dtype == U8 or dtypes.is_float(dtype), "zero points must be ui8 or floats")
-        facts.require(at_least(self.size, 0), f"the size {self.size} is negative")
+        facts.require_nonnegative("size", self.size)
         rows = self.data.type.shape[:-1]
         self.expect_shape(facts, "data", (*rows, _row_bytes(self, self.size)))
         for field in "scales", "zero_points":
@@ -63,21 +83,14 @@ class DequantizeBlocks(Op):
         return self.scales.type.with_shape((*rows, self.size))
 
     def evaluate(self, run: Run) -> Array:
-        values, scales = run[self.data], widen(run[self.scales])
-        *rows, blocks = scales.shape
-        if self.bits == 4:
-            values = np.stack([values & 15, values >> 4], -1).reshape(*rows, 2 * values.shape[-1])
-        y = values[..., : blocks * self.block].reshape(*scales.shape, self.block)
-        y = y.astype(scales.dtype)
-        y -= widen(run[self.zero_points])[..., None] if self.zero_points else 2 ** (self.bits - 1)
-        y *= scales[..., None]
-        return y.reshape(*rows, blocks * self.block)[..., : run.size(self.size)]
+        rows = dequantized_rows(
+            run, self.data, self.scales, self.zero_points, self.bits, self.block
+        )
+        return rows[..., : run.size(self.size)]
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *row, column = index
-        value = b.load(self.data, [*row, column // (8 // self.bits)]).to(I32)
-        if self.bits == 4:
-            value = (value >> scalar.size(column % 2 * 4, I32)) & 15
+        value = load_value(b, self.data, index, self.bits)
         block = [*row, column // self.block]
         scale = b.load(self.scales, block)
         if self.zero_points is None:

@@ -17,7 +17,6 @@ from tenfold.dialects.nn.op import Op
 from tenfold.dialects.nn.types import Value
 from tenfold.ir.declarative import describe
 from tenfold.ir.dtypes import DType
-from tenfold.ir.syntax import map_dims
 from tenfold.shapes.dims import DimLike, shape_of
 from tenfold.shapes.facts import Condition, Facts
 
@@ -98,7 +97,6 @@ class Builder:
 
 
 def simplify_params(op: Op, facts: Facts) -> None:
+    """Puts the op's dims in their simplest form, unless it is one of those that the facts stem from."""
     if not isinstance(op, Guard) and not op.defined_symbols():
-        for name, param in list(op.params()):
-            if (simpler := map_dims(param.data, facts.simplify)) != param.data:
-                op.set_param(name, simpler)
+        op.map_param_dims(facts.simplify)

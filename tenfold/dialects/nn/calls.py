@@ -7,7 +7,7 @@ that size from there on.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
@@ -19,11 +19,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tenfold.dialects.nn.function import Guard, functions, is_private, returned
-from tenfold.dialects.nn.op import Op, arguments
-from tenfold.dialects.nn.types import TensorType, Value, retype
+from tenfold.dialects.nn.op import Op, bound_symbols, substitute_sizes
+from tenfold.dialects.nn.types import TensorType, Value, retype, symbols_in
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir.declarative import describe
-from tenfold.ir.syntax import map_dims, walk_dims
+from tenfold.ir.syntax import walk_dims
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, Facts, equal
@@ -146,16 +146,12 @@ def inline_calls(module: ModuleOp) -> list[func.FuncOp]:
 
 class _Inliner:
     def __init__(self, caller: func.FuncOp) -> None:
-        inputs = arguments(caller.body.block)
-        self.own = {name for x in inputs for size in x.type.shape for name in size.names}
-        self.own.update(_bound_symbols(caller))
+        self.own = symbols_in(caller.body.block.arg_types).union(bound_symbols(caller))
         """The symbols that have values without any call."""
         self.ambiguous: set[str] = set()
         """Those that several calls gave to different sizes. Only result types may use them, since
         those are inferred anew."""
-        self.taken = self.own | {
-            name for call in calls_in(caller) for name in _result_symbols(call)
-        }
+        self.taken = self.own.union(*(symbols_in(call.result_types) for call in calls_in(caller)))
 
     def visit(self, block: Block, named: dict[str, Dim]) -> None:
         """`named` has the sizes behind the symbols that earlier calls gave their results."""
@@ -169,7 +165,7 @@ class _Inliner:
                         f"{op.name}: several calls name a size {min(twice)}; give each its own"
                     )
                     raise ModelError(message, describe(op.location))
-                _substitute(op, named)
+                substitute_sizes(op, named)
                 for region in op.regions:
                     self.visit(region.block, dict(named))
                 # A later call needs its arguments' real sizes. Errors are for `refine_shapes`.
@@ -179,7 +175,7 @@ class _Inliner:
 
     def _inline(self, call: func.CallOp, named: dict[str, Dim]) -> None:
         callee, (sizes, conditions) = callee_of(call), _match(call)
-        sizes |= {name: self._fresh(name) for name in dict.fromkeys(_bound_symbols(callee))}
+        sizes |= {name: self._fresh(name) for name in dict.fromkeys(bound_symbols(callee))}
         new: list[Operation] = []
         for condition, reason in conditions:
             new.append(Guard(condition, str(_error(call, reason))))
@@ -188,7 +184,7 @@ class _Inliner:
         for op in list(callee.body.ops)[:-1]:
             new.append(op.clone(values))
             for inner in new[-1].walk():
-                _substitute(cast(Op, inner), sizes)
+                substitute_sizes(inner, sizes)
         results = [cast(Value, values[x]) for x in returned(callee)]
         for type_, result in zip(call.result_types, results, strict=True):
             for size, real in zip(cast(TensorType, type_).shape, result.type.shape, strict=True):
@@ -204,20 +200,3 @@ class _Inliner:
         names = (f"{name}_{number}" for number in count(1))
         self.taken.add(fresh := next(each for each in names if each not in self.taken))
         return dims.symbol(fresh)
-
-
-def _bound_symbols(function: func.FuncOp) -> Iterator[str]:
-    return (name for op in function.walk() if isinstance(op, Op) for name in op.defined_symbols())
-
-
-def _result_symbols(call: func.CallOp) -> set[str]:
-    types = cast(Iterable[TensorType], call.result_types)
-    return {name for type_ in types for size in type_.shape for name in size.names}
-
-
-def _substitute(op: Op, sizes: Mapping[str, Dim]) -> None:
-    """Changes the op's parameters and the types of the values that it defines."""
-    for name, param in list(op.params()):
-        op.set_param(name, map_dims(param.data, lambda size: size.substitute(sizes)))
-    for value in *op.outputs, *(x for region in op.regions for x in arguments(region.block)):
-        retype(value, value.type.map_dims(lambda size: size.substitute(sizes)))

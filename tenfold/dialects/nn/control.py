@@ -14,7 +14,7 @@ from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.shapes.dims import Dim, Shape
-from tenfold.shapes.facts import Facts, at_least
+from tenfold.shapes.facts import Facts
 
 
 def _agree(values: Sequence[Value], types: Sequence[TensorType], facts: Facts) -> bool:
@@ -73,7 +73,7 @@ class Scan(ControlFlow):
     conditional: bool = False
 
     def infer_types(self, facts: Facts) -> Sequence[TensorType]:
-        facts.require(at_least(self.count, 0), f"the count {self.count} is negative")
+        facts.require_nonnegative("count", self.count)
         values, types = yielded(self.body), [x.type for x in self.states]
         takes = _agree(arguments(self.body.block), [tensor((), dtypes.I64), *types], facts)
         self.expect(takes, "the body must take a scalar of type i64 and the states")

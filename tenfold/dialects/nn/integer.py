@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -36,19 +37,22 @@ class IntegerProduct(Op):
 
     def factors(self) -> tuple[Value, Value]:
         """The data and the weights."""
-        raise NotImplementedError
+        return self.tensors[0], self.tensors[1]
 
     def zero_points(self) -> tuple[Value | None, Value | None]:
-        raise NotImplementedError
+        """Those of the data and the weights. Subclasses declare them, after their own fields."""
+        return attrgetter("zero_point", "weight_zero")(self)
 
     def channel_axis(self) -> int:
         """The axis of the weights that runs over output channels."""
         raise NotImplementedError
 
     def plain(self, data: Value, weights: Value) -> Op:
+        """The nn.matmul or nn.conv that has this op's geometry."""
         raise NotImplementedError
 
     def _on_placeholders(self) -> Op:
+        """`plain`, on operands of i32 that belong to no function."""
         types = [tensor(x.type.shape, I32) for x in self.factors()]
         op = self.plain(*arguments(Block(arg_types=types)))
         op.set_result_types(self.result_types)
@@ -72,7 +76,7 @@ class IntegerProduct(Op):
     def evaluate(self, run: Run) -> Array:
         (data, weights), (zero, weight_zero) = self.factors(), self.zero_points()
         # Doubles hold the sums exactly, and NumPy multiplies them much faster than integers.
-        x = run[data].astype(F64) - (run[zero] if zero else self._typed_zero())
+        x = run[data].astype(F64) - (run[zero] if zero else data.type.zero_point)
         w = run[weights].astype(F64)
         if weight_zero:
             w -= run[weight_zero].reshape(-1, *[1] * (w.ndim - 1 - self.channel_axis()))
@@ -83,14 +87,10 @@ class IntegerProduct(Op):
     def flops(self) -> Dim:
         return self._on_placeholders().flops()
 
-    def _typed_zero(self) -> int:
-        quantization = self.factors()[0].type.quantization
-        return quantization.zero_point if quantization else 0
-
     def zero(self, b: ElementBuilder) -> Scalar:
         """The element of the data that stands for 0."""
-        zero, dtype = self.zero_points()[0], self.factors()[0].type.dtype
-        return b.load(zero, ()) if zero else scalar.constant(self._typed_zero(), dtype)
+        zero, data = self.zero_points()[0], self.factors()[0].type
+        return b.load(zero, ()) if zero else scalar.constant(data.zero_point, data.dtype)
 
     def centred(self, b: ElementBuilder, weight: Scalar, channel: Dim) -> Scalar:
         """A weight less its zero point, as an i32."""
@@ -112,7 +112,8 @@ class IntegerProduct(Op):
 
 @dataclass
 class _Redirected(ElementBuilder):
-    """A builder whose loads go through a function."""
+    """A builder that passes all on to `outer` but its loads. Those go to `source`, which is also
+    told whether the index may lie in the padding."""
 
     outer: ElementBuilder
     source: Callable[[SSAValue, Index, bool], Scalar]
@@ -150,12 +151,6 @@ class IntegerMatMul(IntegerProduct):
     weight_zero: Value | None = None
     narrow: bool = False
 
-    def factors(self) -> tuple[Value, Value]:
-        return self.lhs, self.rhs
-
-    def zero_points(self) -> tuple[Value | None, Value | None]:
-        return self.zero_point, self.weight_zero
-
     def channel_axis(self) -> int:
         return self.rhs.type.rank - 1
 
@@ -177,12 +172,6 @@ class IntegerConv(IntegerProduct, Spatial):
     groups: int = 1
     layout: Layout = "nchw"
     narrow: bool = False
-
-    def factors(self) -> tuple[Value, Value]:
-        return self.input, self.filter
-
-    def zero_points(self) -> tuple[Value | None, Value | None]:
-        return self.zero_point, self.weight_zero
 
     def channel_axis(self) -> int:
         return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tenfold.dialects.nn.op import Op, Run
-from tenfold.dialects.nn.reductions import centre_of, spread_of
+from tenfold.dialects.nn.reductions import moments_of
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import Array
@@ -50,8 +50,7 @@ class GroupMoments(Op):
         def cell(r: Index) -> Scalar:
             return b.load(self.input, [n, *r[:-1], c // width * width + r[-1]])
 
-        mean = centre_of(b, shape := (*sizes, width), cell)
-        variance = spread_of(b, shape, cell, mean) / scalar.size(dims.product(shape), mean.dtype)
+        mean, variance = moments_of(b, (*sizes, width), cell)
         return scalar.where(scalar.size(part).equals(0), mean, self.factor(b, c, variance))
 
     def factor(self, b: ElementBuilder, channel: dims.Dim, variance: Scalar) -> Scalar:

@@ -13,9 +13,9 @@ import numpy as np
 
 from tenfold.dialects.nn.elementwise import broadcast_index
 from tenfold.dialects.nn.op import Op, Permutation, Run
-from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import scalar
-from tenfold.ir.dtypes import Array
+from tenfold.ir.dtypes import I64, Array
 from tenfold.ir.scalar import ElementBuilder, Index, Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
@@ -76,6 +76,27 @@ def reindex(index: Index, old: Shape, new: Shape) -> list[Dim]:
     return result
 
 
+def choose_part(
+    b: ElementBuilder, sizes: Sequence[Dim], position: Dim, element: Callable[[int, Dim], Scalar]
+) -> Scalar:
+    """Finds `position` among parts of these `sizes` that lie end to end, by a binary search.
+
+    `element` gives the result, from the number of the part and the position within it.
+    """
+
+    def among(first: int, stop: int, position: Dim) -> Scalar:
+        if (middle := (first + stop) // 2) == first:
+            return element(first, position)
+        border = sum(sizes[first:middle], dims.ZERO)
+        return b.choose(
+            [at_most(position, border - 1)],
+            lambda: among(first, middle, position),
+            lambda: among(middle, stop, position - border),
+        )
+
+    return among(0, len(sizes), position)
+
+
 class Reshape(Op):
     """The same elements in the same order, in another shape. It also squeezes and unsqueezes."""
 
@@ -88,8 +109,7 @@ class Reshape(Op):
     moves_data = True
 
     def infer_types(self, facts: Facts) -> TensorType:
-        for size in self.shape:
-            facts.require(at_least(size, 0), f"the size {size} is negative")
+        facts.require_nonnegative("size", *self.shape)
         old, new = self.input.type.size, product(self.shape)
         if old != new:
             # Leaving out what both sides share makes for a plainer fact.
@@ -200,18 +220,12 @@ class Concat(Op):
         return np.concatenate([run[x] for x in self.inputs], self.axis)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        def among(inputs: Sequence[Value], position: Dim) -> Scalar:
-            if len(inputs) == 1:
-                return b.load(inputs[0], replaced(index, self.axis, position))
-            first, second = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-            border = sum((x.type.shape[self.axis] for x in first), dims.ZERO)
-            return b.choose(
-                [at_most(position, border - 1)],
-                lambda: among(first, position),
-                lambda: among(second, position - border),
-            )
+        def load(number: int, position: Dim) -> Scalar:
+            return b.load(self.inputs[number], replaced(index, self.axis, position))
 
-        return among(self.inputs, index[self.axis])
+        return choose_part(
+            b, [x.type.shape[self.axis] for x in self.inputs], index[self.axis], load
+        )
 
     def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
         return Concat(tuple(map(move, self.inputs)), perm.index(self.axis))
@@ -232,8 +246,7 @@ class Expand(Op):
         old = self.input.type.shape
         message = f"cannot broadcast {list(old)} to {list(self.shape)}"
         self.expect(len(old) <= len(self.shape), message)
-        for size in self.shape:
-            facts.require(at_least(size, 0), f"the size {size} is negative")
+        facts.require_nonnegative("size", *self.shape)
         for size, full in zip(reversed(old), reversed(self.shape), strict=False):
             if not facts.same(facts.broadcast([(size,), (full,)])[0], full):
                 facts.require(Condition(size, "broadcasts_to", full), message)
@@ -264,8 +277,7 @@ class Tile(Op):
         return (dims.ONE,) * (max(self.input.type.rank, len(self.repeats)) - len(sizes)) + sizes
 
     def infer_types(self, facts: Facts) -> TensorType:
-        for count in self.repeats:
-            facts.require(at_least(count, 0), f"the repeat count {count} is negative")
+        facts.require_nonnegative("repeat count", *self.repeats)
         pairs = zip(self._padded(self.input.type.shape), self._padded(self.repeats), strict=True)
         return self.input.type.with_shape(size * count for size, count in pairs)
 
@@ -311,34 +323,23 @@ class Pad(Op):
                     facts.require(at_least(pad, 0), "only the constant mode crops")
         return self.input.type.with_shape(size + a + b for size, a, b in self._axes())
 
-    @property
-    def _zero(self) -> int:
-        quantization = self.input.type.quantization
-        return quantization.zero_point if quantization else 0
-
     def evaluate(self, run: Run) -> Array:
-        x, pads = (
-            run[self.input],
-            list(zip(run.shape(self.before), run.shape(self.after), strict=True)),
-        )
+        x = run[self.input]
+        pads = list(zip(run.shape(self.before), run.shape(self.after), strict=True))
         if not pads:
             return x
         if self.mode != "constant":
             return np.pad(x, pads, self.mode)
-        grown = [size + max(a, 0) + max(b, 0) for size, (a, b) in zip(x.shape, pads, strict=True)]
-        padded = np.full(grown, self._zero if self.value is None else run[self.value], x.dtype)
-        padded[
-            tuple(slice(max(a, 0), max(a, 0) + n) for n, (a, _) in zip(x.shape, pads, strict=True))
-        ] = x
-        return padded[
-            tuple(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(grown, pads, strict=True))
-        ]
+        border = self.input.type.zero_point if self.value is None else run[self.value]
+        y = np.pad(x, np.maximum(pads, 0), constant_values=np.asarray(border, x.dtype))
+        kept = (slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(y.shape, pads, strict=True))
+        return y[tuple(kept)]
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         if self.mode != "constant":
             return b.load(self.input, self.folded_back(index))
         source = [i - before for i, before in zip(index, self.before, strict=True)]
-        border = self._zero if self.value is None else b.load(self.value, ())
+        border = self.input.type.zero_point if self.value is None else b.load(self.value, ())
         return b.load(self.input, source, outside=border)
 
     def folded_back(self, index: Index) -> Index:
@@ -371,11 +372,11 @@ class Iota(Op):
     size_sources = "sources"
 
     def infer_types(self, facts: Facts) -> TensorType:
-        facts.require(at_least(self.size, 0), f"the size {self.size} is negative")
-        return TensorType(((self.size,), np.dtype(np.int64), None))
+        facts.require_nonnegative("size", self.size)
+        return tensor([self.size], I64)
 
     def evaluate(self, run: Run) -> Array:
-        return np.arange(run.size(self.size), dtype=np.int64)
+        return np.arange(run.size(self.size), dtype=I64)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         return scalar.size(index[0])

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Attribute, Block, OpTrait, OpTraits, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpTrait, OpTraits, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryWriteEffect, NoTerminator, Pure, RecursiveMemoryEffect
 
 from tenfold.dialects.nn.scheduling import SCHEDULE
-from tenfold.dialects.nn.types import TensorType, Value
+from tenfold.dialects.nn.types import TensorType, Value, retype
 from tenfold.errors import ModelError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import (
@@ -30,7 +30,7 @@ from tenfold.ir.dtypes import Array
 from tenfold.ir.scalar import ElementBuilder, Index, LoopBuilder, Scalar
 from tenfold.ir.syntax import Reader, read_fields, show_attribute_name, walk_dims
 from tenfold.ir.weights import WeightStore
-from tenfold.shapes.dims import ZERO, Dim, Shape
+from tenfold.shapes.dims import ZERO, Dim, DimLike, Shape
 from tenfold.shapes.facts import Facts
 from tenfold.support.registry import Table
 
@@ -345,6 +345,20 @@ def producer(value: SSAValue | None) -> Op | None:
 
 def arguments(block: Block) -> Sequence[Value]:
     return cast(Sequence[Value], block.args)
+
+
+def bound_symbols(holder: Operation | Block) -> list[str]:
+    """The symbols that the ops inside `holder` define at run time, at any depth."""
+    return [name for op in holder.walk() if isinstance(op, Op) for name in op.defined_symbols()]
+
+
+def substitute_sizes(op: Operation, sizes: Mapping[str, DimLike]) -> None:
+    """Replaces symbols in an op's parameters, and in the types of its results and block arguments."""
+    if isinstance(op, Op):
+        op.map_param_dims(lambda size: size.substitute(sizes))
+    for value in *op.results, *(arg for region in op.regions for arg in region.block.args):
+        if isinstance(value.type, TensorType):
+            retype(value, value.type.map_dims(lambda size: size.substitute(sizes)))
 
 
 def detached(cls: type[Op], params: Mapping[str, Attribute], types: Sequence[TensorType]) -> Op:

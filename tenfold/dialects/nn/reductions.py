@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -62,6 +62,14 @@ def spread_of(
     return b.reduce("sum", shape, lambda i: (element(i) - centre) * (element(i) - centre))
 
 
+def moments_of(
+    b: ElementBuilder, shape: dims.Shape, element: Callable[[Index], Scalar]
+) -> tuple[Scalar, Scalar]:
+    """The mean and the variance."""
+    mean = centre_of(b, shape, element)
+    return mean, spread_of(b, shape, element, mean) / scalar.size(product(shape), mean.dtype)
+
+
 class Reduce(Op):
     """Reduces some axes to size 1. NaN propagates; nothing reduces to the identity."""
 
@@ -107,7 +115,7 @@ def softmax(x: Array, axis: int) -> Array:
     return weights / weights.sum(axis, keepdims=True)
 
 
-class _AlongAxis(Op):
+class _SoftmaxBase(Op):
     input: Value
     axis: int
 
@@ -120,7 +128,7 @@ class _AlongAxis(Op):
         return self.replace(input=move(self.input), axis=perm.index(self.axis))
 
 
-class Softmax(_AlongAxis):
+class Softmax(_SoftmaxBase):
     """exp(x) over its sum along an axis."""
 
     name = "nn.softmax"
@@ -136,7 +144,7 @@ class Softmax(_AlongAxis):
         return scalar.exp(b.load(self.input, index) - peak) * (1 / total)
 
 
-class LogSoftmax(_AlongAxis):
+class LogSoftmax(_SoftmaxBase):
     """The logarithm of nn.softmax.
 
     The peak's own 1 stays out of the sum, so that a probability near 1 keeps its digits.
@@ -176,6 +184,15 @@ def _standardize(x: Array, axes: tuple[int, ...], epsilon: float, centre: bool =
     return x / np.sqrt((x * x).sum(axes, keepdims=True) / count + epsilon)
 
 
+def _normalized(
+    b: ElementBuilder, op: _AxisNorm | GroupNorm, x: Scalar, variance: Scalar, at: Index
+) -> Scalar:
+    """x / sqrt(variance + epsilon) * scale + bias, with the op's scale and bias read `at` an index."""
+    y = x * (1 / scalar.sqrt(variance + op.epsilon))
+    y = y if op.scale is None else y * b.load(op.scale, at)
+    return y if op.bias is None else y + b.load(op.bias, at)
+
+
 class _AxisNorm(Op):
     """Normalizes over the axes from `axis` on. Scale and bias have the shape of those axes."""
 
@@ -185,8 +202,8 @@ class _AxisNorm(Op):
     scale: Value | None = None
     bias: Value | None = None
 
-    def centres(self) -> bool:
-        raise NotImplementedError
+    centres: ClassVar[bool]
+    """Whether the mean is subtracted."""
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -200,26 +217,22 @@ class _AxisNorm(Op):
         return self.input.type
 
     def evaluate(self, run: Run) -> Array:
-        y = _standardize(run[self.input], self.axes, self.epsilon, self.centres())
+        y = _standardize(run[self.input], self.axes, self.epsilon, self.centres)
         y = y if self.scale is None else y * widen(run[self.scale])
         return y if self.bias is None else y + widen(run[self.bias])
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        shape = self.input.type.shape[self.axis :]
+        shape, own = self.input.type.shape[self.axis :], index[self.axis :]
 
         def cell(position: Index) -> Scalar:
             return b.load(self.input, [*index[: self.axis], *position])
 
-        mean = centre_of(b, shape, cell) if self.centres() else None
-
-        def centred(position: Index) -> Scalar:
-            return cell(position) if mean is None else cell(position) - mean
-
-        squares = b.reduce("sum", shape, lambda i: centred(i) * centred(i))
-        variance = squares / scalar.size(product(shape), squares.dtype)
-        y = centred(index[self.axis :]) * (1 / scalar.sqrt(variance + self.epsilon))
-        y = y if self.scale is None else y * b.load(self.scale, index[self.axis :])
-        return y if self.bias is None else y + b.load(self.bias, index[self.axis :])
+        if self.centres:
+            mean, variance = moments_of(b, shape, cell)
+            return _normalized(b, self, cell(own) - mean, variance, own)
+        squares = b.reduce("sum", shape, lambda i: cell(i) * cell(i))
+        mean_square = squares / scalar.size(product(shape), squares.dtype)
+        return _normalized(b, self, cell(own), mean_square, own)
 
     def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op | None:
         return self.replace(input=move(self.input)) if perm[self.axis :] == self.axes else None
@@ -228,19 +241,13 @@ class _AxisNorm(Op):
 class LayerNorm(_AxisNorm):
     """Gives the axes from `axis` on mean 0 and variance 1, then scales and shifts them."""
 
-    name = "nn.layer_norm"
-
-    def centres(self) -> bool:
-        return True
+    name, centres = "nn.layer_norm", True
 
 
 class RMSNorm(_AxisNorm):
     """Divides the axes from `axis` on by their root mean square, then scales and shifts them."""
 
-    name = "nn.rms_norm"
-
-    def centres(self) -> bool:
-        return False
+    name, centres = "nn.rms_norm", False
 
 
 class GroupNorm(Spatial):
@@ -279,8 +286,5 @@ class GroupNorm(Spatial):
         def cell(r: Index) -> Scalar:
             return b.load(self.input, self.join(n, c // width * width + r[0], r[1:]))
 
-        centre = centre_of(b, shape := (width, *sizes), cell)
-        variance = spread_of(b, shape, cell, centre) / scalar.size(product(shape), centre.dtype)
-        y = (b.load(self.input, index) - centre) * (1 / scalar.sqrt(variance + self.epsilon))
-        y = y if self.scale is None else y * b.load(self.scale, [c])
-        return y if self.bias is None else y + b.load(self.bias, [c])
+        mean, variance = moments_of(b, (width, *sizes), cell)
+        return _normalized(b, self, b.load(self.input, index) - mean, variance, [c])

@@ -81,7 +81,7 @@ class Resize(Spatial):
         self.expect(not self.factors or self.factors.type.dtype == F32, "factors must be f32")
         self.expect_shape(facts, "factors", (dims.dim(rank),))
         for before, after in zip(old, self.sizes, strict=True):
-            facts.require(at_least(after, 0), f"the size {after} is negative")
+            facts.require_nonnegative("size", after)
             if facts.divide(after, before) is None:
                 facts.require(at_least(before, dims.minimum(after, 1)), "the image is empty")
         return self.input.type.with_shape(self.join(batch, channels, self.sizes))

@@ -195,7 +195,7 @@ class NonZero(Op):
     def infer_types(self, facts: Facts) -> TensorType:
         self.expect_alike(self.mask, kinds="b")
         self.expect(self.mask.type.rank == 1, "mask must have rank 1")
-        facts.require(at_least(self.count, 0), f"the count {self.count} is negative")
+        facts.require_nonnegative("count", self.count)
         return tensor([self.count], I64)
 
     def evaluate(self, run: Run) -> Array:

@@ -6,25 +6,19 @@ import math
 
 import numpy as np
 
-from tenfold.dialects.nn.movement import linearize
+from tenfold.dialects.nn.movement import choose_part, linearize
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import Array, DType
 from tenfold.ir.scalar import ElementBuilder, Index, Scalar
-from tenfold.shapes.dims import Dim, shape_of
-from tenfold.shapes.facts import Facts, at_most
+from tenfold.shapes.dims import ONE, ZERO, Dim, shape_of
+from tenfold.shapes.facts import Facts
 
 
 def _pick(b: ElementBuilder, values: tuple[Dim, ...], position: Dim) -> Scalar:
-    if len(values) <= 1:
-        return scalar.size(values[0] if values else 0)
-    half = len(values) // 2
-    return b.choose(
-        [at_most(position, half - 1)],
-        lambda: _pick(b, values[:half], position),
-        lambda: _pick(b, values[half:], position - half),
-    )
+    values = values or (ZERO,)
+    return choose_part(b, [ONE] * len(values), position, lambda i, _: scalar.size(values[i]))
 
 
 class ShapeOf(Op):

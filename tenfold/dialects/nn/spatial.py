@@ -150,11 +150,6 @@ class Unfold(Spatial):
     def positions(self, facts: Facts) -> dims.Shape:
         return self.window.output(self.split(self.input.type.shape)[2], facts)
 
-    @property
-    def _zero(self) -> int:
-        quantization = self.input.type.quantization
-        return quantization.zero_point if quantization else 0
-
     def infer_types(self, facts: Facts) -> TensorType:
         self.expect(self.window.rank == 2, "the window must have two axes")
         batch, channels, _ = self.split(self.checked_shape(2))
@@ -164,8 +159,8 @@ class Unfold(Spatial):
         )
 
     def evaluate(self, run: Run) -> Array:
-        x = self.channels_first(run[self.input])
-        cells = np.stack(list(self.window.taps(run, x, self.positions(Facts()), self._zero)), 2)
+        x, zero = self.channels_first(run[self.input]), self.input.type.zero_point
+        cells = np.stack(list(self.window.taps(run, x, self.positions(Facts()), zero)), 2)
         batch, features, positions = self.split(run.shape(self.result.type.shape))
         return self.in_layout(cells.reshape(batch, features, *positions))
 
@@ -173,8 +168,8 @@ class Unfold(Spatial):
         n, feature, (place,) = self.split(index)
         _, channels, _ = self.split(self.input.type.shape)
         c, *tap = delinearize(feature, shape_of((channels, *self.window.kernel)))
-        position = delinearize(place, self.positions(b.facts))
-        return b.load(self.input, self.join(n, c, self.window.source(position, tap)), self._zero)
+        cell = self.window.source(delinearize(place, self.positions(b.facts)), tap)
+        return b.load(self.input, self.join(n, c, cell), self.input.type.zero_point)
 
 
 class Fold(Spatial):
@@ -188,8 +183,7 @@ class Fold(Spatial):
     def infer_types(self, facts: Facts) -> TensorType:
         self.expect_alike(self.input, kinds="fiu")
         self.expect(len(self.sizes) == self.window.rank, f"expected {self.window.rank} sizes")
-        for size in self.sizes:
-            facts.require(at_least(size, 0), f"the size {size} is negative")
+        facts.require_nonnegative("size", *self.sizes)
         batch, features, (positions,) = self.split(self.checked_shape(1))
         counts, taps = self.window.output(self.sizes, facts), math.prod(self.window.kernel)
         facts.unify(positions, product(counts), "input and image differ in window positions")

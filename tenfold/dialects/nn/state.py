@@ -82,7 +82,7 @@ class Append(Op):
         self.expect_alike(self.buffer, self.part)
         self.expect_axis(self.axis, min(len(whole), self.part.type.rank))
         self.expect_shape(facts, "part", replaced(whole, self.axis, self.size))
-        facts.require(at_least(self.start, 0), f"the start {self.start} is negative")
+        facts.require_nonnegative("start", self.start)
         facts.require(at_most(self.start + self.size, whole[self.axis]), "the state is full")
         return self.buffer.type
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -41,6 +41,11 @@ class TensorType(Data[tuple[Shape, DType, Quantization | None]], TypeAttribute):
     @property
     def quantization(self) -> Quantization | None:
         return self.data[2]
+
+    @property
+    def zero_point(self) -> int:
+        """The element that stands for 0."""
+        return self.quantization.zero_point if self.quantization else 0
 
     @property
     def rank(self) -> int:
@@ -118,6 +123,12 @@ def tensor(
     shape: Iterable[DimLike], dtype: DType = dtypes.F32, quantization: Quantization | None = None
 ) -> TensorType:
     return TensorType((shape_of(shape), np.dtype(dtype), quantization))
+
+
+def symbols_in(types: Iterable[Attribute]) -> set[str]:
+    """The names of the symbols in the shapes of tensor types."""
+    shapes = (type_.shape for type_ in types if isinstance(type_, TensorType))
+    return {name for shape in shapes for size in shape for name in size.names}
 
 
 Value = SSAValue[TensorType]

@@ -26,7 +26,7 @@ from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.ir.dtypes import Array, DType
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import Facts, at_least
+from tenfold.shapes.facts import Facts
 
 
 def _elements(run: Run, variable: str, dtype: DType, count: int) -> Array:
@@ -48,7 +48,7 @@ class Write(Op):
     pure = False
 
     def infer_types(self, facts: Facts) -> Sequence[TensorType]:
-        facts.require(at_least(self.start, 0), f"the start {self.start} is negative")
+        facts.require_nonnegative("start", self.start)
         return ()
 
     def evaluate(self, run: Run) -> Sequence[Array]:
@@ -68,8 +68,7 @@ class Read(Op):
     pure = False
 
     def infer_types(self, facts: Facts) -> TensorType:
-        for size in self.shape:
-            facts.require(at_least(size, 0), f"the size {size} is negative")
+        facts.require_nonnegative("size", *self.shape)
         return tensor(self.shape, self.dtype)
 
     def evaluate(self, run: Run) -> Array:

@@ -14,7 +14,7 @@ from tenfold.dialects.nn.op import Op, arguments
 from tenfold.dialects.nn.shapes import facts_of
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.errors import Error, ModelError
-from tenfold.ir.declarative import describe
+from tenfold.ir.declarative import describe, expect
 from tenfold.shapes.dims import Dim, expect_possible
 from tenfold.shapes.facts import Facts
 
@@ -42,11 +42,9 @@ def verify_function(function: func.FuncOp) -> None:
 def verify_body(block: Block, facts: Facts, symbols: set[str]) -> None:
     """Checks the body of an op of another dialect, which takes tensors and ends with nn.yield."""
     holder = cast(Operation, block.parent_op())
-    place = describe(holder.location)
-    if not all(isinstance(arg.type, TensorType) for arg in block.args):
-        raise ModelError(f"{holder.name}: its body takes tensors", place)
-    if not isinstance(block.last_op, Yield):
-        raise ModelError(f"{holder.name}: its body must end with nn.yield", place)
+    takes_tensors = all(isinstance(arg.type, TensorType) for arg in block.args)
+    expect(holder, takes_tensors, "its body takes tensors")
+    expect(holder, isinstance(block.last_op, Yield), "its body must end with nn.yield")
     _expect_bound((size for arg in arguments(block) for size in arg.type.shape), symbols, holder)
     _verify_block(block, facts, set(), symbols)
 
@@ -54,8 +52,7 @@ def verify_body(block: Block, facts: Facts, symbols: set[str]) -> None:
 def _expect_bound(sizes: Iterable[Dim], symbols: set[str], op: Operation) -> None:
     for size in sizes:
         if unbound := size.names - symbols:
-            message = f"{op.name}: the symbol {min(unbound)} is no input's size, nor bound earlier"
-            raise ModelError(message, describe(op.location))
+            expect(op, False, f"the symbol {min(unbound)} is no input's size, nor bound earlier")
 
 
 def _expect_possible(values: Iterable[Value], place: str) -> None:
@@ -70,8 +67,7 @@ def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: se
     values = values | set(block.args)
     for op in block.ops:
         place = describe(op.location)
-        if not values.issuperset(op.operands):
-            raise ModelError(f"{op.name}: an operand is not defined before this use", place)
+        expect(op, values.issuperset(op.operands), "an operand is not defined before this use")
         if isinstance(op, func.ReturnOp | Yield) and op is not block.last_op:
             raise ModelError(f"{op.name} must be the last op of its block", place)
         if isinstance(op, func.ReturnOp):
@@ -82,12 +78,11 @@ def _verify_block(block: Block, facts: Facts, values: set[SSAValue], symbols: se
             continue
         if not isinstance(op, Op):
             raise ModelError(f"{op.name} is not an op on tensors", place)
-        if twice := symbols.intersection(op.defined_symbols()):
-            raise ModelError(f"{op.name}: the symbol {min(twice)} is already defined", place)
+        for name in op.defined_symbols():
+            expect(op, name not in symbols, f"the symbol {name} is already defined")
         symbols.update(op.defined_symbols())
         for region in op.regions:
-            if len(region.blocks) != 1:
-                raise ModelError(f"{op.name}: a region must be one block", place)
+            expect(op, len(region.blocks) == 1, "a region must be one block")
             if isinstance(op, Fused):
                 _verify_block(region.block, facts, set(), symbols)
             else:

@@ -138,8 +138,7 @@ class Window:
     def output(self, sizes: Shape, facts: Facts) -> Shape:
         """The number of window positions on each axis, which is required not to be 0."""
         self.check()
-        for pad in self.pads:
-            facts.require(at_least(pad, 0), f"the pad {pad} is negative")
+        facts.require_nonnegative("pad", *self.pads)
         result: list[Dim] = []
         for size, span, stride, before, after in zip(
             sizes, self.spans, self.all_strides, self.before, self.after, strict=True

@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from xdsl.ir import Block
-
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.errors import UnsupportedError
@@ -30,10 +28,6 @@ from tenfold.shapes.dims import Dim, Shape
 
 class RanksDiffer(UnsupportedError):
     pass
-
-
-def inner_symbols(block: Block) -> set[str]:
-    return {name for op in block.walk() if isinstance(op, nn.Op) for name in op.defined_symbols()}
 
 
 def is_fixed(shape: Sizes) -> TypeGuard[Shape]:

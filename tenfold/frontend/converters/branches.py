@@ -9,8 +9,9 @@ from xdsl.ir import Block, Region
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.function import yielded
+from tenfold.dialects.nn.op import bound_symbols
 from tenfold.frontend.builder import NodeBuilder, Subgraph
-from tenfold.frontend.converters.borders import Form, RanksDiffer, inner_symbols, is_fixed
+from tenfold.frontend.converters.borders import Form, RanksDiffer, is_fixed
 from tenfold.frontend.registry import OnnxValue, converter
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts, Refuted, at_least, at_most, equal
@@ -21,7 +22,7 @@ def _side_by_side(
 ) -> list[Form | None]:
     """The form of each result that needs one. Tensors whose sizes are known outside do not."""
     b.expect(len(results[0]) == len(results[1]), "the branches differ in their number of results")
-    inner = [inner_symbols(side.block) for side in builders]
+    inner = [bound_symbols(side.block) for side in builders]
     forms: list[Form | None] = []
     for pair in zip(*results, strict=True):
         first, second = map(Form.of, builders, pair, inner)

@@ -173,7 +173,7 @@ class _PaddedCache:
         last = b.cast(last, I64)
         fit = b.reduce("min", b.both(b.less_equal(0, last), b.less(last, b.scalar(total))), [0])
         message = "seqlens_k must be from 0 to total_sequence_length - 1"
-        b.require(equal(b.bind(fit, "lengths_fit"), 1), message)
+        b.require_true(fit, "lengths_fit", message)
         b.require(at_least(total, tokens), "total_sequence_length must count the new tokens")
         self.length = b.reshape(b.add(last, 1), (last.type.size, 1, 1, 1))
         self.past = b.max(b.sub(self.length, b.scalar(tokens)), 0)

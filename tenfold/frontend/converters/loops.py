@@ -36,13 +36,13 @@ def loop(
     condition = condition and b.reshape(condition, ())
     bound = None if trip_count is None else b.known(trip_count)
     is_bounded = bound is not None and bound <= MOST_UNROLLED
-    counts = b.translation.streams, b.translation.choices
+    restore_counts = b.translation.checkpoint()
 
     def step(b: NodeBuilder, iteration: Value, carried: Sequence[OnnxValue]) -> list[OnnxValue]:
         return body(b, [iteration, b.constant(True), *carried])
 
     def unrolled() -> Sequence[OnnxValue]:
-        b.translation.streams, b.translation.choices = counts
+        restore_counts()
         assert bound is not None
         return _unrolled(b, int(bound), condition, states, body)
 

@@ -15,13 +15,13 @@ from xdsl.ir import Block, Region
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
+from tenfold.dialects.nn.op import bound_symbols
 from tenfold.frontend.builder import NodeBuilder
-from tenfold.frontend.converters.borders import Form, Passage, inner_symbols, is_fixed
+from tenfold.frontend.converters.borders import Form, Passage, is_fixed
 from tenfold.frontend.registry import OnnxValue, Sizes
 from tenfold.ir.dtypes import I64
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import equal
 
 Step = Callable[[NodeBuilder, Value, Sequence[OnnxValue]], Sequence[OnnxValue]]
 """From the iteration's number and the states: whether to go on, the next states, and scan outputs."""
@@ -66,10 +66,10 @@ def _appended(old: Value, new: Value) -> list[Value] | None:
 class Repetition:
     def __init__(self, b: NodeBuilder, states: Sequence[OnnxValue], step: Step) -> None:
         self.b, self._states = b, [_State(state, Form.of(b, state)) for state in states]
-        counts = b.translation.streams, b.translation.choices
+        restore_counts = b.translation.checkpoint()
         while not self._build(step):
             self.inner.block.drop_all_references()
-            b.translation.streams, b.translation.choices = counts
+            restore_counts()
 
     @property
     def has_changing_states(self) -> bool:
@@ -87,7 +87,7 @@ class Repetition:
             inner.expect(len(values) >= len(given), "the body has too few outputs")
             (self.keep_going,), self._next = inner.tensors([going]), values[: len(given)]
             self._scanned = inner.tensors(values[len(given) :])
-            self._symbols = inner_symbols(inner.block)
+            self._symbols = bound_symbols(inner.block)
             return all(list(map(self._settle, self._states, given, self._next)))
         except Exception:
             inner.block.drop_all_references()
@@ -201,9 +201,7 @@ class Repetition:
         count, *olds = [self._argument(size.type) for size in sizes]
         for old, new in zip(olds, sizes[1:], strict=True):
             is_same = inner.either(inner.equal(count, 0), inner.equal(old, new))
-            inner.require(
-                equal(inner.bind(is_same, "is_same"), 1), "a scan output changes its shape"
-            )
+            inner.require_true(is_same, "is_same", "a scan output changes its shape")
         return lambda: way.receive(b, self._lasts)
 
 

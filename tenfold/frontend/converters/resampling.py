@@ -14,7 +14,6 @@ from tenfold.ir import dtypes
 from tenfold.ir.dtypes import F32, F64, I64
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import equal
 
 T = TypeVar("T")
 Factor = float | Value
@@ -167,7 +166,7 @@ def _by_scales(b: NodeBuilder, old: Sequence[Dim], scales: Value) -> tuple[list[
             b.expect(0 < factor < 2**31, "scales must be positive")
             new.append(_scaled(size, factor))
         else:
-            b.require(equal(b.bind(b.less(0, factor), "is_positive"), 1), "scales must be positive")
+            b.require_true(b.less(0, factor), "is_positive", "scales must be positive")
             new.append(b.bind(b.cast(b.mul(b.scalar(size, F32), factor), I64), "scaled"))
     return new, factors
 

@@ -119,7 +119,7 @@ def _pieces(b: NodeBuilder, x: Value, axis: int, sizes: Value) -> RaggedSequence
     outer, total, inner = dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])
     least = b.reduce("min", b.concat([sizes, b.vector([0])], 0), [0])
     fits = b.both(b.equal(b.reduce("sum", sizes, [0]), b.scalar(total)), b.equal(least, 0))
-    b.require(equal(b.bind(fits, "parts_fit"), 1), f"the parts do not add up to {total}")
+    b.require_true(fits, "parts_fit", f"the parts do not add up to {total}")
     starts = b.mul(b(nn.Cumulate(sizes, "sum", 0, exclusive=True)), b.scalar(outer))
     rows = b.reshape(x, (outer * total, inner))
     if outer != 1:
@@ -206,8 +206,8 @@ def _joined(b: NodeBuilder, sequence: RaggedSequence, axis: int, new_axis: bool)
             size = b.bind(b.reduce("sum", sizes, [0]), "total") if size is None else size * count
         elif size is None:
             size = b.bind(b.max(b.reduce("max", column, [0]), 0))
-            alike = b.bind(b.reduce("min", b.equal(column, b.scalar(size)), [0]), "alike")
-            b.require(equal(alike, 1), f"the tensors of the sequence differ on axis {i}")
+            alike = b.reduce("min", b.equal(column, b.scalar(size)), [0])
+            b.require_true(alike, "alike", f"the tensors of the sequence differ on axis {i}")
         shape.append(size)
     whole = tuple(shape)
     outer, inner = dims.product(whole[:axis]), dims.product(whole[axis + 1 :])
