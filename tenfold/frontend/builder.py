@@ -75,7 +75,7 @@ class Translation:
     choices: int = 0
     """How many times `NodeBuilder.choose` was asked so far."""
     reversed_choices: Collection[int] = ()
-    """The numbers of those that take their second case."""
+    """The numbers of the choices that take their second case."""
     unrolled: int = 0
     """How many iterations of loops were unrolled so far."""
 
@@ -158,9 +158,11 @@ class NodeBuilder(Shorthands):
         raise UnsupportedError(f"{self.op_type} is not supported {what}")
 
     def choose(self, why: str, usual: Condition, other: Condition) -> bool:
-        """For what decides a rank: tells whether the model is built for the `usual` case.
+        """Picks one of two cases that give different ranks, and tells whether it is the `usual`
+        one.
 
-        A guard checks that. When it fails in Python, the model is compiled again for the other case.
+        Unless the facts settle it, a guard checks the choice at run time. When that guard fails
+        in Python, the model is compiled again for the `other` case.
         """
         if self.facts.proves(usual) or self.facts.proves(other):
             return self.facts.proves(usual)
@@ -186,12 +188,14 @@ class NodeBuilder(Shorthands):
         return value
 
     def like(self, value: float, other: Value) -> Value:
-        """The number keeps its digits beside halves, which become float32 later."""
+        """A scalar constant of the type of `other`. For halves it is a cast of a float32, so that
+        it keeps all its digits when halves.py widens the model."""
         wide = self.constant(value, dtypes.computed_in(other.type.dtype))
         return self.cast(wide, other.type.dtype)
 
     def rounded(self, x: Value) -> Value:
-        """x as its type stores it. Between nodes, a half is otherwise as exact as a float32."""
+        """x, really rounded to its type. Without this, halves.py keeps a half in float32 between
+        nodes."""
         if x.type.dtype in dtypes.HALVES:
             self.translation.roundings.add(x := self(nn.Cast(x, x.type.dtype)))
         return x
@@ -227,7 +231,8 @@ class NodeBuilder(Shorthands):
         return self.as_4_bit(value) if has_4_bits(tensor) else value
 
     def lazy(self, op: nn.Op) -> Value:
-        """The result of `op`. That of constants is a weight, even if it is larger than they are."""
+        """Inserts `op`. If its operands are all constants, the result is an nn.weight that is
+        computed when the model is packed, even if it is larger than they are."""
         result, recipes = self(op), tuple(filter(None, map(nn.recipe_of, op.tensors)))
         if len(recipes) < len(op.tensors) or result.type.static_shape is None:
             return result

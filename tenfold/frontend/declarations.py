@@ -40,7 +40,7 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
 def read_declarations(
     given: str | os.PathLike[str] | bytes,
 ) -> tuple[Path | onnx.ModelProto, Declarations]:
-    """Also returns what `tenfold.compile` takes for it."""
+    """The model as `tenfold.compile` takes it, and its declarations."""
     if isinstance(given, bytes):
         try:
             source = model = onnx.ModelProto.FromString(given)

@@ -37,7 +37,7 @@ def widen_halves(module: ModuleOp, roundings: Collection[nn.Value]) -> None:
     for op in list(body.walk()):
         if isinstance(op, nn.Cast) and op.to in HALVES and op.result not in roundings:
             _drop_if_idle(op)
-    widener = _Widener(body, roundings)
+    widener = _HalfWidener(body, roundings)
     if widener.declared:
         widener.visit(body, Facts())
         set_widened(module, widener.widened)
@@ -56,7 +56,7 @@ def _stays_half(op: Operation, roundings: Collection[nn.Value]) -> bool:
             return isinstance(op, nn.Constant | nn.Weight | func.ReturnOp)
 
 
-class _Widener:
+class _HalfWidener:
     """Changes ops in place, first to last. A value that stays a half gets a twin in float32."""
 
     def __init__(self, body: Block, roundings: Collection[nn.Value]) -> None:
@@ -86,7 +86,8 @@ class _Widener:
                 self._narrow_operands(op)
 
     def _widen(self, op: Operation, facts: Facts) -> bool:
-        """Fails for an op that takes nothing but halves, as a plugin's may."""
+        """Makes an op compute in float32, and tells whether it could. A plugin's op may take only
+        halves."""
         assert isinstance(op, nn.Op)
         given = op.tensors
         self._widen_operands(op)
@@ -121,7 +122,8 @@ class _Widener:
 
 
 def _twin(half: nn.Value, b: nn.Builder) -> nn.Value:
-    """A constant stays one, for the patterns that look for weights."""
+    """A half's value in float32. That of a constant is a constant, for the patterns that look for
+    weights."""
     match nn.producer(half):
         case nn.Constant(dense):
             twin = b.constant(dense.array, F32)

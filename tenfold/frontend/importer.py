@@ -50,19 +50,20 @@ def import_model(file: ModelFile, sizes: Mapping[str, int], selection: Selection
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _Namespace:
     """What names mean in a graph or a function. An initializer becomes an op on first use."""
 
     values: ChainMap[str, OnnxValue | AnyTensor]
     opsets: Mapping[str, int]
     attributes: Mapping[str, AttributeProto]
-    homes: Mapping[str, _Scope]
+    homes: Mapping[str, _Namespace]
     """For each attribute that a caller gave, the scope in which it was written."""
     caller: str = ""
     """In a function's body: the name of the node that calls it, which errors then name."""
     depth: int = 0
 
-    def deeper(self, **changes: Any) -> _Scope:
+    def deeper(self, **changes: Any) -> _Namespace:
+        """A copy with `changes`, for a graph or a function that is nested one level deeper."""
         if self.depth >= DEEPEST_NESTING:
             raise UnsupportedError(f"functions and graphs nest more than {DEEPEST_NESTING} deep")
         return replace(self, depth=self.depth + 1, **changes)
@@ -99,7 +100,7 @@ class _Importer:
         for value, name in self.translation.inputs.items():
             value.name_hint = name_hint(name)
             values[name] = fix_input(b, value, name, fixed[name]) if name in fixed else value
-        items = self._graph(b, graph, _Scope(ChainMap(values), opsets, {}, {}), nodes, names)
+        items = self._graph(b, graph, _Namespace(ChainMap(values), opsets, {}, {}), nodes, names)
         if any(isinstance(item, TensorSequence) for item in items):
             raise UnsupportedError("a sequence cannot be an output of the model")
         outputs = b.tensors(items)
@@ -116,7 +117,7 @@ class _Importer:
         self,
         b: NodeBuilder,
         graph: GraphProto,
-        scope: _Scope,
+        scope: _Namespace,
         nodes: Sequence[NodeProto],
         outputs: Sequence[str],
     ) -> list[OnnxValue]:
@@ -131,7 +132,7 @@ class _Importer:
             raise UnsupportedError("an output of a graph cannot be int4 or uint4")
         return values
 
-    def _value(self, b: NodeBuilder, name: str, scope: _Scope) -> OnnxValue:
+    def _value(self, b: NodeBuilder, name: str, scope: _Namespace) -> OnnxValue:
         if not name:
             return None
         if name not in scope.values:
@@ -142,7 +143,7 @@ class _Importer:
             value.name_hint = name_hint(name)
         return value
 
-    def _node(self, outer: NodeBuilder, node: NodeProto, scope: _Scope) -> None:
+    def _node(self, outer: NodeBuilder, node: NodeProto, scope: _Namespace) -> None:
         name = scope.caller or label(node)
         b = NodeBuilder(
             self.translation, outer.block, outer.facts, NameLoc(StringAttr(name), NoneAttr())
@@ -166,7 +167,7 @@ class _Importer:
             raise ModelError(message, describe(b.location), [str(error)]) from error
 
     def _convert(
-        self, b: NodeBuilder, node: NodeProto, scope: _Scope, name: str
+        self, b: NodeBuilder, node: NodeProto, scope: _Namespace, name: str
     ) -> Sequence[OnnxValue]:
         domain = domain_of(node.domain)
         b.opset = scope.opsets.get(domain, 1)
@@ -218,9 +219,9 @@ class _Importer:
         function: FunctionProto,
         inputs: Sequence[OnnxValue],
         attributes: Mapping[str, AttributeProto],
-        outer: _Scope,
+        outer: _Namespace,
         caller: str,
-        homes: Mapping[str, _Scope],
+        homes: Mapping[str, _Namespace],
     ) -> Sequence[OnnxValue]:
         values: dict[str, OnnxValue | AnyTensor] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
@@ -236,7 +237,7 @@ class _Importer:
             self._node(b, node, scope)
         return [self._value(b, name, scope) if name in values else None for name in function.output]
 
-    def _attribute(self, attribute: AttributeProto, scope: _Scope, home: _Scope) -> Any:
+    def _attribute(self, attribute: AttributeProto, scope: _Namespace, home: _Namespace) -> Any:
         """Strings are decoded, and a graph becomes a `Subgraph` that sees the names of `home`."""
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type == attribute.STRING:

@@ -28,7 +28,7 @@ def is_supported(domain: str, op: str, opset: int) -> bool:
 
 
 def expect_supported(model: ModelProto, nodes: Sequence[NodeProto]) -> None:
-    """`nodes` are those of the model's graph that are wanted."""
+    """Raises unless `nodes`, the wanted ones of the model's graph, can all be imported."""
     functions, sizes = functions_of(model), dict[tuple[str, str, str], int]()
     missing: dict[str, list[str]] = {}
 

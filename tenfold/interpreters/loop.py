@@ -35,14 +35,14 @@ from tenfold.shapes import dims
 
 def run(module: ModuleOp, inputs: Sequence[Array], threads: int = 1, seed: int = 0) -> list[Array]:
     with np.errstate(all="ignore"):
-        return _Machine(module, threads, seed).run(inputs)
+        return _Interpreter(module, threads, seed).run(inputs)
 
 
-class _Break(Exception):
-    pass
+class _LoopExit(Exception):
+    """Raised by a `loop.break`, and caught by its loop."""
 
 
-class _Machine:
+class _Interpreter:
     def __init__(self, module: ModuleOp, threads: int, seed: int) -> None:
         self._entry, self._kernels = entry_of(module), kernels_of(module)
         self._threads, self._seed = threads, seed
@@ -122,7 +122,7 @@ class _Machine:
         start, stop, step = op.start, op.stop, op.step
 
         def execute(frame: Frame) -> None:
-            with suppress(_Break):
+            with suppress(_LoopExit):
                 for frame[name] in range(start.evaluate(frame), stop.evaluate(frame), step):  # noqa: B020
                     body(frame)
 
@@ -251,7 +251,7 @@ def _grown(memory: Memory, size: int) -> Pointer:
 
 def _break(op: loop.Break, frame: Frame) -> None:
     if op.condition.holds(frame):
-        raise _Break
+        raise _LoopExit
 
 
 def _out_of_range(op: Operation, message: str) -> InputError:

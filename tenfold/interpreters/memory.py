@@ -49,7 +49,7 @@ class Memory:
 class Pointer:
     memory: Memory
     start: int = 0
-    """In scalars of the buffer's type."""
+    """The offset in the memory, in scalars of the buffer's type."""
 
     def expect_writable(self, op: Operation) -> None:
         if not self.memory.writable:

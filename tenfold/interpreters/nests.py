@@ -25,7 +25,7 @@ from tenfold.ir.dtypes import Array
 from tenfold.shapes.dims import Atom, Dim
 
 _MOST_INDICES = 2**20
-"""How many are taken at once."""
+"""How many indices one batch may have."""
 
 _COMBINERS = {"sum": np.add, "prod": np.multiply, "min": np.minimum}
 
@@ -37,9 +37,9 @@ class NestRunner:
     """Records the reason of a check that does not hold."""
     mask: Any = True
     axes: int = 1
-    """The first is that of a value's one lane. Inner counters take axes further to the left."""
+    """How many array axes are in use. The last is a value's one lane; each counter adds one in front."""
     indices: int = 1
-    """How many the counters so far take in one batch."""
+    """How many indices the counters so far cover in one batch."""
     detectors: tuple[tuple[RaceDetector, Any], ...] = ()
     """One for each op around that stores, with the numbers of its iterations in this batch."""
 

@@ -35,7 +35,7 @@ def run(
         inline(module := module.clone())
     block, signature = main_function(module).body.block, signature_of(module)
     state = nn.Run({}, signature.bind(inputs), weight_store(module), seed=seed)
-    engine = _Engine(signature, state, observe)
+    engine = _PlanRunner(signature, state, observe)
     try:
         with np.errstate(all="ignore"):
             return [np.array(x, order="C") for x in engine.call(_plan(block, Facts()), inputs)]
@@ -45,11 +45,11 @@ def run(
 
 def run_block(block: Block, inputs: Sequence[Array], state: nn.Run, facts: Facts) -> list[Array]:
     """Runs a block that stands outside any function, at the sizes in `state`."""
-    return _Engine(Signature((), ()), state, None).call(_plan(block, facts), inputs)
+    return _PlanRunner(Signature((), ()), state, None).call(_plan(block, facts), inputs)
 
 
 @dataclass
-class _Step:
+class _PlannedOp:
     op: nn.Op
     conditions: list[tuple[Condition, str]]
     """What the op requires of sizes, whether or not a guard says so."""
@@ -61,8 +61,10 @@ class _Step:
 
 @dataclass
 class _Plan:
+    """A block that is ready to run, any number of times."""
+
     block: Block
-    steps: list[_Step]
+    steps: list[_PlannedOp]
     results: Sequence[SSAValue]
 
 
@@ -77,18 +79,20 @@ def _plan(block: Block, facts: Facts) -> _Plan:
     return _Plan(block, steps, terminator.operands)
 
 
-def _step(op: Operation, facts: Facts) -> _Step:
+def _step(op: Operation, facts: Facts) -> _PlannedOp:
     if not isinstance(op, nn.Op):
         raise UnsupportedError(f"{op.name} is not an op on tensors", describe(op.location))
     if isinstance(op, nn.Guard):
         facts.assume(op.condition)
-        return _Step(op, [(op.condition, op.reason)], {}, None)
+        return _PlannedOp(op, [(op.condition, op.reason)], {}, None)
     op.checked_types(facts)
     conditions, facts.pending = facts.pending, []
     regions = {region: _plan(region.block, facts.fork()) for region in op.regions}
     for name in op.defined_symbols():
         facts.define(name)
-    return _Step(op, conditions, regions, None if op.has("evaluate") else _decompose(op, facts))
+    return _PlannedOp(
+        op, conditions, regions, None if op.has("evaluate") else _decompose(op, facts)
+    )
 
 
 def _decompose(op: nn.Op, facts: Facts) -> _Plan:
@@ -103,13 +107,14 @@ def _decompose(op: nn.Op, facts: Facts) -> _Plan:
 
 
 def _expect_room(shape: Sequence[int], itemsize: int, memory: int) -> None:
-    """NumPy also refuses an empty array whose other sizes overflow."""
+    """Raises if an array of this shape would not fit in memory. An empty one whose other sizes
+    overflow counts as too large, since NumPy refuses it."""
     if math.prod(shape) * itemsize > memory or math.prod(filter(None, shape)) > LIMIT:
         raise InputError(f"there is not enough memory for a tensor of the shape {list(shape)}")
 
 
 @dataclass
-class _Engine:
+class _PlanRunner:
     signature: Signature
     state: nn.Run
     observe: Observer | None
@@ -127,7 +132,7 @@ class _Engine:
                 del arrays[value]
         return [arrays[value] for value in plan.results]
 
-    def _evaluate(self, step: _Step, observed: bool) -> list[Array]:
+    def _evaluate(self, step: _PlannedOp, observed: bool) -> list[Array]:
         op, state = step.op, self.state
         for condition, reason in step.conditions:
             if not condition.holds(state.sizes):

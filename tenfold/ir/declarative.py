@@ -231,7 +231,10 @@ def verify_holder(holder: Operation) -> None:
 
 
 class DeclarativeOp(Operation, Declarative):
-    """An op is constructed without results; whoever inserts it calls `set_result_types`."""
+    """The base of the nn and the loop ops, whose fields are declared as annotations.
+
+    An op is constructed without results; whoever inserts it calls `set_result_types`.
+    """
 
     traits: ClassVar[OpTraits] = OpTraits(lambda: (NoTerminator(),))
 

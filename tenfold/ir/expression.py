@@ -72,7 +72,8 @@ def choice(
     otherwise: Callable[[], Operand],
     ranges: Ranges = dims.NO_RANGES,
 ) -> Scalar:
-    """A side that the ranges of the indices rule out is not built."""
+    """The node that is `then()` where all conditions hold, and else `otherwise()`. A side that
+    the ranges of the indices rule out is not built."""
     tests = [
         at_least(side, 0)
         for test in conditions
@@ -100,7 +101,7 @@ def pinned(value: object, dtype: DType) -> Scalar:
 
 
 def widened(value: Scalar) -> Scalar:
-    """As it is computed with: a half becomes f32."""
+    """The value in the type that it is computed in: a half becomes f32."""
     return value.to(dtypes.computed_in(value.dtype))
 
 

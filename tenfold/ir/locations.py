@@ -46,8 +46,8 @@ def in_role(location: LocationAttr, role: str) -> LocationAttr:
 
 
 def of_role(location: LocationAttr, *roles: str) -> LocationAttr:
-    """The places with the first of `roles` that any has. Failing that, those of the op's last part,
-    which have none."""
+    """The part of a fused op's location that `in_role` marked with one of `roles`, the first that
+    is found. Failing that, the unmarked part, which is that of the last op that was fused."""
     for wanted in *roles, None:
         if parts := [part for part in _parts(location) if _role(part) == wanted]:
             return merge(place for part in parts for place in places(part))

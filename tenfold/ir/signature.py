@@ -83,7 +83,8 @@ class Signature:
 
     @cached_property
     def lengths(self) -> tuple[str, ...]:
-        """The last inputs, and also the last outputs: those that say how full the buffers are."""
+        """The names of the ports that say how full the states' buffers are. They come last among
+        the inputs, and among the outputs."""
         names = {state.length for state in self.states}
         return tuple(port.name for port in self.inputs if port.name in names)
 
@@ -103,7 +104,7 @@ class Signature:
 
     @cached_property
     def declared(self) -> Signature:
-        """As the model had it before any state became a buffer and a length."""
+        """The signature as the model declared it, before any state became a buffer and a length."""
 
         def side(ports: Sequence[Port], states: Mapping[str, State]) -> tuple[Port, ...]:
             found: list[Port] = []
@@ -238,7 +239,8 @@ class Signature:
 
 
 def _as_array(port: Port, value: ArrayLike) -> Array:
-    """Plain numbers and lists take the port's type if they fit its kind. An array never does."""
+    """A feed as an array. Numbers and lists take the port's type if they fit its kind; an array
+    keeps its own."""
     if type(value) is np.ndarray:
         return value  # pyright: ignore[reportUnknownVariableType]
     try:

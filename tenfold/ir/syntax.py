@@ -255,7 +255,8 @@ def codec_for(annotation: Any) -> Codec:
 
 
 def show_attribute_name(name: str) -> str:
-    """A dot, as in `my.device`, or else quotes tell a discardable attribute from a parameter.
+    """A discardable attribute's name as it is printed. A dot, as in `my.device`, or else quotes
+    tell it from a parameter's.
 
     `schedule` needs neither, since no parameter has a value that starts with `#`.
     """

@@ -227,7 +227,8 @@ def _locate(block: Block, source: Operation) -> None:
 
 
 def _remove_unused(holder: Operation) -> None:
-    """Such as tensors that were only asked for their shapes, and counters that no body reads."""
+    """Erases the ops whose results nothing uses, such as tensors that were only asked for their
+    shapes."""
     for region in holder.regions:
         for op in reversed(list(region.block.ops)):
             is_unused = op.results and not any(result.first_use for result in op.results)

@@ -147,7 +147,8 @@ class BlockWriter:
         return value
 
     def _seen(self, node: Scalar) -> SSAValue | None:
-        """A counter of this block may hide one of the same name around it."""
+        """The node's value, if this block or one around it has computed it. One from outside does
+        not count if this block defines a counter of the same name anew."""
         if node in self.scalars or not self.parent:
             return self.scalars.get(node)
         is_same = tracer.counters(self.graph, node).isdisjoint(self.symbols)

@@ -31,9 +31,9 @@ class Loops(Tracer, LoopBuilder):
     ) -> None:
         super().__init__(scope.graph, operands, facts)
         self.scope = scope
-        self.contents: dict[_Array, SSAValue] = {}
+        self.contents: dict[_TensorArray, SSAValue] = {}
         """What each array holds at this point of the program: a tensor, or a variable's scalar."""
-        self._outputs: dict[SSAValue, _Array] = {
+        self._outputs: dict[SSAValue, _TensorArray] = {
             x: self._array(x.type.shape, x.type.dtype) for x in op.outputs
         }
         self._loops = 0
@@ -47,8 +47,8 @@ class Loops(Tracer, LoopBuilder):
     def scratch(self, shape: Sequence[DimLike], dtype: DType) -> scalar.Array:
         return self._array(dims.shape_of(shape), dtype)
 
-    def _array(self, shape: Shape, dtype: DType) -> _Array:
-        array = _Array(self, shape, dtype)
+    def _array(self, shape: Shape, dtype: DType) -> _TensorArray:
+        array = _TensorArray(self, shape, dtype)
         if shape:
             self.contents[array] = tensors.empty(self.scope, shape, dtype).value
         else:
@@ -80,7 +80,7 @@ class Loops(Tracer, LoopBuilder):
         with self.loop(count):
             yield
 
-    def _hold(self, arrays: Iterable[_Array], values: Sequence[SSAValue]) -> None:
+    def _hold(self, arrays: Iterable[_TensorArray], values: Sequence[SSAValue]) -> None:
         self.contents = dict(zip(arrays, values, strict=True))
         for array in self.contents:
             if array.shape:
@@ -88,7 +88,7 @@ class Loops(Tracer, LoopBuilder):
 
 
 @dataclass(frozen=True, eq=False)
-class _Array(scalar.Array):
+class _TensorArray(scalar.Array):
     b: Loops
     shape: Shape
     dtype: DType

@@ -68,7 +68,8 @@ def _identifiers(ports: Sequence[Port]) -> ArrayAttr[DictionaryAttr] | None:
 
 
 def _port_element(type_: nn.TensorType) -> Attribute:
-    """Only in the signature do unsigned integers say that they are."""
+    """The element type in the signature, which is the only place where integers are marked
+    unsigned."""
     if type_.dtype.kind == "u":
         return builtin.IntegerType(8 * type_.dtype.itemsize, builtin.Signedness.UNSIGNED)
     return element_type(type_.dtype)

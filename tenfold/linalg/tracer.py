@@ -44,7 +44,7 @@ def is_size(value: Dim) -> bool:
 
 
 def counters(graph: Graph, node: Scalar) -> set[Atom]:
-    """Those that a node's value depends on."""
+    """The loop counters that a node's value depends on."""
     return {symbol for symbol in graph.free(node) if symbol.args and symbol not in graph.derived}
 
 

@@ -28,7 +28,7 @@ HIGHEST_RANK = 32
 """Half of NumPy's limit, since ops split axes."""
 
 MOST_TERMS = 1000
-"""Of a tensor's size."""
+"""How many terms the polynomial of a tensor's size may have."""
 
 _DEEPEST, _LONGEST = 100, 100_000
 """How deeply atoms may nest, and the characters of one."""

@@ -89,7 +89,7 @@ class Facts:
         self._stages: dict[str, int] = {}
         self._knows_anything = False
         self._inequalities: dict[str, tuple[Condition, ...]] = {}
-        """By each of their symbols."""
+        """The known inequalities, listed under each of their symbols."""
         self._equations: list[Condition] = []
         self._choices: list[Condition] = []
         self._orderings: set[Dim] = set()

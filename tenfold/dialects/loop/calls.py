@@ -14,6 +14,8 @@ from tenfold.shapes.facts import Facts
 
 
 class Callers:
+    """An index of a module's calls, by their kernel."""
+
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
         self._facts: dict[Block, Facts] = {}

@@ -77,10 +77,11 @@ OPS: dict[str, type[Op]] = {}
 
 
 class Op(DeclarativeOp):
-    """`syntax` spells the op: `$field`, `$type` for the result's element, `{? optional ?}`.
+    """The base of the loop ops, which prints and parses them by their `syntax`.
 
-    An optional part starts with a keyword, and is left out when its field has its default.
-    Discardable attributes follow all of it.
+    In that string, `$field` stands for a field, `$type` for the result's element, and `{? ... ?}`
+    for an optional part. Such a part starts with a keyword, and is left out when its field has
+    its default. Discardable attributes follow all of it.
     """
 
     syntax: ClassVar[str]
@@ -103,7 +104,7 @@ class Op(DeclarativeOp):
 
     @property
     def element(self) -> Element:
-        """That of the result."""
+        """The element type and the lanes of the result."""
         return cast(_ElementType, self.results[0].type).data
 
     def defined_symbols(self) -> Sequence[Dim]:
@@ -197,7 +198,8 @@ class Op(DeclarativeOp):
 
 
 class Function(Op):
-    """Its body takes buffers. A buffer that it writes overlaps no other that it takes."""
+    """The base of kernels and the entry. The body takes buffers, and one that it writes overlaps
+    no other that it takes."""
 
     has_arguments = True
     body: Region

@@ -87,10 +87,12 @@ def verify_loops(module: ModuleOp) -> None:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _Context:
+    """What an op can see, and what lies around it."""
+
     symbols: set[str]
     counters: frozenset[str] = frozenset()
-    """Those of the unrolled loops around, which are constants in each copy."""
+    """The counters of the unrolled loops around, which are constants in each copy."""
     values: dict[SSAValue, bool] = field(default_factory=dict[SSAValue, bool])
     """What is visible, and whether it is on the stack."""
     in_entry: bool = False
@@ -109,7 +111,7 @@ class _Verifier:
     def kernel(self, op: loop.Kernel) -> None:
         if op.symbol not in self._parallel:
             self._parallel[op.symbol] = None
-            self._function(op, _Scope(_define(op, op.sizes, set())))
+            self._function(op, _Context(_define(op, op.sizes, set())))
             self._parallel[op.symbol] = any(map(self._starts_tasks, op.walk()))
 
     def _starts_tasks(self, op: Operation) -> bool:
@@ -127,39 +129,39 @@ class _Verifier:
             op.body.blocks and op.body.block.arg_types == wanted,
             "must take a buffer of each input's type",
         )
-        self._function(op, _Scope(symbols, in_entry=True))
+        self._function(op, _Context(symbols, in_entry=True))
         given = {inner.number for inner in op.walk() if isinstance(inner, loop.Output)}
         for number, port in enumerate(op.outputs):
             expect(op, number in given, f"output '{port.name}' has no loop.output")
 
-    def _function(self, op: loop.Function, scope: _Scope) -> None:
+    def _function(self, op: loop.Function, context: _Context) -> None:
         expect(op, len(op.body.blocks) == 1, "a region must be one block")
         takes_buffers = all(isinstance(arg.type, BufferType) for arg in op.body.block.args)
         expect(op, takes_buffers, "takes only buffers")
-        self._region(op, op.body, replace(scope, values=dict.fromkeys(op.body.block.args, False)))
+        self._region(op, op.body, replace(context, values=dict.fromkeys(op.body.block.args, False)))
 
-    def _region(self, parent: Operation, region: Region, scope: _Scope) -> None:
+    def _region(self, parent: Operation, region: Region, context: _Context) -> None:
         expect(parent, len(region.blocks) == 1, "a region must be one block")
         bare = isinstance(parent, loop.Function) or not region.block.args
         expect(parent, bare, "its region takes no arguments")
-        scope = replace(scope, symbols=set(scope.symbols), values=dict(scope.values))
+        context = replace(context, symbols=set(context.symbols), values=dict(context.values))
         for op in region.block.ops:
             inner = isinstance(op, loop.Op) and not isinstance(op, loop.Function)
             expect(op, inner, "cannot be inside a function of the loop dialect")
-            self._op(cast(loop.Op, op), scope)
+            self._op(cast(loop.Op, op), context)
 
-    def _op(self, op: loop.Op, scope: _Scope) -> None:
-        _check_parts(op, scope)
+    def _op(self, op: loop.Op, context: _Context) -> None:
+        _check_parts(op, context)
         check_types(op)
-        if scope.written is not None:
-            _check_scalar(op, scope.written)
+        if context.written is not None:
+            _check_scalar(op, context.written)
         match op:
             case loop.For():
-                self._for(op, scope)
+                self._for(op, context)
             case loop.Parallel():
-                self._region(op, op.body, _in_task(op, _inside(op, scope)))
+                self._region(op, op.body, _in_task(op, _inside(op, context)))
             case loop.Nest() | loop.Reduce() | loop.Choose():
-                self._scalar_regions(op, scope)
+                self._scalar_regions(op, context)
             case loop.Yield():
                 parent = op.parent_op()
                 is_last = op.next_op is None and isinstance(parent, loop.Reduce | loop.Choose)
@@ -168,14 +170,14 @@ class _Verifier:
                 is_inside = isinstance(parent := op.parent_op(), loop.For) and not parent.unroll
                 expect(op, is_inside, "must be in the body of a loop.for that is not unrolled")
             case loop.Compute():
-                self._compute(op, scope)
+                self._compute(op, context)
             case loop.If():
                 for region in op.regions:
-                    self._region(op, region, scope)
+                    self._region(op, region, context)
             case loop.Let() | loop.Bind():
-                _define(op, [op.symbol], scope.symbols)
+                _define(op, [op.symbol], context.symbols)
             case loop.Call():
-                self._call(op, scope)
+                self._call(op, context)
             case loop.Output():
                 ports = (entry := cast(loop.Entry, function_of(op))).outputs
                 expect(op, 0 <= op.number < len(ports), f"there is no output {op.number}")
@@ -184,32 +186,32 @@ class _Verifier:
                     op.element.dtype == ports[op.number].type.dtype,
                     "must have the output's type",
                 )
-                _known(op, ports[op.number].type.shape, scope.symbols)
+                _known(op, ports[op.number].type.shape, context.symbols)
                 alike = [i for i, x in enumerate(entry.inputs) if x.type == ports[op.number].type]
                 expect(op, op.input in (None, *alike), "must start from an input of its own type")
             case _:
                 pass
-        on_stack = isinstance(op, loop.View) and scope.values[op.buffer]
-        scope.values.update(dict.fromkeys(op.results, on_stack or isinstance(op, loop.Local)))
+        on_stack = isinstance(op, loop.View) and context.values[op.buffer]
+        context.values.update(dict.fromkeys(op.results, on_stack or isinstance(op, loop.Local)))
 
-    def _for(self, op: loop.For, scope: _Scope) -> None:
+    def _for(self, op: loop.For, context: _Context) -> None:
         expect(op, op.step > 0, "the step must be positive")
         expect(op, op.start.bounds()[1] >= 0, "cannot count from below 0")
-        inner = _inside(op, scope)
+        inner = _inside(op, context)
         if op.unroll:
-            constant = (op.start.names | op.stop.names) <= scope.counters
+            constant = (op.start.names | op.stop.names) <= context.counters
             expect(op, constant, "unrolling needs constant bounds")
-            copies = scope.copies * max(((op.stop - op.start).constant or 1) // op.step, 1)
+            copies = context.copies * max(((op.stop - op.start).constant or 1) // op.step, 1)
             expect(op, copies <= MAX_UNROLL, f"unrolls to more than {MAX_UNROLL} copies")
-            inner = replace(inner, counters=scope.counters | op.counter.names, copies=copies)
+            inner = replace(inner, counters=context.counters | op.counter.names, copies=copies)
         self._region(op, op.body, inner)
 
-    def _scalar_regions(self, op: loop.Nest | loop.Reduce | loop.Choose, scope: _Scope) -> None:
-        inner = _inside(op, scope) if isinstance(op, Ranged) else scope
+    def _scalar_regions(self, op: loop.Nest | loop.Reduce | loop.Choose, context: _Context) -> None:
+        inner = _inside(op, context) if isinstance(op, Ranged) else context
         if isinstance(op, loop.Nest) and op.parallel:
             inner = _in_task(op, inner)
-            _known(op, [loop.THREADS], scope.symbols)
-        if scope.written is None:
+            _known(op, [loop.THREADS], context.symbols)
+        if context.written is None:
             inner = replace(inner, written=set())
         for region in op.regions:
             self._region(op, region, inner)
@@ -218,12 +220,12 @@ class _Verifier:
                 fits = isinstance(last, loop.Yield) and last.value.type.data == op.element
                 expect(op, fits, f"each region must end with a loop.yield of {op.element}")
 
-    def _compute(self, op: loop.Compute, scope: _Scope) -> None:
+    def _compute(self, op: loop.Compute, context: _Context) -> None:
         kernel = cast(loop.Kernel, op.parent_op())
         is_alone = op.prev_op is None and op.next_op is None and op.parent_op() is function_of(op)
         expect(op, is_alone, "must be the only op of its kernel")
         expect(op, len(op.body.blocks) == 1, "a region must be one block")
-        verify_body(op.body.block, self.callers.facts(kernel), set(scope.symbols))
+        verify_body(op.body.block, self.callers.facts(kernel), set(context.symbols))
         for buffers, values in (op.inputs, op.body.block.args), (op.outputs, yielded(op.body)):
             held = [Element(cast(TensorType, value.type).dtype) for value in values]
             expect(op, [x.type.data for x in buffers] == held, "takes a buffer for each tensor")
@@ -245,11 +247,11 @@ class _Verifier:
                     call, fits, f"input {i} of '{kernel.symbol}' must be a loop.weight of {size}"
                 )
 
-    def _call(self, op: loop.Call, scope: _Scope) -> None:
+    def _call(self, op: loop.Call, context: _Context) -> None:
         expect(op, op.callee in self.kernels, f"there is no kernel '{op.callee}'")
         self.kernel(callee := self.kernels[op.callee])
         expect(op, self._parallel[op.callee] is not None, f"'{op.callee}' calls itself")
-        nests = scope.in_task and self._parallel[op.callee]
+        nests = context.in_task and self._parallel[op.callee]
         expect(op, not nests, f"'{op.callee}' holds a loop.parallel, and so does its caller")
         given, wanted = (
             ", ".join(str(buffer.type.data) for buffer in buffers)
@@ -260,23 +262,23 @@ class _Verifier:
         expect(op, len(op.sizes) == count, f"'{op.callee}' takes {count} sizes")
 
 
-def _inside(op: loop.Op, scope: _Scope) -> _Scope:
-    """The scope with the symbols that `op` defines for its body."""
-    return replace(scope, symbols=_define(op, op.defined_symbols(), set(scope.symbols)))
+def _inside(op: loop.Op, context: _Context) -> _Context:
+    """The context of an op's body, which also has the symbols that the op defines."""
+    return replace(context, symbols=_define(op, op.defined_symbols(), set(context.symbols)))
 
 
-def _in_task(op: loop.Op, scope: _Scope) -> _Scope:
-    expect(op, not scope.in_task, "cannot be inside another loop.parallel")
+def _in_task(op: loop.Op, context: _Context) -> _Context:
+    expect(op, not context.in_task, "cannot be inside another loop.parallel")
     shared = {
         value: False
-        for value, on_stack in scope.values.items()
+        for value, on_stack in context.values.items()
         if isinstance(value.type, BufferType) and not on_stack
     }
-    return replace(scope, values=shared, in_task=True)
+    return replace(context, values=shared, in_task=True)
 
 
 def _check_scalar(op: loop.Op, written: set[SSAValue]) -> None:
-    """The op may stand in the body of a nest, a reduction or a choice."""
+    """Checks that the op may stand in the body of a nest, a reduction or a choice."""
     expect(op, isinstance(op, _IN_SCALAR_BODIES), "cannot be inside a scalar body")
     types = [cast(ValueType, value.type) for value in (*op.operands, *op.results)]
     expect(op, all(type_.lanes == 1 for type_ in types), "a scalar body has no vectors")
@@ -308,14 +310,15 @@ def _known(op: Operation, sizes: Iterable[Dim], symbols: set[str]) -> None:
             expect(op, False, f"{min(size.names - symbols)} is not defined here")
 
 
-def _check_parts(op: loop.Op, scope: _Scope) -> None:
-    """The op may stand here, and has the results, operands and symbols that it should."""
-    expect(op, scope.in_entry or not isinstance(op, _ENTRY_ONLY), "belongs in the entry")
-    expect(op, not (scope.in_entry and isinstance(op, _KERNEL_ONLY)), "belongs in a kernel")
+def _check_parts(op: loop.Op, context: _Context) -> None:
+    """Checks that the op may stand here, and has the results, operands and symbols that it
+    should."""
+    expect(op, context.in_entry or not isinstance(op, _ENTRY_ONLY), "belongs in the entry")
+    expect(op, not (context.in_entry and isinstance(op, _KERNEL_ONLY)), "belongs in a kernel")
     returns = [op.returns] if op.returns else []
     expect(op, [type(result.type) for result in op.results] == returns, "has the wrong results")
     expect(
-        op, not (scope.in_entry and returns and op.element.lanes > 1), "the entry has no vectors"
+        op, not (context.in_entry and returns and op.element.lanes > 1), "the entry has no vectors"
     )
     for name, declared in op.fields.items():
         if declared.is_operand:
@@ -325,6 +328,6 @@ def _check_parts(op: loop.Op, scope: _Scope) -> None:
             )
             for value in part if declared.role == "variadic" else [part]:
                 expect(op, isinstance(value.type, wanted), f"'{name}' must be a {wanted.name}")
-                rule = ": tasks share only buffers that are not local" * scope.in_task
-                expect(op, value in scope.values, f"'{name}' is not visible here{rule}")
-    _known(op, op.used_dims(), scope.symbols)
+                rule = ": tasks share only buffers that are not local" * context.in_task
+                expect(op, value in context.values, f"'{name}' is not visible here{rule}")
+    _known(op, op.used_dims(), context.symbols)

@@ -145,16 +145,19 @@ def inline_calls(module: ModuleOp) -> list[func.FuncOp]:
 
 
 class _Inliner:
+    """Replaces the calls in one function with copies of their callees' bodies."""
+
     def __init__(self, caller: func.FuncOp) -> None:
         self.own = symbols_in(caller.body.block.arg_types).union(bound_symbols(caller))
         """The symbols that have values without any call."""
         self.ambiguous: set[str] = set()
-        """Those that several calls gave to different sizes. Only result types may use them, since
-        those are inferred anew."""
+        """The symbols that several calls gave to different sizes. Only result types may use them,
+        since those are inferred anew."""
         self.taken = self.own.union(*(symbols_in(call.result_types) for call in calls_in(caller)))
 
     def visit(self, block: Block, named: dict[str, Dim]) -> None:
-        """`named` has the sizes behind the symbols that earlier calls gave their results."""
+        """Inlines the calls of a block. `named` maps each symbol that an earlier call's result
+        types introduced to the size that it stands for."""
         for op in list(block.ops):
             if isinstance(op, func.CallOp):
                 self._inline(op, named)

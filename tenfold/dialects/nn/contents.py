@@ -66,7 +66,8 @@ class Contents:
         return known if known == elements else None
 
     def seen_from(self, block: Block | None, value: SSAValue) -> Elements | None:
-        """Like `elements`, for a use in `block` after the ops visited so far: nn.bind counts."""
+        """Like `elements`, for a use in `block`. A value that an nn.bind visible from there has
+        bound is known too: it is that symbol."""
         bind = self._bound.get(value)
         if bind and bind.parent and block and bind.parent.is_ancestor(block):
             return (bind.symbol,)
@@ -88,7 +89,7 @@ class Contents:
                 and len(op.results) == 1
                 and not dtypes.is_float(op.result.type.dtype)
             ):
-                self._trace(op, _Tracer(self, op, facts, guard))
+                self._trace(op, _ElementReader(self, op, facts, guard))
 
     def _can_evaluate(self, op: Op) -> bool:
         known = op.has("evaluate") and all(operand in self._arrays for operand in op.operands)
@@ -102,7 +103,7 @@ class Contents:
             return  # The model fails if it gets here, and that is for the run to report.
         self._arrays.update(zip(op.results, arrays, strict=True))
 
-    def _trace(self, op: Op, tracer: _Tracer) -> None:
+    def _trace(self, op: Op, tracer: _ElementReader) -> None:
         result = op.result
         shape = result.type.static_shape or ()
         elements = tuple(tracer.element(dims.shape_of(index)) for index in np.ndindex(shape))
@@ -122,7 +123,7 @@ def is_small(value: Value) -> bool:
     return count <= INLINE_LIMIT
 
 
-class _Tracer(DimReader):
+class _ElementReader(DimReader):
     """Runs an op's `element` at a constant index, and reads the scalar as a dim."""
 
     def __init__(self, contents: Contents, op: Op, facts: Facts, guard: bool) -> None:

@@ -225,7 +225,8 @@ class Formulas(DimReader):
         return op.element(self, index).to(value.type.dtype)
 
     def _folded(self, node: Scalar) -> Scalar:
-        """A constant, or else the value of a size."""
+        """The node in its plainest form: a constant for a float, and a dim's value for an
+        integer."""
         if not dtypes.is_float(node.dtype):
             return scalar.size(self.dim(node), node.dtype)
         return scalar.constant(self._number(node), node.dtype)
@@ -255,7 +256,7 @@ class Formulas(DimReader):
     def reduce(
         self, kind: Reduction, extents: Sequence[DimLike], term: Callable[[Index], Scalar]
     ) -> Scalar:
-        """Only sums of integers that are all the same are known."""
+        """A sum whose terms are all one integer constant. Any other reduction is unknown."""
         each = term([self.position() for _ in extents])
         if kind != "sum" or self.dim(each).constant is None:
             raise Unknown

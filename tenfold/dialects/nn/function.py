@@ -202,7 +202,7 @@ def set_names(function: func.FuncOp, inputs: Sequence[str], outputs: Sequence[st
 
 
 def functions(module: ModuleOp) -> Iterator[func.FuncOp]:
-    """Those that have a body. One that is removed meanwhile, by inlining, is skipped."""
+    """The module's functions that have a body. One that inlining removes meanwhile is skipped."""
     found = [op for op in module.ops if isinstance(op, func.FuncOp) and op.body.blocks]
     return (function for function in found if function.parent)
 

@@ -27,7 +27,8 @@ class _Indexed(Op):
     indices: Value
 
     def check_indices(self, facts: Facts, sizes: Shape, reads: Dim) -> None:
-        """`sizes` are the indexed ones, which must not be empty if there is any read."""
+        """Checks the type of the indices, and that no indexed axis is empty unless `reads`, the
+        number of elements that are read, is 0. `sizes` are those of the indexed axes."""
         self.expect_alike(self.indices, kinds="i")
         for size in sizes:
             facts.require(at_least(size, dims.minimum(reads, 1)), "an empty axis cannot be indexed")
@@ -117,7 +118,11 @@ class GatherElements(_AlongAxis):
 
 
 class _ByCoordinates(_Indexed):
-    """The last axis of the indices holds coordinates on the axes that follow `batch` shared ones."""
+    """The base of ops in which the last axis of the indices holds coordinates in the input.
+
+    The first `batch` axes are shared by the input and the indices. The coordinates are for the
+    axes that follow.
+    """
 
     def batch(self) -> int:
         return 0

@@ -103,7 +103,8 @@ class Attention(Op):
 
     @property
     def scales(self) -> tuple[float, float]:
-        """Those of the query and of the product. Nothing then grows beyond the scores' own size."""
+        """`scale` as two factors: one for the query, and one for its product with the key. It
+        goes where no intermediate value grows beyond the scores themselves."""
         return (self.scale, 1) if abs(self.scale) <= 1 else (1, self.scale)
 
     def infer_types(self, facts: Facts) -> TensorType:

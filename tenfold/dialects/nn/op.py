@@ -167,7 +167,7 @@ class Op(DeclarativeOp):
         self.expect(0 <= axis < rank, f"axis {axis} is out of range for rank {rank}")
 
     def expect_alike(self, *values: Value | None, kinds: str = "fiub") -> None:
-        """The operands have one element type, of the given NumPy kinds."""
+        """Checks that the operands have one element type, of the given NumPy kinds."""
         types = [value.type for value in values if value is not None]
         for other in types[1:]:
             if other.data[1:] != types[0].data[1:]:
@@ -177,7 +177,7 @@ class Op(DeclarativeOp):
         self.expect(kind in kinds, f"elements of type {types[0].element_text} are not allowed")
 
     def expect_shape(self, facts: Facts, field: str, shape: Shape) -> None:
-        """The operand named `field`, if present, has `shape`."""
+        """Checks that the operand named `field`, if present, has `shape`."""
         if (value := getattr(self, field)) is not None:
             message = f"{field} must have the shape {list(shape)}, not {list(value.type.shape)}"
             self.expect(value.type.rank == len(shape), message)
@@ -240,7 +240,7 @@ class Op(DeclarativeOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """The result types may be left out, and are then inferred from the operands alone."""
+        """Reads the op. Result types that are left out are inferred from the operands alone."""
         start = parser.pos
         given: dict[str, Any] = _parse_operands(parser, cls.fields)
         codecs = {n: f.codec for n, f in cls.fields.items() if f.role == "param" and n != cls.bare}
@@ -278,7 +278,8 @@ class Op(DeclarativeOp):
 
 
 def _traits(cls: type[Op]) -> tuple[OpTrait, ...]:
-    """What xDSL's own passes go by. As in MLIR, an op that must stay is said to write memory."""
+    """The op's traits, for xDSL's own passes. As in MLIR, an op that must stay is said to write
+    memory."""
     if cls.pure is not True:
         return NoTerminator(), MemoryWriteEffect()
     if any(field.role == "region" for field in cls.fields.values()):
@@ -292,7 +293,7 @@ def _values(op: Op, field: Field) -> Sequence[SSAValue]:
 
 
 def _is_keyed(field: Field) -> bool:
-    """Operands that have a default are introduced by their name."""
+    """Whether an operand is printed after its name, as those that have a default are."""
     return field.role == "optional" or (field.role == "variadic" and field.default == ())
 
 

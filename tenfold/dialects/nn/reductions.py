@@ -170,7 +170,8 @@ class LogSoftmax(_SoftmaxBase):
     def logarithm(
         total: Callable[[Callable[[Scalar], Scalar]], Scalar], exp: Callable[[Scalar], Scalar]
     ) -> Scalar:
-        """Of the sum of exponentials. `total` sums a function of the elements less their peak."""
+        """log(sum(exp(x))), where x is the elements less their peak. `total` sums a function of
+        x."""
         ties = total(lambda x: x.equals(0).to(x.dtype)) - 1
         rest = total(lambda x: scalar.where(x.equals(0), 0, exp(x)))
         return scalar.apply("log1p", rest + ties)
@@ -194,7 +195,8 @@ def _normalized(
 
 
 class _AxisNorm(Op):
-    """Normalizes over the axes from `axis` on. Scale and bias have the shape of those axes."""
+    """The base of the norms over the axes from `axis` on. Scale and bias have the shape of those
+    axes."""
 
     input: Value
     axis: int

@@ -18,7 +18,7 @@ from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least
 
 _MOST_SAMPLES = 2**16
-"""Along one side of a bin."""
+"""How many samples may lie along one side of a bin."""
 
 
 class RoiAlign(Op):

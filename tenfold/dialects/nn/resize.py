@@ -125,7 +125,7 @@ class Resize(Spatial):
         return None
 
     def _scale(self, axis: int, old: Number, new: Number) -> Number:
-        """Unless it is in `factors`."""
+        """The scale of an axis, for an op without `factors`, in the type of `old`."""
         return old * 0 + self.scales[axis] if self.scales else new / old
 
     def _centre(self, axis: int, i: Number, old: Number, new: Number, scale: Number) -> Number:

@@ -130,7 +130,11 @@ def _refine_block(block: Block, facts: Facts) -> set[Condition]:
 
 
 def _refine_region(op: ControlFlow, region: Region, outer: Facts) -> set[Condition]:
-    """Sizes that became known may rule out a branch or a loop's body, and yet suit the model."""
+    """Refines a branch or a loop's body, and returns the guards that this added.
+
+    If the sizes now known rule the region out, the model may still be valid: the region is
+    replaced with one that fails when it is reached.
+    """
     block, types, shapes = region.block, [x.type for x in yielded(region)], op.yield_shapes()
     try:
         guarded = _refine_block(block, facts := _order_guards(block, outer))

@@ -30,7 +30,7 @@ from tenfold.shapes.facts import Facts
 
 
 def _elements(run: Run, variable: str, dtype: DType, count: int) -> Array:
-    """A view of the first `count`."""
+    """A view of a variable's first `count` elements. The variable grows if it has fewer."""
     old, size = run.variables.get(variable, np.zeros(0, np.uint8)), count * dtype.itemsize
     if size > old.size:
         run.variables[variable] = old = np.pad(old, (0, 2 * size - old.size))

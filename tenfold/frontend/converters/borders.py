@@ -1,7 +1,8 @@
-"""How tensors and sequences cross the border of a branch or a loop's body.
+"""How tensors and sequences get into and out of the regions of nn.if and nn.scan.
 
-A `Form` says what is the same on every crossing. A sequence crosses as one or two tensors. A tensor
-with a size that varies goes through a variable, and only that size is yielded.
+A region yields only tensors whose sizes are known outside it. So a sequence is taken apart into
+one or two tensors, by its `Form`. A tensor with a size that varies is written to a variable, by
+its `Passage`, and only that size is yielded.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from tenfold.shapes.dims import Dim, Shape
 
 
 class RanksDiffer(UnsupportedError):
-    pass
+    """A value's rank differs between two branches, or between two iterations."""
 
 
 def is_fixed(shape: Sizes) -> TypeGuard[Shape]:
@@ -36,7 +37,8 @@ def is_fixed(shape: Sizes) -> TypeGuard[Shape]:
 
 @dataclass(frozen=True)
 class Form:
-    """The type of a tensor, or that of a sequence's tensors."""
+    """What is the same about a tensor or a sequence in every branch or iteration: its type, and
+    those sizes that do not vary. For a sequence, they are those of its tensors."""
 
     dtype: DType | None
     """None for a sequence that has never had a tensor."""
@@ -45,7 +47,8 @@ class Form:
 
     @staticmethod
     def of(b: NodeBuilder, value: OnnxValue, inner: Collection[str] = ()) -> Form:
-        """Sizes that depend on the `inner` symbols vary."""
+        """The form of one value. Sizes that depend on the `inner` symbols of a region count as
+        varying."""
         match value:
             case None:
                 b.refuse("with a value that is left out")
@@ -64,7 +67,7 @@ class Form:
         return Form(dtype, tuple(sizes), isinstance(value, TensorSequence))
 
     def join(self, b: NodeBuilder, other: Form) -> Form:
-        """The form that both have."""
+        """The form that covers both: a size in which they differ varies."""
         b.expect(self.is_sequence == other.is_sequence, "a value is both a tensor and a sequence")
         if self.dtype is None or other.dtype is None:
             return other if self.dtype is None else self
@@ -78,7 +81,7 @@ class Form:
         return Form(self.dtype, tuple(shape), self.is_sequence)
 
     def tensors(self, b: NodeBuilder, value: OnnxValue) -> Sequence[Value]:
-        """Those that stand for a value of this form."""
+        """The plain tensors that a value of this form is taken apart into."""
         if not isinstance(value, TensorSequence):
             return b.tensors([value])
         if self.dtype is None:
@@ -124,25 +127,27 @@ class Form:
 
 
 class Passage:
-    """The way of one tensor across a border."""
+    """How one tensor gets into or out of a region: directly if its shape is fixed, or else
+    through a variable."""
 
     def __init__(self, b: NodeBuilder, dtype: DType, shape: Sizes) -> None:
         self.dtype, self.shape = dtype, shape
         self.variable = "" if is_fixed(shape) else str(b.translation.fresh_symbol("variable"))
 
     def sizes(self, b: NodeBuilder, shape: Shape) -> list[Value]:
-        """Those of `shape` that vary."""
+        """The sizes of `shape` that vary, as scalars."""
         return [b.scalar(size) for size, own in zip(shape, self.shape, strict=True) if own is None]
 
     def send(self, b: NodeBuilder, x: Value) -> list[Value]:
-        """The values to yield for it."""
+        """The values to yield for x: itself, or its varying sizes once it is written to the
+        variable."""
         if is_fixed(self.shape):
             return [b.reshape(x, self.shape)]
         b.insert(nn.Write(x, self.variable))
         return self.sizes(b, x.type.shape)
 
     def receive(self, b: NodeBuilder, yielded: Iterator[Value]) -> Value:
-        """Takes as many values as `send` gave."""
+        """The tensor on the other side. It takes as many values from `yielded` as `send` gave."""
         if is_fixed(self.shape):
             return next(yielded)
         shape: Iterator[Dim] = (b.bind(next(yielded)) if n is None else n for n in self.shape)

@@ -36,7 +36,7 @@ def conjugate(b: NodeBuilder, x: Value) -> Value:
 
 
 def resized(b: NodeBuilder, x: Value, length: Dim) -> Value:
-    """Cut, or filled with zeros."""
+    """x cut to `length`, or filled up to it with zeros."""
     x = b.slice(x, 1, 0, dims.minimum(x.type.shape[1], length, b.facts.ranges))
     after = dims.ZERO, b.facts.simplify(length - x.type.shape[1]), dims.ZERO
     return b.reshape(b(nn.Pad(x, (dims.ZERO,) * 3, after)), (2, length, x.type.shape[2]))
@@ -55,8 +55,11 @@ def _power_above(b: NodeBuilder, size: Dim) -> tuple[Dim, Dim]:
 
 
 def _pease(b: NodeBuilder, x: Value, bits: Dim) -> Value:
-    """For a length of 2^bits. Every step pairs the two halves, and interleaves their sums and turned
-    differences. The result comes out at positions whose bits are reversed."""
+    """Pease's FFT, for a length of 2^bits.
+
+    Every step pairs the two halves, and interleaves their sums and their rotated differences.
+    That leaves the result in bit-reversed order, which a last gather undoes.
+    """
     _, length, lines = x.type.shape
     half, shape = length // 2, (length, lines)
     b.require(equal(2 * half, length), "the length must be even")
@@ -79,7 +82,8 @@ def _pease(b: NodeBuilder, x: Value, bits: Dim) -> Value:
 
 
 def _bluestein(b: NodeBuilder, x: Value) -> Value:
-    """For any length: a convolution with a chirp, by transforms of a power of two."""
+    """Bluestein's FFT, for any length: a convolution with a chirp, by transforms of a power of
+    two."""
     _, length, lines = x.type.shape
     power, bits = _power_above(b, 2 * length)
 

@@ -151,7 +151,7 @@ class _FullCache:
 
     def __init__(self, b: NodeBuilder, tokens: Dim, held: Dim) -> None:
         self.positions = counted_from(b, b.scalar(held), tokens)
-        """Of the new tokens, as [batch or 1, tokens]."""
+        """The positions of the new tokens, as [batch or 1, tokens]."""
 
     def update(self, rows: Value) -> tuple[Value, Value]:
         """From the past and the new rows: those that attention reads, and the present cache."""

@@ -90,7 +90,8 @@ def _unrolled(
 def _empty_scan_outputs(
     b: NodeBuilder, states: Sequence[OnnxValue], body: Subgraph
 ) -> list[OnnxValue]:
-    """Those of a loop that never runs. Their rows have the types that a first iteration gives."""
+    """The scan outputs of a loop that never runs. Their rows have the types of a first
+    iteration's."""
 
     def step(b: NodeBuilder, iteration: Value, _: Sequence[OnnxValue]) -> list[OnnxValue]:
         keep_going, *items = body(b, [iteration, b.constant(True), *states])

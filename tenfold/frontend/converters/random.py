@@ -29,6 +29,7 @@ _SEED_STRIDE = 0x369DEA0F31A53F85
 
 
 def _uniform(b: NodeBuilder, shape: Iterable[DimLike], seed: float | None, draw: int = 0) -> Value:
+    """Uniform floats in (0, 1). `draw` tells apart the tensors that one op makes from one seed."""
     shape = dims.shape_of(shape)
     b.translation.streams += 1
     key = f"stream {b.translation.streams}" if seed is None else f"seed {seed}, draw {draw}"

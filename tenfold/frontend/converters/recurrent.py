@@ -20,7 +20,7 @@ from tenfold.shapes.facts import equal
 
 
 @dataclass
-class _Cell:
+class _RecurrentCell:
     """One direction's recurrent parameters. A step maps its projected input and states to states."""
 
     weights: Value
@@ -79,9 +79,9 @@ class _Cell:
 
 
 _KINDS: dict[str, tuple[Callable[..., list[Value]], list[str]]] = {
-    "RNN": (_Cell.rnn, ["Tanh"]),
-    "GRU": (_Cell.gru, ["Sigmoid", "Tanh"]),
-    "LSTM": (_Cell.lstm, ["Sigmoid", "Tanh", "Tanh"]),
+    "RNN": (_RecurrentCell.rnn, ["Tanh"]),
+    "GRU": (_RecurrentCell.gru, ["Sigmoid", "Tanh"]),
+    "LSTM": (_RecurrentCell.lstm, ["Sigmoid", "Tanh", "Tanh"]),
 }
 
 
@@ -136,7 +136,7 @@ def recurrent(
     for i, backwards in enumerate(passes):
         both = biases and b.reshape(part(biases, i), (2, w.type.shape[1]))
         projected = b(nn.MatMul(x, b.transpose(part(w, i), (1, 0)), both and part(both, 0)))
-        cell = _Cell(
+        cell = _RecurrentCell(
             b.transpose(part(r, i), (1, 0)),
             both and part(both, 1),
             peepholes and part(peepholes, i),

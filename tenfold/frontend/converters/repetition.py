@@ -43,14 +43,14 @@ def inside_loop(b: NodeBuilder, iteration: Value) -> Generator[None]:
 
 
 @dataclass
-class _State:
+class _LoopState:
     first: OnnxValue
     form: Form
     is_constant: bool | None = None
     """Whether the body passes it on unchanged, once that is known. It is then no state of the scan."""
     passages: list[Passage] = field(default_factory=list[Passage])
     tensors: list[Value] = field(default_factory=list[Value])
-    """As the body gets them."""
+    """The tensors of the state, as the body gets them."""
 
 
 def _appended(old: Value, new: Value) -> list[Value] | None:
@@ -64,8 +64,11 @@ def _appended(old: Value, new: Value) -> list[Value] | None:
 
 
 class Repetition:
+    """A loop under construction. The constructor builds the body, and `finish` inserts the
+    nn.scan."""
+
     def __init__(self, b: NodeBuilder, states: Sequence[OnnxValue], step: Step) -> None:
-        self.b, self._states = b, [_State(state, Form.of(b, state)) for state in states]
+        self.b, self._states = b, [_LoopState(state, Form.of(b, state)) for state in states]
         restore_counts = b.translation.checkpoint()
         while not self._build(step):
             self.inner.block.drop_all_references()
@@ -73,11 +76,12 @@ class Repetition:
 
     @property
     def has_changing_states(self) -> bool:
-        """Whether one changes its shape, or is a sequence."""
+        """Whether any state changes its shape, or is a sequence."""
         return any(way.variable for state in self._states for way in state.passages)
 
     def _build(self, step: Step) -> bool:
-        """Tells whether the states came back as they were given."""
+        """Builds the body once, and tells whether the states came back in the forms that they
+        were given."""
         self.inner = inner = self.b.inside(Block(arg_types=[nn.tensor((), I64)]))
         self._iteration = cast(Value, inner.block.args[0])
         given = list(map(self._given, self._states))
@@ -93,7 +97,7 @@ class Repetition:
             inner.block.drop_all_references()
             raise
 
-    def _given(self, state: _State) -> OnnxValue:
+    def _given(self, state: _LoopState) -> OnnxValue:
         state.passages, state.tensors = [] if state.is_constant else state.form.passages(self.b), []
         for way in state.passages:
             types = [nn.tensor((), I64)] * way.shape.count(None)
@@ -105,7 +109,7 @@ class Repetition:
         block = self.inner.block
         return cast(Value, block.insert_arg(type_, len(block.args)))
 
-    def _settle(self, state: _State, old: OnnxValue, new: OnnxValue) -> bool:
+    def _settle(self, state: _LoopState, old: OnnxValue, new: OnnxValue) -> bool:
         before = state.form, bool(state.is_constant)
         state.is_constant = new is old and state.is_constant is not False
         if not state.is_constant:
@@ -141,7 +145,7 @@ class Repetition:
 
     # Each of the following adds to the scan, and returns a function that takes from its results.
 
-    def _carry(self, state: _State, new: OnnxValue) -> Callable[[], OnnxValue]:
+    def _carry(self, state: _LoopState, new: OnnxValue) -> Callable[[], OnnxValue]:
         if state.is_constant:
             return lambda: state.first
         firsts, news = state.form.tensors(self.b, state.first), state.form.tensors(self.inner, new)
@@ -151,7 +155,8 @@ class Repetition:
     def _carry_tensor(
         self, way: Passage, first: Value, old: Value, new: Value
     ) -> Callable[[], Value]:
-        """What only grows is not copied in each iteration."""
+        """Carries one tensor of a state. If the body only appends to it, just the new part is
+        stacked or written, so that the whole is not copied in each iteration."""
         b, inner = self.b, self.inner
         parts = (
             _appended(old, new) if way.shape[:1] == (None,) and is_fixed(way.shape[1:]) else None

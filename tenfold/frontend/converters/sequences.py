@@ -37,7 +37,7 @@ def _length(sequence: TensorSequence) -> Dim:
 
 
 def _in_form(b: NodeBuilder, sequence: TensorSequence, form: Form) -> TensorSequence:
-    """As tensors whose last has a row for each of the sequence's."""
+    """The sequence as a stacked or a ragged one. Its last item then has a row for each tensor."""
     b.expect(form.dtype is not None, "the sequence is empty")
     result = form.value(form.tensors(b, sequence))
     assert isinstance(result, TensorSequence)
@@ -150,7 +150,7 @@ def item(b: NodeBuilder, sequence: TensorSequence, position: Value) -> Value:
 
 
 def _spliced(b: NodeBuilder, rows: Value, start: Dim, stop: Dim, new: list[Value]) -> Value:
-    """With `new` in the place of those from `start` to `stop`."""
+    """`rows`, with `new` in the place of the rows from `start` to `stop`."""
     parts = [b.slice(rows, 0, 0, start), *new, b.slice(rows, 0, stop, rows.type.shape[0] - stop)]
     return b.concat([part for part in parts if part.type.shape[0] != 0] or parts[:1], 0)
 

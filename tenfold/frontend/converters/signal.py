@@ -47,7 +47,8 @@ def _fast_transform(b: NodeBuilder, x: Value, length: Dim, inverse: bool, one_si
 
 
 def _is_alone(b: NodeBuilder, frequency: Value, length: Dim) -> Value:
-    """In one side of a spectrum, the other frequencies also stand for their conjugates."""
+    """Whether a frequency is 0 or half the length. In a one-sided spectrum, all others also stand
+    for their conjugates."""
     return b.either(b.equal(frequency, 0), b.equal(b.mul(frequency, 2), b.scalar(length)))
 
 

@@ -32,12 +32,14 @@ class WeightStore:
         self._entries, self._parts, self._digest = entries, parts, digest
 
     def spell_from(self, folder: Path) -> None:
-        """For IR that is saved in `folder`: a file in there is named so that both can move."""
+        """Makes the printed path relative to `folder`, where the IR is saved, if the file is
+        inside it. The two can then be moved together."""
         if self.path and (path := self.path.absolute()).is_relative_to(folder.absolute()):
             self.spelling = str(path.relative_to(folder.absolute()))
 
     def digest(self) -> str | None:
-        """What the files must hold. Until they are opened, nothing in the IR can stem from them."""
+        """The digest that the files must have. None if they were never opened and the IR gave
+        none, since nothing in the IR can then depend on them."""
         if self._digest is None and self.path and self._entries is not None:
             self._digest = digest_of([self.path, *self._parts])
         return self._digest
