@@ -79,16 +79,6 @@ class Translation:
     unrolled: int = 0
     """How many iterations of loops were unrolled so far."""
 
-    def checkpoint(self) -> Callable[[], None]:
-        """A function that resets `streams` and `choices` to what they are now. It is called before
-        a loop's body is built again, so that its ops get the same numbers."""
-        counts = self.streams, self.choices
-
-        def restore() -> None:
-            self.streams, self.choices = counts
-
-        return restore
-
     def fresh_symbol(self, hint: str) -> Dim:
         name, count = hint, len(self.symbols)
         while name in self.symbols:

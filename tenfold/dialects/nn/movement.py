@@ -223,9 +223,8 @@ class Concat(Op):
         def load(number: int, position: Dim) -> Scalar:
             return b.load(self.inputs[number], replaced(index, self.axis, position))
 
-        return choose_part(
-            b, [x.type.shape[self.axis] for x in self.inputs], index[self.axis], load
-        )
+        sizes = [x.type.shape[self.axis] for x in self.inputs]
+        return choose_part(b, sizes, index[self.axis], load)
 
     def permuted(self, perm: Permutation, move: Callable[[Value], Value]) -> Op:
         return Concat(tuple(map(move, self.inputs)), perm.index(self.axis))

@@ -36,13 +36,13 @@ def loop(
     condition = condition and b.reshape(condition, ())
     bound = None if trip_count is None else b.known(trip_count)
     is_bounded = bound is not None and bound <= MOST_UNROLLED
-    restore_counts = b.translation.checkpoint()
+    counts = b.translation.streams, b.translation.choices
 
     def step(b: NodeBuilder, iteration: Value, carried: Sequence[OnnxValue]) -> list[OnnxValue]:
         return body(b, [iteration, b.constant(True), *carried])
 
     def unrolled() -> Sequence[OnnxValue]:
-        restore_counts()
+        b.translation.streams, b.translation.choices = counts
         assert bound is not None
         return _unrolled(b, int(bound), condition, states, body)
 

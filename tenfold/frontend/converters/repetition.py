@@ -69,10 +69,10 @@ class Repetition:
 
     def __init__(self, b: NodeBuilder, states: Sequence[OnnxValue], step: Step) -> None:
         self.b, self._states = b, [_LoopState(state, Form.of(b, state)) for state in states]
-        restore_counts = b.translation.checkpoint()
+        counts = b.translation.streams, b.translation.choices
         while not self._build(step):
             self.inner.block.drop_all_references()
-            restore_counts()
+            b.translation.streams, b.translation.choices = counts
 
     @property
     def has_changing_states(self) -> bool:
