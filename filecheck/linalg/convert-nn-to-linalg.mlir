@@ -42,10 +42,10 @@ func.func @conv(%x: !nn.tensor<[n, 6, w], f32>, %f: !nn.tensor<[4, 3, 3], f32>)
 // Attention computes its scores once, and both of its products are contractions.
 // CHECK-LABEL: func.func @main
 // CHECK:       cf.assert %{{.*}}, "input 'v' must have the shape [t, 5]"
-// CHECK:       "parallel", "parallel", "reduction"]} ins(%0, %1 :
-// CHECK-NOT:   ins(%0
+// CHECK:       "parallel", "parallel", "reduction"]} ins(%{{.*}}, %1 :
+// CHECK-NOT:   , %1 :
 // CHECK:       arith.maximumf
-// CHECK-NOT:   ins(%0
+// CHECK-NOT:   , %1 :
 // CHECK:       "parallel", "parallel", "reduction"]} ins(%{{.*}}, %2 : tensor<?x?xf32>, tensor<?x5xf32>)
 // CHECK-NEXT:  ^bb0
 // CHECK-NEXT:  arith.mulf

@@ -1,4 +1,4 @@
-// RUN: tenfold-opt %s --split-input-file -p 'fuse-kernels{target=generic},bufferize{target=generic}' --verify-roundtrip | filecheck %s
+// RUN: tenfold-opt %s --split-input-file -p 'select-schedules{target=generic},fuse-kernels,bufferize' --verify-roundtrip | filecheck %s
 
 // A kernel's body is still nn, and says which inputs are weights. Equal layers share it.
 // CHECK: loop.kernel "matmul" [m]

@@ -3,7 +3,7 @@
 // Four rows of three vectors are twelve sums. Both products share the routines.
 // CHECK: loop.kernel "tile_4x24"
 // CHECK: loop.local 12 : 8xf32
-// CHECK: loop.for k = 0 to depth {
+// CHECK: loop.for k = 0 to steps {
 // CHECK-COUNT-3: loop.load {{.*}} : 8xf32
 // CHECK-NEXT: loop.for r = 0 to 4 unroll true {
 // CHECK: loop.splat
@@ -21,7 +21,7 @@ loop.kernel "twice" [m] (%a: !loop.buffer<f32>, %b: !loop.buffer<f32>, %c: !loop
 // -----
 
 // CHECK: loop.kernel "tile_2x16_ui8_i8"
-// CHECK: loop.for k = 0 to depth step 4 {
+// CHECK: loop.for k = 0 to steps {
 // CHECK: loop.repeat {{.*}} : 32xui8
 // CHECK: loop.dot {{.*}} saturate true : 8xi32
 loop.kernel "bytes" [m] (%a: !loop.buffer<ui8>, %b: !loop.buffer<i8>, %c: !loop.buffer<i32>) {

@@ -1,4 +1,4 @@
-// RUN: tenfold-opt %s --split-input-file -p 'fuse-kernels{target=x86-64-v3}' | filecheck %s
+// RUN: tenfold-opt %s --split-input-file -p 'select-schedules{target=x86-64-v3},fuse-kernels' | filecheck %s
 
 // CHECK-LABEL: @chain_that_nobody_named
 // CHECK-NEXT: nn.fused %x

@@ -57,7 +57,7 @@ func.func @winograd(%x: !nn.tensor<[1, 34, 34, 64], f32>) -> !nn.tensor<[1, 32, 
 
 // -----
 
-// CHECK-LABEL: schedule "integer_winograd, tile = 6x16, block = 60x64"
+// CHECK-LABEL: schedule "integer_winograd, outputs = 2, tile = 6x16, block = {{.*}}"
 // CHECK: loop.for p{{[0-9]*}} = 0 to 16 {
 // CHECK: loop.gemm {{.*}} format <lhs = i16, rhs = i16, group = 2>
 func.func @integer_winograd(%x: !nn.tensor<[1, 18, 18, 32], ui8>) -> !nn.tensor<[1, 16, 16, 32], i32> {

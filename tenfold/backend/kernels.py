@@ -180,7 +180,9 @@ class FunctionPrinter:
             case loop.Let():
                 self.let(op.symbol, self.dim(op.value))
             case loop.Bind():
-                self.writer.line(f"const int64_t {self.declare(op.symbol)} = {values[op.value]};")
+                self.writer.line(
+                    f"const int64_t {self.declare(op.symbol)} = tf_index({values[op.value]});"
+                )
             case loop.Check():
                 self.takes_run = self.checks = True
                 holds = self.arithmetic.all_of(values[op.condition])

@@ -179,3 +179,10 @@ def test_a_border_that_crosses_both_the_lanes_and_a_jammed_loop(target):
     padded = g(nn.Pad(g.input(1, 1, 1, "w"), (0, 0, 2, 1), (0, 0, 2, 1)))
     y = g(nn.Pool(padded, "mean", nn.Window((3, 3), pads=(1, 1, 1, 0))))
     check(g, [y], {"w": 35}, target=target, threads=[1])
+
+
+def test_a_gather_by_a_comparison():
+    """The vectorizer of gcc 12 would take the comparison's mask, -1, for the index."""
+    g = Graph()
+    flags = g.cast(g(nn.Less(g.input(6), g.constant(0, np.float32))), np.dtype(np.int64))
+    check(g, [g(nn.Gather(g.input(2, 4), flags, 1))], engine="c", threads=[1])

@@ -74,5 +74,7 @@ def test_words_in_pairs_give_the_same_bits(weight):
     assert "tile_7x48_i16_q13_paired" in kernel_names(low) - kernel_names(usual)
     expected = compiled(usual)(x)
     np.testing.assert_array_equal(compiled(low)(x), expected)
-    blocks = lowered(module, "lower-precision,bufferize,expand-schedules", precision="half")
+    blocks = lowered(
+        module, "lower-precision,select-schedules,bufferize,expand-schedules", precision="half"
+    )
     np.testing.assert_allclose(interpret(round_trip(blocks), [x], 2)[0], expected, 1e-5, 1e-5)

@@ -45,7 +45,7 @@ def test_products_are_rounded_alike_on_all_engines(target, precision, bits):
     assert f"bits = {bits}," in print_module(rounded)
     (exact,), (expected,) = (reference.run(each, feeds) for each in (module, rounded))
     assert ERRORS[bits] / 20 < error(expected, exact) < ERRORS[bits]
-    blocks = lowered(rounded, "bufferize,expand-schedules", target=target)
+    blocks = lowered(rounded, "select-schedules,bufferize,expand-schedules", target=target)
     assert error(interpret(blocks, feeds, 2)[0], expected) < 1e-5
     assert error(run(rounded, feeds, target=target), expected) < 1e-5
 

@@ -41,6 +41,14 @@
 #define TF_UNOPTIMIZED
 #endif
 
+/* An index from data. gcc 12 would vectorize a gather by a comparison with its mask, -1, for 1. */
+static inline int64_t tf_index(int64_t value) {
+#if defined(__GNUC__) && !defined(__clang__)
+    __asm__("" : "+r"(value));
+#endif
+    return value;
+}
+
 /* Memory is reused for other types, so each of them may alias any other. */
 typedef uint8_t TF_ALIAS i1;
 typedef int8_t TF_ALIAS i8;
