@@ -45,7 +45,7 @@ class UnsupportedError(Error):
 class InputError(Error):
     """The inputs or options of a call do not suit the model."""
 
-    choice = 0
+    choice: int = 0
     """If a guard failed that holds the model to one of two cases: the number of that choice."""
 
 

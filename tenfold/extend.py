@@ -6,7 +6,6 @@ ops, and `register_target` adds a processor.
 """
 
 # Whatever these imports define is built in, and nothing that comes later.
-import tenfold.cpu.machine  # pyright: ignore[reportUnusedImport]
 import tenfold.frontend.converters  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering.schedules.selection  # noqa: F401  # pyright: ignore[reportUnusedImport]
@@ -22,7 +21,7 @@ from tenfold.lowering.schedules.base import parameter
 from tenfold.shapes.dims import Dim, maximum, minimum
 from tenfold.shapes.facts import Facts, at_least, at_most, equal
 from tenfold.support import registry
-from tenfold.targets import register_target
+from tenfold.targets import parts, register_target
 from tenfold.transforms.backends import Backend, CallBuilder
 from tenfold.transforms.matching import splat
 from tenfold.transforms.places import optimization
@@ -35,6 +34,7 @@ from tenfold.transforms.rewriter import (
     sole_producer,
 )
 
+parts("machine")
 registry.seal()
 
 __all__ = [

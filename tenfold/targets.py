@@ -1,7 +1,7 @@
 """The targets that code can be compiled for, and the kinds of machine that they belong to.
 
-A kind of machine is a folder of this package. Its module `targets` registers its targets, and its
-module `machine` tells the compiler the rest; see lowering/machine.py.
+A kind of machine is a folder of this package. Its module `targets` registers its targets, `machine`
+is its part of the compiler (lowering/machine.py), and `toolchain` builds its code (runtime/code.py).
 """
 
 from __future__ import annotations
@@ -65,9 +65,13 @@ def part_of(kind: str, name: str) -> ModuleType:
     return import_module(f"tenfold.{kind}.{name}")
 
 
+def parts(name: str) -> list[ModuleType]:
+    """That module of each kind."""
+    return [part_of(kind, name) for kind in KINDS]
+
+
 def get_target(name: str = "native") -> BaseTarget:
-    for kind in KINDS:
-        part_of(kind, "targets")
+    parts("targets")
     if name in DETECTED:
         return DETECTED[name]()
     if name not in TARGETS:

@@ -30,7 +30,7 @@ LAYERS = [
 ]
 """Each part may import those of the lines above its own."""
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
-SHARED = "lowering", "backend", "transforms", "compiler"
+SHARED = "lowering", "backend", "transforms", "compiler", "runtime", "generation"
 
 FILES = {
     ".".join(file.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): file
@@ -79,7 +79,7 @@ def test_only_a_machines_own_folder_and_the_public_names_import_it():
             for other in others & FILES.keys()
         )
     }
-    assert importers == {"extend", "tools"}
+    assert importers <= {"extend", "tools"}
 
 
 def test_the_shared_steps_know_nothing_of_a_cpu():
@@ -100,7 +100,9 @@ def test_the_shared_steps_know_nothing_of_a_cpu():
         ):
             if isinstance(node, ast.Attribute):
                 owner = ast.unparse(node.value).rpartition(".")[2]
-                if node.attr in {"target": hardware, "b": helpers, "code": helpers}.get(owner, ()):
+                is_telling = node.attr in ("l1", "l2", "l3", "registers", "adders", "parallel_for")
+                known = {"target": hardware, "b": helpers, "code": helpers}.get(owner, ())
+                if is_telling or node.attr in known:
                     found.append(f"{module} reads {ast.unparse(node)}")
     assert found == []
 

@@ -44,14 +44,15 @@ class PrintedKernel:
 class MachinePrinter(Protocol):
     """Prints what differs between kinds of machine. One is made for each function."""
 
-    loop_prefix: str
-    """What precedes each `for`."""
-
     @property
     def arithmetic(self) -> ArithmeticPrinter: ...
 
     @property
     def accesses(self) -> AccessPrinter: ...
+
+    def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
+        """The `for` of a kernel's loop, from its three parts."""
+        ...
 
     def op(self, function: FunctionPrinter, op: Operation) -> None:
         """Prints an op that `FunctionPrinter` does not know."""
@@ -79,12 +80,14 @@ class KernelPrinter(ABC):
     def support_test(self) -> str:
         """A C expression that is true on a machine that can run the kernels."""
 
+    def function_printer(self, name: str) -> FunctionPrinter:
+        """That of one kernel. A machine whose kernels are no plain C functions has its own."""
+        return FunctionPrinter(self, Writer(), name)
+
     def __getitem__(self, symbol: str) -> PrintedKernel:
         if symbol not in self.printed:
             name = self._names.fresh(f"k_{symbol}")
-            self.printed[symbol] = FunctionPrinter(self, Writer(), f"tf_{name}").kernel(
-                self.ops[symbol]
-            )
+            self.printed[symbol] = self.function_printer(f"tf_{name}").kernel(self.ops[symbol])
         return self.printed[symbol]
 
 
@@ -226,15 +229,12 @@ class FunctionPrinter:
             with self.writer.block() as head:
                 i = self.declare(op.counter)
                 step = f"{i}++" if op.step == 1 else f"{i} += {op.step}"
-                # The outermost loop of a task is where a long kernel can be cancelled.
-                is_outermost = isinstance(op.parent_op(), loop.Parallel) and op.next_op is None
-                condition = f"{i} < {end}" + " && tf_goes_on(run)" * is_outermost
-                head.append(self.loop_head(op, f"int64_t {i} = {first}", condition, step))
+                head.append(self.loop_head(op, f"int64_t {i} = {first}", f"{i} < {end}", step))
                 self.region(op.body)
         self.substitutes = outside
 
     def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
-        return f"{self.own.loop_prefix}for ({start}; {condition}; {step})"
+        return self.own.loop_head(op, start, condition, step)
 
     def _if(self, op: loop.If) -> None:
         conditions = [self.condition(condition) for condition in op.conditions]

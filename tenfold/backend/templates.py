@@ -14,7 +14,8 @@ from tenfold.ir.signature import Port, Signature
 from tenfold.runtime.code import (
     CHECKSUM,
     EMBEDDED,
-    SUPPORT,
+    HEADERS,
+    PLATFORM,
     WEIGHTS,
     BackendRecord,
     CallRecord,
@@ -22,6 +23,11 @@ from tenfold.runtime.code import (
 )
 from tenfold.runtime.manifest import FORMAT, MANIFEST, VERSION, digest_of
 from tenfold.targets import BaseTarget
+
+_SUPPORT = (
+    *("model.h", *HEADERS, PLATFORM, "runtime.c", "pool.c"),
+    *("model_run.c", "Makefile", "CMakeLists.txt"),
+)
 
 
 def support_file(file: str, **fields: str) -> str:
@@ -132,7 +138,7 @@ def _support_files(code: Code, name: str, embedded: bool) -> dict[str, str]:
         "items": "".join(f" {_link_item(flag)}" for flag in code.link_flags),
         "ports": _listing(signature),
     }
-    files = {file: support_file(file, **fields) for file in SUPPORT}
+    files = {file: support_file(file, **fields) for file in _SUPPORT}
     if has_state:
         declared = signature.declared
         listing = _listing(declared.stateless, [declared.input(n) for n in declared.state_inputs])

@@ -73,14 +73,14 @@ def expect_hints(module: ModuleOp, names: Collection[str]) -> None:
         expect_dims(dict.fromkeys(names, 0), symbols)
 
 
-def stages(options: Options) -> list[ModulePass]:
+def stages(options: Options, module: ModuleOp | None = None) -> list[ModulePass]:
     """The passes that take imported IR to loops."""
-    return list(flatten([Optimize(), Lower(**options.of_passes())]))
+    return list(flatten([Optimize(), Lower(**options.of_passes())], module))
 
 
 def remaining(module: ModuleOp, options: Options) -> list[ModulePass]:
     """The steps that IR of any stage still needs. Graph passes would undo a choice of schedules."""
-    steps = stages(options)
+    steps = stages(options, module)
     if is_lowered(module):
         first = ExpandSchedules
     elif TuningAttr.name in module.attributes:
@@ -95,7 +95,7 @@ def remaining(module: ModuleOp, options: Options) -> list[ModulePass]:
 def _expect_open(module: ModuleOp, options: Options, steps: Sequence[ModulePass]) -> None:
     """Refuses an option that IR of a later stage has settled otherwise."""
     for entry in entries(module):
-        if options.target not in ("native", entry.target):
+        if options.target != Options.target and get_target(options.target).name != entry.target:
             raise InputError(f"this IR is lowered for {entry.target}, and not {options.target}")
     recorded = recorded_options(module)
     precision = recorded.precision if recorded else "model"

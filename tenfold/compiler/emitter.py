@@ -38,7 +38,9 @@ class _Printed:
     @staticmethod
     def of(module: ModuleOp, earlier: "_Printed | None" = None) -> "_Printed":
         kernels = printer_of(module, earlier.entry.kernels if earlier else None)
-        entry = EntryPrinter(kernels, entry_of(module), earlier.entry if earlier else None)
+        entry = machine_of(kernels.target).entry(
+            kernels, entry_of(module), earlier.entry if earlier else None
+        )
         return _Printed(kernels.target, list(kernels.printed.values()), entry, kernels.externs)
 
     def unit(self, kernels: Sequence[PrintedKernel], tables: str = "") -> str:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tenfold.compiler.request import Request
-from tenfold.support import host, registry
+from tenfold.support import registry
+from tenfold.targets import parts
 
 
 def key_of(request: Request) -> object | None:
@@ -31,8 +32,8 @@ def key_of(request: Request) -> object | None:
 
 
 def setting_of(request: Request) -> object:
-    """What `native` depends on."""
-    return (host.processor(), os.environ.get("CC")) if "native" in request.options.target else None
+    """What a target such as `native` depends on."""
+    return [toolchain.setting(request.options.target) for toolchain in parts("toolchain")]
 
 
 def digest_of(source: object) -> str | None:

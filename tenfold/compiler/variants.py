@@ -67,10 +67,11 @@ class Variants(Engines):
         else:
             engine, selection = self._select(feeds, self._base)
         try:
-            self._last = engine
-            return action(engine)
+            result = action(engine)
         except InputError as error:
             return self._retry(feeds, action, engine, selection, error)
+        self._last = engine
+        return result
 
     def _retry(
         self,
@@ -80,11 +81,12 @@ class Variants(Engines):
         selection: Selection,
         error: InputError,
     ) -> T:
-        base, tried, reported = self._base, {self._base.key()}, None
+        base: Selection = self._base
+        tried, reported = {base.key()}, None
         while True:
             if number := error.choice:
                 # Later choices are numbered for the case that is now left.
-                kept = {each for each in base.reversed_choices if each <= number}
+                kept: set[int] = {each for each in base.reversed_choices if each <= number}
                 base = replace(base, reversed_choices=frozenset(kept ^ {number}))
             elif shapes := _apart(engine.signature.declared.inputs, feeds):
                 optional = selection.shapes.keys() - base.shapes.keys()

@@ -42,6 +42,10 @@ def save_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     if path.suffix.lower() != ".mlir":
         raise InputError("the name of a file of IR must end with .mlir", str(path))
     weights = path.with_suffix(".safetensors")
+    if "__metadata__" in arrays:
+        raise InputError(
+            "safetensors cannot hold a weight named '__metadata__'; rename it", str(path)
+        )
     if arrays and weights.exists() and not _is_ours(weights):
         message = "Tenfold did not write this file, and will not replace it"
         raise BuildError(message, str(weights), [f"choose another name than {path.name}"])

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tenfold.lowering.bufferize import Bufferize
@@ -16,7 +17,7 @@ from tenfold.lowering.narrow_weights import NarrowWeights
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.state_in_place import StateInPlace
-from tenfold.lowering.tuning import LoweringPass
+from tenfold.lowering.tuning import LoweringPass, entries, recorded_options
 from tenfold.targets import get_target
 from tenfold.transforms.cse import CSE
 from tenfold.transforms.hoist_slices import HoistSlices
@@ -26,7 +27,16 @@ from tenfold.transforms.places import plugins_at
 
 
 @dataclass(frozen=True)
-class ConvertToLoops(LoweringPass, Pipeline):
+class _MachinePipeline(LoweringPass, Pipeline):
+    """Some of its stages are a machine's: that of the IR's own target, if it has one."""
+
+    def fitted(self, module: ModuleOp) -> Pipeline:
+        is_open = recorded_options(module) is None and not entries(module)
+        return self if is_open else replace(self, target=self.options(module).target)
+
+
+@dataclass(frozen=True)
+class ConvertToLoops(_MachinePipeline):
     """Runs bufferize, expand-schedules, and the machine's late passes."""
 
     name = "convert-to-loops"
@@ -37,7 +47,7 @@ class ConvertToLoops(LoweringPass, Pipeline):
 
 
 @dataclass(frozen=True)
-class Lower(LoweringPass, Pipeline):
+class Lower(_MachinePipeline):
     """Lowers nn ops to kernels of loops, scheduled for a target."""
 
     name = "lower"

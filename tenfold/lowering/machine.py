@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tenfold.backend.entry import EntryPrinter
 from tenfold.backend.kernels import KernelPrinter
 from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.schedules.base import BaseSchedule
@@ -27,6 +28,8 @@ class Machine:
     late_passes: Sequence[type[LoweringPass]]
     """They take `loop.gemm` and `loop.nest` to ops that the printer knows."""
     printer: type[KernelPrinter]
+    entry: type[EntryPrinter] = EntryPrinter
+    """Prints the host's C, which checks sizes and calls the kernels."""
 
 
 def machine_of(target: BaseTarget) -> Machine:

@@ -19,7 +19,7 @@ from tenfold.errors import ModelError
 from tenfold.ir.signature import Port, Signature, State
 from tenfold.runtime.dependencies import compare, without_the_systems
 from tenfold.runtime.loader import Built, SharedLibrary
-from tenfold.runtime.manifest import Manifest, Stored, digest_of
+from tenfold.runtime.manifest import MANIFEST, Manifest, Stored, digest_of
 from tenfold.targets import KINDS, get_target, part_of
 
 if TYPE_CHECKING:
@@ -35,8 +35,6 @@ PLATFORM = "tenfold_platform.h"
 
 _RUNTIME = *HEADERS, PLATFORM, "runtime.c"
 """The support files that a library for Python is built from."""
-SUPPORT = "model.h", *_RUNTIME, "pool.c", "model_run.c", "Makefile", "CMakeLists.txt"
-STREAM = "stream.h", "stream.c"
 _COMPANIONS = (
     *("genai_config.json", "config.json", "generation_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -66,6 +64,10 @@ class BackendRecord(NamedTuple):
 class Toolchain(Protocol):
     """What a machine's module `toolchain` offers."""
 
+    def setting(self, target: str) -> object:
+        """What the target of this name depends on, if it stands for the hardware at hand."""
+        ...
+
     def build(self, code: Code) -> Built:
         """The shared library, which may be for another host."""
         ...
@@ -90,11 +92,11 @@ class Code:
         manifest = stored.manifest
         try:
             needed = {*manifest["sources"], *_RUNTIME}
-            optional = {name for name in (*SUPPORT, *STREAM) if stored.path(name).is_file()}
+            texts = (name for name in manifest["files"] if _is_support(name) or name in needed)
             files = {
                 name: stored.path(name).read_text("utf-8", "surrogateescape")
-                for name in manifest["files"]
-                if name in needed | optional
+                for name in texts
+                if name in needed or stored.path(name).is_file()
             }
             code = Code(
                 manifest, files, read_companions(stored.path) if "states" in manifest else {}
@@ -208,6 +210,13 @@ class Code:
         records = self.manifest.get("states", ())
         states = tuple(replace(State(**each), first=tuple(each["first"])) for each in records)
         return Signature(inputs, outputs, states, dict(self.manifest.get("metadata", {})))
+
+
+def _is_support(name: str) -> bool:
+    """Whether a folder's file is C, or builds it, and does not follow from the weights."""
+    return name not in (MANIFEST, WEIGHTS, EMBEDDED, CHECKSUM, *_COMPANIONS) and not name.endswith(
+        ".so"
+    )
 
 
 def read_companions(path_of: Callable[[str], Path]) -> dict[str, bytes]:

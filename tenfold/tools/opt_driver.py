@@ -71,7 +71,7 @@ class Driver:
         self.seen: list[Diagnostic] = []
         if Path(args.output_file or "").suffix.lower() in (".onnx", ".onnxtxt", ".safetensors"):
             raise InputError("the output is IR or C, and cannot have this name", args.output_file)
-        pipeline = passes.parse_passes(args.passes)
+        self.pipeline = pipeline = passes.parse_passes(args.passes)
         self.stages = list(flatten(pipeline))
         ends = last_stages(pipeline)
         self.printed = {ends.get(name, name) for name in map(str, args.print_ir_after)}
@@ -185,7 +185,7 @@ class Driver:
             from tenfold.compiler.driver import expect_hints
 
             expect_hints(module, {hint.rpartition("=")[0] for hint in hints} - {""})
-        for stage in self.stages:
+        for stage in flatten(self.pipeline, module):
             self._apply(stage, module)
         if self.args.verify_roundtrip:
             _verify_roundtrip(module, self.name)

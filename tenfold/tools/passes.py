@@ -10,13 +10,17 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-import tenfold.cpu  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.dialects.text import new_context, verify_module
 from tenfold.errors import InputError, ModelError
+from tenfold.targets import parts
 from tenfold.tools.diagnostics import suggestion
 from tenfold.transforms import PASSES
+
+parts(
+    "toolchain"
+)  # Importing a machine's folder names its passes, and this is its lightest module.
 
 
 def parse_passes(text: str, **defaults: object) -> list[ModulePass]:

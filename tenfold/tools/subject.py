@@ -120,7 +120,7 @@ class Subject:
             return driver.remaining(module, self.request.options)
         options = self.request.options.of_passes().items()
         given = {name: value for name, value in options if value and value not in _DEFAULTS}
-        return list(flatten(parse_passes(pipeline, **given)))
+        return list(flatten(parse_passes(pipeline, **given), module))
 
     @cached_property
     def _given(self) -> dict[str, Array] | None:

@@ -13,10 +13,14 @@ from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
-import tenfold.cpu  # pyright: ignore[reportUnusedImport]
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from tenfold.targets import parts
 from tenfold.transforms import PASSES
+
+parts(
+    "toolchain"
+)  # Importing a machine's folder names its passes, and this is its lightest module.
 
 
 def _nn() -> Dialect:

@@ -19,6 +19,7 @@ PASSES = Table["Callable[[], type[ModulePass]]"]("pass")
 def define_passes(package: str, classes: dict[str, str]) -> None:
     """Names passes without importing them. A class is given as `module:Class`."""
     for name, where in classes.items():
+        assert name not in PASSES, f"two folders define the pass {name}"
         PASSES.define(name, partial(resolve_name, f"{package}.{where}"))
 
 

@@ -18,15 +18,22 @@ class Pipeline(ModulePass):
     @abstractmethod
     def stages(self) -> Sequence[ModulePass]: ...
 
+    def fitted(self, module: ModuleOp) -> Pipeline:
+        """The pipeline for this module, where its stages depend on what the IR records."""
+        return self
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for stage in self.stages():
+        for stage in self.fitted(op).stages():
             stage.apply(ctx, op)
 
 
-def flatten(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
-    """The passes, with each pipeline replaced by its stages."""
+def flatten(passes: Iterable[ModulePass], module: ModuleOp | None = None) -> Iterator[ModulePass]:
+    """The passes, with each pipeline replaced by its stages for `module` as it is by then."""
     for step in passes:
-        yield from flatten(step.stages()) if isinstance(step, Pipeline) else [step]
+        if isinstance(step, Pipeline):
+            yield from flatten((step if module is None else step.fitted(module)).stages(), module)
+        else:
+            yield step
 
 
 def last_stages(passes: Iterable[ModulePass]) -> dict[str, str]:

@@ -127,6 +127,14 @@ def test_a_killed_import_leaves_the_old_ir_or_the_new(tmp_path):
     assert not list(tmp_path.glob(".m.*"))
 
 
+def test_a_weight_that_safetensors_cannot_name_is_refused(tmp_path):
+    source = model("(float[100] x) => (y) { y = Mul (x, __metadata__) }")
+    source.graph.initializer.append(numpy_helper.from_array(np.ones(100, "f"), "__metadata__"))
+    with pytest.raises(tenfold.InputError, match="rename it"):
+        save_module(load_module(source), tmp_path / "m.mlir")
+    assert not list(tmp_path.iterdir())
+
+
 def test_saves_and_loads_at_once(old, new, tmp_path):
     def save_and_load(compiled):
         compiled.save(tmp_path / "out", build=True)

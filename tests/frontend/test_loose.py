@@ -106,3 +106,11 @@ def test_metadata_survives_ir_and_folders(tmp_path):
     assert main(["import", str(tmp_path / "model.onnx"), "-o", str(tmp_path / "model.mlir")]) == 0
     tenfold.compile(tmp_path / "model.mlir").save(tmp_path / "out")
     assert tenfold.load(tmp_path / "out").metadata == notes
+
+
+def test_a_refused_call_leaves_the_model_as_it_was():
+    source = model("(float[2] x, float[2] b) => (y) <float[2] b = {1, 2}> { y = Add (x, b) }")
+    compiled = tenfold.compile(source, engine="reference")
+    with pytest.raises(tenfold.InputError, match="'b' must have the shape"):
+        compiled.run(None, {"x": [0, 0], "b": [1, 2, 3]})
+    assert [port.name for port in compiled.inputs] == ["x"]

@@ -86,12 +86,15 @@ def _evaluate(op, run, random):
         return np.nan_to_num(size, posinf=0) * _NOISE * random.uniform(-1, 1, size.shape)
 
     def nudged(value, x):
-        # The squares of a norm overflow, in the standard's definition as in onnxruntime.
-        return (
-            np.where(abs(x) > 1e16, np.nan, x + noise(abs(x)))
-            if isinstance(op, _NORMS)
-            else x + noise(abs(x))
-        )
+        # The squares of a norm overflow, in the standard's definition as in onnxruntime. So do scores.
+        if isinstance(op, _NORMS):
+            x = np.where(abs(x) > 1e16, np.nan, x)
+        elif isinstance(op, nn.Attention) and value is op.query:
+            keys = np.nan_to_num(abs(np.asarray(run[op.key], F64)), posinf=0)
+            keys = keys.repeat(op.sharing(op.key), -3) if op.sharing(op.key) > 1 else keys
+            scores = (abs(x) @ keys.swapaxes(-1, -2)).max(-1, keepdims=True, initial=0)
+            x = np.where(scores > _LARGEST, np.nan, x)
+        return x + noise(abs(x))
 
     is_exact = (
         op.moves_data

@@ -35,7 +35,12 @@ class _VectorPrinter:
         self.arithmetic = VectorArithmetic(writer, target)
         self.accesses = VectorAccesses(writer, self.arithmetic, target)
         # clang may not unroll vector loops, which already fill the registers.
-        self.loop_prefix = "TF_ROLLED " if target.lanes > 1 else ""
+        self._prefix = "TF_ROLLED " if target.lanes > 1 else ""
+
+    def loop_head(self, op: loop.For, start: str, condition: str, step: str) -> str:
+        """The outermost loop of a task is where a long kernel can be cancelled."""
+        is_outermost = isinstance(op.parent_op(), loop.Parallel) and op.next_op is None
+        return f"{self._prefix}for ({start}; {condition}{' && tf_goes_on(run)' * is_outermost}; {step})"
 
     def op(self, function: FunctionPrinter, op: Operation) -> None:
         values, arithmetic = function.values, self.arithmetic

@@ -22,7 +22,7 @@ from tenfold.shapes.facts import Facts
 class _TypeProbe(Builder):
     """Builds ops only for their types, and leaves what they require to the caller."""
 
-    def guard_pending(self) -> None:
+    def guard_pending(self, choice: int = 0) -> None:
         pass
 
 
