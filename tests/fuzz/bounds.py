@@ -117,7 +117,11 @@ def _evaluate(op, run, random):
         (y,), (terms,) = evaluate(), evaluate(lambda value, x: _magnitudes(op, value, x))
         if isinstance(op, nn.MatMul):  # One or two terms have no order, so their sum may be exact.
             (count,) = evaluate(lambda value, x: np.sign(abs(x)))
-            terms = np.where((count <= 2) & _fits(y) & _fits(terms), 0, terms)
+            is_exact = (count <= 2) & _fits(y) & _fits(terms) & (terms > 0)
+            lhs, rhs = (np.asarray(run[x], F64) for x in (op.lhs, op.rhs))
+            for k in range(lhs.shape[-1]) if is_exact.any() else ():
+                is_exact &= _fits(lhs[..., k : k + 1] * rhs[..., k : k + 1, :])
+            terms = np.where(is_exact, 0, terms)
         # A part of the sum may overflow, by the order of its terms.
         (finite,) = evaluate(lambda value, x: np.nan_to_num(abs(x), posinf=0))
         finite = finite * _divisor(op, run)
