@@ -59,7 +59,7 @@ def test_a_model_is_reused_until_its_files_change(tmp_path):
 import sys, tenfold
 print(*tenfold.compile(sys.argv[1], threads=2).run(None, {}), {*sys.argv[2:]} & {*sys.modules})
 """
-    slow = "xdsl", "onnx", "rich", "ml_dtypes", "tenfold.ir", "subprocess", "tempfile"
+    slow = "xdsl", "onnx", "rich", "ml_dtypes", "tenfold.shapes", "subprocess", "tempfile"
     assert call(sys.executable, "-c", script, source, *slow) == "1.0 set()\n"
     store(2)
     assert tenfold.compile(source).run(None, {}) == [2]
