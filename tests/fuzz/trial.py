@@ -1,5 +1,6 @@
 """One random graph, its inputs and right outputs, and the checks on it."""
 
+import copy
 import random
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from xdsl.dialects.builtin import ModuleOp
 
 import tenfold
+from tenfold.frontend.graphs import needed_for
 from tenfold.frontend.sources import load_module
 from tenfold.shapes import dims
 from tenfold.testing import check_pass
@@ -115,16 +117,34 @@ class Trial:
             session = onnxruntime.InferenceSession(model.SerializeToString(), options)
             for sizes, feeds, example in runs:
                 outputs = session.run(None, feeds)
-                try:
-                    example.assert_right(outputs, f"onnxruntime, at {sizes},")
-                    agreeing["onnxruntime"] += 1
-                except AssertionError:
+                disputed = [n for n, y in enumerate(outputs) if not _agrees(example, n, y)]
+                for number in disputed:
                     # The evaluator stacks a Loop's scalars as a column, so the shapes stay.
-                    pairs = zip(ReferenceEvaluator(model).run(None, feeds), outputs, strict=True)
-                    values = [np.reshape(own, other.shape) for own, other in pairs]
-                    example.assert_right(values, f"onnx.reference, at {sizes},")
-                    agreeing["onnx.reference"] += 1
+                    outputs[number] = np.reshape(
+                        _evaluated(model, number, feeds), outputs[number].shape
+                    )
+                oracle = "onnx.reference" if disputed else "onnxruntime"
+                example.assert_right(outputs, f"{oracle}, at {sizes},")
+                agreeing[oracle] += 1
         return agreeing
+
+
+def _agrees(example, number, found):
+    try:
+        example.assert_right(
+            [found if n == number else y for n, y in enumerate(example.outputs)], ""
+        )
+    except AssertionError:
+        return False
+    return True
+
+
+def _evaluated(model, number, feeds):
+    """One output by ONNX's evaluator, which lacks onnxruntime's own ops, and so gets no needless node."""
+    part, name = copy.deepcopy(model), model.graph.output[number].name
+    del part.graph.node[:]
+    part.graph.node.extend(needed_for([name], model.graph.node))
+    return ReferenceEvaluator(part).run([name], feeds)[0]
 
 
 def check_compiled(trials, *, sanitize=False, **options):
