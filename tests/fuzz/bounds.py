@@ -44,6 +44,15 @@ class Bounds:
         pairs = zip(self._moves, map(_distance, outputs, self.exact), strict=True)
         self._moves = [np.maximum(*pair) for pair in pairs]
 
+    def is_all_rounding(self, number, found):
+        """Whether rounding may move each element of an output beyond its own size, and to `found`."""
+        for _ in range(_MOST_RUNS - self._runs):
+            self._add(self._run(self._random))
+        self._runs, exact = _MOST_RUNS, self.exact[number]
+        sizes = np.nan_to_num(abs(exact.astype(F64)), posinf=0)
+        bound = _MARGIN * np.nan_to_num(self._moves[number], posinf=0)
+        return (np.maximum(sizes, _distance(found, exact)) <= bound).all()
+
     def assert_right(self, actual, what):
         for number, (found, exact) in enumerate(zip(actual, self.exact, strict=True)):
             distance = _distance(found, exact)

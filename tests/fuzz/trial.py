@@ -81,9 +81,18 @@ class Trial:
     def assert_right(self, number, actual):
         """Each element has its own bound. On plain inputs no bound may be wide, as it is at a tie."""
         example, what = self.examples[number], f"the {RUNS[number]} run, at {self.sizes[number]},"
-        if RUNS[number] not in HARD:
-            example.assert_right(actual, what)
         Bounds(self.module, example.inputs, example.outputs).assert_right(actual, what)
+        if RUNS[number] not in HARD and (disputed := self._disputed(example, actual)):
+            example.assert_right(_with(example, {n: actual[n] for n in disputed}), what)
+
+    def _disputed(self, example, outputs):
+        """Those that are not close to the reference's, by their largest element.
+
+        Where an output's terms cancel, so that all of it is rounding, only its own terms can judge it.
+        """
+        far = [n for n, y in enumerate(outputs) if not _agrees(example, n, y)]
+        bounds = far and Bounds(self.module, example.inputs, example.outputs)
+        return [n for n in far if not bounds.is_all_rounding(n, outputs[n])]
 
     def check_passes(self):
         module = load_module(model_of([self.graph]))
@@ -117,23 +126,24 @@ class Trial:
             session = onnxruntime.InferenceSession(model.SerializeToString(), options)
             for sizes, feeds, example in runs:
                 outputs = session.run(None, feeds)
-                disputed = [n for n, y in enumerate(outputs) if not _agrees(example, n, y)]
-                for number in disputed:
-                    # The evaluator stacks a Loop's scalars as a column, so the shapes stay.
-                    outputs[number] = np.reshape(
-                        _evaluated(model, number, feeds), outputs[number].shape
-                    )
+                # The evaluator stacks a Loop's scalars as a column, so the shapes stay.
+                disputed = {
+                    n: np.reshape(_evaluated(model, n, feeds), outputs[n].shape)
+                    for n in self._disputed(example, outputs)
+                }
                 oracle = "onnx.reference" if disputed else "onnxruntime"
-                example.assert_right(outputs, f"{oracle}, at {sizes},")
+                example.assert_right(_with(example, disputed), f"{oracle}, at {sizes},")
                 agreeing[oracle] += 1
         return agreeing
 
 
+def _with(example, outputs):
+    return [outputs.get(number, y) for number, y in enumerate(example.outputs)]
+
+
 def _agrees(example, number, found):
     try:
-        example.assert_right(
-            [found if n == number else y for n, y in enumerate(example.outputs)], ""
-        )
+        example.assert_right(_with(example, {number: found}), "")
     except AssertionError:
         return False
     return True
