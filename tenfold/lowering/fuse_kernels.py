@@ -25,11 +25,13 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.function import functions
+from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.ir import locations
 from tenfold.lowering.access import Access, Read, access_of
 from tenfold.lowering.schedules.base import BaseSchedule
-from tenfold.lowering.schedules.selection import tuned_schedule
+from tenfold.lowering.schedules.generic import Generic
+from tenfold.lowering.schedules.selection import candidates, tuned_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
 from tenfold.transforms import record
@@ -137,7 +139,7 @@ class _Fuser:
         if isinstance(op, nn.Constant):
             if op.result.type.size == 1:
                 self.accesses[op] = Access()
-        elif (schedule := tuned_schedule(op, self.tuning, self.facts)) is not None:
+        elif (schedule := self._anchors_schedule(op)) is not None:
             self.schedules[op] = schedule
             size = self.tuning.nominal(op.result.type.size)
             self.accesses[op] = Access(
@@ -148,6 +150,13 @@ class _Fuser:
             )
         elif op.has("element"):
             self.accesses[op] = access_of(op, self.facts, self.tuning.nominal)
+
+    def _anchors_schedule(self, op: nn.Op) -> BaseSchedule | None:
+        """A sum whose schedule is yet to be selected is an anchor too, so that any finds its epilogue."""
+        if has_schedule(op) or not (op.has("element") and candidates(op, self.tuning.target)):
+            return tuned_schedule(op, self.tuning, self.facts)
+        is_sum = access_of(op, self.facts, self.tuning.nominal).reduces
+        return Generic(op, self.tuning, self.facts) if is_sum else None
 
     def _is_pointwise(self, op: Operation, value: SSAValue) -> bool:
         access = self.accesses.get(op)

@@ -242,7 +242,8 @@ int main(void) {
     float x[13] = {3}, z = -1, y[13], c;
     tenfold_model model;
     tenfold_report report;
-    tenfold_options options = {sizeof options, workspace, sizeof workspace, 1, NULL, NULL, NULL, NULL};
+    tenfold_options options = {
+        .size = sizeof options, .workspace = workspace, .workspace_size = sizeof workspace};
     tenfold_tensor in[] = {{x, sizeof x, 0, 1, {13}}, {&z, 4, 0, 1, {1}}};
     tenfold_tensor out[] = {{y, sizeof y, 0, 0, {0}}, {&c, 4, 0, 0, {0}}};
     model_open(&model, NULL, 0, &report);

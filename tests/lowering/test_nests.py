@@ -186,3 +186,13 @@ def test_a_gather_by_a_comparison():
     g = Graph()
     flags = g.cast(g(nn.Less(g.input(6), g.constant(0, np.float32))), np.dtype(np.int64))
     check(g, [g(nn.Gather(g.input(2, 4), flags, 1))], engine="c", threads=[1])
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "generic"])
+def test_a_long_sum_of_equal_terms(target):
+    g = Graph()
+    low = lowered(g.module(g(nn.Reduce(g.input("n"), "sum", (0,)))), target=target)
+    for_this_machine(low)
+    x = np.full(65536, 0.1, np.float32)
+    (total,) = tenfold.compile(low).run(None, {"x0": x})
+    np.testing.assert_allclose(total, x.sum(dtype=float), 5e-6)

@@ -23,8 +23,11 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
 
-_RUN = 2048
-"""An f32 accumulator starts afresh after about this many terms, and the runs are added in f64."""
+_RUN = 256
+"""An f32 accumulator starts afresh after about this many terms, and the runs are added in f64.
+
+Equal terms round alike, so their error grows with the length of a run and not with its root.
+"""
 
 _UNROLLED = 32
 """A window of at most this many cells has no loops."""

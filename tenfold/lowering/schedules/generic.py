@@ -25,6 +25,12 @@ class Generic(BaseSchedule):
         loaded = sum(self.nominal(x.type.size) * x.type.dtype.itemsize for x in self.op.tensors)
         return each * self.nominal(self.op.result.type.size) + self.target.memory_cycles(loaded)
 
+    def reuse(self, operand: nn.Value) -> float:
+        op, nominal = self.op, self.nominal
+        reads = access_of(op, self.facts, nominal).reads
+        times = sum(read.times for read in reads if op.tensors[read.operand] is operand)
+        return times * nominal(op.result.type.size) / nominal(operand.type.size)
+
     def emit(self, b: BaseKernelBuilder) -> None:
         if self.op.has("loops") and not self.op.has("element"):
             with reporting_faults(type(self.op), self.op):
