@@ -227,11 +227,7 @@ def read_companions(path_of: Callable[[str], Path]) -> dict[str, bytes]:
 def map_weights(folder: Path) -> Array:
     """Only for a folder of Tenfold's own, whose files nobody overwrites."""
     with (folder / WEIGHTS).open("rb") as file:
-        return map_descriptor(file.fileno())
-
-
-def map_descriptor(descriptor: int) -> Array:
-    return np.frombuffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def _port(record: Mapping[str, Any]) -> Port:

@@ -81,13 +81,10 @@ def test_retrained_weights_are_refused(made, tmp_path):
     assert_refused(made, data, "belong to another model", tmp_path)
 
 
-@pytest.mark.parametrize("has_temporary_files", [True, False])
 @pytest.mark.parametrize("rows", [SMALL, LARGE])
-def test_a_model_survives_its_files(tmp_path, monkeypatch, rows, has_temporary_files):
+def test_a_model_survives_its_files(tmp_path, monkeypatch, rows):
     table(rows, 0, "Abs").save(tmp_path, build=True)
     gc.collect()  # The library is now loaded from the folder.
-    if not has_temporary_files and sys.platform == "linux":
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "nowhere"))
     monkeypatch.setenv("CC", "false")
     loaded = tenfold.load(tmp_path)
     for file in tmp_path.iterdir():
