@@ -94,16 +94,16 @@ def _evaluate(op, run, random):
     def noise(size):
         return np.nan_to_num(size, posinf=0) * _NOISE * random.uniform(-1, 1, size.shape)
 
-    def nudged(value, x):
-        # The squares of a norm overflow, in the standard's definition as in onnxruntime. So do scores.
+    def nudged(_, x):
+        # The squares of a norm overflow, in the standard's definition as in onnxruntime.
         if isinstance(op, _NORMS):
             x = np.where(abs(x) > 1e16, np.nan, x)
-        elif isinstance(op, nn.Attention) and value is op.query:
-            keys = np.nan_to_num(abs(np.asarray(run[op.key], F64)), posinf=0)
-            keys = keys.repeat(op.sharing(op.key), -3) if op.sharing(op.key) > 1 else keys
-            scores = (abs(x) @ keys.swapaxes(-1, -2)).max(-1, keepdims=True, initial=0)
-            x = np.where(scores > _LARGEST, np.nan, x)
         return x + noise(abs(x))
+
+    def spoiled(y, largest_sum):
+        """A sum that may overflow, by the order of its terms, means nothing: it may even be finite."""
+        values = [np.nan, np.inf, -np.inf, _LARGEST * random.uniform(-1, 1, y.shape)]
+        return np.where(largest_sum > _LARGEST, values[random.integers(len(values))], y)
 
     is_exact = (
         op.moves_data
@@ -131,18 +131,25 @@ def _evaluate(op, run, random):
             for k in range(lhs.shape[-1]) if is_exact.any() else ():
                 is_exact &= _fits(lhs[..., k : k + 1] * rhs[..., k : k + 1, :])
             terms = np.where(is_exact, 0, terms)
-        # A part of the sum may overflow, by the order of its terms.
         (finite,) = evaluate(lambda value, x: np.nan_to_num(abs(x), posinf=0))
-        finite = finite * _divisor(op, run)
-        # It then means nothing: a scale that fusion applies first may keep some such sums finite.
-        spoiled = [np.nan, np.inf, -np.inf, _LARGEST * random.uniform(-1, 1, y.shape)]
-        y = np.where(finite > _LARGEST, spoiled[random.integers(len(spoiled))], y)
+        y = spoiled(y, finite * _divisor(op, run))
     else:
         (y,) = evaluate(nudged)
         # GELU is x times 1 + erf(...), which cancels.
         terms = abs(run[op.input]) if isinstance(op, nn.Gelu) else abs(y)
+        if isinstance(op, nn.Attention):
+            y = spoiled(y, _largest_scores(op, run))
     y = y + noise(np.where(terms > 0, terms + _LEAST / _NOISE, 0))
     return [np.where(abs(y) > _LARGEST, y * np.inf, y)]
+
+
+def _largest_scores(op, run):
+    """For each query, the largest sum of the magnitudes of a score's terms."""
+    queries, keys = (
+        np.nan_to_num(abs(np.asarray(run[x], F64)), posinf=0) for x in (op.query, op.key)
+    )
+    keys = keys.repeat(op.sharing(op.key), -3) if op.sharing(op.key) > 1 else keys
+    return (queries @ keys.swapaxes(-1, -2)).max(-1, keepdims=True, initial=0)
 
 
 def _divisor(op, run):
