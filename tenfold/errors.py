@@ -57,6 +57,10 @@ class LibraryError(Error):
     """The library of a back end reported a failure during a run. The model may be run again."""
 
 
+class DeviceError(Error):
+    """A GPU has too little memory, or its driver reported a failure."""
+
+
 class NeedsInputs(UnsupportedError):
     """The values of these inputs decide a rank or a scale, or they declare no rank themselves.
 

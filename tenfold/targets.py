@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from tenfold.errors import InputError
 from tenfold.support.registry import Table
 
-KINDS = ("cpu",)
+KINDS = "cpu", "cuda"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,8 @@ class BaseTarget:
     """What every target has. Each kind of machine describes its hardware in a subclass."""
 
     kind: ClassVar[str]
+    has_device: ClassVar[bool] = False
+    """Whether its kernels run on a device with memory of its own, and not on the host."""
 
     name: str
     architecture: str | None

@@ -26,6 +26,10 @@ from tenfold.shapes.facts import Condition, equal
 
 
 class EntryPrinter(FunctionPrinter):
+    fault_test = "tf_faulted"
+    """The C function that follows the call of a kernel with checks."""
+    seed = "(char *)&run->options.seed"
+
     def __init__(
         self, kernels: KernelPrinter, op: loop.Entry, earlier: EntryPrinter | None
     ) -> None:
@@ -85,7 +89,7 @@ class EntryPrinter(FunctionPrinter):
                 offset = dims.dim(self.layout.place(op.recipe))
                 self.pointers[op.results[0]] = Pointer(self._weights, op.element, offset)
             case loop.Seed():
-                self._buffer(op.results[0], "seed", "(char *)&run->options.seed")
+                self._buffer(op.results[0], "seed", self.seed)
             case loop.Workspace():
                 size = self.index(op.size * size_of(op.element))
                 self._buffer(op.results[0], "workspace", f"tf_workspace(run, {size})")
@@ -146,7 +150,7 @@ class EntryPrinter(FunctionPrinter):
             self.writer.line(spelling.comment(", ".join(op.nodes)))
         self.writer.line(f"if (tf_call(run, {len(self.calls)})) {statement}")
         if self.kernels[op.callee].checks:
-            self.writer.line(f"if (tf_faulted(run, {_place(call_place(op))})) return;")
+            self.writer.line(f"if ({self.fault_test}(run, {_place(call_place(op))})) return;")
         flops, traffic = (str(self._from_inputs(size)) for size in (op.flops, op.traffic))
         self.calls.append(CallRecord(op.callee, op.nodes, flops, traffic, self.kernels.target.name))
 
@@ -204,6 +208,9 @@ class EntryPrinter(FunctionPrinter):
         )
         fields = f".info = {{{info}}}", ".entry = tf_entry", ".is_supported = tf_is_supported"
         symbol = f"TF_NAME(tf_program_{number})" if number else "tf_this_program"
+        if code := self.kernels.device_code():
+            lines.append(f"extern const struct tf_device_code {code};")
+            fields = *fields, f".device = &{code}"
         if not is_last:
             lines.append(f"extern const tf_program TF_NAME(tf_program_{number + 1});")
             fields = *fields, f".fallback = &TF_NAME(tf_program_{number + 1})"

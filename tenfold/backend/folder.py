@@ -62,7 +62,7 @@ def _derive(folder: Path, code: Code) -> Manifest:
     (folder / CHECKSUM).write_text(support_file(CHECKSUM, checksum=f"{checksum:08x}"))
     derived = [CHECKSUM]
     if EMBEDDED in code.manifest["files"]:
-        _embed(folder, is_iso=code.architecture is None)
+        _embed(folder, is_iso=code.architecture is None and not code.has_device)
         derived.append(EMBEDDED)
     digests = {name: digest_of((folder / name).read_bytes()) for name in derived}
     return {**code.manifest, "checksum": checksum, "digests": code.manifest["digests"] | digests}

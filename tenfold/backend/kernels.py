@@ -80,6 +80,18 @@ class KernelPrinter(ABC):
     def support_test(self) -> str:
         """A C expression that is true on a machine that can run the kernels."""
 
+    def files(self) -> dict[str, str]:
+        """What the machine adds to a folder, once the entry is printed."""
+        return {}
+
+    def device_code(self) -> str | None:
+        """The C name of the table that describes the device's code, if the machine has a device."""
+        return None
+
+    def listing(self) -> str:
+        """The code in the device's own language, as one text."""
+        return ""
+
     def function_printer(self, name: str) -> FunctionPrinter:
         """That of one kernel. A machine whose kernels are no plain C functions has its own."""
         return FunctionPrinter(self, Writer(), name)

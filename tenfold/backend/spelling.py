@@ -1,6 +1,7 @@
 """How names, types, numbers and text are written in C. A name from a model always stays text."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -29,8 +30,8 @@ def identifier(text: str) -> str:
 class Names:
     """Hands out the identifiers of one function."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
         self._counts: dict[str, int] = {}
 
     def fresh(self, hint: str) -> str:

@@ -32,7 +32,7 @@ _SUPPORT = (
 
 def support_file(file: str, **fields: str) -> str:
     """A file of the folder `c`, with its `${field}`s filled in."""
-    fields = {"name": "model", "embedded": "0", **fields}
+    fields = {"name": "model", "embedded": "0", "device": "0", **fields}
     text = (Path(__file__).parent / "c" / file).read_text("utf-8")
     return re.sub(r"\$\{([a-z]+)\}", lambda match: fields[match[1]], text)
 
@@ -57,6 +57,8 @@ def new_code(
         "sources": list(sources),
         "calls": [call._asdict() for call in calls],
     }
+    if targets[0].has_device:
+        manifest["device"] = True
     if len(targets) == 1:
         for record in manifest["calls"]:
             del record["target"]
@@ -122,7 +124,7 @@ def _changed(file: str, own: str, before: str, after: str) -> str:
 def _support_files(code: Code, name: str, embedded: bool) -> dict[str, str]:
     signature, has_state = code.signature, bool(code.signature.states)
     units = [
-        *code.sources,
+        *(file for file in code.sources if file.endswith(".c")),
         "runtime.c",
         "pool.c",
         *["stream.c"] * has_state,
@@ -137,12 +139,17 @@ def _support_files(code: Code, name: str, embedded: bool) -> dict[str, str]:
         "libraries": "".join(f" {_for_shell(flag)}" for flag in code.link_flags),
         "items": "".join(f" {_link_item(flag)}" for flag in code.link_flags),
         "ports": _listing(signature),
+        "device": str(int(code.has_device)),
+        "declarations": support_file("device.h", name=name) * code.has_device,
+        "makerules": "".join(f"\ninclude {n}" for n in code.sources if n.endswith(".mk")),
+        "cmakerules": "".join(f"\ninclude({n})" for n in code.sources if n.endswith(".cmake")),
     }
     files = {file: support_file(file, **fields) for file in _SUPPORT}
     if has_state:
         declared = signature.declared
         listing = _listing(declared.stateless, [declared.input(n) for n in declared.state_inputs])
-        files["stream.h"] = support_file("stream.h", name=name, ports=listing)
+        more = support_file("device_stream.h", name=name) * code.has_device
+        files["stream.h"] = support_file("stream.h", name=name, ports=listing, declarations=more)
         files["stream.c"] = support_file("stream.c", name=name, tables=stream_tables(signature))
     return files
 

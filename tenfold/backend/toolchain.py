@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+import zlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,23 +31,29 @@ _DEPENDENCIES = "dependencies.json"
 _SEARCH_PATHS = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH"
 
 
-def load(code: Code, built: Built | None = None) -> SharedLibrary:
+DeviceCompiler = Callable[[Code], Mapping[str, bytes]]
+"""Builds the files of a device's code, by their names, for the host's C to include."""
+
+
+def load(
+    code: Code, built: Built | None = None, device: DeviceCompiler | None = None
+) -> SharedLibrary:
     """The library that was `built` earlier if this system takes it, or else one from the cache."""
     if built is None:
-        return _fetch(code, load_library)
+        return _fetch(code, load_library, device)
     try:
         return load_library(built)
     except BuildError as unsuitable:
         try:
-            return _fetch(code, load_library)
+            return _fetch(code, load_library, device)
         except BuildError as error:
             error.notes.append(f"the library that came with the model does not suit: {unsuitable}")
             raise
 
 
-def build(code: Code) -> Built:
+def build(code: Code, device: DeviceCompiler | None = None) -> Built:
     """The library, which may be for another machine."""
-    return _fetch(code, lambda built, _: built)
+    return _fetch(code, lambda built, _: built, device)
 
 
 @contextmanager
@@ -63,7 +70,7 @@ def preparing() -> Generator[None]:
         yield
 
 
-def _fetch(code: Code, use: Callable[[Built, Path], T]) -> T:
+def _fetch(code: Code, use: Callable[[Built, Path], T], device: DeviceCompiler | None) -> T:
     """Models that differ only in their weights share the library."""
     is_fresh = False
 
@@ -72,7 +79,8 @@ def _fetch(code: Code, use: Callable[[Built, Path], T]) -> T:
         import tempfile
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            (folder / _DEPENDENCIES).write_text(json.dumps(_build(code, Path(scratch))))
+            found = _build(code, Path(scratch), device(code) if device else {})
+            (folder / _DEPENDENCIES).write_text(json.dumps(found))
             Path(scratch, _LIBRARY).rename(folder / _LIBRARY)
         is_fresh = True
         return {}
@@ -97,11 +105,23 @@ def _fetch(code: Code, use: Callable[[Built, Path], T]) -> T:
         raise
 
 
-def _build(code: Code, folder: Path) -> dependencies.Dependencies:
+def _build(code: Code, folder: Path, images: Mapping[str, bytes]) -> dependencies.Dependencies:
     """Leaves the library in `folder`. Only a back end brings in files that a user may edit."""
     started, listing = time.time_ns(), ["-MD", "-MP"] * bool(code.backends)
-    objects = _compile(folder, code.sources, code.headers, [*code.flags, *listing])
-    shared = _objects({"runtime.c": code.runtime}, code.headers)
+    units = {name: text for name, text in code.sources.items() if name.endswith(".c")}
+    headers = code.headers | {
+        name: text for name, text in code.sources.items() if name.endswith(".h")
+    }
+    # The files that all models for a device share have their own entry in the cache.
+    common = {"runtime.c": code.runtime} | {
+        n: units.pop(n) for n in [*units] if n.startswith("tenfold_")
+    }
+    for name, contents in images.items():
+        (folder / name).write_bytes(contents)
+    # zig's cache does not see what the assembler includes.
+    stamp = [f"-DTF_IMAGES={zlib.crc32(b''.join(images.values()))}"] * bool(images)
+    objects = _compile(folder, units, headers, [*code.flags, *listing, *stamp])
+    shared = _objects(common, headers)
     for name, contents in (shared | _objects(_services(), _headers(code.name))).items():
         (folder / name).write_bytes(contents)
         objects.append(name)
@@ -172,7 +192,7 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> list[str]:
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
             message = f"the C compiler '{' '.join(compiler)}' failed"
-            raise BuildError(message, notes=_causes(done.stderr))
+            raise BuildError(message, notes=causes(done.stderr))
         return done.stdout
 
     executor, printed = ThreadPoolExecutor(host.cores()), list[str]()
@@ -187,7 +207,7 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> list[str]:
         executor.shutdown(cancel_futures=True)
 
 
-def _causes(output: str) -> list[str]:
+def causes(output: str) -> list[str]:
     """The lines of a compiler's output that say why it failed. An #error explains all the others."""
     if refusal := re.search(r'# *error "(.*)"', output):
         return [refusal[1]]

@@ -104,6 +104,10 @@ class Writer:
     def knows(self, symbol: str) -> bool:
         return self._find(symbol) is not None or bool(self.outer and self.outer.knows(symbol))
 
+    def index_type(self, size: Dim) -> str:
+        """The C type of a variable that holds the dim."""
+        return "int64_t"
+
     def index(self, size: Dim) -> str:
         """An expression of type int64_t, or a literal."""
         if size.constant is not None:
@@ -147,7 +151,9 @@ class Writer:
             return 0, name
         expression, depth = self._expression(atom), self._depth(atom)
         name = self._scopes[depth].variables[atom] = self.names.numbered("d")
-        self._scopes[depth].lines.append(f"const int64_t {name} = {expression};")
+        self._scopes[depth].lines.append(
+            f"const {self.index_type(atom.dim)} {name} = {expression};"
+        )
         return depth, name
 
     def _depth(self, atom: Atom) -> int:

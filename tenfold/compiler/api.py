@@ -17,6 +17,7 @@ from tenfold.compiler.request import (
     Options,
     Request,
     Source,
+    checked_device,
     checked_outputs,
     checked_sizes,
     checked_state,
@@ -41,13 +42,14 @@ def compile(
     precision: Precision = "model",
     outputs: Iterable[str] | None = None,
     state: Mapping[str, str] | None = None,
+    device: int | None = None,
 ) -> Model:
     """Compiles a file (.onnx, .onnxtxt, .mlir), an `onnx.ModelProto`, an xDSL module, or PyTorch's
     `ExportedProgram` or `ONNXProgram`.
 
     `dims` fixes symbolic sizes, and `hints` says which sizes to be fastest at. By default a run
     uses every core. Only the named `outputs` are computed. `state` pairs inputs with the
-    outputs that a `Model.stream` feeds back to them.
+    outputs that a `Model.stream` feeds back to them. `device` is the number of a GPU.
     """
     check_choice("engine", engine, EngineName)
     files = (plugins,) if isinstance(plugins, str | os.PathLike) else tuple(plugins)
@@ -57,9 +59,13 @@ def compile(
     )
     options = Options(target, checked_sizes("hints", hints), optimize, precision)
     request = Request(from_pytorch(source), selection, options, files)
-    return Model(Variants(request, engine, checked_threads(threads)))
+    return Model(Variants(request, engine, checked_threads(threads), checked_device(device)))
 
 
-def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Model:
+def load(
+    folder: str | os.PathLike[str], *, threads: int | None = None, device: int | None = None
+) -> Model:
     """Opens what `Model.save` or `tenfold compile` wrote. Like any library, its code is trusted."""
-    return Model(Engines(open_folder(Path(folder), checked_threads(threads))))
+    return Model(
+        Engines(open_folder(Path(folder), checked_threads(threads), checked_device(device)))
+    )

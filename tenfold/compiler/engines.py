@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,11 +25,15 @@ if TYPE_CHECKING:
 _NEEDS = "needs.json"
 
 
-def engine_for(request: Request, name: EngineName, threads: int) -> Engine:
+def engine_for(
+    request: Request, name: EngineName, threads: int, device: int | None = None
+) -> Engine:
     """Notes the files behind it. Raises `NeedsInputs` if it depends on the inputs."""
+    if name != "reference":
+        request = replace(request, options=request.options.on(device))
     with registry.frozen():
         if name == "c":
-            return Native(*_compiled(request), threads)
+            return Native(*_compiled(request), threads, None, device)
         from tenfold.compiler.interpreted import Interpreted
 
         return Interpreted.of(request, threads, lowered=name == "loop")

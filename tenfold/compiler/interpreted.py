@@ -25,6 +25,8 @@ from tenfold.support.progress import progress
 
 
 class Interpreted:
+    device = None
+
     def __init__(self, module: ModuleOp, threads: int, plugins: list[Path]) -> None:
         self._module, self._threads, self._plugins = module, threads, plugins
         self.signature = signature_of(module)

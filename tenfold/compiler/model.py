@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tenfold.errors import InputError
 from tenfold.ir.signature import Port
 from tenfold.runtime.buffers import from_buffers, to_buffers
+from tenfold.runtime.devices import DeviceArray, any_on_device
 from tenfold.runtime.native import Native
 from tenfold.runtime.stream import Engine, Stream
 from tenfold.support.options import checked_integer, checked_seed, listed
@@ -65,6 +66,7 @@ class Model:
     ) -> list[Array]:
         """The named outputs, or all of them, as new arrays.
 
+        On a GPU, a feed may be any tensor there that offers DLPack. The outputs are then `DeviceArray`s.
         Random ops without a seed of their own draw anew in each run, unless `seed` is given.
         """
         number, names = checked_seed(seed), listed(output_names)
@@ -74,7 +76,7 @@ class Model:
             outputs = engine.run(_arranged(engine, feeds), number)
             if engine.signature.lengths:
                 views = from_buffers(engine.signature, outputs, are_outputs=True)
-                outputs = [view if view.flags.c_contiguous else view.copy() for view in views]
+                outputs = [_dense(view) for view in views]
             return [outputs[position] for position in chosen] if chosen else outputs
 
         return self._engines.call(feeds, run)
@@ -121,4 +123,10 @@ def _native(engine: Engine) -> Native:
 
 
 def _arranged(engine: Engine, feeds: Feeds) -> list[Array]:
-    return to_buffers(engine.signature, engine.signature.declared.arrange(feeds))
+    signature, device = engine.signature, engine.device
+    arrays = signature.declared.arrange(feeds, device)
+    return to_buffers(signature, arrays, None, device if device and any_on_device(arrays) else None)
+
+
+def _dense(array: Array) -> Array:
+    return array if isinstance(array, DeviceArray) or array.flags.c_contiguous else array.copy()

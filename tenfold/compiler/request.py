@@ -19,6 +19,7 @@ from tenfold.support.options import (
     checked_integer,
 )
 from tenfold.support.selection import Selection
+from tenfold.targets import parts
 
 if TYPE_CHECKING:
     import onnx
@@ -46,6 +47,13 @@ class Options:
         """One for each target of a list."""
         names = dict.fromkeys(name.strip() for name in self.target.split(","))
         return [replace(self, target=name) for name in names]
+
+    def on(self, device: int | None) -> Options:
+        """With the name of its own target in the place of one that stands for this device."""
+        names = [each.target for each in self.by_target()]
+        for toolchain in parts("toolchain"):
+            names = [toolchain.resolved(name, device) for name in names]
+        return replace(self, target=",".join(names))
 
     def of_passes(self) -> dict[str, Any]:
         hints = tuple(f"{name}={size}" for name, size in sorted(self.hints.items()))
@@ -115,3 +123,7 @@ def checked_threads(wanted: int | None) -> int:
     """The number of threads to use. It is at most that of the cores, since more would take turns."""
     cores = host.cores()
     return cores if wanted is None else min(checked_integer("threads", wanted, 1, 2**31 - 1), cores)
+
+
+def checked_device(number: int | None) -> int | None:
+    return None if number is None else checked_integer("device", number, 0, 2**31 - 1)

@@ -20,6 +20,7 @@ from tenfold.compiler.model import Engines
 from tenfold.compiler.request import EngineName, Request
 from tenfold.errors import InputError, ModelError, NeedsInputs
 from tenfold.ir.signature import Port
+from tenfold.runtime.dlpack import HOST
 from tenfold.runtime.stream import Engine
 from tenfold.support import stamps
 from tenfold.support.selection import Selection
@@ -34,9 +35,11 @@ _MOST_VARIANTS = 32
 
 
 class Variants(Engines):
-    def __init__(self, request: Request, name: EngineName, threads: int) -> None:
+    def __init__(
+        self, request: Request, name: EngineName, threads: int, device: int | None = None
+    ) -> None:
         self._name: EngineName = name
-        self._request, self._threads = request, threads
+        self._request, self._threads, self._device = request, threads, device
         self._base = request.selection
         """The case that a call tries first. It includes the choices that earlier runs have reversed."""
         self._digest = digest_of(request.source)
@@ -144,7 +147,7 @@ class Variants(Engines):
         request = replace(self._request, selection=selection)
         with stamps.recording() as sources:
             try:
-                found = engine_for(request, self._name, self._threads)
+                found = engine_for(request, self._name, self._threads, self._device)
             except NeedsInputs as needs:
                 found = needs.with_traceback(None)
         self._sources = {**sources, **self._sources}
@@ -156,9 +159,14 @@ def _arrays(feeds: Feeds, names: list[str]) -> dict[str, Array]:
     if any(name not in feeds for name in names):
         raise InputError(f"an input is missing: the model needs {listed}")
     try:
-        return {name: np.array(feeds[name]) for name in names}
-    except ValueError as error:
+        return {name: _on_host(feeds[name]) for name in names}
+    except (ValueError, TypeError, BufferError) as error:
         raise InputError(f"{listed} must be arrays: {error}") from None
+
+
+def _on_host(value: Any) -> Array:
+    is_elsewhere = hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] != HOST[0]
+    return np.array(np.from_dlpack(value, device="cpu") if is_elsewhere else value)
 
 
 def _apart(ports: tuple[Port, ...], feeds: Feeds) -> dict[str, tuple[int | str, ...]]:

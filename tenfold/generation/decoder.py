@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenfold.compiler.engines import engine_for
-from tenfold.compiler.request import Options, Request, checked_threads
+from tenfold.compiler.request import Options, Request, checked_device, checked_threads
 from tenfold.errors import InputError, ModelError
 from tenfold.generation.context import Context
 from tenfold.generation.files import Companions, DecoderFiles, is_compiled
@@ -36,12 +36,17 @@ class Decoder:
         threads: int | None = None,
         context: int = 2048,
         precision: Precision = "model",
+        *,
+        target: str = "native",
+        device: int | None = None,
     ) -> None:
         context, threads = checked_integer("context", context, 1, 2**31), checked_threads(threads)
         if is_compiled(path):
-            if precision != "model":
-                raise InputError("a compiled folder has its precision already", str(path))
-            engine = open_folder(folder := Path(path).absolute(), threads)
+            if (precision, target) != ("model", "native"):
+                raise InputError(
+                    "a compiled folder has its precision and target already", str(path)
+                )
+            engine = open_folder(folder := Path(path).absolute(), threads, checked_device(device))
             files = DecoderFiles(folder, Companions(folder, engine.code.companions))
             declared = engine.signature.declared.stateless
             ranks = [
@@ -53,8 +58,8 @@ class Decoder:
                 )
         else:
             files = DecoderFiles(path)
-            request = files.request(Request(path, options=Options(precision=precision)))
-            engine = engine_for(request, "c", threads)
+            request = files.request(Request(path, options=Options(target, precision=precision)))
+            engine = engine_for(request, "c", threads, checked_device(device))
             gc.collect()  # After a compile, the IR still maps the file of weights.
         self._files = files
         self._context = Context(engine, min(context, files.longest_context or context))

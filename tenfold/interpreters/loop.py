@@ -23,6 +23,7 @@ from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.signature import entry_signature
 from tenfold.errors import InputError
 from tenfold.interpreters.blocks import run_compute, run_gemm
+from tenfold.interpreters.grids import run_grid
 from tenfold.interpreters.memory import Frame, Memory, Pointer, Step, invalid, load, store, view
 from tenfold.interpreters.nests import NestRunner
 from tenfold.interpreters.values import arithmetic, fold
@@ -90,6 +91,8 @@ class _Interpreter:
                 return lambda frame: _break(op, frame)
             case loop.Parallel():
                 return self._parallel(op)
+            case loop.Grid():
+                return lambda frame: run_grid(op, frame, self._fail)
             case loop.If(conditions=conditions):
                 then, otherwise = (self._region(region, in_entry) for region in op.regions)
                 return lambda f: (then if all(c.holds(f) for c in conditions) else otherwise)(f)

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from xdsl.ir import Region
@@ -23,6 +23,7 @@ from tenfold.interpreters.values import arithmetic
 from tenfold.ir import expression
 from tenfold.ir.dtypes import Array
 from tenfold.shapes.dims import Atom, Dim
+from tenfold.shapes.facts import Condition
 
 _MOST_INDICES = 2**20
 """How many indices one batch may have."""
@@ -92,11 +93,14 @@ class NestRunner:
                 assert isinstance(op, loop.Arithmetic)
                 return arithmetic(op)(*operands)
 
+    def _holds(self, test: Condition) -> Any:
+        slack = np.asarray(self._dim(test.slack))
+        return slack == 0 if test.relation == "==" else slack >= 0
+
     def _choose(self, op: loop.Choose) -> Array:
         holds: Any = np.True_
         for test in op.conditions:
-            slack = self._dim(test.slack)
-            holds = holds & (slack == 0 if test.relation == "==" else slack >= 0)
+            holds = holds & self._holds(test)
         sides = [
             replace(self, mask=mask)._term(region) if mask.any() else np.zeros(1, op.element.dtype)
             for region, mask in ((op.then, holds & self.mask), (op.otherwise, ~holds & self.mask))
@@ -116,7 +120,7 @@ class NestRunner:
             total = combine(total, combine.reduce(np.ascontiguousarray(rows), -1, dtype))
         return total
 
-    def _batches(self, op: loop.Nest | loop.Reduce) -> Iterator[NestRunner]:
+    def _batches(self, op: loop.Nest | loop.Reduce) -> Iterator[Self]:
         """Sets the counters to each batch of indices in turn, last batch first."""
         ranges, detector = op.ranges, RaceDetector(op)
         extents = [self._dim(each.extent) for each in ranges]
@@ -148,14 +152,22 @@ class NestRunner:
         """The memory and the positions in it. Those that are not in effect may be any valid one."""
         pointer: Pointer = self.frame[id(op.buffer)]
         data = pointer.memory[op.buffer.type.dtype]
-        index = np.atleast_1d(pointer.start + self._dim(op.index))
-        outside = (index < 0) | (index >= data.size)
-        if (wrong := outside & self.mask).any():
-            position = np.broadcast_to(index, wrong.shape)[wrong][0]
-            raise invalid(op, f"element {position} is outside a buffer of {data.size}")
+        index = self._positions(op, pointer)
+        outside = self._expect_inside(op, index, data.size)
         for detector, iteration in self.detectors:
             detector.record(op, index, iteration, self.mask)
         return data, np.where(outside, 0, index)
+
+    def _positions(self, op: loop.Load | loop.Store, pointer: Pointer) -> Array:
+        return np.atleast_1d(pointer.start + self._dim(op.index))
+
+    def _expect_inside(self, op: loop.Op, index: Array, size: int) -> Array:
+        """Returns which of the positions that are not in effect lie outside."""
+        outside = (index < 0) | (index >= size)
+        if (wrong := outside & self.mask).any():
+            position = np.broadcast_to(index, wrong.shape)[wrong][0]
+            raise invalid(op, f"element {position} is outside a buffer of {size}")
+        return outside
 
     def _store(self, op: loop.Store) -> None:
         data, index = self._access(op)

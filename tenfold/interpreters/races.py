@@ -1,4 +1,4 @@
-"""Finds two iterations of a nest that touch one element, of which at least one writes it."""
+"""Finds two iterations, or threads, that touch one element, of which at least one writes it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from tenfold.ir.dtypes import Array
 
 
 class RaceDetector:
-    """Logs what one run of a nest or a reduction does to the buffers that it stores to."""
+    """Logs what one run of an op does to the buffers that it stores to, but for those it `owns`."""
 
-    def __init__(self, op: loop.Op) -> None:
-        self._op = op
+    def __init__(self, op: loop.Op, rival: str = "", owns: tuple[type, ...] = ()) -> None:
+        """`rival` ends the message of a race."""
+        self._rival = rival or f"another iteration of the {op.name} writes, in no fixed order"
+        written = (origin(store.buffer) for store in op.walk() if isinstance(store, loop.Store))
         self._logs: dict[loop.Buffer, list[tuple[loop.Op, Array, Array]]] = {
-            origin(store.buffer): [] for store in op.walk() if isinstance(store, loop.Store)
+            buffer: [] for buffer in written if not isinstance(buffer.owner, owns)
         }
         """For each access: its op, the bytes at which its elements start, and their iterations."""
 
@@ -32,7 +34,9 @@ class RaceDetector:
             log.append((op, index[mask] * op.buffer.type.dtype.itemsize, iteration[mask]))
 
     def check(self) -> None:
-        for log in self._logs.values():
+        """Raises for a race among the accesses so far, and then forgets them."""
+        logs, self._logs = self._logs, {buffer: [] for buffer in self._logs}
+        for log in logs.values():
             stores = [(at, by) for op, at, by in log if isinstance(op, loop.Store) and at.size]
             if not stores:
                 continue
@@ -43,5 +47,4 @@ class RaceDetector:
                 found = np.searchsorted(written, at).clip(max=written.size - 1)
                 if np.any((written[found] == at) & (writers[found] != by)):
                     verb = "writes" if isinstance(op, loop.Store) else "reads"
-                    rule = f"another iteration of the {self._op.name} writes, in no fixed order"
-                    raise invalid(op, f"{verb} an element that {rule}")
+                    raise invalid(op, f"{verb} an element that {self._rival}")

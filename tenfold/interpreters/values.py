@@ -27,6 +27,6 @@ def arithmetic(op: loop.Arithmetic) -> Callable[..., Array]:
 
 
 def fold(kind: str, lanes: Array) -> Array:
-    while (half := lanes.size // 2) > 0:
-        lanes = PRIMITIVES[kind].evaluate(lanes[:half], lanes[half:])
+    while (half := lanes.shape[-1] // 2) > 0:
+        lanes = PRIMITIVES[kind].evaluate(lanes[..., :half], lanes[..., half:])
     return lanes

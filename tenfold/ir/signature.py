@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     from tenfold.shapes.facts import Condition
 
 OWN_SHAPE = "if the two need not be equal, give the input other dims with --shape"
+
+
+class Adopter(Protocol):
+    def adopt(self, name: str, value: Any) -> Any:
+        """The input as a device's array, which has a shape and a type like NumPy's, or else None."""
 
 
 @dataclass(frozen=True)
@@ -165,8 +170,8 @@ class Signature:
                 raise ModelError(message)
         return found
 
-    def arrange(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
-        """The feeds in the order of the inputs."""
+    def arrange(self, feeds: Mapping[str, ArrayLike], device: Adopter | None = None) -> list[Array]:
+        """The feeds in the order of the inputs. Those that lie on the `device` stay there."""
         if not isinstance(feeds, (dict, Mapping)):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs must be a dict from names to arrays")
         if feeds.keys() != (names := self._input_names):
@@ -176,7 +181,7 @@ class Signature:
             if feeds.keys() > names:
                 notes.append("a folder of C takes an input that has a default only with --shape")
             raise InputError("; ".join(faults), notes=notes)
-        return [_as_array(port, feeds[port.name]) for port in self.inputs]
+        return [_as_array(port, feeds[port.name], device) for port in self.inputs]
 
     @cached_property
     def _input_names(self) -> set[str]:
@@ -238,11 +243,13 @@ class Signature:
         return error
 
 
-def _as_array(port: Port, value: ArrayLike) -> Array:
+def _as_array(port: Port, value: ArrayLike, device: Adopter | None) -> Array:
     """A feed as an array. Numbers and lists take the port's type if they fit its kind; an array
     keeps its own."""
     if type(value) is np.ndarray:
         return value  # pyright: ignore[reportUnknownVariableType]
+    if device and (adopted := device.adopt(port.name, value)):
+        return adopted
     try:
         array = np.asarray(value)
         if hasattr(value, "dtype"):

@@ -3,7 +3,14 @@
 from ctypes import CFUNCTYPE, Structure, c_char, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from enum import IntEnum
 
-from tenfold.errors import Error, InputError, LibraryError, ModelError, UnsupportedError
+from tenfold.errors import (
+    DeviceError,
+    Error,
+    InputError,
+    LibraryError,
+    ModelError,
+    UnsupportedError,
+)
 
 MAX_RANK = 16
 
@@ -20,6 +27,8 @@ class Status(IntEnum):
     UNSUPPORTED_CPU = 6
     LIBRARY_FAILED = 7
     CANCELLED = 8
+    UNSUPPORTED_DEVICE = 9
+    DEVICE_FAILED = 10
 
 
 class Tensor(Structure):
@@ -51,6 +60,7 @@ class Options(Structure):
         ("cancel", c_void_p),
         ("bound", c_void_p),
         ("choice", c_void_p),
+        ("stream", c_void_p),
     )
 
 
@@ -71,4 +81,6 @@ _ERRORS: dict[int, type[Error]] = {
     Status.BAD_WEIGHTS: ModelError,
     Status.UNSUPPORTED_CPU: UnsupportedError,
     Status.LIBRARY_FAILED: LibraryError,
+    Status.UNSUPPORTED_DEVICE: UnsupportedError,
+    Status.DEVICE_FAILED: DeviceError,
 }

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tenfold.ir.signature import Signature, dims_of
+from tenfold.runtime.devices import Device, DeviceArray
 from tenfold.runtime.session import allocate
 
 if TYPE_CHECKING:
@@ -19,8 +20,21 @@ def length_of(count: int) -> Array:
     return np.empty((0, count), np.uint8)
 
 
-def _used(buffer: Array, axis: int, count: int) -> Array:
+def _used(buffer: Any, axis: int, count: int) -> Any:
+    """A view of its start, or on a device a copy."""
+    if isinstance(buffer, DeviceArray):
+        return buffer.resized(axis, count)
     return buffer[(*[slice(None)] * axis, slice(count))]
+
+
+def _longer(old: Array, axis: int, capacity: int, device: Device | None) -> Any:
+    if device:
+        return device.holding(old).resized(axis, capacity)
+    shape = [capacity if i == axis else n for i, n in enumerate(old.shape)]
+    size = int(np.prod(shape, dtype=object)) * old.itemsize
+    buffer = allocate(size, sparse=True).view(old.dtype).reshape(shape)
+    _used(buffer, axis, old.shape[axis])[...] = old
+    return buffer
 
 
 def final_lengths(signature: Signature, inputs: Sequence[Array]) -> dict[str, int]:
@@ -30,7 +44,10 @@ def final_lengths(signature: Signature, inputs: Sequence[Array]) -> dict[str, in
 
 
 def to_buffers(
-    signature: Signature, inputs: Sequence[Array], capacity: int | None = None
+    signature: Signature,
+    inputs: Sequence[Array],
+    capacity: int | None = None,
+    device: Device | None = None,
 ) -> list[Array]:
     """The code's inputs. By default, the buffers have just the room that this call needs."""
     if not signature.lengths:
@@ -42,16 +59,13 @@ def to_buffers(
         if state.axis is not None and state.length is not None:
             old = arrays[state.input]
             count = old.shape[state.axis]
-            shape = [max(capacity, n) if i == state.axis else n for i, n in enumerate(old.shape)]
-            size = int(np.prod(shape, dtype=object)) * old.itemsize
-            buffer = allocate(size, sparse=True).view(old.dtype).reshape(shape)
-            _used(buffer, state.axis, count)[...] = old
+            buffer = _longer(old, state.axis, max(capacity, count), device)
             arrays |= {state.input: buffer, state.length: length_of(count)}
     return [arrays[port.name] for port in signature.inputs]
 
 
 def from_buffers(signature: Signature, values: Sequence[Array], are_outputs: bool) -> list[Array]:
-    """The code's inputs or outputs as the model declares them. States are views of their buffers."""
+    """The code's inputs or outputs as the model declares them. On the host, states are views of their buffers."""
     if not signature.lengths:
         return list(values)
     names = [port.name for port in (signature.outputs if are_outputs else signature.inputs)]

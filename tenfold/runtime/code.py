@@ -24,6 +24,7 @@ from tenfold.targets import KINDS, get_target, part_of
 
 if TYPE_CHECKING:
     from tenfold.ir.dtypes import Array
+    from tenfold.runtime.devices import Device
 
 WEIGHTS = "model.weights"
 EMBEDDED = "weights.c"
@@ -66,6 +67,14 @@ class Toolchain(Protocol):
 
     def setting(self, target: str) -> object:
         """What the target of this name depends on, if it stands for the hardware at hand."""
+        ...
+
+    def resolved(self, target: str, device: int | None) -> str:
+        """The name of the target, which is another if it stands for this device of the machine's."""
+        ...
+
+    def device(self, number: int | None) -> Device | None:
+        """What runs the kernels, unless that is the host. By default it is the thread's current one."""
         ...
 
     def build(self, code: Code) -> Built:
@@ -133,6 +142,11 @@ class Code:
         return part_of(kind, "toolchain")  # pyright: ignore[reportReturnType]
 
     @property
+    def has_device(self) -> bool:
+        """Whether the kernels run on a device with memory of its own."""
+        return self.manifest.get("device", False)
+
+    @property
     def flags(self) -> list[str]:
         """The options that the target and the back ends need from the C compiler."""
         own = [flag for backend in self.backends for flag in backend.compile_flags]
@@ -140,7 +154,8 @@ class Code:
 
     @property
     def link_flags(self) -> list[str]:
-        return [flag for backend in self.backends for flag in backend.link_flags]
+        own = [flag for backend in self.backends for flag in backend.link_flags]
+        return own + ["-ldl"] * self.has_device  # The device's driver is found when the code runs.
 
     @property
     def backends(self) -> list[BackendRecord]:
@@ -148,7 +163,7 @@ class Code:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The C files that were generated for this model."""
+        """The files that were generated for this model: its C, and any that a device needs."""
         return {name: self.files[name] for name in self.manifest["sources"]}
 
     @property

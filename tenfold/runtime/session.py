@@ -6,7 +6,7 @@ import ctypes
 import mmap
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_char
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 Buffers = Mapping[tuple[int, int], "Array"]
 """The arrays that are updated in place, by the numbers of their input and their output."""
 
+ArrayMaker = Callable[[Sequence[int], "DType"], Any]
+"""Makes the array of an output in its memory, given its shape and type."""
+
 _LINE = 64
 _HUGE_PAGE = 2**21
 
@@ -41,7 +44,7 @@ class Opened(NamedTuple):
 
 
 _handles: dict[int, abi.Handles] = {}
-"""Those of each session of a model that calls libraries, by their addresses."""
+"""Those of each session of a model that calls libraries or has a device, by their addresses."""
 
 
 def _new_handles(session: Session, model: Opened) -> int:
@@ -99,7 +102,7 @@ class Session:
         outputs = (abi.Tensor * len(signature.outputs))()
         for (old, new), array in buffers.items():
             inputs[old] = outputs[new] = abi.Tensor(
-                array.ctypes.data, array.nbytes, 0, array.ndim, array.shape
+                self._address(array, []), array.nbytes, 0, array.ndim, array.shape
             )
         passed = sorted(set(range(len(inputs))) - {old for old, _ in buffers})
         returned = sorted(set(range(len(outputs))) - {new for _, new in buffers})
@@ -139,14 +142,15 @@ class Session:
             raise self._error(status)
         self._exact = bool(self.report.exact)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], resident: Collection[int] = ()) -> list[Array]:
+        """If there is a device, the outputs at the positions in `resident` stay on it."""
         case: list[object] = [shared_pool(self._threads)]
         copies: list[Array] = []
         previous, self._case = self._case, None
         try:
             for tensor, array in zip(self._inputs, inputs, strict=True):
                 case += array.shape, array.dtype
-                tensor.data = _address(array, copies)
+                tensor.data = self._address(array, copies)
             if case != previous:
                 self.query(inputs)
                 self._plan()
@@ -165,6 +169,16 @@ class Session:
 
     def _plan(self, slack: int = 1) -> None:
         """Follows the sizes that the last call reported."""
+        slack = self._reserve(slack)
+        self._plans = []
+        for tensor, port in zip(self._outputs, self._signature.outputs, strict=True):
+            # Where a size is not known yet, the best guess is what earlier inputs needed.
+            if -1 not in (shape := tuple(tensor.shape[: tensor.rank])):
+                tensor.capacity = tensor.size * slack
+            self._plans.append((tensor, tensor.capacity, shape, port.dtype))
+
+    def _reserve(self, slack: int) -> int:
+        """Provides the workspace, and returns the slack that there is room for."""
         # The system grants more than it has, and kills the process that then uses it.
         needed = self.report.workspace_size + sum(tensor.size for tensor in self._outputs)
         if needed > host.memory():
@@ -175,17 +189,12 @@ class Session:
             self._workspace = allocate(min(size * max(slack, self._growth), host.memory()))
             self.options.workspace = self._workspace.ctypes.data
             self.options.workspace_size = self._workspace.size
-        self._plans = []
-        for tensor, port in zip(self._outputs, self._signature.outputs, strict=True):
-            # Where a size is not known yet, the best guess is what earlier inputs needed.
-            if -1 not in (shape := tuple(tensor.shape[: tensor.rank])):
-                tensor.capacity = tensor.size * slack
-            self._plans.append((tensor, tensor.capacity, shape, port.dtype))
+        return slack
 
     def _run_planned(self) -> list[Array]:
         outputs: list[Array] = []
         for tensor, size, shape, dtype in self._plans:
-            outputs.append(np.ndarray(shape, dtype, *_provide(tensor, size)))
+            outputs.append(self._provide(tensor, size)(shape, dtype))
         if status := interruptibly(self._model.run, self.options, self._arguments):
             raise self._error(status)
         return outputs
@@ -194,34 +203,31 @@ class Session:
         """Sizes that depend on data get room to grow, since a shortage repeats the run."""
         while True:
             self._plan(slack=2)
-            buffers = [_provide(tensor, size) for tensor, size, _, _ in self._plans]
-            if (
-                status := interruptibly(self._model.run, self.options, self._arguments)
-            ) != Status.SHORT_MEMORY:
+            makers = [self._provide(tensor, size) for tensor, size, _, _ in self._plans]
+            status = interruptibly(self._model.run, self.options, self._arguments)
+            if status != Status.SHORT_MEMORY:
                 if status:
                     raise self._error(status)
-                results = zip(self._outputs, self._signature.outputs, buffers, strict=True)
-                return [np.ndarray(t.shape[: t.rank], p.dtype, *at) for t, p, at in results]
+                results = zip(self._outputs, self._signature.outputs, makers, strict=True)
+                return [make(t.shape[: t.rank], port.dtype) for t, port, make in results]
+
+    def _address(self, array: Array, copies: list[Array]) -> int:
+        """That of the array, or of a copy which C can read, and which `copies` then keeps alive."""
+        try:
+            # This is several times as quick as `array.ctypes`, but takes only the usual arrays.
+            if not (address := addressof(_first_byte(array))) % array.itemsize:
+                return address
+        except (TypeError, ValueError):
+            pass
+        copies.append(np.require(array, None, ("C", "A")))
+        return copies[-1].ctypes.data
+
+    def _provide(self, output: abi.Tensor, size: int) -> ArrayMaker:
+        """Gives an output new memory."""
+        buffer = np.empty(size + _LINE, np.uint8)
+        address = addressof(_first_byte(buffer))
+        output.data = address + (offset := -address % _LINE)
+        return lambda shape, dtype: np.ndarray(shape, dtype, buffer, offset)
 
 
 _first_byte: Callable[[Any], c_char] = c_char.from_buffer
-
-
-def _address(array: Array, copies: list[Array]) -> int:
-    """That of the array, or of a copy which C can read, and which `copies` then keeps alive."""
-    try:
-        # This is several times as quick as `array.ctypes`, but takes only the usual arrays.
-        if not (address := addressof(_first_byte(array))) % array.itemsize:
-            return address
-    except (TypeError, ValueError):
-        pass
-    copies.append(np.require(array, None, ("C", "A")))
-    return copies[-1].ctypes.data
-
-
-def _provide(output: abi.Tensor, size: int) -> tuple[Array, int]:
-    """Gives an output new memory, and returns the array and the offset at which that starts."""
-    buffer = np.empty(size + _LINE, np.uint8)
-    address = addressof(_first_byte(buffer))
-    output.data = address + (offset := -address % _LINE)
-    return buffer, offset

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tenfold.errors import InputError
 from tenfold.ir.signature import Signature, State, dims_of
 from tenfold.runtime.buffers import final_lengths, from_buffers, length_of, to_buffers
+from tenfold.runtime.devices import Device, any_on_device
 from tenfold.runtime.native import Native
 from tenfold.support.options import checked_seed, listed
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 class Engine(Protocol):
     signature: Signature
+
+    @property
+    def device(self) -> Device | None: ...
 
     def run(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]: ...
 
@@ -55,10 +59,12 @@ class Stream:
         given: dict[str, Array] = {}
         if isinstance(feeds, Mapping) and not feeds.keys().isdisjoint(declared.state_inputs):  # pyright: ignore[reportUnnecessaryIsInstance]
             ports = tuple(declared.input(name) for name in declared.state_inputs if name in feeds)
-            arrays = Signature(ports, ()).arrange({port.name: feeds[port.name] for port in ports})
+            arrays = Signature(ports, ()).arrange(
+                {port.name: feeds[port.name] for port in ports}, engine.device
+            )
             given = {port.name: array for port, array in zip(ports, arrays, strict=True)}
             feeds = {name: value for name, value in feeds.items() if name not in given}
-        inputs = declared.stateless.arrange(feeds)
+        inputs = declared.stateless.arrange(feeds, engine.device)
         with self._lock:
             carrier = self._carrier
             if carrier is None or given or carrier.engine is not engine:
@@ -70,7 +76,13 @@ class Stream:
             named = dict(zip((p.name for p in declared.stateless.outputs), outputs, strict=True))
             sources = {state.output: state.input for state in declared.states}
             names = [declared.outputs[number].name for number in chosen]
-            return [named[n] if n in named else carrier.state()[sources[n]].copy() for n in names]
+            device = engine.device if any_on_device(inputs) else None
+
+            def state(name: str) -> Any:
+                held = carrier.state()[sources[name]]
+                return device.holding(held).copy() if device else np.array(held, order="C")
+
+            return [named[name] if name in named else state(name) for name in names]
 
     def reset(self) -> None:
         """Forgets the state, so that the next call is like the first."""
@@ -109,7 +121,7 @@ class Carrier:
         for state in signature.states:
             is_given = state.input in given
             values[state.input] = (
-                np.array(given[state.input]) if is_given else self._zeros(state, sizes)
+                given[state.input].copy() if is_given else self._zeros(state, sizes)
             )
         self._hold([values[port.name] for port in declared.inputs], capacity)
 
@@ -128,7 +140,7 @@ class Carrier:
         signature = self._signature
         if capacity is None and signature.lengths:
             capacity = 2 * max(final_lengths(signature, inputs).values())
-        arrays = to_buffers(signature, inputs, capacity)
+        arrays = to_buffers(signature, inputs, capacity, self.engine.device)
         pairs = [signature.numbers(s.input, s.output) for s in signature.states if s.length]
         buffers = {pair: arrays[pair[0]] for pair in pairs}
         session = self.engine.new_session(buffers) if isinstance(self.engine, Native) else None
@@ -154,7 +166,7 @@ class Carrier:
             self._hold(from_buffers(self._signature, arrays, are_outputs=False))
             arrays = self._arrays.copy()
         try:
-            outputs = self._run(arrays, seed)
+            outputs = self._run(arrays, seed, any_on_device(inputs))
         except InputError:
             # A wrong shape is worded in the model's terms, without the buffers.
             self._signature.declared.bind(from_buffers(self._signature, arrays, are_outputs=False))
@@ -174,17 +186,19 @@ class Carrier:
             for port in signature.outputs[-len(signature.lengths) :]
         )
 
-    def _run(self, arrays: Sequence[Array], seed: int) -> list[Array]:
+    def _run(self, arrays: Sequence[Array], seed: int, all_stay: bool) -> list[Array]:
+        """States stay on the engine's device, and with `all_stay` so do the other outputs."""
         if self._session is not None:
             self._session.options.seed = seed
-            return self._session.run([arrays[number] for number in self._passed])
+            resident = [position for _, position in self._carried] + self._shown * all_stay
+            return self._session.run([arrays[number] for number in self._passed], resident)
         outputs = self.engine.run(arrays, seed)
         for (_, number), buffer in self._buffers.items():
             buffer[...] = outputs[number]
         return [outputs[number] for number in self._returned]
 
     def state(self) -> dict[str, Array]:
-        """Views of the states as the model declares them, by the names of their inputs."""
+        """The states as the model declares them, by the names of their inputs."""
         arrays = from_buffers(self._signature, self._arrays, are_outputs=False)
         named = dict(zip((port.name for port in self._signature.inputs), arrays, strict=False))
         return {state.input: named[state.input] for state in self._signature.states}

@@ -32,4 +32,4 @@ endif()
 
 add_executable(tenfold_${name}_run model_run.c)
 set_target_properties(tenfold_${name}_run PROPERTIES OUTPUT_NAME model_run C_STANDARD 11)
-target_link_libraries(tenfold_${name}_run PRIVATE tenfold_${name})
+target_link_libraries(tenfold_${name}_run PRIVATE tenfold_${name})${cmakerules}

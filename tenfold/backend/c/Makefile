@@ -29,4 +29,4 @@ weights.o: weights.c
 clean:
 	rm -f $(OBJECTS) model_run.o lib${name}.a model_run$(EXE)
 
-.PHONY: all clean
+.PHONY: all clean${makerules}

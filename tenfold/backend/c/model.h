@@ -43,7 +43,7 @@ void ${name}_release(tenfold_handles *handles);
 void *${name}_pool_create(int threads);
 void ${name}_pool_run(void *pool, tenfold_task *task, void *context, int64_t count);
 void ${name}_pool_destroy(void *pool);
-
+${declarations}
 #ifdef __cplusplus
 }
 #endif

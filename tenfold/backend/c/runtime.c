@@ -72,7 +72,7 @@ char *tf_output(tf_run *run, int number, const int64_t *shape) {
 
 void tf_start_from(tf_run *run, int output, int input) {
     const tenfold_tensor *to = &run->outputs[output], *from = &run->inputs[input];
-    if (!run->dry && to->size && to->data != from->data) memcpy(to->data, from->data, to->size);
+    if (!run->dry && to->size && to->data != from->data) tf_copy(run, to->data, from->data, to->size);
 }
 
 static char *workspace(tf_run *run) {
@@ -100,7 +100,7 @@ char *tf_reserve(tf_run *run, tf_variable *variable, int64_t size) {
         if (!run->dry) {
             data += run->options.workspace_size - run->variable_bytes;
             data -= (uintptr_t)data % 64;
-            if (variable->capacity) memcpy(data, variable->data, variable->capacity);
+            if (variable->capacity) tf_copy(run, data, variable->data, variable->capacity);
         }
         *variable = (tf_variable){data, capacity};
     }
@@ -109,6 +109,7 @@ char *tf_reserve(tf_run *run, tf_variable *variable, int64_t size) {
 
 int tf_call(tf_run *run, int number) {
     if (!tf_goes_on(run)) tf_fail(run, TENFOLD_CANCELLED, "the run was cancelled");
+    if (run->options.observe) tf_wait(run);
     if (!run->dry && run->options.observe) run->options.observe(run->options.observer, number);
     return !run->dry;
 }
@@ -214,10 +215,13 @@ tenfold_status TF_NAME(open)(
     }
 #endif
     if (!model) tf_fail(&run, TENFOLD_BAD_ARGUMENT, "`model` is NULL");
-    if (!program->is_supported())
+    if (!TF_DEVICE && !program->is_supported())
         tf_fail(&run, TENFOLD_UNSUPPORTED_CPU,
                 "this processor lacks instructions of the target %s", run.info->target);
     check_weights(&run, weights, size);
+#if TF_DEVICE
+    if (run.status == TENFOLD_OK) weights = tf_open_device(&run, program, weights);
+#endif
     if (model) *model = (tenfold_model){run.status == TENFOLD_OK ? run.info : NULL, weights};
     return run.status;
 }
@@ -305,7 +309,7 @@ static tenfold_status execute(
     run.weights = (char *)model->weights;
     tenfold_handles own = {NULL, NULL};
     if (!run.options.handles) run.options.handles = &own;
-    program->entry(&run);
+    tf_execute(&run, program);
     TF_NAME(release)(&own);
     if (query) return run.status;
     if (run.options.observe) run.options.observe(run.options.observer, -1);

@@ -10,6 +10,9 @@
 #define TF_EMBEDDED ${embedded}
 #endif
 
+/* Whether the kernels run on a device with memory of its own. */
+#define TF_DEVICE ${device}
+
 #if defined(__GNUC__) && !defined(_WIN32)
 #define TF_INTERNAL __attribute__((visibility("hidden"), noinline))
 #else
@@ -54,6 +57,7 @@ typedef struct tf_program {
     int (*is_supported)(void);
     /* The same model for the next target, if this one does not suit. */
     const struct tf_program *fallback;
+    const struct tf_device_code *device;
 } tf_program;
 
 /* What the C of a back end sees. It may write the first three. */
@@ -122,5 +126,48 @@ TF_INTERNAL void tf_parallel(tf_run *run, tenfold_task *task, void *context, int
 TF_INTERNAL void tf_call_extern(
     tf_run *run, const tf_extern *code, const int64_t *sizes, void *const *tensors);
 void TF_NAME(release)(tenfold_handles *handles);
+
+#if TF_DEVICE
+#define tf_device_is_between TF_NAME(tf_device_is_between)
+#define tf_open_device TF_NAME(tf_open_device)
+#define tf_execute TF_NAME(tf_execute)
+#define tf_launch TF_NAME(tf_launch)
+#define tf_copy TF_NAME(tf_copy)
+#define tf_wait TF_NAME(tf_wait)
+#define tf_read TF_NAME(tf_read)
+#define tf_checked TF_NAME(tf_checked)
+#define tf_seed TF_NAME(tf_seed)
+#define tf_device_reserve TF_NAME(tf_device_reserve)
+#define tf_device_free TF_NAME(tf_device_free)
+#define tf_device_move TF_NAME(tf_device_move)
+
+/* The device's own files define these. */
+
+/* Whether the current device is of one of these generations. */
+TF_INTERNAL int tf_device_is_between(int oldest, int newest);
+/* Loads the code and the weights. Returns what the model holds in the place of its weights. */
+TF_INTERNAL const void *tf_open_device(tf_run *run, const tf_program *program, const void *weights);
+/* Runs the entry, with all tensors on the device. */
+TF_INTERNAL void tf_execute(tf_run *run, const tf_program *program);
+TF_INTERNAL void tf_launch(tf_run *run, int kernel, int64_t blocks, const uint64_t *arguments);
+/* Copies after the launches so far. The host's stack is read at once. */
+TF_INTERNAL void tf_copy(tf_run *run, void *to, const void *from, size_t bytes);
+/* Waits for all work so far, and fails the run if a check has failed in it. */
+TF_INTERNAL void tf_wait(tf_run *run);
+/* Both of those. It gives zeros if the run has failed. */
+TF_INTERNAL void tf_read(tf_run *run, void *to, const void *from, size_t bytes);
+/* As tf_faulted, but a check that fails on the device is reported by a later tf_wait. */
+TF_INTERNAL int tf_checked(tf_run *run, const char *place);
+TF_INTERNAL char *tf_seed(tf_run *run);
+/* The memory of a stream, on the current device. Moving from NULL fills with zeros. */
+TF_INTERNAL tenfold_status tf_device_reserve(void **memory, size_t bytes, tenfold_report *report);
+TF_INTERNAL void tf_device_free(void *memory);
+TF_INTERNAL tenfold_status tf_device_move(
+    const void *memory, void *to, const void *from, size_t bytes, tenfold_report *report);
+#else
+#define tf_execute(run, program) (program)->entry(run)
+#define tf_copy(run, to, from, bytes) memcpy(to, from, bytes)
+#define tf_wait(run) ((void)0)
+#endif
 
 #endif

@@ -1,4 +1,4 @@
-/* The functions of stream.h. They use only those of model.h.
+/* The functions of stream.h. They run the model through those of model.h.
 
    A state that is appended to has one buffer, which is both its input and its output. Any other has
    two, which change places after each call. */
@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 #include <string.h>
+
+#include "runtime.h"
 
 enum { FIXED = -1, GROWING = -2, LINE = 64 };
 
@@ -26,7 +28,29 @@ ${tables}
 struct ${name}_stream {
     tenfold_tensor inputs[INPUTS], outputs[OUTPUTS];
     int64_t first[STATES][TENFOLD_MAX_RANK];
+    /* On a GPU: the memory of the states, and how the last copy to or from there has ended. */
+    void *device;
+    tenfold_status moved;
 };
+
+/* Copies bytes of a state. Without a source, it fills them with 0. */
+static void move(TF_NAME(stream) *stream, void *to, const void *from, size_t bytes) {
+#if TF_DEVICE
+    if (!stream->moved) stream->moved = tf_device_move(stream->device, to, from, bytes, NULL);
+#else
+    (void)stream;
+    from ? memcpy(to, from, bytes) : memset(to, 0, bytes);
+#endif
+}
+
+#if TF_DEVICE
+void TF_NAME(stream_close)(TF_NAME(stream) *stream) {
+    if (!stream || !stream->device) return;
+    tf_device_free(stream->device);
+    stream->device = NULL;
+    stream->moved = TENFOLD_BAD_ARGUMENT;
+}
+#endif
 
 static const tenfold_port *port_of(const state *s) { return &${name}_info()->inputs[s->input]; }
 
@@ -38,6 +62,11 @@ static tenfold_status fail(
     else if (report)
         snprintf(report->message, sizeof report->message, "%s", message);
     return status;
+}
+
+static tenfold_status health(const TF_NAME(stream) *stream, tenfold_report *report) {
+    if (!stream->moved) return TENFOLD_OK;
+    return fail(report, stream->moved, NULL, "the stream is closed, or the GPU failed to copy its state");
 }
 
 /* SIZE_MAX if there can be no such tensor. */
@@ -91,7 +120,10 @@ tenfold_status ${name}_stream_open(
         return fail(report, TENFOLD_BAD_ARGUMENT, NULL, "`stream` is NULL or misaligned");
     if (size < needed) return fail(report, TENFOLD_SHORT_MEMORY, NULL, "the stream is too small");
     memset(stream, 0, sizeof *stream);
-    char *rest = (char *)(stream + 1);
+#if TF_DEVICE
+    if ((stream->moved = tf_device_reserve(&stream->device, needed, report))) return stream->moved;
+#endif
+    char *rest = stream->device ? stream->device : (void *)(stream + 1);
     for (const state *s = states; s < states + STATES; s++) {
         tenfold_tensor *now = &stream->inputs[s->input], *next = &stream->outputs[s->output];
         now->rank = port_of(s)->rank;
@@ -119,12 +151,10 @@ static void copy(${name}_stream *stream, const state *s, char *tensor, int is_re
                (size_t)stream->inputs[s->length_input].shape[1];
     for (size_t row = 0; used && row < rows; row++) {
         char *own = (char *)held->data + row * stride;
-        if (!tensor)
-            memset(own, 0, used);
-        else if (is_read)
-            memcpy(tensor + row * used, own, used);
+        if (is_read)
+            move(stream, tensor + row * used, own, used);
         else
-            memcpy(own, tensor + row * used, used);
+            move(stream, own, tensor ? tensor + row * used : NULL, used);
     }
 }
 
@@ -147,6 +177,7 @@ static tenfold_status call(
     const tenfold_tensor *inputs, tenfold_tensor *outputs, tenfold_report *report) {
     if (!stream || (!inputs && fed[0] >= 0) || (!outputs && shown[0] >= 0))
         return fail(report, TENFOLD_BAD_ARGUMENT, NULL, "`stream`, `inputs` or `outputs` is NULL");
+    if (health(stream, report)) return stream->moved;
     for (int i = 0; fed[i] >= 0; i++) stream->inputs[fed[i]] = inputs[i];
     for (int i = 0; shown[i] >= 0; i++) stream->outputs[shown[i]] = outputs[i];
     const tenfold_status status = (query ? ${name}_query : ${name}_run)(
@@ -211,7 +242,7 @@ tenfold_status ${name}_stream_get(
     if (value->size > (value->data ? value->capacity : 0))
         return fail(report, TENFOLD_SHORT_MEMORY, s, "does not fit in `value`");
     copy(stream, s, value->data, 1);
-    return TENFOLD_OK;
+    return health(stream, report);
 }
 
 tenfold_status ${name}_stream_set(
@@ -231,5 +262,5 @@ tenfold_status ${name}_stream_set(
         return fail(report, TENFOLD_BAD_ARGUMENT, s, "needs more bytes than `value` has");
     set_shape(stream, s, value->shape);
     copy(stream, s, value->data, 0);
-    return TENFOLD_OK;
+    return health(stream, report);
 }

@@ -46,7 +46,7 @@ tenfold_status ${name}_stream_get(
     ${name}_stream *stream, int number, tenfold_tensor *value, tenfold_report *report);
 tenfold_status ${name}_stream_set(
     ${name}_stream *stream, int number, const tenfold_tensor *value, tenfold_report *report);
-
+${declarations}
 #ifdef __cplusplus
 }
 #endif

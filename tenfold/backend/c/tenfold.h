@@ -20,7 +20,9 @@ typedef enum {
     TENFOLD_SHORT_MEMORY = 5,    /* The workspace or an output is too small. */
     TENFOLD_UNSUPPORTED_CPU = 6, /* This processor lacks instructions that the code uses. */
     TENFOLD_LIBRARY_FAILED = 7,  /* A library that a back end calls has reported a failure. */
-    TENFOLD_CANCELLED = 8        /* What options.cancel points to was not 0. */
+    TENFOLD_CANCELLED = 8,       /* What options.cancel points to was not 0. */
+    TENFOLD_UNSUPPORTED_DEVICE = 9, /* There is no GPU or driver that runs the code. */
+    TENFOLD_DEVICE_FAILED = 10      /* The GPU has too little memory, or has reported a failure. */
 } tenfold_status;
 
 /* Elements in row-major order, aligned to their own size. An output overlaps nothing else. */
@@ -65,6 +67,8 @@ typedef struct {
     int64_t *bound;
     /* If the model has two cases and these inputs need the other: gets the number of that choice. */
     int *choice;
+    /* For a GPU: the CUstream or cudaStream_t that gets the work. NULL is the default stream. */
+    void *stream;
 } tenfold_options;
 
 /* What a call has to say. Calls accept NULL in its place. */

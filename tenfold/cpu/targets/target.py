@@ -87,8 +87,9 @@ class Target(BaseTarget):
         return replace(self, **caches, adders=self.adders or recorded.adders)
 
     def expect_fallback(self, later: BaseTarget) -> None:
-        architectures = {self.architecture, later.architecture} - {None}
-        if not isinstance(later, Target) or len(architectures) > 1:
+        if not isinstance(later, Target):
+            raise InputError("the targets of one model must all be CPUs, or all GPUs")
+        if len({self.architecture, later.architecture} - {None}) > 1:
             raise InputError("the targets of one model must have one architecture")
         for target in self, later:
             if target.flags:

@@ -14,11 +14,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from tenfold.cpu.vectorize.cost import Loop
-from tenfold.cpu.vectorize.emitter import Emitter
-from tenfold.cpu.vectorize.widening import Widening
+from tenfold.cpu.vectorize.emitter import CpuEmitter
 from tenfold.ir.expression import work
 from tenfold.ir.scalar import Scalar
+from tenfold.lowering.vectors.loops import Loop
+from tenfold.lowering.vectors.widening import Widening
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 
@@ -30,7 +30,7 @@ class VectorNest:
     """The plan for one nest, which `emit` carries out. `roots` are an iteration's nodes, in order."""
 
     def __init__(
-        self, emitter: Emitter, counters: Sequence[dims.Atom], roots: Sequence[Scalar]
+        self, emitter: CpuEmitter, counters: Sequence[dims.Atom], roots: Sequence[Scalar]
     ) -> None:
         self.code, self.emitter, self.graph = emitter.code, emitter, emitter.graph
         self.roots = roots

@@ -7,33 +7,24 @@ fill the lanes with its own terms, and fold them at the end.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
-from tenfold.cpu.vectorize.cost import Loop
-from tenfold.cpu.vectorize.emitter import Emitter
-from tenfold.cpu.vectorize.widening import Values, Widening, Widenings
-from tenfold.dialects import loop
+from tenfold.cpu.vectorize.emitter import CpuEmitter
 from tenfold.ir import dtypes
-from tenfold.ir.expression import Combiner, combine, extent, identity, work
+from tenfold.ir.expression import Combiner, extent, work
 from tenfold.ir.scalar import Scalar
-from tenfold.lowering.builders.function import Address
+from tenfold.lowering.vectors.loops import Loop
+from tenfold.lowering.vectors.widening import Values, Widening, Widenings
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least
-
-_RUN = 256
-"""An f32 accumulator starts afresh after about this many terms, and the runs are added in f64.
-
-Equal terms round alike, so their error grows with the length of a run and not with its root.
-"""
 
 _UNROLLED = 32
 """A window of at most this many cells has no loops."""
 
 
-class ReducingEmitter(Emitter):
+class ReducingEmitter(CpuEmitter):
     def reduce(self, node: Scalar, widenings: Widenings) -> Values:
         kind: Combiner = node.data.kind
         loops = self.graph.merged(node.args, node.data.counters)
@@ -50,7 +41,7 @@ class ReducingEmitter(Emitter):
         terms = math.prod(over.extent for over in loops)
         chains = lanes * unroll if vector else 1
         overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
-        for run, start, stop in self._runs(node, loops[0], terms, totals, unroll, chains):
+        for run, start, stop in self._runs(node, loops[0].extent, terms, totals, unroll, chains):
             for unrolled in self._versions(node, widenings, vector):
                 with ExitStack() as stack:
                     bounds = start, stop
@@ -71,45 +62,6 @@ class ReducingEmitter(Emitter):
         vectors = self.code.nominal.generous(vector.extent) // self.code.target.lanes
         term = sum(map(work, self.graph.walk(node.args, lambda inner: inner.kind != "reduce")))
         return next(n for n in (4, 2, 1) if n == 1 or (vectors >= n * n and term * n <= 100))
-
-    def _accumulators(self, node: Scalar, lanes: int, unroll: int) -> Address:
-        slots = self.code.local(unroll, node.dtype, lanes)
-        for c, start in enumerate(
-            self.widened(identity(node.data.kind, node.dtype), lanes, unroll)
-        ):
-            self.code.store_to(start, slots + c)
-        return slots
-
-    def _runs(
-        self,
-        node: Scalar,
-        outer: Loop,
-        terms: dims.DimLike,
-        totals: Address,
-        unroll: int,
-        chains: int,
-    ) -> Iterator[tuple[Address, Dim, Dim]]:
-        """The accumulators and the part of the outer loop for each run of a long sum."""
-        code, lanes, most = self.code, totals.buffer.type.lanes, _RUN * chains
-        is_long = dims.dim(terms).bounds()[1] > 2 * most
-        if node.data.kind != "sum" or node.dtype != dtypes.F32 or not is_long:
-            yield totals, dims.ZERO, outer.extent
-            return
-        step = 64 if chains > 1 else 1
-        length = max(most * code.nominal(outer.extent) // code.nominal(terms) // step, 1) * step
-        wide = code.local(unroll, dtypes.F64, lanes)
-        for c in range(unroll):
-            code.store_to(code.cast(code.load_from(totals + c), dtypes.F64), wide + c)
-        whole = self.dim(outer.extent)
-        with code.loop("run", dims.ceildiv(whole, length)) as run:
-            sums = self._accumulators(node, lanes, unroll)
-            stop = code.let("stop", dims.minimum(run * length + length, whole))
-            yield sums, run * length, stop
-            for c in range(unroll):
-                part = code.cast(code.load_from(sums + c), dtypes.F64)
-                code.store_to(code.arithmetic("add", code.load_from(wide + c), part), wide + c)
-        for c in range(unroll):
-            code.store_to(code.cast(code.load_from(wide + c), dtypes.F32), totals + c)
 
     def _versions(self, node: Scalar, widenings: Widenings, vector: Loop | None) -> Iterator[bool]:
         """Loop versioning: where a window lies wholly inside its image, its code has no border tests.
@@ -142,23 +94,3 @@ class ReducingEmitter(Emitter):
         ):
             with self.code.scope(assumed=tests if inside else ()):
                 yield is_small and inside
-
-    def _accumulate(self, node: Scalar, slots: Address, widening: Widening) -> None:
-        code, kind = self.code, node.data.kind
-        (term,) = node.args
-        if widening.count is not None:
-            (value,) = self.widened(term, widening.lanes)
-            (neutral,) = self.widened(identity(kind, node.dtype), widening.lanes)
-            active = self.active_lanes(widening.count, widening.lanes)
-            term = self.wrap([code.arithmetic("select", active, value, neutral)])
-        totals = self.wrap([code.load_from(slots + c) for c in range(widening.unroll)])
-        for c, total in enumerate(self.emit(combine(kind, totals, term))):
-            code.store_to(total, slots + c)
-
-    def _across_lanes(self, kind: Combiner, values: Sequence[loop.Value]) -> loop.Value:
-        nodes = [self.wrap([value]) for value in values]
-        while len(nodes) > 1:
-            nodes = [*nodes[2:], combine(kind, nodes[0], nodes[1])]
-        (total,) = self.emit(nodes[0])
-        primitive: Any = combine(kind, nodes[0], nodes[0]).kind
-        return self.code.value(loop.Fold(primitive, total), total.type.dtype)

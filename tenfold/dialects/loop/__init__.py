@@ -35,6 +35,7 @@ from tenfold.dialects.loop.control import (
     Port,
 )
 from tenfold.dialects.loop.gemm import Gemm, OperandFormat, Tile
+from tenfold.dialects.loop.grids import Across, Barrier, Grid, Shared
 from tenfold.dialects.loop.integer import Dot, IntegerOp, Repeat
 from tenfold.dialects.loop.memory import (
     Alloc,
@@ -62,10 +63,11 @@ from tenfold.dialects.loop.op import (
 )
 
 __all__ = [
-    "ARITHMETIC", "OPS", "THREADS", "Alloc", "Arithmetic", "Bind", "Bitcast", "Break", "Buffer",
-    "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute", "Constant", "Dot",
-    "Element", "Entry", "Extern", "Fold", "For", "Function", "Gemm", "Guard", "If", "IntegerOp", "Kernel",
-    "Let", "Load", "Local", "Nest", "Op", "OperandFormat", "Output", "Parallel", "Port", "Prefetch",
-    "Range", "Reduce", "Repeat", "ScalarRoot", "Seed", "Select", "Shuffle", "Size", "Splat",
-    "Store", "Tile", "Value", "ValueType", "Variable", "View", "Weight", "Workspace", "Yield",
+    "ARITHMETIC", "OPS", "THREADS", "Across", "Alloc", "Arithmetic", "Barrier", "Bind", "Bitcast",
+    "Break", "Buffer", "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute",
+    "Constant", "Dot", "Element", "Entry", "Extern", "Fold", "For", "Function", "Gemm", "Grid",
+    "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Nest", "Op", "OperandFormat",
+    "Output", "Parallel", "Port", "Prefetch", "Range", "Reduce", "Repeat", "ScalarRoot", "Seed",
+    "Select", "Shared", "Shuffle", "Size", "Splat", "Store", "Tile", "Value", "ValueType",
+    "Variable", "View", "Weight", "Workspace", "Yield",
 ]  # fmt: skip

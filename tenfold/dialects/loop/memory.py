@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
+
+from xdsl.ir import SSAValue
 
 from tenfold.dialects.loop.op import Buffer, BufferType, Op, Value, ValueType
 from tenfold.dialects.nn.constants import Recipe
@@ -34,6 +37,10 @@ def origin(buffer: Buffer) -> Buffer:
     while isinstance(buffer.owner, View):
         buffer = buffer.owner.buffer
     return buffer
+
+
+def is_local(buffer: SSAValue) -> bool:
+    return isinstance(origin(cast(Buffer, buffer)).owner, Local)
 
 
 class Alloc(Op):

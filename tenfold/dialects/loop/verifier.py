@@ -37,7 +37,9 @@ _ENTRY_ONLY = (
     loop.Variable,
     loop.Break,
 )
-_KERNEL_ONLY = loop.Parallel | loop.Compute | loop.Gemm | loop.ScalarRoot
+_KERNEL_ONLY = loop.Parallel | loop.Grid | loop.Compute | loop.Gemm | loop.ScalarRoot
+_GRID_ONLY = loop.Shared | loop.Barrier | loop.Across
+_NOT_IN_GRIDS = loop.Parallel | loop.Grid | loop.Call | loop.Gemm
 _IN_SCALAR_BODIES = (
     *(loop.Load, loop.Store, loop.Constant, loop.Size, loop.Arithmetic, loop.Let, loop.Bind),
     *(loop.Reduce, loop.Choose, loop.Checked, loop.Yield),
@@ -97,6 +99,7 @@ class _Context:
     """What is visible, and whether it is on the stack."""
     in_entry: bool = False
     in_task: bool = False
+    grid: loop.Grid | None = None
     copies: int = 1
     written: set[SSAValue] | None = None
     """In a scalar body: the buffers that it has stored to so far."""
@@ -117,7 +120,8 @@ class _Verifier:
     def _starts_tasks(self, op: Operation) -> bool:
         if isinstance(op, loop.Call):
             return bool(self._parallel[op.callee])
-        return op.parallel if isinstance(op, loop.Nest) else isinstance(op, loop.Parallel)
+        is_parallel = isinstance(op, loop.Parallel | loop.Grid)
+        return op.parallel if isinstance(op, loop.Nest) else is_parallel
 
     def entry(self, op: loop.Entry) -> None:
         sizes = [size for port in op.inputs for size in port.type.shape]
@@ -160,6 +164,8 @@ class _Verifier:
                 self._for(op, context)
             case loop.Parallel():
                 self._region(op, op.body, _in_task(op, _inside(op, context)))
+            case loop.Grid():
+                self._region(op, op.body, replace(_in_task(op, _inside(op, context)), grid=op))
             case loop.Nest() | loop.Reduce() | loop.Choose():
                 self._scalar_regions(op, context)
             case loop.Yield():
@@ -208,7 +214,10 @@ class _Verifier:
 
     def _scalar_regions(self, op: loop.Nest | loop.Reduce | loop.Choose, context: _Context) -> None:
         inner = _inside(op, context) if isinstance(op, Ranged) else context
-        if isinstance(op, loop.Nest) and op.parallel:
+        if isinstance(op, loop.Nest) and op.parallel and context.grid:
+            inner = _in_task(op, replace(inner, in_task=False))
+            inner.symbols.difference_update(context.grid.thread.names)
+        elif isinstance(op, loop.Nest) and op.parallel:
             inner = _in_task(op, inner)
             _known(op, [loop.THREADS], context.symbols)
         if context.written is None:
@@ -315,6 +324,8 @@ def _check_parts(op: loop.Op, context: _Context) -> None:
     should."""
     expect(op, context.in_entry or not isinstance(op, _ENTRY_ONLY), "belongs in the entry")
     expect(op, not (context.in_entry and isinstance(op, _KERNEL_ONLY)), "belongs in a kernel")
+    expect(op, context.grid or not isinstance(op, _GRID_ONLY), "belongs in a loop.grid")
+    expect(op, not (context.grid and isinstance(op, _NOT_IN_GRIDS)), "cannot be in a loop.grid")
     returns = [op.returns] if op.returns else []
     expect(op, [type(result.type) for result in op.results] == returns, "has the wrong results")
     expect(

@@ -1,4 +1,4 @@
-"""Writes scalar expressions as IR, an op for each node. `vectorize/reader.py` does the reverse."""
+"""Writes scalar expressions as IR, an op for each node. `vectors/reader.py` does the reverse."""
 
 from __future__ import annotations
 

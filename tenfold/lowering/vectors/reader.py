@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from tenfold.cpu.vectorize.widening import Widener
 from tenfold.dialects import loop
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import yielded_scalar
 from tenfold.ir import scalar
-from tenfold.ir.expression import choice, reduction
+from tenfold.ir.expression import choice, extent, reduction
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Address, atom_of
+from tenfold.lowering.vectors.widening import Widener
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
 from tenfold.shapes.facts import Condition
@@ -23,6 +23,51 @@ def restated(size: Dim, symbols: dict[str, Dim]) -> Dim:
     """`size` in terms of `symbols`. Text does not keep the range of a counter, but those do."""
     other = {a.name: symbols[a.name] for a in size.symbols if symbols.get(a.name, a.dim) != a.dim}
     return size.substitute(other)
+
+
+NestEmitter = Callable[[loop.Nest, Sequence[Atom], Sequence[Scalar]], None]
+"""Writes the loops of a nest, given its counters and the nodes of an iteration."""
+
+
+def replace_scalar_ops(
+    block: Block, emitter: Widener, emit_nest: NestEmitter, outer: dict[str, Dim] | None = None
+) -> None:
+    """Replaces each nest, reduction and choice. `outer` has the counters around, with their ranges."""
+    nominal, outer = emitter.code.nominal, outer or {}
+    for op in list(block.ops):
+        assert isinstance(op, loop.Op)
+        if isinstance(op, loop.ScalarRoot):
+            with emitter.code.replacing(op):
+                reader = NestReader(emitter, outer)
+                if isinstance(op, loop.Nest):
+                    counters, roots = reader.nest(op)
+                    if roots and all(extent(counter) != 0 for counter in counters):
+                        emit_nest(op, counters, roots)
+                else:
+                    op.results[0].replace_all_uses_with(emitter.scalar(reader.value(op)))
+            continue
+        for symbol in op.defined_symbols():
+            value = op.value.evaluate(nominal) if isinstance(op, loop.Let) else 0
+            nominal[str(symbol.name)] = value
+        inner = outer | {
+            str(counter.name): dims.symbol(str(counter.name), restated(stop, outer))
+            for counter, stop in _counters_of(op)
+        }
+        for region in op.regions:
+            replace_scalar_ops(region.block, emitter, emit_nest, inner)
+
+
+def _counters_of(op: loop.Op) -> list[tuple[Dim, Dim]]:
+    """The counters of a loop, each with the value that it stays below."""
+    match op:
+        case loop.For():
+            return [(op.counter, op.stop)]
+        case loop.Parallel():
+            return [(op.counter, op.count)]
+        case loop.Grid():
+            return [(op.block, op.count), (op.thread, dims.dim(op.threads))]
+        case _:
+            return []
 
 
 class NestReader:
@@ -61,11 +106,11 @@ class NestReader:
     def _counters(self, ranges: Sequence[loop.Range], renamed: bool) -> list[Atom]:
         counters: list[Atom] = []
         for each in ranges:
-            name, extent = str(each.counter.name), self._dim(each.extent)
-            symbol = self._code.symbol(name, extent) if renamed else dims.symbol(name, extent)
+            name, size = str(each.counter.name), self._dim(each.extent)
+            symbol = self._code.symbol(name, size) if renamed else dims.symbol(name, size)
             self._code.nominal[name] = 0
-            self._symbols[name] = dims.ZERO if extent == 1 else symbol
-            counters += [atom_of(symbol)] * (extent != 1)
+            self._symbols[name] = dims.ZERO if size == 1 else symbol
+            counters += [atom_of(symbol)] * (size != 1)
         return counters
 
     def _block(self, block: Block) -> dict[Operation, Scalar]:

@@ -1,4 +1,4 @@
-"""Strip-mines loops into a main loop, which takes several iterations a step, and a remainder.
+"""Opens loops that take several iterations a step.
 
 The counter of such a loop is widened: it stands for a value in each lane of each unrolled copy. A
 node that depends on it becomes vectors, one for each copy.
@@ -6,17 +6,16 @@ node that depends on it becomes vectors, one for each copy.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tenfold.cpu.builders import CpuBuilder
-from tenfold.cpu.vectorize.cost import CostModel, Loop
 from tenfold.dialects import loop
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import atom_of
 from tenfold.lowering.builders.placement import Placer
+from tenfold.lowering.vectors.loops import Loop, LoopGraph
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
 
@@ -67,11 +66,7 @@ class Widenings(dict[Atom, Widening]):
 class Widener(Placer[Values]):
     """Opens loops, and knows which of the counters around a node are widened."""
 
-    code: CpuBuilder
-    graph: CostModel
-
-    def __init__(self, code: CpuBuilder) -> None:
-        super().__init__(code, CostModel(code))
+    graph: LoopGraph
 
     def scalar(self, node: Scalar) -> loop.Value:
         return self.emit(node)[0]
@@ -133,44 +128,3 @@ class Widener(Placer[Values]):
                 scope.renames = {atom.name: dims.ZERO for atom in over.counters}
                 scope.renames[over.counter.name] = counter
             yield widening
-
-    def strip_mine(
-        self,
-        over: Loop,
-        widening: Widening,
-        start: DimLike = 0,
-        stop: DimLike | None = None,
-        overlap: bool = False,
-    ) -> Iterator[Widening]:
-        """Yields inside the main loop, and then inside those of the remainder if there may be one.
-
-        `start` is a multiple of the step, and so is `stop` unless it is the loop's extent. With
-        `overlap` an index may come twice, and the range holds a step if the extent does.
-        """
-        start, stop = dims.dim(start), over.extent if stop is None else dims.dim(stop)
-        lanes, step = widening.lanes, widening.step
-        is_even = over.extent.is_multiple_of(step)
-        border, end = stop if is_even else stop // step * step, "even"
-        # Whole vectors that are left over take no longer than an overlapping step.
-        is_ragged = lanes == 1 or not over.extent.is_multiple_of(lanes)
-        if overlap and not is_even and is_ragged and over.extent.bounds()[1] > step:
-            is_long = dims.is_nonnegative(over.extent - step)
-            border = stop if is_long else dims.minimum(stop, over.extent // step * 2 * step)
-            end = "overlapped"
-        if border != start:
-            with self.open_loop(over, start, border, widening, end=end) as own:
-                yield own
-        if border == stop:
-            return
-        # A constant remainder is whole vectors and then one masked. Any other is one masked loop.
-        whole, rest = stop if over.extent.is_multiple_of(lanes) else border, Widening(lanes)
-        if stop.constant is not None and end == "even":
-            whole = stop // lanes * lanes
-            if lanes > 1 and (unroll := int(whole - border) // lanes) > 1:
-                rest = replace(widening, unroll=unroll, aligned=False)
-        if whole != border:
-            with self.open_loop(over, border, whole, rest) as own:
-                yield own
-        if whole != stop:
-            with self.open_loop(over, whole, stop, Widening(lanes), end="masked") as own:
-                yield own

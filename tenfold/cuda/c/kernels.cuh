@@ -1,0 +1,139 @@
+/* What the generated kernels stand on. It includes nothing, so NVRTC needs no headers. */
+#pragma nv_diag_suppress 177, 186, 514, 550 /* Values may be unused, and comparisons decided. */
+
+typedef long int64_t;
+typedef unsigned char i1, u8;
+typedef signed char i8;
+typedef short i16;
+typedef unsigned short u16, f16, bf16;
+typedef int i32;
+typedef unsigned u32;
+typedef long i64;
+typedef unsigned long u64;
+typedef float f32;
+typedef double f64;
+
+#ifndef INFINITY
+#define INFINITY __int_as_float(0x7f800000)
+#endif
+#ifndef NAN
+#define NAN __int_as_float(0x7fc00000)
+#endif
+#ifndef INT64_MIN
+#define INT64_MIN (-0x7fffffffffffffff - 1)
+#endif
+
+#define TF_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define TF_INLINE static __device__ __forceinline__
+
+/* A failed check leaves its number, unless one of an earlier call has. The host reads it later. */
+#define TF_CHECKS u32 *tf_fault, u64 tf_call
+#define TF_FAULT(reason) atomicMin(tf_fault, (u32)tf_call << 16 | reason)
+
+extern __shared__ __align__(1024) char tf_shared[];
+#define TF_SHARED(type, offset) (type *)(tf_shared + offset)
+
+template <class To, class From> TF_INLINE To tf_bitcast(From x) {
+    To y;
+    memcpy(&y, &x, sizeof y);
+    return y;
+}
+#define TF_BITCAST(from, to, x) tf_bitcast<to, from>(x)
+
+/* Vectors */
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) tf_vector {
+    static constexpr int lanes = N;
+    T lane[N];
+    __device__ T &operator[](int i) { return lane[i]; }
+    __device__ T operator[](int i) const { return lane[i]; }
+};
+
+#define TF_EACH(lanes) _Pragma("unroll") for (int tf_l = 0; tf_l < lanes; tf_l++)
+
+/* Declares a vector, from an expression for its lane `tf_l`. */
+#define TF_LANES(type, name, ...) \
+    type name;                    \
+    TF_EACH(type::lanes) name[tf_l] = (__VA_ARGS__)
+
+/* loop.across: a butterfly within each warp, and then the warps' totals through shared memory. */
+template <int MEMBERS, int STRIDE, class T, class Combine>
+TF_INLINE T tf_across(T x, Combine combine) {
+    constexpr int SPAN = MEMBERS * STRIDE, APART = STRIDE > 32 ? STRIDE : 32;
+#pragma unroll
+    for (int step = (SPAN < 32 ? SPAN : 32) / 2; step >= STRIDE; step /= 2)
+        x = combine(x, (T)__shfl_xor_sync(~0u, +x, step));
+    if constexpr (SPAN > 32) {
+        constexpr int KEPT = STRIDE < 32 ? STRIDE : 32; /* A warp has this many totals. */
+        __shared__ T totals[32 * KEPT];
+        const u32 lane = threadIdx.x % 32, first = threadIdx.x / SPAN * SPAN + threadIdx.x % APART;
+        __syncthreads();
+        if (lane < KEPT) totals[threadIdx.x / 32 * KEPT + lane] = x;
+        __syncthreads();
+        x = totals[first / 32 * KEPT + lane % KEPT];
+#pragma unroll
+        for (int other = APART; other < SPAN; other += APART)
+            x = combine(x, totals[(first + other) / 32 * KEPT + lane % KEPT]);
+    }
+    return x;
+}
+
+/* Indices */
+
+template <class A, class B> TF_INLINE auto tf_min(A a, B b) { return a < b ? a : b; }
+template <class A, class B> TF_INLINE auto tf_max(A a, B b) { return a > b ? a : b; }
+TF_INLINE i64 tf_broadcast(i64 a, i64 b) { return a == 1 ? b : a; }
+
+/* Of nonnegative numbers. Most are small, and a division in 32 bits is several times as quick. */
+TF_INLINE i64 tf_quotient(i64 a, i64 b) { return !b ? 0 : (a | b) >> 32 ? a / b : (u32)a / (u32)b; }
+
+TF_INLINE i64 tf_floordiv(i64 a, i64 b) {
+    if (b < 0) a = -a, b = -b;
+    return a < 0 ? -tf_quotient(b - 1 - a, b) : tf_quotient(a, b);
+}
+
+/* Integers */
+
+template <class T> TF_INLINE T tf_div_i(T a, T b) { return b == -1 ? (T)(0 - (u64)a) : b ? a / b : 0; }
+template <class T> TF_INLINE T tf_div_u(T a, T b) { return b ? a / b : 0; }
+template <class T> TF_INLINE T tf_rem_i(T a, T b) { return b && b != -1 ? a % b : 0; }
+template <class T> TF_INLINE T tf_rem_u(T a, T b) { return b ? a % b : 0; }
+template <class T> TF_INLINE bool tf_is_shift(T n) { return n >= 0 && n < 8 * (int)sizeof n; }
+template <class T> TF_INLINE T tf_shl_u(T a, T n) { return tf_is_shift(n) ? (T)((u64)a << n) : 0; }
+template <class T> TF_INLINE T tf_shl_i(T a, T n) { return tf_shl_u(a, n); }
+template <class T> TF_INLINE T tf_shr_u(T a, T n) { return tf_is_shift(n) ? a >> n : 0; }
+template <class T> TF_INLINE T tf_shr_i(T a, T n) { return tf_is_shift(n) ? a >> n : -(a < 0); }
+
+/* Conversions */
+
+template <class T> TF_INLINE i64 tf_saturate_i(T x, i64 high) {
+    if (x != x) return 0;
+    return x >= (T)high ? high : x <= (T)(-high - 1) ? -high - 1 : high >> 31 ? (i64)x : (i32)x;
+}
+
+template <class T> TF_INLINE u64 tf_saturate_u(T x, u64 high) {
+    return x >= (T)high ? high : !(x > 0) ? 0 : high >> 32 ? (u64)x : (u32)x;
+}
+
+TF_INLINE i64 tf_scale(i64 size, f32 factor) {
+    return tf_saturate_i(floorf((f32)size * factor), 0x3fffffffffffffff);
+}
+
+#define TF_CONVERSION(To, name, From, instruction, to, from) \
+    TF_INLINE To name(From x) {                              \
+        To y;                                                \
+        asm(instruction " %0, %1;" : to(y) : from(x));       \
+        return y;                                            \
+    }
+TF_CONVERSION(f32, tf_from_f16, f16, "cvt.f32.f16", "=f", "h")
+TF_CONVERSION(f16, tf_to_f16, f32, "cvt.rn.f16.f32", "=h", "f")
+TF_CONVERSION(f16, tf_to_f16, f64, "cvt.rn.f16.f64", "=h", "d")
+TF_CONVERSION(bf16, tf_to_bf16, f32, "cvt.rn.bf16.f32", "=h", "f")
+TF_INLINE f32 tf_from_bf16(bf16 x) { return __uint_as_float((u32)x << 16); }
+
+/* The exponential of a negative number cannot overflow, and keeps the digits of a tiny result. */
+template <class T> TF_INLINE T tf_sigmoid(T x) {
+    const T small = exp(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+#define tf_sigmoidf tf_sigmoid

@@ -1,0 +1,1 @@
+"""The pass `distribute`, which gives each thread its part of a nest."""

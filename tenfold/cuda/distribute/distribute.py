@@ -1,0 +1,64 @@
+"""Gives each nest's iterations to blocks, threads and lanes, and each reduction to a team of threads.
+
+    loop.nest [i to 4 * n] {             loop.grid block to (n + 255) floordiv 256, thread to 256 {
+      %0 = loop.load %x[i] : f32           loop.let item = 256 * block + thread
+      %1 = loop.neg %0 : f32        =>     loop.if [item <= n - 1] {
+      loop.store %1, %y[i]                   %0 = loop.load %x[4 * item] : 4xf32
+    }                                        ...
+
+What a kernel does outside its grids runs on the host. So its sequential work on tensors is first
+moved into grids of one thread (confinement.py).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from tenfold.cuda.builders import GpuBuilder
+from tenfold.cuda.distribute.confinement import can_be_launched, confine
+from tenfold.cuda.distribute.emitter import GpuEmitter
+from tenfold.cuda.distribute.nests import GridNest, emit_in_block, emit_in_turn
+from tenfold.dialects import loop
+from tenfold.dialects.loop.grids import grid_of
+from tenfold.dialects.loop.verifier import kernels_of
+from tenfold.ir.scalar import Scalar
+from tenfold.lowering.builders.module import ModuleBuilder, symbols_of
+from tenfold.lowering.tuning import LoweringPass
+from tenfold.lowering.vectors.reader import replace_scalar_ops
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Atom
+from tenfold.shapes.facts import Facts
+
+
+def _emit(
+    emitter: GpuEmitter, op: loop.Nest, counters: Sequence[Atom], roots: Sequence[Scalar]
+) -> None:
+    loops, grid = emitter.graph.merged(roots, counters), grid_of(op)
+    if grid is None and can_be_launched([op]):
+        GridNest(emitter, loops, roots).emit()
+    elif grid is not None and op.parallel:
+        thread = dims.symbol(str(grid.thread.name), grid.threads)
+        emit_in_block(emitter, loops, roots, thread, grid.threads)
+    else:
+        emit_in_turn(emitter, loops, roots)
+
+
+@dataclass(frozen=True)
+class Distribute(LoweringPass):
+    """Spreads each loop.nest and loop.reduce over a GPU's blocks, threads and 16-byte accesses."""
+
+    name = "distribute"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        module = ModuleBuilder(op, self.tuning(op))
+        for kernel in kernels_of(op).values():
+            if not isinstance(kernel.body.block.first_op, loop.Compute):
+                code = GpuBuilder(module, Facts(), symbols_of(kernel))
+                confine(kernel.body.block, code)
+                emitter = GpuEmitter(code)
+                replace_scalar_ops(kernel.body.block, emitter, partial(_emit, emitter))

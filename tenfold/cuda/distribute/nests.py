@@ -1,0 +1,156 @@
+"""Plans which threads run which iterations of a nest.
+
+    a team of threads for each item             the loops that its reductions depend on
+      each reduction: a part for each member, and then loop.across
+      the other loops: a part for each member
+
+Without reductions a team is one thread, and an item one iteration or one vector of them. A team's
+members are neighbours if the terms lie side by side in memory, as in a row. If the items do, as
+columns do, neighbouring threads take neighbouring items.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from tenfold.cuda.distribute.emitter import GpuEmitter, Team
+from tenfold.cuda.distribute.walks import LANES, Walk
+from tenfold.dialects.loop.grids import MOST_THREADS, WARP
+from tenfold.ir.expression import extent
+from tenfold.ir.scalar import Scalar
+from tenfold.lowering.vectors.loops import Loop
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import at_most
+
+_BLOCK = 128
+"""The threads of a block, unless a team has more."""
+_BUSY = 512
+"""About this many threads keep a multiprocessor busy."""
+_TERMS = 8
+"""A member gets at least about this many terms, which repays combining the members' totals."""
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << max(int(most), 1).bit_length() - 1
+
+
+class GridNest:
+    """The plan for a nest that gets a grid of its own. `roots` are an iteration's nodes, in order."""
+
+    def __init__(self, emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar]) -> None:
+        self.emitter, self.code, self.graph, self.roots = (
+            emitter,
+            emitter.code,
+            emitter.graph,
+            roots,
+        )
+        graph, counters = self.graph, {atom for over in loops for atom in over.counters}
+        reductions = self._unconditional_reductions()
+        fewest = min(
+            (graph.free(node) & counters for node in reductions), key=len, default=counters
+        )
+        outer = [over for over in loops if not fewest.isdisjoint(over.counters)]
+        self.reductions = [node for node in reductions if graph.free(node) & counters <= fewest]
+        """Those that a team computes together."""
+        self.members, self.stride = 1, 1
+        inner = [over for over in loops if over not in outer]
+        self.items = self._teams(outer, inner) if self.reductions else graph.coalesced(roots, outer)
+        self.rest = graph.coalesced(roots, inner, widen=self.items.lanes == 1)
+
+    def _unconditional_reductions(self) -> list[Scalar]:
+        """Those that depend on no other's counters, and that no choice can skip. Operands come first."""
+        graph = self.graph
+        nodes = list(graph.walk(self.roots, lambda node: node.kind != "choose"))
+        found = [node for node in nodes if node.kind == "reduce"]
+        inner = {counter for node in found for counter in node.data.counters}
+        has_stores = any(node.kind == "store" for node in graph.walk(found))
+        if has_stores or not graph.is_repeatable(self.roots):
+            return []
+        free = (node for node in found if inner.isdisjoint(graph.free(node)))
+        return sorted(free, key=lambda node: sum(1 for _ in graph.walk([node])))
+
+    def _teams(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> Walk:
+        """Chooses the size of a team and the distance of its members, and returns the items' walk."""
+        graph, nominal = self.graph, self.code.nominal
+        longest = max(self.reductions, key=self._terms)
+        terms = max(self._terms(longest), nominal(dims.product(o.extent for o in inner)))
+        items = nominal(dims.product(o.extent for o in outer))
+        wanted = _BUSY * self.code.target.multiprocessors
+        along = min(
+            graph.scatter([longest], o) for o in graph.merged(longest.args, longest.data.counters)
+        )
+        columns = graph.coalesced(
+            self.reductions, outer, widen=items * terms >= wanted * _TERMS * LANES
+        )
+        if outer and graph.scatter([longest], columns.loops[-1]) <= along:
+            if columns.lanes > 1:  # The stores must suit the lanes too.
+                columns = Walk(columns.loops, graph.coalesced(self.roots, columns.loops[-1:]).lanes)
+            self.stride = min(_power_of_two(nominal.generous(columns.shape[-1])), WARP)
+            most = min(wanted * columns.lanes / items, terms / _TERMS, MOST_THREADS / self.stride)
+            self.members = _power_of_two(most)
+            return columns
+        most = max(WARP, min(2 * wanted / items, MOST_THREADS))
+        self.members = _power_of_two(min(most, terms / (_TERMS if terms > WARP else LANES)))
+        return Walk(outer)
+
+    def _terms(self, node: Scalar) -> int:
+        return self.code.nominal.generous(dims.product(map(extent, node.data.counters)))
+
+    def emit(self) -> None:
+        code, emitter, members, stride = self.code, self.emitter, self.members, self.stride
+        count = code.let("items", self.items.steps)
+        threads = max(members * stride, _BLOCK)
+        each = threads // members
+        with code.grid(dims.ceildiv(count, each), threads) as (block, thread):
+            team = Team(code.let("member", thread // stride % members), members, stride)
+            place = thread % stride + thread // (stride * members) * stride
+            item = code.let("item", block * each + place)
+            exists = [] if count.is_multiple_of(each) else [at_most(item, count - 1)]
+            if members == 1:
+                with code.when(*exists), emitter.at(self.items, item):
+                    self._reduce(team)
+                    emit_in_turn(emitter, self.rest.loops, self.roots)
+                return
+            # Threads beyond the last item repeat it, since all of a block take part in loop.across.
+            with emitter.at(self.items, dims.minimum(item, count - 1) if exists else item):
+                self._reduce(team)
+                with code.when(*exists):
+                    _emit_strided(emitter, self.rest, self.roots, team.member, members)
+
+    def _reduce(self, team: Team) -> None:
+        for node in self.reductions:
+            if team.members > 1:
+                self.emitter.teams[node] = team
+            self.emitter.emit(node)
+
+
+def _emit_strided(
+    emitter: GpuEmitter, walk: Walk, roots: Sequence[Scalar], first: Dim, threads: int
+) -> None:
+    code, steps = emitter.code, emitter.dim(walk.steps)
+    with ExitStack() as stack:
+        if steps.bounds()[1] <= threads:
+            stack.enter_context(code.when(at_most(first, steps - 1)))
+        else:
+            first = stack.enter_context(code.strided("step", first, steps, threads))
+        with emitter.at(walk, first):
+            for root in roots:
+                emitter.emit(root)
+
+
+def emit_in_block(
+    emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar], thread: Dim, threads: int
+) -> None:
+    """Shares the iterations among the threads of a block."""
+    _emit_strided(emitter, emitter.graph.coalesced(roots, loops), roots, thread, threads)
+
+
+def emit_in_turn(emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar]) -> None:
+    """Has one thread do all iterations."""
+    with ExitStack() as stack:
+        for over in loops:
+            stack.enter_context(emitter.open_loop(over))
+        for root in roots:
+            emitter.emit(root)

@@ -1,0 +1,20 @@
+"""The GPU, as the shared steps of lowering see it."""
+
+from tenfold.cuda import decompositions
+from tenfold.cuda.builders import KernelBuilder
+from tenfold.cuda.distribute.distribute import Distribute
+from tenfold.cuda.printer.host import GpuEntryPrinter
+from tenfold.cuda.printer.kernels import GpuPrinter
+from tenfold.cuda.schedules import SCHEDULES
+from tenfold.lowering.machine import Machine
+
+MACHINE = Machine(
+    before_decompose=[],
+    decompositions=decompositions.pattern,
+    after_decompose=[],
+    schedules=SCHEDULES,
+    builder=KernelBuilder,
+    late_passes=[Distribute],
+    printer=GpuPrinter,
+    entry=GpuEntryPrinter,
+)
