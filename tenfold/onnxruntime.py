@@ -14,11 +14,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import tenfold
+from tenfold.compiler.request import Options
 from tenfold.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -35,7 +39,9 @@ __all__ = [
 __version__ = "1.32.0"
 """That of the release whose interface this follows."""
 
-_CPU = "CPUExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 GraphOptimizationLevel = IntEnum(
     "GraphOptimizationLevel",
@@ -129,7 +135,7 @@ class InferenceSession(_Partial):
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -138,7 +144,7 @@ class InferenceSession(_Partial):
         self._options = options = sess_options or SessionOptions()
         if options.optimized_model_filepath:
             raise UnsupportedError("Tenfold does not write an optimized ONNX model")
-        self.set_providers(providers)
+        self._device = _chosen_device(providers, provider_options)
         source, declared = read_declarations(path_or_bytes)
         dims: dict[str, int] = vars(options)["_dims"]
         names = {size for port in declared.inputs for size in port.shape}
@@ -149,12 +155,15 @@ class InferenceSession(_Partial):
                 NodeArg(p.name, [dims.get(size, size) for size in p.shape], p.type) for p in ports
             ]
 
-        self._model = tenfold.compile(
-            source, dims=dims, threads=options.intra_op_num_threads or None
-        )
+        threads = options.intra_op_num_threads or None
+        self._compile = partial(tenfold.compile, source, dims=dims, threads=threads)
+        self._model = self._compiled(self._device)
         self._inputs, self._defaults = described(declared.inputs), described(declared.defaults)
         self._outputs = list(map(self._completed, described(declared.outputs)))
         self._meta = ModelMetadata(*declared.about)
+
+    def _compiled(self, device: int | None) -> tenfold.Model:
+        return self._compile() if device is None else self._compile(target="cuda", device=device)
 
     def _completed(self, output: NodeArg) -> NodeArg:
         """With what the compiler has inferred, where the model declares less."""
@@ -180,7 +189,8 @@ class InferenceSession(_Partial):
     ) -> list[Array]:
         if run_options is not None and run_options.terminate:
             raise InputError("the run options say to terminate")
-        return self._model.run(output_names, input_feed)
+        outputs = self._model.run(output_names, input_feed)
+        return outputs if self._device is None else list(map(np.asarray, outputs))
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)
@@ -198,38 +208,66 @@ class InferenceSession(_Partial):
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [_CPU]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_CPU: {}}
+        gpu = {} if self._device is None else {_CUDA: {"device_id": str(self._device)}}
+        return gpu | {_CPU: {}}
 
     def set_providers(
         self,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """As in onnxruntime, one that is not available gets a warning, and the CPU takes over."""
-        import warnings
-
-        for name in (each if isinstance(each, str) else each[0] for each in providers or ()):
-            if name != _CPU:
-                warnings.warn(f"the provider {name} is not available; using {_CPU}", stacklevel=3)
+        if (device := _chosen_device(providers, provider_options)) != self._device:
+            self._model, self._device = self._compiled(device), device
 
     def disable_fallback(self) -> None:
-        """There is one provider, and so nothing to fall back to."""
+        """A session never falls back to another provider."""
 
     enable_fallback = disable_fallback
 
 
+def _why_no_gpu() -> str:
+    try:
+        Options("cuda").on(None)
+    except UnsupportedError as error:
+        return error.message
+    return ""
+
+
+def _chosen_device(
+    providers: Providers | None, options: Sequence[Mapping[str, Any]] | None
+) -> int | None:
+    """The GPU of the first provider that is available, or None if that is the CPU.
+
+    As in onnxruntime, one that is not available gets a warning, and the next takes over.
+    """
+    import warnings
+
+    for number, provider in enumerate(providers or ()):
+        given = options[number] if options and number < len(options) else {}
+        name, settings = (provider, given) if isinstance(provider, str) else provider
+        if name == _CPU:
+            return None
+        if not (reason := _why_no_gpu() if name == _CUDA else "Tenfold does not have it"):
+            if not str(device := settings.get("device_id", 0)).isdecimal():
+                raise InputError(f"device_id must be a number, not {device!r}")
+            return int(device)
+        warnings.warn(f"the provider {name} is not available: {reason}", stacklevel=3)
+    return None
+
+
 def get_available_providers() -> list[str]:
-    return [_CPU]
+    return [_CPU] if _why_no_gpu() else [_CUDA, _CPU]
 
 
-get_all_providers = get_available_providers
+def get_all_providers() -> list[str]:
+    return [_CUDA, _CPU]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "CPU" if _why_no_gpu() else "GPU"
 
 
 def disable_telemetry_events() -> None:

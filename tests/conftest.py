@@ -31,3 +31,11 @@ def temporary_cache(tmp_path_factory):
 def own_definitions(monkeypatch):
     """What a test defines would last as long as the process."""
     monkeypatch.setattr(registry, "_program", list(registry._program))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from tests.cuda.helpers import why_no_gpu
+
+        if reason := why_no_gpu():
+            pytest.skip(reason)

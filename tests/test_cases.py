@@ -43,11 +43,20 @@ def optimized(name):
     return check_pass(Optimize(), *imported(name), may_require="a window of")
 
 
-@pytest.mark.parametrize("engine", ["reference", "loop", pytest.param("c", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("engine", "target"),
+    [
+        ("reference", "native"),
+        ("loop", "native"),
+        ("loop", "cuda-sm90"),
+        pytest.param("c", "native", marks=pytest.mark.slow),
+        pytest.param("c", "cuda", marks=[pytest.mark.slow, pytest.mark.gpu]),
+    ],
+)
 @pytest.mark.parametrize("name", NAMES)
-def test_stored_outputs(name, engine):
+def test_stored_outputs(name, engine, target):
     path, case = read(name)
-    model = tenfold.compile(path, engine=engine)
+    model = tenfold.compile(path, engine=engine, target=target)
     for feeds, outputs in zip(case["inputs"], map(arrays, case["outputs"]), strict=True):
         actual = model.run(list(outputs), arrays(feeds))
         for found, wanted in zip(actual, outputs.values(), strict=True):

@@ -61,6 +61,12 @@ class Model:
         """The `metadata_props` of the ONNX model."""
         return dict(self._engines.last().signature.metadata)
 
+    @property
+    def device(self) -> int | None:
+        """The number of the GPU that it runs on, or None for the CPU."""
+        device = self._engines.last().device
+        return device.number if device else None
+
     def run(
         self, output_names: Iterable[str] | None, feeds: Feeds, *, seed: int | None = None
     ) -> list[Array]:

@@ -9,20 +9,41 @@ none: after a write through `.data`, and in a tensor made in inference mode.
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tenfold.compiler.api import compile as compile_model
 from tenfold.compiler.model import Model
 from tenfold.compiler.pytorch import export
 from tenfold.errors import UnsupportedError
-from tenfold.ir.dtypes import Array
 
 _MOST_COMPILES = 32
 """Dynamo uses one graph for all modules of a class, each with its own parameters."""
 
 _SAMPLES = 256
 """How many of a parameter's bytes are compared in each call. All would take as long as the model."""
+
+
+def _device_of(tensors: Iterable[Any]) -> int | None:
+    """The number of the GPU that holds them, or None for the CPU."""
+    places = {(x.device.type, x.device.index) for x in tensors}
+    if len(places) > 1 or any(kind not in ("cpu", "cuda") for kind, _ in places):
+        raise UnsupportedError(
+            "the back end 'tenfold' needs all tensors on the CPU, or on one CUDA GPU"
+        )
+    return next((index for kind, index in places if kind == "cuda"), None)
+
+
+class _Samples:
+    """Some bytes of each parameter, as they were."""
+
+    def __init__(self, torch: Any, tensors: Sequence[Any]) -> None:
+        memories = (x.new_empty(0, dtype=torch.uint8).set_(x.untyped_storage()) for x in tensors)
+        self._torch, self._views = torch, [m[:: len(m) // _SAMPLES | 1] for m in memories]
+        self._were = torch.cat(self._views) if tensors else None
+
+    def have_changed(self) -> bool:
+        return bool(self._views) and not self._torch.equal(self._torch.cat(self._views), self._were)
 
 
 class _Compiled:
@@ -33,8 +54,9 @@ class _Compiled:
         self._torch: Any = sys.modules["torch"]
         torch = self._torch
         tensors = {i: x for i, x in enumerate(examples) if isinstance(x, torch.Tensor)}
-        if any(x.device.type != "cpu" for x in tensors.values()):
-            raise UnsupportedError("the back end 'tenfold' runs on the CPU")
+        self._device = _device_of(tensors.values())
+        if self._device is not None:
+            self._options = {"target": "cuda", **options, "device": self._device}
         if torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()):
             notes = ["call the model under torch.no_grad() or torch.inference_mode()"]
             raise UnsupportedError("the back end 'tenfold' computes no gradients", notes=notes)
@@ -59,7 +81,7 @@ class _Compiled:
         numbers = {i: str(x) for i, x in enumerate(traced) if i not in tensors}
         self._sizes = {i: places[name] for i, name in numbers.items() if name in places}
         self._constants = [i for i in numbers if i not in self._sizes]
-        self._models: dict[object, tuple[Model, list[tuple[Array, bytes]]]] = {}
+        self._models: dict[object, tuple[Model, _Samples]] = {}
         """Each keeps views of its parameters, so that no others come to lie at their addresses."""
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
@@ -69,16 +91,17 @@ class _Compiled:
             *((x.data_ptr(), 0 if x.is_inference() else x._version) for x in held),
         )
         known = self._models.get(key)
-        if known is None or any(view.tobytes() != was for view, was in known[1]):
-            found = key, (self._compiled(arguments), list(map(self._sample, held)))
+        if known is None or known[1].have_changed():
+            found = key, (self._compiled(arguments), _Samples(self._torch, held))
             self._models = dict([*self._models.items(), found][-_MOST_COMPILES:])
-        feeds = {f"input{i}": arguments[i].detach().numpy() for i in self._fed}
-        return tuple(map(self._torch.from_numpy, self._models[key][0].run(None, feeds)))
-
-    def _sample(self, tensor: Any) -> tuple[Array, bytes]:
-        memory = self._torch.empty(0, dtype=self._torch.uint8).set_(tensor.untyped_storage())
-        view = memory.numpy()[:: len(memory) // _SAMPLES | 1]
-        return view, view.tobytes()
+        torch, model = self._torch, self._models[key][0]
+        if self._device is None:
+            feeds = {f"input{i}": arguments[i].detach().numpy() for i in self._fed}
+            return tuple(map(torch.from_numpy, model.run(None, feeds)))
+        feeds = {f"input{i}": arguments[i].detach().contiguous() for i in self._fed}
+        with torch.cuda.device(self._device):  # PyTorch shares tensors of its current device alone.
+            outputs = map(torch.from_dlpack, model.run(None, feeds))
+            return tuple(y.to(f"cuda:{self._device}") for y in outputs)
 
     def _compiled(self, arguments: Sequence[Any]) -> Model:
         torch, graph, fed, sizes = self._torch, self._graph, self._fed, self._sizes

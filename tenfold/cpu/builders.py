@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, Region
 
-from tenfold.cpu import filters
 from tenfold.cpu.panels import pack_panels, packed_panels
 from tenfold.cpu.targets.target import Target, as_cpu
 from tenfold.dialects import loop, nn
@@ -17,7 +16,6 @@ from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import DType
-from tenfold.lowering.builders.compose import row_major
 from tenfold.lowering.builders.function import Address, BuilderScope
 from tenfold.lowering.builders.kernel import Allocator, BaseKernelBuilder
 from tenfold.lowering.builders.nests import NestBuilder
@@ -136,15 +134,3 @@ class KernelBuilder(BaseKernelBuilder, CpuBuilder):
                 unit.number,
                 lambda hint, size, dtype: self.private(hint, size, dtype)(unit.worker),
             )
-
-    def lay_out_weights(self, op: nn.Op) -> None:
-        """A generic conv runs with its channels in the lanes, so its filter must have them last."""
-        if (
-            isinstance(op, nn.Conv | nn.IntegerConv)
-            and op.is_channels_last
-            and is_weight(op.filter)
-        ):
-            type_ = op.filter.type
-            packed = self.packed(op.filter, filters.outputs_last, type_.dtype)
-            source = row_major(packed, (*type_.shape[1:], type_.shape[0]))
-            self.provide(op.filter, lambda index: source([*index[1:], index[0]]))

@@ -17,7 +17,6 @@ the model and `precision` allow that, and the target has an instruction for it.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -26,14 +25,13 @@ from xdsl.dialects.builtin import ModuleOp
 from tenfold.cpu.products import byte_format, multiplies_blocks
 from tenfold.cpu.targets.target import as_cpu
 from tenfold.dialects import nn
-from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.blocks import DequantizeBlocks
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
-from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.ir.dtypes import F32, I8, I16, I32, U8
+from tenfold.lowering.block_products import product_with_blocks
 from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.weights import computed, is_weight, literal
+from tenfold.lowering.weights import computed, literal
 from tenfold.transforms.matching import splat
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
@@ -110,33 +108,6 @@ def requantize_by_product(op: nn.QuantCast, b: Rewriter) -> Replacement:
     y = b(nn.Add(y, b(nn.Weight(computed(nn.Div, bias, step))))) if bias else y
     zero = b.constant(op.quantization.zero_point, op.to)
     return nn.StorageCast(b(nn.Quantize(y, b.constant(1, F32), zero)), op.quantization)
-
-
-def product_with_blocks(
-    op: nn.MatMul, b: Rewriter, int8_bits: Collection[int], precision: str
-) -> Replacement:
-    """`int8_bits` are the widths of weights for which the input may be rounded."""
-    moved = nn.producer(op.rhs)
-    blocks = (
-        nn.producer(moved.input)
-        if isinstance(moved, nn.Transpose) and moved.perm == (1, 0)
-        else None
-    )
-    if not isinstance(blocks, DequantizeBlocks) or blocks.block % 8 or op.rhs.type.dtype != F32:
-        return None
-    if has_schedule(op) or not all(map(is_weight, blocks.tensors)):
-        return None
-    is_allowed = precision == "int8" or (blocks.int8_products and precision != "float")
-    return BlockMatMul(
-        op.lhs,
-        blocks.data,
-        blocks.scales,
-        blocks.bits,
-        blocks.block,
-        blocks.zero_points,
-        op.bias,
-        rounded=is_allowed and blocks.bits in int8_bits,
-    )
 
 
 @dataclass(frozen=True)

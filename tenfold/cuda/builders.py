@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 from xdsl.ir import Block, Region
 
@@ -12,11 +13,15 @@ from tenfold.cuda.targets import GpuTarget, as_gpu
 from tenfold.dialects import loop
 from tenfold.dialects.loop.grids import WARP
 from tenfold.ir.dtypes import F32, DType
+from tenfold.ir.expression import pinned
+from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Address, BuilderScope, atom_of
 from tenfold.lowering.builders.kernel import Allocator, BaseKernelBuilder
 from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
+
+FEEDERS = 128
 
 _MOST_WORKERS = 16384
 """Bounds the threads that run an op's own loops, since each may need scratch memory."""
@@ -45,6 +50,44 @@ class GpuBuilder(NestBuilder):
     def barrier(self) -> None:
         self.add(loop.Barrier())
 
+    def pipeline(
+        self,
+        count: DimLike,
+        size: int,
+        depth: int,
+        feed: Callable[[Dim, Address], None],
+        use: Callable[[Dim, Address], None],
+    ) -> None:
+        """A `loop.pipeline` with stages of `size` f32. Both functions get the step and its stage."""
+        step, feeder = self.symbol("step", count), self.symbol("feeder", FEEDERS)
+        stated, regions = self.dim(count), list[Region]()
+        for body in feed, use:
+            with self.enter(BuilderScope(Block(), "values", {atom_of(step): None})) as inner:
+                body(step, self.buffer(loop.Stage(), F32, hint="stage"))
+            regions.append(Region(inner.block))
+        self.add(loop.Pipeline(step, stated, feeder, FEEDERS, size * F32.itemsize, depth, *regions))
+
+    def fetch_packed(self, source: Address, stage: Address, count: int) -> None:
+        position, index = self.dim(source.offset), self.dim(stage.offset)
+        self.add(loop.Fetch(source.buffer, position, stage.buffer, index, count, packed=True))
+
+    def multiply(self, sums: Address, a: Address, b: Address, columns: int, parts: int = 2) -> None:
+        self.add(loop.Multiply(*(self.view(x).buffer for x in (sums, a, b)), columns, parts))
+
+    def across(self, kind: Any, node: Scalar, members: int) -> Scalar:
+        """Emits a node here and now, and combines it over each team of neighbouring threads."""
+        value = self.value(loop.Across(kind, self.writer.statement(node), members), node.dtype)
+        return pinned(value, node.dtype)
+
+    def bounded(self, hint: str, value: Dim, below: DimLike) -> Dim:
+        """Like `let`, with a symbol that is known to be less than `below`."""
+        if value.constant is not None or value.name:
+            return value
+        symbol = self.symbol(hint, below, value.evaluate(self.nominal))
+        self.add(loop.Let(symbol, self.dim(value)))
+        self.scopes[-1].defines[atom_of(symbol)] = None
+        return symbol
+
     @contextmanager
     def strided(self, hint: str, start: DimLike, stop: DimLike, step: int) -> Generator[Dim]:
         """A loop in which each of `step` threads has its own `start`."""
@@ -57,9 +100,9 @@ class GpuBuilder(NestBuilder):
         parts: list[Dim] = []
         for size in reversed(shape[1:]):
             position = self.let(hint, position)
-            parts.append(self.let(hint, position % size))
+            parts.append(self.bounded(hint, position % size, size))
             position //= size
-        return [self.let(hint, position), *parts[::-1]][: len(shape)]
+        return [self.bounded(hint, position, shape[0]), *parts[::-1]] if shape else []
 
 
 class KernelBuilder(BaseKernelBuilder, GpuBuilder):

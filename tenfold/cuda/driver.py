@@ -17,7 +17,7 @@ OUT_OF_MEMORY = 2
 _NOT_INITIALIZED = 3
 _OLDEST_DRIVER = 13000
 _OLDEST_GPU = 80
-_MAJOR, _MINOR = 75, 76
+_KILOHERTZ, _MULTIPROCESSORS, _MEMORY_KILOHERTZ, _BUS_BITS, _MAJOR, _MINOR = 13, 16, 36, 37, 75, 76
 _NON_BLOCKING = 1
 
 
@@ -88,6 +88,12 @@ class Gpu:
     def attribute(self, which: int) -> int:
         call("cuDeviceGetAttribute", byref(value := c_int()), which, self.number)
         return value.value
+
+    def peak(self) -> tuple[float, float]:
+        """By its clocks: the flops of f32 without tensor cores, and the bytes from memory, a second."""
+        lanes = 64 if self.capability == 80 else 128
+        flops = 2e3 * lanes * self.attribute(_MULTIPROCESSORS) * self.attribute(_KILOHERTZ)
+        return flops, 2e3 * self.attribute(_MEMORY_KILOHERTZ) * self.attribute(_BUS_BITS) / 8
 
     @contextmanager
     def current(self) -> Generator[None]:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from tenfold.errors import InputError, UnsupportedError
 from tenfold.targets import DETECTED, BaseTarget, register_target
 
+MICROSECOND = 2e6
+"""A microsecond as a cost: about the scalar instructions that a nest with reductions does in one."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class GpuTarget(BaseTarget):
@@ -21,11 +24,11 @@ class GpuTarget(BaseTarget):
     multiprocessors: int
     shared_bytes: int
     """The most shared memory that a block can have on each of those GPUs."""
-    bytes_per_cycle: int
+    bytes_per_microsecond: float
     """What all multiprocessors together get from memory."""
 
     def memory_cycles(self, size: float) -> float:
-        return size / self.bytes_per_cycle
+        return size / self.bytes_per_microsecond * MICROSECOND
 
     def expect_fallback(self, later: BaseTarget) -> None:
         if not isinstance(later, GpuTarget):
@@ -43,7 +46,7 @@ _BEST_FIRST = [
             arch="90a",
             multiprocessors=132,
             shared_bytes=227 * 1024,
-            bytes_per_cycle=1700,
+            bytes_per_microsecond=3e6,
         )
     ),
     register_target(
@@ -54,7 +57,7 @@ _BEST_FIRST = [
             arch="80",
             multiprocessors=108,
             shared_bytes=99 * 1024,
-            bytes_per_cycle=1100,
+            bytes_per_microsecond=1.5e6,
         )
     ),
 ]

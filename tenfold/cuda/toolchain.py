@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 FORMS = "cubin", "ptx"
 """A cubin starts at once. A driver builds PTX for a GPU that the cubin does not suit."""
-HEADER = "kernels.cuh"
+HEADERS = "kernels.cuh", "pipelines.cuh"
+"""The second includes the first."""
 
 
 def flags_for(arch: str) -> list[str]:
@@ -82,10 +83,12 @@ def _nvrtc() -> Any:
 
 def _compile(code: Code, name: str) -> dict[str, bytes]:
     nvrtc, stem = _nvrtc(), name.removesuffix(".cu")
-    source, header = encoded(code.files[name]), encoded(code.files[HEADER])
+    headers = {n.encode(): encoded(text) for n, text in code.sources.items() if n.endswith(".cuh")}
     # NVRTC's own cache would start the driver, after which the process could not fork.
     options = [flag.encode() for flag in (*flags_for(stem.split("_")[1][2:]), "--no-cache")]
-    _, program = nvrtc.nvrtcCreateProgram(source, name.encode(), 1, [header], [HEADER.encode()])
+    _, program = nvrtc.nvrtcCreateProgram(
+        encoded(code.files[name]), name.encode(), len(headers), [*headers.values()], [*headers]
+    )
 
     def output(what: str) -> bytes:
         contents = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])

@@ -14,22 +14,24 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialects import loop
+from tenfold.dialects.loop.pipelines import CHUNK_BYTES, GROUP_ROWS, ROW_BYTES, is_staged
 from tenfold.interpreters.memory import Frame, Memory, Pointer, invalid
 from tenfold.interpreters.nests import NestRunner
 from tenfold.interpreters.races import RaceDetector
 from tenfold.interpreters.values import fold
-from tenfold.ir.dtypes import Array
+from tenfold.ir.dtypes import F64, Array
 
 _MOST_THREADS = 2**15
 """How many threads one batch of blocks may have."""
+_NO_BARRIER = "another thread writes, with no barrier between"
 
 
 def run_grid(op: loop.Grid, frame: Frame, fail: Callable[[str], None]) -> None:
     count, batch = op.count.evaluate(frame), _MOST_THREADS // op.threads
     if count < 0:
         raise invalid(op, f"the count {op.count} is negative: {count}")
-    blocks = RaceDetector(op, "another block writes", (loop.Local, loop.Shared))
-    threads = RaceDetector(op, "another thread writes, with no barrier between", (loop.Local,))
+    blocks = RaceDetector(op, "another block writes", (loop.Local, loop.Shared, loop.Stage))
+    threads = RaceDetector(op, _NO_BARRIER, (loop.Local, loop.Stage))
     thread = np.arange(op.threads).reshape(-1, 1)
     for first in reversed(range(0, count, batch)):
         block = np.arange(first, min(first + batch, count)).reshape(-1, 1, 1)
@@ -80,6 +82,12 @@ class _GridRunner(NestRunner):
                     self.fail(op.reason)
             case loop.Store():
                 NestRunner.run(self._counted(op, op.value.type.lanes), op)
+            case loop.Pipeline():
+                self._pipeline(op)
+            case loop.Fetch():
+                self._fetch(op)
+            case loop.Multiply():
+                self._multiply(op)
             case loop.Prefetch():
                 pass
             case _:
@@ -107,6 +115,66 @@ class _GridRunner(NestRunner):
             agent = (number << 40) + (own[0][1] if own else 0)
             replace(inner, detectors=(by_block, (threads, agent), *own))._region(op.body)
 
+    def _pipeline(self, op: loop.Pipeline) -> None:
+        blocks, count, step = self._whole_blocks(op), self._dim(op.count), 0
+        feeder, shape = np.arange(op.feeders).reshape(-1, 1), (len(blocks), op.feeders, 1)
+        while (mask := (step < count) & blocks).any():
+            stage = _slices((len(blocks), 1, 1), op.size)
+            self.frame.update({op.step.name: step, op.feeder.name: feeder, loop.Stage: stage})
+            feeders = RaceDetector(op, "another feeder writes", (loop.Local,))
+            detectors = self.detectors[0], (feeders, feeder)
+            replace(self, mask=mask, shape=shape, detectors=detectors)._region(op.feed)
+            feeders.check()
+            replace(self, mask=mask)._region(op.use)
+            step += 1
+
+    def _span(self, op: loop.Op, buffer: loop.Buffer, offsets: Array) -> tuple[Array, Array]:
+        """The memory, and the positions in it of these offsets, which lie along the last axis."""
+        pointer: Pointer = self.frame[id(buffer)]
+        data = pointer.memory[buffer.type.dtype]
+        index = self._placed(op, buffer, pointer, pointer.start + offsets)
+        return data, np.where(self._expect_inside(op, index, data.size), 0, index)
+
+    def _fetch(self, op: loop.Fetch) -> None:
+        offsets, inside = np.arange(op.count), self
+        taken, itemsize = offsets, op.stage.type.dtype.itemsize
+        if op.packed:
+            inside = self = replace(self, mask=self._whole_blocks(op))
+            taken = offsets ^ offsets * itemsize // ROW_BYTES % GROUP_ROWS * CHUNK_BYTES // itemsize
+        for test in op.conditions:
+            inside = replace(inside, mask=inside.mask & self._holds(test))
+        source, positions = inside._span(op, op.source, self._dim(op.position) + taken)
+        values = np.where(inside.mask, source[positions], 0) if source.size else np.zeros(1)
+        stage, index = self._span(op, op.stage, self._dim(op.index) + offsets)
+        index, values, mask = np.broadcast_arrays(index, values, self.mask)
+        stage[index[mask]] = values[mask]
+
+    def _multiply(self, op: loop.Multiply) -> None:
+        blocks, (count, threads, _) = replace(self, mask=self._whole_blocks(op)), self.shape
+        depth, quarter = ROW_BYTES // 4, op.columns // 4
+
+        def read(runner: _GridRunner, buffer: loop.Buffer, size: int) -> Array:
+            data, index = runner._span(op, buffer, np.arange(size))
+            return data[index].astype(F64)
+
+        b = (
+            read(blocks, op.b, op.parts * op.columns * depth)
+            .reshape(count, op.parts, -1, depth)
+            .sum(1)
+        )
+        if is_staged(op.a):
+            a = read(blocks, op.a, threads // 2 * depth).reshape(count, -1, depth)
+        else:  # From [w, g, t, r, q] to rows [w, r, g] of [q, t].
+            own = read(self, op.a, 16).reshape(count, -1, 8, 4, 2, 8)
+            a = own.transpose(0, 1, 4, 2, 5, 3).reshape(count, -1, depth)
+        # From rows [w, r, g] of [j, t, e] to threads [w, g, t] with [r, j, e].
+        product = (a @ b.swapaxes(1, 2)).reshape(count, -1, 2, 8, quarter // 2, 4, 2)
+        product = product.transpose(0, 1, 3, 5, 2, 4, 6).reshape(count, threads, -1)
+        sums, index = self._span(op, op.sums, np.arange(2 * quarter))
+        mask = np.broadcast_to(self.mask, index.shape)
+        # The hardware cannot tell an infinity from NaN.
+        sums[index[mask]] += np.where(np.isfinite(product), product, np.nan)[mask]
+
     def _value(self, op: loop.Op) -> Any:
         operands, lanes = [self.frame[id(value)] for value in op.operands], op.element.lanes
         match op:
@@ -132,9 +200,9 @@ class _GridRunner(NestRunner):
                 return np.broadcast_to(totals, teams.shape).reshape(values.shape)
             case loop.Local() | loop.Shared():
                 shape = self.shape if isinstance(op, loop.Local) else (self.shape[0], 1, 1)
-                size = op.size * lanes * op.element.dtype.itemsize
-                numbers = np.arange(math.prod(shape)).reshape(shape)
-                return _Slices(Memory.undefined(numbers.size * _padded(size)), 0, numbers, size)
+                return _slices(shape, op.size * lanes * op.element.dtype.itemsize)
+            case loop.Stage():
+                return self.frame[loop.Stage]
             case loop.View():
                 old = op.buffer.type
                 position = (
@@ -157,12 +225,20 @@ class _GridRunner(NestRunner):
     def _positions(self, op: loop.Load | loop.Store, pointer: Pointer) -> Array:
         lanes = op.element.lanes if isinstance(op, loop.Load) else op.value.type.lanes
         first = pointer.start + self._dim(op.index) * op.buffer.type.lanes
-        index = first + np.arange(lanes) * self._dim(op.stride)
+        return self._placed(op, op.buffer, pointer, first + np.arange(lanes) * self._dim(op.stride))
+
+    def _placed(self, op: loop.Op, buffer: loop.Buffer, pointer: Pointer, index: Array) -> Array:
+        """From positions in a slice, if the memory has slices, to those in all of it."""
         if not isinstance(pointer, _Slices):
             return index
-        itemsize = op.buffer.type.dtype.itemsize
+        itemsize = buffer.type.dtype.itemsize
         self._expect_inside(op, index, pointer.size // itemsize)
         return index + pointer.number * (_padded(pointer.size) // itemsize)
+
+
+def _slices(shape: tuple[int, ...], size: int) -> _Slices:
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    return _Slices(Memory.undefined(numbers.size * _padded(size)), 0, numbers, size)
 
 
 def _padded(size: int) -> int:

@@ -21,7 +21,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-import tenfold
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.blocks import DequantizeBlocks
@@ -180,8 +179,7 @@ class Checker:
         return verdict if verdict.is_fault else replace(verdict, status="rounds")
 
     def _compiled(self) -> Verdict:
-        plugins = self.subject.request.plugins
-        model = tenfold.compile(self.module, threads=self.subject.threads, plugins=plugins)
+        model = self.subject.built(self.module)
         try:
             return self._compare("emit", "c", lambda trial: model.run(None, trial.feeds, seed=0))
         except UnsupportedError as error:  # The code is for another processor.

@@ -70,7 +70,14 @@ def run(args: Namespace) -> int:
 
 
 def generate(args: Namespace) -> int:
-    decoder = tenfold.Decoder(args.model, args.threads, args.context, args.precision)
+    decoder = tenfold.Decoder(
+        args.model,
+        args.threads,
+        args.context,
+        args.precision,
+        target=args.target,
+        device=args.device,
+    )
     options = {
         "top_k": args.top_k,
         "top_p": args.top_p,

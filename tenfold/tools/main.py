@@ -67,8 +67,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--hint": _SIZES | {"help": "a size to be fastest at, which made-up inputs also get"},
     "--target": {
         "help": "native (default), x86-64-v3[-vnni], x86-64-v4[-vnni], aarch64[-dotprod], "
-        "wasm32-simd128, generic or a plugin's; or a list of them, best first"
+        "wasm32-simd128, generic, cuda (this machine's GPU), cuda-sm80, cuda-sm90 or a plugin's; "
+        "or a list of them, best first"
     },
+    "--device": {"type": int, "metavar": "N", "help": "the number of the GPU (default: the first)"},
     "--optimize": {
         "choices": ["speed", "size"],
         "help": "size gives up the schedules that enlarge weights (default: speed)",
@@ -114,7 +116,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
-_COMPILING = "--dim --hint --target --optimize --precision --outputs --plugin"
+_COMPILING = "--dim --hint --target --device --optimize --precision --outputs --plugin"
 _RUNNING = f"{_COMPILING} --inputs --threads"
 _CACHED = "commands:run", "commands:bench", "commands:generate", "profile:command"
 """The commands that leave plugins to `tenfold.compile`, which loads none for a cached model."""
@@ -149,7 +151,7 @@ def argument_parser() -> argparse.ArgumentParser:
         for option in options.split():
             sub.add_argument(*["-p"] * (option == "--passes"), option, **_OPTIONS[option])
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
-        sub.set_defaults(precision="model", state=[], shape=[], outputs=None)
+        sub.set_defaults(precision="model", state=[], shape=[], outputs=None, device=None)
         sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4, threads=None)
 
     command(
@@ -180,7 +182,8 @@ def argument_parser() -> argparse.ArgumentParser:
         "generate",
         "commands:generate",
         "print what a language model answers",
-        "--max-tokens --temperature --top-k --top-p --seed --no-chat --context --precision --threads",
+        "--max-tokens --temperature --top-k --top-p --seed --no-chat --context --precision --threads"
+        " --target --device",
         "smollm2 'Why is the sky blue?' --temperature 0.7",
     )
     command(

@@ -15,6 +15,7 @@ EXAMPLES = """\
 examples:
   tenfold-opt model.onnx -p optimize --remarks
   tenfold-opt model.onnx -p 'optimize,lower{target=generic}' -t c
+  tenfold-opt model.onnx -p 'optimize,lower{target=cuda-sm90}' -t cuda
   tenfold-opt test.mlir --split-input-file --verify-diagnostics
 """
 
@@ -34,7 +35,13 @@ def argument_parser() -> argparse.ArgumentParser:
     add("input", nargs="?", default="-", help=".onnx, .onnxtxt or .mlir (default: standard input)")
     add("-f", "--frontend", choices=["mlir", "onnx", "onnxtxt"], help="the format of the input")
     add("-p", "--passes", default="", help="a pipeline, such as 'cse,lower{target=generic}'")
-    add("-t", "--target", default="mlir", choices=["mlir", "c"], help="what to print")
+    add(
+        "-t",
+        "--target",
+        default="mlir",
+        choices=["mlir", "c", "cuda"],
+        help="what to print: IR, C, or a GPU's kernels",
+    )
     add("-o", "--output-file", metavar="FILE", help="write there, not to standard output")
     add("--plugin", action="append", default=[], metavar="FILE", help="load ops and passes")
     flag("--list-passes", help="describe every pass and its options")

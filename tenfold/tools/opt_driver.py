@@ -75,7 +75,7 @@ class Driver:
         self.stages = list(flatten(pipeline))
         ends = last_stages(pipeline)
         self.printed = {ends.get(name, name) for name in map(str, args.print_ir_after)}
-        reads_result = args.target == "c" or args.verify_roundtrip
+        reads_result = args.target != "mlir" or args.verify_roundtrip
         if reads_result and any(map(passes.is_export, self.stages)):
             raise InputError("Tenfold can neither read an export back nor make C of it")
         names = [stage.name for stage in self.stages]
@@ -189,12 +189,12 @@ class Driver:
             self._apply(stage, module)
         if self.args.verify_roundtrip:
             _verify_roundtrip(module, self.name)
-        if self.args.target == "c":
-            from tenfold.compiler.emitter import emit_c
+        if self.args.target != "mlir":
+            from tenfold.compiler.emitter import emit_c, emit_device_code
 
             if is_lowered(module):
                 select_main(module)
-            return emit_c(module)
+            return emit_c(module) if self.args.target == "c" else emit_device_code(module)
         if (store := weight_store(module)) and self.args.output_file:
             store.spell_from(Path(self.args.output_file).parent)
         return module

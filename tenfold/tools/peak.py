@@ -1,4 +1,4 @@
-"""Measures what this machine can do at best, with two small programs of our own IR."""
+"""What this machine can do at best. A CPU is measured, with two small programs of our own IR."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 import tenfold
 from tenfold.cpu.targets import native
+from tenfold.cuda import driver
 from tenfold.dialects.text import parse_module
 from tenfold.ir.dtypes import Array
 
@@ -59,6 +60,14 @@ class Peak:
     """Of float32 multiply-adds, which count as two, per second."""
     bandwidth: float
     """Bytes read from main memory per second."""
+    workers: str = ""
+    """What reaches these, in words."""
+
+
+def peak_of(model: tenfold.Model, threads: int) -> Peak:
+    if model.device is None:
+        return measure_peak(threads)
+    return Peak(*driver.gpu(model.device).peak(), f"GPU {model.device}")
 
 
 def measure_peak(threads: int) -> Peak:
@@ -77,6 +86,7 @@ def measure_peak(threads: int) -> Peak:
     return Peak(
         2 * small.size * _STEPS / _best_time(text, small, threads, 40),
         large.nbytes / _best_time(_MEMORY, large, threads, 5),
+        f"{threads} thread{'s' * (threads > 1)}",
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from tenfold.runtime.profiling import Timing
 from tenfold.tools.display import milliseconds, print_json, print_table
-from tenfold.tools.peak import Peak, measure_peak
+from tenfold.tools.peak import Peak, peak_of
 from tenfold.tools.subject import Subject
 
 HEADS = "kernel", ">calls", ">ms", ">share", ">GFLOP/s", ">GB/s", ">of peak", "nodes"
@@ -66,10 +66,10 @@ def summarize(timings: Sequence[Timing], peak: Peak, each_call: bool = False) ->
     return rows if each_call else sorted(rows, key=lambda row: -row.seconds)
 
 
-def headline(rows: Sequence[Row], peak: Peak, threads: int) -> str:
+def headline(rows: Sequence[Row], peak: Peak) -> str:
     return (
         f"{milliseconds(sum(row.seconds for row in rows))} ms in "
-        f"{sum(row.calls for row in rows)} calls on {threads} thread{'s' * (threads > 1)}; "
+        f"{sum(row.calls for row in rows)} calls on {peak.workers}; "
         f"the machine's peak is {peak.flops / 1e9:.0f} GFLOP/s, "
         f"and {peak.bandwidth / 1e9:.1f} GB/s from main memory"
     )
@@ -79,13 +79,12 @@ def command(args: Namespace) -> int:
     subject = Subject(args)
     model, feeds = subject.compiled()
     timings = model.profile(feeds, runs=args.runs or 10)
-    peak = measure_peak(subject.threads)
+    peak = peak_of(model, subject.threads)
     rows = summarize(timings, peak, args.each_call)
     if args.json:
-        print_json(
-            {"threads": subject.threads, "peak": asdict(peak), "kernels": [*map(asdict, rows)]}
-        )
+        figures = {"flops": peak.flops, "bandwidth": peak.bandwidth}
+        print_json({"threads": subject.threads, "peak": figures, "kernels": [*map(asdict, rows)]})
     else:
         print_table(HEADS, map(Row.cells, rows))
-        print(headline(rows, peak, subject.threads))
+        print(headline(rows, peak))
     return 0

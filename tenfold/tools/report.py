@@ -15,7 +15,6 @@ from string import Template
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-import tenfold
 from tenfold.compiler.emitter import printer_of
 from tenfold.dialects.loop.verifier import is_lowered, kernels_of
 from tenfold.dialects.signature import signature_of
@@ -27,7 +26,7 @@ from tenfold.support.files import replacing
 from tenfold.tools import drawing, passes, profile
 from tenfold.tools.display import print_json
 from tenfold.tools.liveness import live_bytes
-from tenfold.tools.peak import measure_peak
+from tenfold.tools.peak import peak_of
 from tenfold.tools.subject import Subject
 
 _MOST_LINES = 20_000
@@ -103,15 +102,15 @@ def command(args: Namespace) -> int:
         passes.apply(stage, module)
         history.record(stage.name, time.perf_counter() - start)
 
-    model = tenfold.compile(module, threads=subject.threads, plugins=subject.request.plugins)
-    timings, peak = model.profile(feeds, runs=args.runs or 10), measure_peak(subject.threads)
+    model = subject.built(module)
+    timings, peak = model.profile(feeds, runs=args.runs or 10), peak_of(model, subject.threads)
     rows, workspace = profile.summarize(timings, peak), model.workspace_size(feeds)
     calls = [(t.kernel, t.seconds, size) for t, size in zip(timings, live, strict=True)]
     schedules = {name: kernel.schedule or "generic" for name, kernel in kernels_of(module).items()}
     page = Template((files("tenfold.tools") / "report.html").read_text("utf-8")).substitute(
         title=escape(args.model.name),
         inputs=escape(", ".join(f"{n}: {a.dtype}{list(a.shape)}" for n, a in feeds.items())),
-        headline=escape(profile.headline(rows, peak, subject.threads)),
+        headline=escape(profile.headline(rows, peak)),
         before=before,
         after=after,
         passes="\n".join(history.sections),

@@ -15,6 +15,7 @@ import tenfold
 from tenfold.compiler.request import (
     Options,
     Request,
+    checked_device,
     checked_outputs,
     checked_sizes,
     checked_threads,
@@ -38,6 +39,7 @@ _DEFAULTS = "c", "native", "speed", "model"
 class Subject:
     def __init__(self, args: Namespace) -> None:
         self.args, self.threads = args, checked_threads(args.threads)
+        self.device = checked_device(args.device)
         state = dict(args.state)
         selection = Selection(
             checked_outputs(args.outputs, state),
@@ -46,7 +48,7 @@ class Subject:
             state=state,
         )
         hints = checked_sizes("--hint", dict(args.hint))
-        options = Options(args.target, hints, args.optimize, args.precision)
+        options = Options(args.target, hints, args.optimize, args.precision).on(self.device)
         self.request = Request(args.model, selection, options, args.plugin)
         if len(state) < len(set(args.state)):
             raise InputError("--state gives one input two outputs")
@@ -57,8 +59,13 @@ class Subject:
         if args.model.is_dir():
             model = self._loaded()
         else:
-            model = tenfold.Model(Variants(self.request, args.engine, self.threads))
+            model = tenfold.Model(Variants(self.request, args.engine, self.threads, self.device))
         return model, self._made_up(model.inputs) if given is None else given
+
+    def built(self, module: ModuleOp) -> tenfold.Model:
+        """The model of IR that a command has lowered."""
+        plugins = self.request.plugins
+        return tenfold.compile(module, threads=self.threads, plugins=plugins, device=self.device)
 
     def _loaded(self) -> tenfold.Model:
         args = self.args
@@ -66,7 +73,7 @@ class Subject:
         if args.dim or args.plugin or args.outputs or chosen != _DEFAULTS:
             options = "--dim, --engine, --optimize, --outputs, --plugin, --precision and --target"
             raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
-        model = tenfold.load(args.model, threads=self.threads)
+        model = tenfold.load(args.model, threads=self.threads, device=self.device)
         if args.hint:
             from tenfold.frontend.specialization import expect_dims
 

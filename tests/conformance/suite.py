@@ -56,11 +56,13 @@ def _difference(case, wanted, actual):
         return str(error)
 
 
-def attempt(case, engine):
+def attempt(case, engine, target="native"):
     """The outcome and a detail: passed, refused, differs, crashed, or a key of `ORACLES`."""
     ((given, stored),) = (map(_arrays, data) for data in case.data_sets)
     try:
-        actual = onnx_backend.prepare(case.model, engine=engine, threads=1).run(given)
+        actual = onnx_backend.prepare(case.model, engine=engine, target=target, threads=1).run(
+            given
+        )
     except tenfold.UnsupportedError as error:
         return "refused", str(error)
     except Exception:

@@ -35,6 +35,7 @@ def parse_arguments():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="that of the first graph")
     parser.add_argument("--mode", choices=sorted(set(MODES)), help="one for all graphs")
+    parser.add_argument("--target", help="cuda, say; the modes for CPUs alone are then plain")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--save", metavar="FILE", help="write the first graph as ONNX")
     parser.add_argument("--reached", action="store_true", help="count nodes, rewrites and kernels")
@@ -50,7 +51,7 @@ def main():
     total = Outcome()
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(args.jobs) as threads:
         os.environ.update(TENFOLD_CACHE_DIR=cache, TENFOLD_CACHE_MB="200")
-        outcomes = threads.map(lambda seeds: check(seeds, args.mode), batches)
+        outcomes = threads.map(lambda seeds: check(seeds, args.mode, args.target), batches)
         for batch, outcome in zip(batches, outcomes, strict=True):
             total += outcome
             for seeds, failure in outcome.failures.items():

@@ -42,35 +42,38 @@ class Outcome:
         return Outcome(self.counts + other.counts, self.failures | other.failures)
 
 
-def check(seeds, mode=None):
+def check(seeds, mode=None, target=None):
     """Runs the graphs in a process of their own. If that fails, it tries each half."""
     mode = mode or MODES[seeds[0] // BATCH % len(MODES)]
+    mode = "plain" if target and mode in ("generic", "sanitized", "stages") else mode
     try:
         with ProcessPoolExecutor(1, _processes) as process:
-            return Outcome(process.submit(_check_together, seeds, mode).result())
+            return Outcome(process.submit(_check_together, seeds, mode, target).result())
     except Exception as error:
         cause = error.__cause__ or "".join(traceback.format_exception_only(error))
         failed = Outcome(failures={seeds: f"in the mode '{mode}': {cause}"})
     if len(seeds) == 1:
         return failed
-    halves = check(seeds[: len(seeds) // 2], mode) + check(seeds[len(seeds) // 2 :], mode)
+    middle = len(seeds) // 2
+    halves = check(seeds[:middle], mode, target) + check(seeds[middle:], mode, target)
     return halves if halves.failures else failed
 
 
-def _check_together(seeds, mode):
+def _check_together(seeds, mode, target):
     signal.alarm(_SECONDS)
     gc.disable()
     trials = [Trial.of_seed(seed) for seed in seeds]
     counts = Counter({("graphs", mode): len(trials)})
     for trial in trials:
-        counts.update({("runs", by): n for by, n in trial.check_against_onnxruntime().items()})
+        if not target:  # The reference is the same for all targets.
+            counts.update({("runs", by): n for by, n in trial.check_against_onnxruntime().items()})
         counts.update(("nodes", node.op_type) for node in trial.graph.nodes)
         if mode == "stages":
             trial.check_passes()
     if mode != "optimized":
         os.environ["CC"] = _UNOPTIMIZED
     with recording() as record:
-        kernels = check_compiled(trials, **_options(mode, trials))
+        kernels = check_compiled(trials, **{"target": target or "native", **_options(mode, trials)})
     counts.update({("kernels", name): times for name, times in kernels.items()})
     for (_, name), times in record.statistics.items():
         counts["rewrites", name] += times

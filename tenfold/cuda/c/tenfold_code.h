@@ -27,7 +27,7 @@ struct tf_device_code {
 typedef struct {
     const struct tf_device_code *code;
     uint64_t serial; /* Tells it from a closed one that had its address. */
-    int device;
+    int device, multiprocessors;
     CUdeviceptr weights;
     void *loaded[]; /* A CUfunction for each kernel, and then a CUmodule for each image. */
 } tf_opened;

@@ -43,7 +43,8 @@ static int load(tf_run *run, tf_opened *model, const void *weights) {
             !TF_TRY(run, cuFuncSetAttribute, model->loaded[i], shared, (int)kernel->shared_bytes))
             return 0;
     }
-    return tf_allocate(run, &model->weights, bytes, "the weights") &&
+    return TF_TRY(run, cuDeviceGetAttribute, &model->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, model->device) &&
+           tf_allocate(run, &model->weights, bytes, "the weights") &&
            TF_TRY(run, cuMemcpyAsync, model->weights, (uintptr_t)weights, bytes, NULL) &&
            TF_TRY(run, cuStreamSynchronize, NULL);
 }

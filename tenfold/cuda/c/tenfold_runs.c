@@ -246,6 +246,7 @@ static void run_in(tf_run *run, session *s, const tf_program *program) {
 void tf_execute(tf_run *run, const tf_program *program) {
     const tf_opened *model = (const tf_opened *)run->weights;
     run->weights = (char *)(uintptr_t)model->weights;
+    run->options.threads = model->multiprocessors;
     if (run->dry) {
         program->entry(run);
     } else if (tf_enter(run, model->device)) {

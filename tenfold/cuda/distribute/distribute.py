@@ -23,8 +23,9 @@ from tenfold.cuda.builders import GpuBuilder
 from tenfold.cuda.distribute.confinement import can_be_launched, confine
 from tenfold.cuda.distribute.emitter import GpuEmitter
 from tenfold.cuda.distribute.nests import GridNest, emit_in_block, emit_in_turn
+from tenfold.cuda.distribute.walks import Walk
 from tenfold.dialects import loop
-from tenfold.dialects.loop.grids import grid_of
+from tenfold.dialects.loop.pipelines import threads_at
 from tenfold.dialects.loop.verifier import kernels_of
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.module import ModuleBuilder, symbols_of
@@ -38,14 +39,16 @@ from tenfold.shapes.facts import Facts
 def _emit(
     emitter: GpuEmitter, op: loop.Nest, counters: Sequence[Atom], roots: Sequence[Scalar]
 ) -> None:
-    loops, grid = emitter.graph.merged(roots, counters), grid_of(op)
-    if grid is None and can_be_launched([op]):
+    loops, threads = emitter.graph.merged(roots, counters), threads_at(op)
+    if threads and op.parallel:
+        thread, count = threads
+        emit_in_block(emitter, loops, roots, dims.symbol(str(thread.name), count), count)
+    elif threads:
+        emit_in_turn(emitter, emitter.graph.coalesced(roots, loops), roots)
+    elif can_be_launched([op]):
         GridNest(emitter, loops, roots).emit()
-    elif grid is not None and op.parallel:
-        thread = dims.symbol(str(grid.thread.name), grid.threads)
-        emit_in_block(emitter, loops, roots, thread, grid.threads)
     else:
-        emit_in_turn(emitter, loops, roots)
+        emit_in_turn(emitter, Walk(loops), roots)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfold.cuda.builders import GpuBuilder
-from tenfold.cuda.distribute.walks import Walk, WalkGraph
+from tenfold.cuda.distribute.walks import Walk, WalkGraph, copied
 from tenfold.dialects import loop
+from tenfold.dialects.loop.pipelines import is_staged
 from tenfold.ir.dtypes import BOOL
 from tenfold.ir.expression import combine
 from tenfold.ir.scalar import Scalar
@@ -18,6 +19,7 @@ from tenfold.lowering.vectors.accumulators import Accumulator
 from tenfold.lowering.vectors.widening import Values, Widening, Widenings
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import at_least
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,24 @@ class GpuEmitter(Accumulator):
         index = self.code.unravel(position, [self.dim(size) for size in walk.shape])
         renames = {atom: dims.ZERO for over in walk.loops for atom in over.counters}
         for over, i in zip(walk.loops, index, strict=True):
-            renames[over.counter] = i * (walk.lanes if over is walk.loops[-1] else 1)
+            renames[over.counter] = i * (walk.lanes if over == walk.vector else 1)
         with self.code.scope(renames):
-            if walk.lanes > 1:
-                self.code.scopes[-1].defines[walk.loops[-1].counter] = Widening(walk.lanes)
+            if walk.vector:
+                self.code.scopes[-1].defines[walk.vector.counter] = Widening(walk.lanes)
             yield
+
+    def put(self, root: Scalar) -> None:
+        """Emits a statement of a nest. A plain copy to a stage becomes a `loop.fetch`."""
+        widenings = self.widenings(self.graph.free(root))
+        if root.kind == "store" and is_staged(root.data.buffer) and (found := copied(root.args[0])):
+            load, tests = found
+            strides = {self.graph.stride(n.data.offset, i) for n in (root, load) for i in widenings}
+            if strides <= {1} and all(self._is_uniform(test.slack, widenings) for test in tests):
+                source = load.data.buffer, self.stated(load.data.offset)
+                target = root.data.buffer, self.stated(root.data.offset)
+                conditions = tuple(at_least(self.stated(test.slack), 0) for test in tests)
+                return self.code.add(loop.Fetch(*source, *target, widenings.lanes, conditions))
+        self.emit(root)
 
     def reduce(self, node: Scalar, widenings: Widenings) -> Values:
         if team := self.teams.pop(node, None):

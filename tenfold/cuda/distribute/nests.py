@@ -17,9 +17,11 @@ from contextlib import ExitStack
 from tenfold.cuda.distribute.emitter import GpuEmitter, Team
 from tenfold.cuda.distribute.walks import LANES, Walk
 from tenfold.dialects.loop.grids import MOST_THREADS, WARP
+from tenfold.dialects.loop.pipelines import is_staged
 from tenfold.ir.expression import extent
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.vectors.loops import Loop
+from tenfold.lowering.vectors.widening import Widening
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import at_most
@@ -30,6 +32,8 @@ _BUSY = 512
 """About this many threads keep a multiprocessor busy."""
 _TERMS = 8
 """A member gets at least about this many terms, which repays combining the members' totals."""
+_UNROLLED = 16
+"""A thread's loop of at most this many steps is unrolled, so that their loads overlap."""
 
 
 def _power_of_two(most: float) -> int:
@@ -86,7 +90,9 @@ class GridNest:
         )
         if outer and graph.scatter([longest], columns.loops[-1]) <= along:
             if columns.lanes > 1:  # The stores must suit the lanes too.
-                columns = Walk(columns.loops, graph.coalesced(self.roots, columns.loops[-1:]).lanes)
+                columns = Walk(
+                    columns.loops, graph.coalesced(self.roots, columns.loops[-1:]).vector
+                )
             self.stride = min(_power_of_two(nominal.generous(columns.shape[-1])), WARP)
             most = min(wanted * columns.lanes / items, terms / _TERMS, MOST_THREADS / self.stride)
             self.members = _power_of_two(most)
@@ -104,14 +110,16 @@ class GridNest:
         threads = max(members * stride, _BLOCK)
         each = threads // members
         with code.grid(dims.ceildiv(count, each), threads) as (block, thread):
-            team = Team(code.let("member", thread // stride % members), members, stride)
+            team = Team(
+                code.bounded("member", thread // stride % members, members), members, stride
+            )
             place = thread % stride + thread // (stride * members) * stride
             item = code.let("item", block * each + place)
             exists = [] if count.is_multiple_of(each) else [at_most(item, count - 1)]
             if members == 1:
                 with code.when(*exists), emitter.at(self.items, item):
                     self._reduce(team)
-                    emit_in_turn(emitter, self.rest.loops, self.roots)
+                    emit_in_turn(emitter, self.rest, self.roots)
                 return
             # Threads beyond the last item repeat it, since all of a block take part in loop.across.
             with emitter.at(self.items, dims.minimum(item, count - 1) if exists else item):
@@ -131,26 +139,30 @@ def _emit_strided(
 ) -> None:
     code, steps = emitter.code, emitter.dim(walk.steps)
     with ExitStack() as stack:
-        if steps.bounds()[1] <= threads:
+        if (turns := dims.ceildiv(steps, threads).constant) is not None and turns <= _UNROLLED:
+            first += threads * stack.enter_context(code.loop("turn", turns, unroll=True))
             stack.enter_context(code.when(at_most(first, steps - 1)))
         else:
             first = stack.enter_context(code.strided("step", first, steps, threads))
         with emitter.at(walk, first):
             for root in roots:
-                emitter.emit(root)
+                emitter.put(root)
 
 
 def emit_in_block(
     emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar], thread: Dim, threads: int
 ) -> None:
     """Shares the iterations among the threads of a block."""
-    _emit_strided(emitter, emitter.graph.coalesced(roots, loops), roots, thread, threads)
+    stages = all(root.kind == "store" and is_staged(root.data.buffer) for root in roots)
+    walk = emitter.graph.staging(roots, loops) if stages else emitter.graph.coalesced(roots, loops)
+    _emit_strided(emitter, walk, roots, thread, threads)
 
 
-def emit_in_turn(emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar]) -> None:
+def emit_in_turn(emitter: GpuEmitter, walk: Walk, roots: Sequence[Scalar]) -> None:
     """Has one thread do all iterations."""
     with ExitStack() as stack:
-        for over in loops:
-            stack.enter_context(emitter.open_loop(over))
+        for over in walk.loops:
+            widening = Widening(LANES) if over == walk.vector else None
+            stack.enter_context(emitter.open_loop(over, widening=widening))
         for root in roots:
             emitter.emit(root)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tenfold.dialects.loop.memory import is_local
+from tenfold.ir import scalar
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.vectors.loops import Loop, LoopGraph, is_broadcast_stride
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import Condition
 
 LANES = 4
 """The elements that a thread takes at once: 16 bytes of f32."""
@@ -19,15 +22,18 @@ _SCATTERED = 8
 
 @dataclass(frozen=True)
 class Walk:
-    """Loops that are counted through as one, the last fastest and `lanes` iterations at a time."""
+    """Loops that are counted through as one, the last fastest. A step takes `LANES` of the `vector`."""
 
     loops: Sequence[Loop]
-    lanes: int = 1
+    vector: Loop | None = None
+
+    @property
+    def lanes(self) -> int:
+        return LANES if self.vector else 1
 
     @property
     def shape(self) -> list[Dim]:
-        extents = [over.extent for over in self.loops]
-        return [*extents[:-1], *(extent // self.lanes for extent in extents[-1:])]
+        return [over.extent // (LANES if over == self.vector else 1) for over in self.loops]
 
     @property
     def steps(self) -> Dim:
@@ -39,7 +45,7 @@ class WalkGraph(LoopGraph):
         """What the nodes' accesses cost if neighbouring threads differ in this loop."""
         total = 0.0
         for node in self.walk(roots):
-            if node.kind in ("load", "store"):
+            if _is_access(node):
                 stride = self.stride(node.data.offset, over.counter)
                 if stride is None:  # A division makes neighbours share elements, as a rule.
                     total += 2
@@ -54,8 +60,31 @@ class WalkGraph(LoopGraph):
         if not loops:
             return Walk(())
         last = min(reversed(loops), key=lambda over: self.scatter(roots, over))
-        lanes = LANES if widen and self._fills_lanes(roots, last) else 1
-        return Walk([*(over for over in loops if over is not last), last], lanes)
+        vector = last if widen and self._fills_lanes(roots, last) else None
+        return Walk([*(over for over in loops if over is not last), last], vector)
+
+    def staging(self, roots: Sequence[Scalar], loops: Sequence[Loop]) -> Walk:
+        """The walk of stores to a stage. They are vectors, even if their values are gathered."""
+        walk = self.coalesced(roots, loops)
+        for over in loops:
+            strides = {self.stride(root.data.offset, over.counter) for root in roots}
+            if strides == {1} and over.extent.is_multiple_of(LANES):
+                values, others = (
+                    [root.args[0] for root in roots],
+                    [o for o in loops if o is not over],
+                )
+                is_dense = all(
+                    self.scatter(values, over) <= self.scatter(values, o) for o in others
+                )
+                if not is_dense:
+                    return Walk([over, *others], over)
+                # A copy of single elements need not wait for them, as one that gathers a vector would.
+                is_copy = all(copied(value) for value in values)
+                return Walk(
+                    [*others, over],
+                    None if is_copy and not self._fills_lanes(values, over) else over,
+                )
+        return walk
 
     def _fills_lanes(self, roots: Sequence[Scalar], over: Loop) -> bool:
         """Whether whole vectors make up the loop, and some access gains from them."""
@@ -69,5 +98,19 @@ class WalkGraph(LoopGraph):
             step, rest = test.slack.split(over.counter) or (dims.ZERO, dims.ZERO)
             if step != 0 and not (step in (1, -1) and (rest + (step == -1)).is_multiple_of(LANES)):
                 return False
-        accesses = (node for node in nodes if node.kind in ("load", "store"))
+        accesses = filter(_is_access, nodes)
         return any(self.stride(node.data.offset, over.counter) == 1 for node in accesses)
+
+
+def _is_access(node: Scalar) -> bool:
+    """Whether it loads or stores memory, as opposed to registers."""
+    return node.kind in ("load", "store") and not is_local(node.data.buffer)
+
+
+def copied(node: Scalar) -> tuple[Scalar, list[Condition]] | None:
+    """The load that a node is, with the conditions without which it is 0 instead."""
+    conditions: list[Condition] = []
+    while node.kind == "choose" and node.args[1] is scalar.constant(0, node.dtype):
+        conditions += node.data
+        node = node.args[0]
+    return (node, conditions) if node.kind == "load" else None

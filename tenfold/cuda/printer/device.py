@@ -11,12 +11,16 @@ from tenfold.backend.arithmetic import CValue
 from tenfold.backend.kernels import FunctionPrinter
 from tenfold.backend.writer import size_of
 from tenfold.cuda.printer.alignment import ALIGNMENT, Alignment
+from tenfold.cuda.printer.pipelines import PipelinePrinter
 from tenfold.cuda.printer.vectors import LaneAccesses, LaneArithmetic, lane_of
 from tenfold.cuda.printer.writer import INT_LIMIT, DeviceWriter
 from tenfold.dialects import loop
+from tenfold.dialects.loop.memory import is_local
 from tenfold.dialects.loop.op import function_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+
+_MOST_UNROLLED = 128
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class PrintedGrid:
     threads: int
     shared_bytes: int
     checks: bool
+    has_pipeline: bool
 
 
 class DevicePrinter(FunctionPrinter):
@@ -39,14 +44,20 @@ class DevicePrinter(FunctionPrinter):
         super().__init__(host.kernels, DeviceWriter(host.writer), name)
         self.pointers, self.substitutes = host.pointers, dict(host.substitutes)
         self.arithmetic = self.lanes = LaneArithmetic(self.writer)
-        self.accesses = LaneAccesses(self.writer, self.lanes, self._alignment_of)
+        self.accesses = self.memory = LaneAccesses(self.writer, self.lanes, self._alignment_of)
         self._alignment, self._reasons, self._shared_bytes = alignment, reasons, 0
+        self._pipeline: PipelinePrinter | None = None
 
     def grid(self, op: loop.Grid) -> PrintedGrid:
         writer, self._factors = self.writer, self._alignment.factors(function_of(op))
         blocks = min(self.dim(op.count).bounds()[1], INT_LIMIT - 1)
-        writer.line(f"{self._declared(op.block, blocks - 1)} = blockIdx.x;")
-        writer.line(f"{self._declared(op.thread, op.threads - 1)} = threadIdx.x;")
+        writer.line(f"{self.declared(op.block, blocks - 1)} = blockIdx.x;")
+        threads = op.threads
+        for inner in (inner for inner in op.walk() if isinstance(inner, loop.Pipeline)):
+            self._pipeline = PipelinePrinter(self, self.memory, inner, self.declared)
+            self._shared_bytes, threads = self._pipeline.shared_bytes, threads + inner.feeders
+            self._pipeline.feeders(op)
+        writer.line(f"{self.declared(op.thread, op.threads - 1)} = threadIdx.x;")
         self.region(op.body)
         buffers, sizes = writer.captured_buffers, sorted(writer.captured_sizes)
         parameters = [
@@ -54,10 +65,17 @@ class DevicePrinter(FunctionPrinter):
             for name, ctype in buffers.items()
         ]
         parameters += [f"int64_t {size}" for size in sizes] + ["TF_CHECKS"] * self.checks
-        text = writer.function(f"TF_KERNEL({op.threads}) {self.name}({', '.join(parameters)})")
+        text = writer.function(f"TF_KERNEL({threads}) {self.name}({', '.join(parameters)})")
         arguments = [*(f"(uintptr_t){name}" for name in buffers), *sizes]
         return PrintedGrid(
-            self.name, text, writer.prelude, arguments, op.threads, self._shared_bytes, self.checks
+            self.name,
+            text,
+            writer.prelude,
+            arguments,
+            threads,
+            self._shared_bytes,
+            self.checks,
+            bool(self._pipeline),
         )
 
     def _alignment_of(self, pointer: Pointer) -> int:
@@ -65,7 +83,7 @@ class DevicePrinter(FunctionPrinter):
         is_aligned = self._alignment.holds_for(root)  # pyright: ignore[reportArgumentType]
         return self._factors.of(pointer.offset) if is_aligned else 1
 
-    def _declared(self, symbol: Dim, most: int, is_constant: bool = True) -> str:
+    def declared(self, symbol: Dim, most: int, is_constant: bool = True) -> str:
         """Declares a symbol's variable. From here on, dims know that it is no larger than `most`."""
         variable, name = self.declare(symbol), str(symbol.name)
         alias = str(self.substitutes.get(name, symbol).name)
@@ -75,17 +93,20 @@ class DevicePrinter(FunctionPrinter):
     def let(self, symbol: Dim, value: Dim) -> None:
         if value.constant is not None:
             return super().let(symbol, value)
+        if value.atom:  # It has a variable already.
+            self.substitutes[str(symbol.name)] = value
+            return
         expression = self.writer.index(value)
-        self.writer.line(f"{self._declared(symbol, _most(value))} = {expression};")
+        self.writer.line(f"{self.declared(symbol, _most(value))} = {expression};")
 
     def _for(self, op: loop.For) -> None:
-        if op.unroll:
-            return super()._for(op)
         start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
         first, end = self.writer.index(start), self.writer.index(stop)
+        if op.unroll or _indexes_registers(op):
+            self.writer.line("#pragma unroll")
         with self.writer.block() as head:
             # The counter passes the end by a step.
-            declared = self._declared(op.counter, max(_most(start), _most(stop) + op.step), False)
+            declared = self.declared(op.counter, max(_most(start), _most(stop) + op.step), False)
             i = declared.rpartition(" ")[2]
             step = f"{i}++" if op.step == 1 else f"{i} += {op.step}"
             head.append(f"for ({declared} = {first}; {i} < {end}; {step})")
@@ -99,8 +120,10 @@ class DevicePrinter(FunctionPrinter):
     def op(self, op: Operation) -> None:
         values, lanes, line = self.values, self.lanes, self.writer.line
         match op:
+            case _ if self._pipeline and self._pipeline.skips(op):
+                pass
             case loop.Bind():
-                line(f"{self._declared(op.symbol, dims.LIMIT)} = {values[op.value]};")
+                line(f"{self.declared(op.symbol, dims.LIMIT)} = {values[op.value]};")
             case loop.Check():
                 self.checks = True
                 reason = self._reasons.setdefault(op.reason, len(self._reasons))
@@ -123,6 +146,8 @@ class DevicePrinter(FunctionPrinter):
                 values[op.results[0]] = lanes.define(op.element, f"{{{', '.join(picked)}}}")
             case loop.Fold():
                 values[op.results[0]] = lanes.fold(op.kind, values[op.value])
+            case loop.Pipeline() | loop.Stage() | loop.Fetch() | loop.Multiply() if self._pipeline:
+                self._pipeline.op(op)
             case loop.Prefetch():
                 pass
             case _:
@@ -134,6 +159,21 @@ class DevicePrinter(FunctionPrinter):
         combine = f"[]({ctype} a, {ctype} b) -> {ctype} {{ return {self.lanes.expression(op.kind, pair, scalar)}; }}"
         call = f"tf_across<{op.members}, {op.stride}>({lane_of(self.values[op.value])}, {combine})"
         return self.lanes.each_lane(op.element, call)
+
+
+def _indexes_registers(op: loop.For) -> bool:
+    """Whether a short loop counts through a local array, which only constants keep in registers."""
+    trips = (op.stop - op.start).constant
+    return (
+        trips is not None
+        and trips <= _MOST_UNROLLED * op.step
+        and any(
+            is_local(inner.buffer)
+            and any(op.counter.names & size.names for size in inner.used_dims())
+            for inner in op.walk()
+            if isinstance(inner, loop.Load | loop.Store | loop.View)
+        )
+    )
 
 
 def _most(value: Dim) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tenfold.backend import spelling
 from tenfold.cuda.printer.device import PrintedGrid
-from tenfold.cuda.toolchain import FORMS, flags_for
+from tenfold.cuda.toolchain import FORMS, HEADERS, flags_for
 
 
 def image_files(
@@ -62,7 +62,7 @@ def _make_rules(name: str, arch: str, images: Sequence[str]) -> str:
     lines = [
         "# Builds the device's code. NVCC and NVCCFLAGS are honoured.\nNVCC ?= nvcc\n",
         *(
-            f"{image}: {_source(image)} kernels.cuh runtime.h\n"
+            f"{image}: {_source(image)} {' '.join(HEADERS)} runtime.h\n"
             f"\t$(NVCC) $(NVCCFLAGS) {_command(arch, image)} {_source(image)}"
             for image in images
         ),
@@ -82,7 +82,7 @@ def _cmake_rules(name: str, arch: str, images: Sequence[str]) -> str:
         "# Builds the device's code. TENFOLD_NVCC names the CUDA compiler.",
         "find_program(TENFOLD_NVCC nvcc PATHS /usr/local/cuda/bin)",
         *(
-            f"add_custom_command(OUTPUT {image} DEPENDS {_source(image)} kernels.cuh VERBATIM\n"
+            f"add_custom_command(OUTPUT {image} DEPENDS {_source(image)} {' '.join(HEADERS)} VERBATIM\n"
             f'    COMMAND "${{TENFOLD_NVCC}}" {_command(arch, image)} "{here}/{_source(image)}")'
             for image in images
         ),

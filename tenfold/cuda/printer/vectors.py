@@ -66,14 +66,30 @@ class LaneAccesses(AccessPrinter):
         self, writer: Writer, arithmetic: LaneArithmetic, alignment: Callable[[Pointer], int]
     ) -> None:
         super().__init__(writer, arithmetic, is_iso=False)
-        self._lanes, self._alignment = arithmetic, alignment
+        self._lanes, self.alignment = arithmetic, alignment
+        self.stages: set[str] = set()
+        """The roots whose chunks are swizzled."""
+
+    def _locate(self, pointer: Pointer, index: Dim) -> tuple[str, Dim]:
+        if pointer.root.name not in self.stages:
+            return super()._locate(pointer, index)
+        return self._staged(pointer.view(index, pointer.element)), dims.ZERO
+
+    def _staged(self, start: Pointer, more: str = "") -> str:
+        offset, ctype = self._writer.index(start.offset) + more, self._writer.type(start.element)
+        return f"({ctype} *)({start.root.name} + tf_swizzled({offset}))"
 
     def _is_whole(self, start: Pointer, stride: Dim, count: Dim | None, element: Element) -> bool:
         size = min(element.lanes * element.dtype.itemsize, ALIGNMENT)
-        return stride == 1 and count is None and self._alignment(start) >= size
+        if start.root.name in self.stages and element.lanes * element.dtype.itemsize > ALIGNMENT:
+            return False
+        return stride == 1 and count is None and self.alignment(start) >= size
 
     def _lane(self, pointer: Pointer, index: Dim, stride: Dim) -> str:
         step = "" if stride == 1 else f" * {spelling.grouped(self._writer.index(stride))}"
+        if pointer.root.name in self.stages:
+            more = f" + {pointer.element.dtype.itemsize} * {LANE}{step}"
+            return f"*{self._staged(pointer.view(index, pointer.element), more)}"
         wide = "(int64_t)" * (max(map(abs, stride.bounds())) >= 2**24)
         return f"{spelling.grouped(self.address(pointer, index))}[{wide}{LANE}{step}]"
 

@@ -57,7 +57,12 @@ class DeviceWriter(Writer):
         large = size - small
         is_wide = all(m and all(self.index_type(a.dim) != "int" for a in m) for m in large.terms)
         text = super()._polynomial(large, "" if is_wide else "(int64_t)")
-        return text if small == 0 else f"{text} + {spelling.grouped(super()._polynomial(small))}"
+        if small == 0:
+            return text
+        rest = super()._polynomial(small)
+        if len(small.terms) > 1:
+            return f"{text} + ({rest})"
+        return f"{text} - {rest[1:]}" if rest[0] == "-" else f"{text} + {rest}"
 
     def _expression(self, atom: Atom) -> str:
         if atom.kind == "floordiv" and all(map(dims.is_nonnegative, atom.args)):

@@ -1,6 +1,6 @@
 """The schedules. Importing this package registers them."""
 
-from tenfold.lowering.schedules.base import BaseSchedule
-from tenfold.support.registry import Table
+from tenfold.cuda.schedules import attention, products
+from tenfold.cuda.schedules.base import SCHEDULES
 
-SCHEDULES = Table[type[BaseSchedule]]("schedule")
+__all__ = ["SCHEDULES", "attention", "products"]

@@ -61,13 +61,14 @@ from tenfold.dialects.loop.op import (
     Value,
     ValueType,
 )
+from tenfold.dialects.loop.pipelines import Fetch, Multiply, Pipeline, Stage
 
 __all__ = [
     "ARITHMETIC", "OPS", "THREADS", "Across", "Alloc", "Arithmetic", "Barrier", "Bind", "Bitcast",
     "Break", "Buffer", "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute",
-    "Constant", "Dot", "Element", "Entry", "Extern", "Fold", "For", "Function", "Gemm", "Grid",
-    "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Nest", "Op", "OperandFormat",
-    "Output", "Parallel", "Port", "Prefetch", "Range", "Reduce", "Repeat", "ScalarRoot", "Seed",
-    "Select", "Shared", "Shuffle", "Size", "Splat", "Store", "Tile", "Value", "ValueType",
-    "Variable", "View", "Weight", "Workspace", "Yield",
+    "Constant", "Dot", "Element", "Entry", "Extern", "Fetch", "Fold", "For", "Function", "Gemm",
+    "Grid", "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Multiply", "Nest", "Op",
+    "OperandFormat", "Output", "Parallel", "Pipeline", "Port", "Prefetch", "Range", "Reduce",
+    "Repeat", "ScalarRoot", "Seed", "Select", "Shared", "Shuffle", "Size", "Splat", "Stage", "Store",
+    "Tile", "Value", "ValueType", "Variable", "View", "Weight", "Workspace", "Yield",
 ]  # fmt: skip

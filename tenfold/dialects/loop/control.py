@@ -14,7 +14,7 @@ from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition
 
 THREADS = dims.symbol("tf_threads")
-"""In the entry function: the number of workers, at least 1."""
+"""In the entry function: the number of workers, at least 1. Those of a GPU are its multiprocessors."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tenfold.dialects import loop
 from tenfold.dialects.loop import Element, IntegerOp
-from tenfold.dialects.loop.grids import MOST_THREADS, WARP, grid_of
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import expect
 from tenfold.ir.dtypes import BF16, BOOL, F16, F32, I32, I64, U8
@@ -28,18 +27,6 @@ def check_types(op: loop.Op) -> None:
         case loop.Local():
             size = op.size * op.element.lanes * op.element.dtype.itemsize
             expect(op, 0 <= size <= MAX_STACK, f"must have from 0 to {MAX_STACK} bytes")
-        case loop.Grid():
-            is_whole = op.threads == 1 or op.threads in range(WARP, MOST_THREADS + 1, WARP)
-            expect(op, is_whole, f"a block is 1 thread, or up to {MOST_THREADS} in {WARP}s")
-        case loop.Shared():
-            expect(op, isinstance(op.parent_op(), loop.Grid), "must be directly in a loop.grid")
-            expect(op, op.size > 0 and op.element.lanes == 1, "must have some scalar elements")
-        case loop.Across():
-            span, grid = op.members * op.stride, grid_of(op)
-            fits = op.stride > 0 and span > 1 and span.bit_count() == 1
-            expect(op, fits and grid and grid.threads % span == 0, "its teams must fill the block")
-            expect(op, PRIMITIVES[op.kind].accepts(op.element.dtype), f"does not take {op.element}")
-            expect(op, op.value.type.data == op.element, "must have the type of its value")
         case loop.View():
             expect(op, op.element.lanes == 1, "must have scalar elements")
             held = op.buffer.type.data

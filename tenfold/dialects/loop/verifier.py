@@ -12,6 +12,7 @@ from xdsl.ir import Operation, Region, SSAValue
 from tenfold.dialects import loop
 from tenfold.dialects.loop import BufferType, Element, ValueType
 from tenfold.dialects.loop.calls import Callers
+from tenfold.dialects.loop.grid_rules import check_grid_rules
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import Ranged
 from tenfold.dialects.loop.op import function_of
@@ -38,8 +39,6 @@ _ENTRY_ONLY = (
     loop.Break,
 )
 _KERNEL_ONLY = loop.Parallel | loop.Grid | loop.Compute | loop.Gemm | loop.ScalarRoot
-_GRID_ONLY = loop.Shared | loop.Barrier | loop.Across
-_NOT_IN_GRIDS = loop.Parallel | loop.Grid | loop.Call | loop.Gemm
 _IN_SCALAR_BODIES = (
     *(loop.Load, loop.Store, loop.Constant, loop.Size, loop.Arithmetic, loop.Let, loop.Bind),
     *(loop.Reduce, loop.Choose, loop.Checked, loop.Yield),
@@ -100,6 +99,8 @@ class _Context:
     in_entry: bool = False
     in_task: bool = False
     grid: loop.Grid | None = None
+    varying: set[str] = field(default_factory=set[str])
+    """The symbols that may differ between the threads of a block."""
     copies: int = 1
     written: set[SSAValue] | None = None
     """In a scalar body: the buffers that it has stored to so far."""
@@ -148,7 +149,12 @@ class _Verifier:
         expect(parent, len(region.blocks) == 1, "a region must be one block")
         bare = isinstance(parent, loop.Function) or not region.block.args
         expect(parent, bare, "its region takes no arguments")
-        context = replace(context, symbols=set(context.symbols), values=dict(context.values))
+        context = replace(
+            context,
+            symbols=set(context.symbols),
+            values=dict(context.values),
+            varying=set(context.varying),
+        )
         for op in region.block.ops:
             inner = isinstance(op, loop.Op) and not isinstance(op, loop.Function)
             expect(op, inner, "cannot be inside a function of the loop dialect")
@@ -157,6 +163,7 @@ class _Verifier:
     def _op(self, op: loop.Op, context: _Context) -> None:
         _check_parts(op, context)
         check_types(op)
+        check_grid_rules(op, context.grid)
         if context.written is not None:
             _check_scalar(op, context.written)
         match op:
@@ -165,7 +172,10 @@ class _Verifier:
             case loop.Parallel():
                 self._region(op, op.body, _in_task(op, _inside(op, context)))
             case loop.Grid():
-                self._region(op, op.body, replace(_in_task(op, _inside(op, context)), grid=op))
+                inner = _in_task(op, _inside(op, context))
+                self._region(op, op.body, replace(inner, grid=op, varying=set(op.thread.names)))
+            case loop.Pipeline():
+                self._pipeline(op, context)
             case loop.Nest() | loop.Reduce() | loop.Choose():
                 self._scalar_regions(op, context)
             case loop.Yield():
@@ -182,6 +192,8 @@ class _Verifier:
                     self._region(op, region, context)
             case loop.Let() | loop.Bind():
                 _define(op, [op.symbol], context.symbols)
+                if isinstance(op, loop.Bind) or op.value.names & context.varying:
+                    context.varying.update(op.symbol.names if context.grid else ())
             case loop.Call():
                 self._call(op, context)
             case loop.Output():
@@ -204,6 +216,8 @@ class _Verifier:
         expect(op, op.step > 0, "the step must be positive")
         expect(op, op.start.bounds()[1] >= 0, "cannot count from below 0")
         inner = _inside(op, context)
+        if op.start.names & context.varying:
+            inner = replace(inner, varying=context.varying | op.counter.names)
         if op.unroll:
             constant = (op.start.names | op.stop.names) <= context.counters
             expect(op, constant, "unrolling needs constant bounds")
@@ -212,11 +226,15 @@ class _Verifier:
             inner = replace(inner, counters=context.counters | op.counter.names, copies=copies)
         self._region(op, op.body, inner)
 
+    def _pipeline(self, op: loop.Pipeline, context: _Context) -> None:
+        inner = _inside(op, context)
+        self._region(op, op.feed, replace(_uniform(op, inner), varying=set(op.feeder.names)))
+        self._region(op, op.use, replace(inner, symbols=inner.symbols - op.feeder.names))
+
     def _scalar_regions(self, op: loop.Nest | loop.Reduce | loop.Choose, context: _Context) -> None:
         inner = _inside(op, context) if isinstance(op, Ranged) else context
         if isinstance(op, loop.Nest) and op.parallel and context.grid:
-            inner = _in_task(op, replace(inner, in_task=False))
-            inner.symbols.difference_update(context.grid.thread.names)
+            inner = _uniform(op, inner)
         elif isinstance(op, loop.Nest) and op.parallel:
             inner = _in_task(op, inner)
             _known(op, [loop.THREADS], context.symbols)
@@ -286,6 +304,17 @@ def _in_task(op: loop.Op, context: _Context) -> _Context:
     return replace(context, values=shared, in_task=True)
 
 
+def _uniform(op: loop.Op, context: _Context) -> _Context:
+    """The context of a body that any thread of a block may run. It sees nothing of one thread's."""
+    around: Operation | None = op
+    while isinstance(around, loop.Op) and around is not context.grid:
+        is_uniform = all(size.names.isdisjoint(context.varying) for size in around.used_dims())
+        expect(op, is_uniform, "all threads of a block must reach it alike")
+        around = around.parent_op()
+    inner = _in_task(op, replace(context, in_task=False))
+    return replace(inner, symbols=inner.symbols - context.varying)
+
+
 def _check_scalar(op: loop.Op, written: set[SSAValue]) -> None:
     """Checks that the op may stand in the body of a nest, a reduction or a choice."""
     expect(op, isinstance(op, _IN_SCALAR_BODIES), "cannot be inside a scalar body")
@@ -324,8 +353,6 @@ def _check_parts(op: loop.Op, context: _Context) -> None:
     should."""
     expect(op, context.in_entry or not isinstance(op, _ENTRY_ONLY), "belongs in the entry")
     expect(op, not (context.in_entry and isinstance(op, _KERNEL_ONLY)), "belongs in a kernel")
-    expect(op, context.grid or not isinstance(op, _GRID_ONLY), "belongs in a loop.grid")
-    expect(op, not (context.grid and isinstance(op, _NOT_IN_GRIDS)), "cannot be in a loop.grid")
     returns = [op.returns] if op.returns else []
     expect(op, [type(result.type) for result in op.results] == returns, "has the wrong results")
     expect(

@@ -89,6 +89,7 @@ from tenfold.dialects.nn.sequential import Cumulate, NonZero, Suppress, TopK
 from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
 from tenfold.dialects.nn.state import Append as Append
+from tenfold.dialects.nn.tensor_floats import SplitFloats
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.dialects.nn.variables import Read as Read
 from tenfold.dialects.nn.variables import Write as Write
@@ -105,7 +106,7 @@ __all__ = [
     "Pow", "QuantCast", "Quantize", "RMSNorm", "Random", "Reduce", "Relu", "Rem", "ResBlock",
     "Reshape", "Resize", "Round", "Run", "Scan", "ScatterElements", "ScatterND", "Seed", "ShapeOf",
     "ShiftLeft", "ShiftRight", "Sigmoid", "Silu", "Sin", "Sinh", "Slice", "Softmax", "Softplus",
-    "Spatial", "Sqrt", "StorageCast", "Sub", "Suppress", "Tan", "Tanh", "TensorType", "Tile",
+    "Spatial", "SplitFloats", "Sqrt", "StorageCast", "Sub", "Suppress", "Tan", "Tanh", "TensorType", "Tile",
     "TopK", "Transpose", "Unary", "Unfold", "Value", "Weight", "Where", "Window", "Xor", "Yield",
     "constant_array", "producer", "recipe_of", "tensor",
 ]  # fmt: skip

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tenfold.dialects.nn.elementwise import broadcast_index, widen
@@ -169,29 +171,46 @@ class Attention(Op):
         depths = self.key.type.shape[-1] + self.value.type.shape[-1]
         return 2 * dims.product(self.scores_shape) * depths
 
-    def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        *batch, row, column = index
-        length, depth = self.key.type.shape[-2:]
+    def load(self, b: ElementBuilder, operand: Value, batch: Index, *position: dims.Dim) -> Scalar:
+        """An element of query, key or value, for the leading part of a result's index."""
+        return b.load(operand, [*self.batch_index(operand, batch), *position])
 
-        def load(operand: Value, *position: dims.Dim) -> Scalar:
-            return b.load(operand, [*self.batch_index(operand, batch), *position])
+    def score(self, b: ElementBuilder, index: Index) -> Scalar:
+        """What the softmax sees at an index into the scores."""
+        *batch, row, key = index
 
-        def score(t: Index) -> Scalar:
-            def term(d: Index) -> Scalar:
-                return load(self.query, row, *d) * self.scales[0] * load(self.key, *t, *d)
+        def term(d: Index) -> Scalar:
+            query = self.load(b, self.query, batch, row, *d)
+            return query * self.scales[0] * self.load(b, self.key, batch, key, *d)
 
-            return self.masked(b, b.reduce("sum", [depth], term), [*batch, row, *t])
+        return self.masked(b, b.reduce("sum", self.key.type.shape[-1:], term), index)
 
-        peak = b.reduce("max", [length], score)
-        total = b.reduce("sum", [length], lambda t: scalar.exp(score(t) - peak))
+    def weights(
+        self, b: ElementBuilder, score: Callable[[Index], Scalar]
+    ) -> Callable[[Index], Scalar]:
+        """One query's softmax, as a function of the key, like its scores."""
+        keys = self.key.type.shape[-2:-1]
+        peak = b.reduce("max", keys, score)
+        total = b.reduce("sum", keys, lambda t: scalar.exp(score(t) - peak))
+
+        def weight(t: Index) -> Scalar:
+            share = scalar.exp(score(t) - peak) / total
+            return scalar.where(scalar.is_nan(share), 0, share) if self.zero_nan else share
+
+        return weight
+
+    def mixed(self, b: ElementBuilder, weight: Callable[[Index], Scalar], index: Index) -> Scalar:
+        """An element of the result, given its query's weights."""
+        (*batch, _, column), length = index, self.key.type.shape[-2]
 
         def term(t: Index) -> Scalar:
-            weight = scalar.exp(score(t) - peak) / total
-            weight = scalar.where(scalar.is_nan(weight), 0, weight) if self.zero_nan else weight
-            value = load(self.value, *t, column)
+            share, value = weight(t), self.load(b, self.value, batch, *t, column)
             if self.window:
                 least_age = scalar.size(length - self.scores_shape[-2] - t[0])
                 value = scalar.where(least_age < self.window, value, 0)
-            return weight * value
+            return share * value
 
         return b.reduce("sum", [length], term)
+
+    def element(self, b: ElementBuilder, index: Index) -> Scalar:
+        return self.mixed(b, self.weights(b, lambda t: self.score(b, [*index[:-1], *t])), index)

@@ -101,6 +101,12 @@ class Composer(FunctionBuilder, ElementBuilder):
     def index(self, position: Scalar, extent: DimLike) -> Dim:
         return self.graph.position(position, extent, lambda: self.symbol("data", extent))
 
+    def known_index(self, position: Scalar) -> Dim:
+        """An integer as an index, which the caller knows to be in range."""
+        symbol = self.symbol("data")
+        self.graph.derived[atom_of(symbol)] = position.to(dtypes.I64)
+        return symbol
+
     def over(
         self, hint: str, extents: Sequence[DimLike], build: Callable[[Index], Sequence[Scalar]]
     ) -> tuple[Counters, Sequence[Scalar]]:

@@ -15,11 +15,12 @@ from tenfold.dialects.nn.op import arguments
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import DType
 from tenfold.ir.scalar import Index, Operand, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.builders.compose import Source, row_major
 from tenfold.lowering.builders.function import Address, atom_of
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.builders.nests import NestBuilder
-from tenfold.lowering.weights import Packer
+from tenfold.lowering.weights import Packer, is_weight
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Facts
@@ -96,7 +97,16 @@ class BaseKernelBuilder(NestBuilder):
         """
 
     def lay_out_weights(self, op: nn.Op) -> None:
-        """A hook for a machine to pack the weights of an op without a tuned schedule, for its nests."""
+        """A generic conv runs with its channels in the lanes, so its filter must have them last."""
+        if (
+            isinstance(op, nn.Conv | nn.IntegerConv)
+            and op.is_channels_last
+            and is_weight(op.filter)
+        ):
+            type_ = op.filter.type
+            packed = self.packed(op.filter, filters.outputs_last, type_.dtype)
+            source = row_major(packed, (*type_.shape[1:], type_.shape[0]))
+            self.provide(op.filter, lambda index: source([*index[1:], index[0]]))
 
     def is_contiguous(self, value: nn.Value, axis: int) -> bool:
         """Whether an operand's axes from `axis` on are one run of memory, with no prologue."""

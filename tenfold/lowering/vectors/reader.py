@@ -66,6 +66,8 @@ def _counters_of(op: loop.Op) -> list[tuple[Dim, Dim]]:
             return [(op.counter, op.count)]
         case loop.Grid():
             return [(op.block, op.count), (op.thread, dims.dim(op.threads))]
+        case loop.Pipeline():
+            return [(op.step, op.count), (op.feeder, dims.dim(op.feeders))]
         case _:
             return []
 

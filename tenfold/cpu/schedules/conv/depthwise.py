@@ -8,7 +8,6 @@ for each band (see band.py), which holds a few vectors of channels
 
 from __future__ import annotations
 
-from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.panels import packed_panels
 from tenfold.cpu.schedules.conv.band import LINE, Band, Banded
@@ -21,6 +20,7 @@ from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.dtypes import F32
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.access import pointwise_producers
 from tenfold.lowering.schedules.base import computes_in_f32, parameter
 from tenfold.lowering.weights import computed, is_weight

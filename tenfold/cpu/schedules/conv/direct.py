@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 
-from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.panels import packed_panels
 from tenfold.cpu.schedules.conv.band import Banded
@@ -22,6 +21,7 @@ from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, replaced
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.weights import computed
 from tenfold.shapes import dims

@@ -8,7 +8,6 @@ for each band (see band.py), which holds a vector of groups: their first channel
 
 from __future__ import annotations
 
-from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.conv.band import Banded
 from tenfold.cpu.schedules.costs import staging_cycles
@@ -17,6 +16,7 @@ from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import linearize
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.weights import computed
 from tenfold.shapes import dims

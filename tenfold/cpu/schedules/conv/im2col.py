@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
-from tenfold.cpu import filters
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.costs import gemm_cycles, staging_cycles
 from tenfold.cpu.schedules.gemm.blocked import GemmShape, Rows
@@ -14,6 +13,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerConv
 from tenfold.dialects.nn.movement import delinearize, linearize
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering import filters
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.weights import Packer
 from tenfold.shapes import dims
