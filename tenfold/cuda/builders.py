@@ -97,12 +97,13 @@ class GpuBuilder(NestBuilder):
 
     def unravel(self, position: Dim, shape: Sequence[DimLike], hint: str = "i") -> list[Dim]:
         """Names the parts of a row-major position, with one division for each."""
-        parts: list[Dim] = []
-        for size in reversed(shape[1:]):
-            position = self.let(hint, position)
-            parts.append(self.bounded(hint, position % size, size))
+        parts, axes = [dims.ZERO] * len(shape), [i for i, size in enumerate(shape) if size != 1]
+        for axis in reversed(axes):
+            size = shape[axis]
+            position = position if axis == axes[0] else self.let(hint, position)
+            parts[axis] = self.bounded(hint, position if axis == axes[0] else position % size, size)
             position //= size
-        return [self.bounded(hint, position, shape[0]), *parts[::-1]] if shape else []
+        return parts
 
 
 class KernelBuilder(BaseKernelBuilder, GpuBuilder):

@@ -25,6 +25,8 @@ typedef double f64;
 
 #define TF_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 #define TF_INLINE static __device__ __forceinline__
+#define TF_UNROLLED _Pragma("unroll")
+#define TF_ROLLED _Pragma("unroll 1")
 
 /* A failed check leaves its number, unless one of an earlier call has. The host reads it later. */
 #define TF_CHECKS u32 *tf_fault, u64 tf_call
@@ -49,7 +51,7 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
     __device__ T operator[](int i) const { return lane[i]; }
 };
 
-#define TF_EACH(lanes) _Pragma("unroll") for (int tf_l = 0; tf_l < lanes; tf_l++)
+#define TF_EACH(lanes) TF_UNROLLED for (int tf_l = 0; tf_l < lanes; tf_l++)
 
 /* Declares a vector, from an expression for its lane `tf_l`. */
 #define TF_LANES(type, name, ...) \
@@ -85,7 +87,11 @@ template <class A, class B> TF_INLINE auto tf_max(A a, B b) { return a > b ? a :
 TF_INLINE i64 tf_broadcast(i64 a, i64 b) { return a == 1 ? b : a; }
 
 /* Of nonnegative numbers. Most are small, and a division in 32 bits is several times as quick. */
-TF_INLINE i64 tf_quotient(i64 a, i64 b) { return !b ? 0 : (a | b) >> 32 ? a / b : (u32)a / (u32)b; }
+template <class A, class B> TF_INLINE A tf_quotient(A a, B b) {
+    if (b == 0) return 0;
+    if (sizeof a > 4 && (i64)a >> 32) return a / b;
+    return (i64)b >> 32 ? 0 : (u32)a / (u32)b;
+}
 
 TF_INLINE i64 tf_floordiv(i64 a, i64 b) {
     if (b < 0) a = -a, b = -b;

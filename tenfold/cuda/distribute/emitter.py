@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from tenfold.lowering.vectors.accumulators import Accumulator
 from tenfold.lowering.vectors.widening import Values, Widening, Widenings
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import at_least
+from tenfold.shapes.facts import Condition, at_least
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,16 @@ class GpuEmitter(Accumulator):
             if walk.vector:
                 self.code.scopes[-1].defines[walk.vector.counter] = Widening(walk.lanes)
             yield
+
+    @contextmanager
+    def expecting(self, conditions: Sequence[Condition]) -> Generator[None]:
+        """Where a branch is for few rows, costs take the sizes in its test to be 1."""
+        nominal = self.code.nominal
+        failing = (test for test in conditions if test.relation == "<=" and not test.holds(nominal))
+        usual = {name: nominal[name] for test in failing for name in test.lhs.names}
+        nominal.update(dict.fromkeys(usual, 1))
+        yield
+        nominal.update(usual)
 
     def put(self, root: Scalar) -> None:
         """Emits a statement of a nest. A plain copy to a stage becomes a `loop.fetch`."""

@@ -18,7 +18,7 @@ from tenfold.cuda.distribute.emitter import GpuEmitter, Team
 from tenfold.cuda.distribute.walks import LANES, Walk
 from tenfold.dialects.loop.grids import MOST_THREADS, WARP
 from tenfold.dialects.loop.pipelines import is_staged
-from tenfold.ir.expression import extent
+from tenfold.ir.expression import extent, work
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.vectors.loops import Loop
 from tenfold.lowering.vectors.widening import Widening
@@ -32,6 +32,8 @@ _BUSY = 512
 """About this many threads keep a multiprocessor busy."""
 _TERMS = 8
 """A member gets at least about this many terms, which repays combining the members' totals."""
+_SECTOR = 8
+"""The f32 in the least that a GPU reads from memory."""
 _UNROLLED = 16
 """A thread's loop of at most this many steps is unrolled, so that their loads overlap."""
 
@@ -93,13 +95,22 @@ class GridNest:
                 columns = Walk(
                     columns.loops, graph.coalesced(self.roots, columns.loops[-1:]).vector
                 )
-            self.stride = min(_power_of_two(nominal.generous(columns.shape[-1])), WARP)
-            most = min(wanted * columns.lanes / items, terms / _TERMS, MOST_THREADS / self.stride)
+            # Narrower blocks are more, as long as a row of one still fills a sector of memory.
+            narrow = max(
+                items / columns.lanes / self.code.target.multiprocessors, _SECTOR / columns.lanes
+            )
+            self.stride = _power_of_two(min(nominal.generous(columns.shape[-1]), WARP, narrow))
+            steps = terms * self._weight(longest) / _TERMS
+            most = min(wanted * columns.lanes / items, terms, steps, MOST_THREADS / self.stride)
             self.members = _power_of_two(most)
             return columns
         most = max(WARP, min(2 * wanted / items, MOST_THREADS))
         self.members = _power_of_two(min(most, terms / (_TERMS if terms > WARP else LANES)))
         return Walk(outer)
+
+    def _weight(self, node: Scalar) -> float:
+        """How many plain terms, of two loads and a multiply-add, one of its terms is worth."""
+        return max(sum(map(work, self.graph.walk(node.args))) / 8, 1)
 
     def _terms(self, node: Scalar) -> int:
         return self.code.nominal.generous(dims.product(map(extent, node.data.counters)))

@@ -102,14 +102,15 @@ class DevicePrinter(FunctionPrinter):
     def _for(self, op: loop.For) -> None:
         start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
         first, end = self.writer.index(start), self.writer.index(stop)
-        if op.unroll or _indexes_registers(op):
-            self.writer.line("#pragma unroll")
+        # Copies of a loop's branches would only cost registers.
+        prefix = "TF_ROLLED " * any(inner.regions for inner in op.body.ops)
+        prefix = "TF_UNROLLED " if op.unroll or _indexes_registers(op) else prefix
         with self.writer.block() as head:
             # The counter passes the end by a step.
             declared = self.declared(op.counter, max(_most(start), _most(stop) + op.step), False)
             i = declared.rpartition(" ")[2]
             step = f"{i}++" if op.step == 1 else f"{i} += {op.step}"
-            head.append(f"for ({declared} = {first}; {i} < {end}; {step})")
+            head.append(f"{prefix}for ({declared} = {first}; {i} < {end}; {step})")
             self.region(op.body)
         self.substitutes = outside
 

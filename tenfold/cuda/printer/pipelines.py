@@ -91,7 +91,7 @@ class PipelinePrinter:
         with writer.block() as head:
             declared = self._declared(op.step, count.bounds()[1]).removeprefix("const ")
             step = declared.rpartition(" ")[2]
-            head.append(f"for ({declared} = 0; {step} < {end}; {step}++)")
+            head.append(f"TF_ROLLED for ({declared} = 0; {step} < {end}; {step}++)")
             self._stage = writer.names.fresh("slot")
             if self._is_feeding:
                 writer.line(f"char *const {self._stage} = tf_ring.claim();")

@@ -17,7 +17,7 @@ from tenfold.lowering.builders.compose import Source
 from tenfold.lowering.builders.function import Address
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, product
-from tenfold.shapes.facts import at_least, at_most
+from tenfold.shapes.facts import at_most
 
 _QUERIES, _KEYS = 64, DEPTH
 _OWN_KEYS = _KEYS // 4
@@ -87,8 +87,8 @@ class TiledAttention(AttentionInParts):
 
     def emit(self, b: KernelBuilder) -> None:
         *batch, queries, keys = self.op.scores_shape
-        for is_tiled in b.versions(at_least(queries, FEW_ROWS + 1), at_least(keys, 1)):
-            if is_tiled:
+        for is_few in b.versions(at_most(queries, FEW_ROWS)):
+            if not is_few:
                 counts = (*batch, dims.ceildiv(queries, _QUERIES))
                 with b.grid(product(counts), WARP_GROUP) as (block, thread):
                     *at, down = b.unravel(block, counts)

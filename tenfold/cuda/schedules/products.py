@@ -1,4 +1,4 @@
-"""The ops that are tiled products: matmul, conv as the product of its patches, and block_matmul."""
+"""The ops that are tiled products of floats: matmul, and conv as the product of its patches."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from functools import cached_property
 from tenfold.cuda.builders import KernelBuilder
 from tenfold.cuda.schedules.tiled import ProductShape, TiledProduct
 from tenfold.dialects import nn
-from tenfold.dialects.nn.block_matmul import BlockMatMul
-from tenfold.dialects.nn.blocks import load_value
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.movement import delinearize, linearize
-from tenfold.ir.dtypes import F32, Array
+from tenfold.ir.dtypes import Array
 from tenfold.ir.expression import inside
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering import filters
@@ -123,39 +121,3 @@ class TiledConv(TiledProduct):
         (image, *position), output = self._place(row), batch[0] * self.shape.columns + column
         total = total if self.op.bias is None else total + b.load(self.op.bias, [output])
         return b.finish(self.op.join(image, output, position), total)
-
-
-class TiledBlocks(TiledProduct):
-    """The weights stay packed in memory, and the feeders expand a tile of them at a time."""
-
-    name = "tiled_blocks"
-    op: BlockMatMul
-
-    @cached_property
-    def shape(self) -> ProductShape:  # pyright: ignore[reportIncompatibleMethodOverride]
-        *rows, columns = self.op.result.type.shape
-        return ProductShape((), product(rows), self.op.input.type.shape[-1], columns)
-
-    def check(self) -> None:
-        self.expect(
-            not self.op.rounded and self.op.matrices == 1, "it multiplies floats by one matrix"
-        )
-        self.expect(0 not in self.shape[1:], "its tensors are empty")
-        super().check()
-
-    def _place(self, row: Dim) -> list[Dim]:
-        return delinearize(row, self.op.result.type.shape[:-1])
-
-    def left(self, b: KernelBuilder, batch: Index, row: Dim, k: Dim) -> Scalar:
-        return b.load(self.op.input, [*self._place(row), k])
-
-    def right(self, b: KernelBuilder, batch: Index, k: Dim, column: Dim) -> Scalar:
-        op, at = self.op, [column, k // self.op.block]
-        zero = b.load(op.zero_points, at).to(F32) if op.zero_points else op.values.zero
-        return (load_value(b, op.data, [column, k], op.bits).to(F32) - zero) * b.load(op.scales, at)
-
-    def finish(
-        self, b: KernelBuilder, batch: Index, row: Dim, column: Dim, total: Scalar
-    ) -> Scalar:
-        total = total if self.op.bias is None else total + b.load(self.op.bias, [column])
-        return b.finish([*self._place(row), column], total)

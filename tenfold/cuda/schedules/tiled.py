@@ -54,6 +54,7 @@ _TILES = [
     Tile(rows, columns) for rows, most in _WIDEST.items() for columns in range(32, most + 1, 32)
 ]
 _BLOCK = 128
+_MOST_ITEMS = 2**31
 _LEAST_STEPS = 4
 """Each part of a split depth has at least this many."""
 _LARGER = 32
@@ -167,13 +168,16 @@ class TiledProduct(GpuSchedule):
         """Feeders must wait for what they compute, but not for what they copy. So little should fuse."""
         return 16
 
+    def emit_few_rows(self, b: KernelBuilder) -> None:
+        b.generic_nest()
+
     def emit(self, b: KernelBuilder) -> None:
         product, rows = _Product(self, b, self._parts), self.shape.rows
         # With few rows, reading the right operand once is all that counts.
         is_few = [] if self.weights else [at_most(rows, FEW_ROWS)]
         for takes_nest in b.versions(*is_few) if is_few else [False]:
             if takes_nest:
-                b.generic_nest()
+                self.emit_few_rows(b)
                 continue
             small, *large = self.tiles
             fills = [
@@ -217,7 +221,10 @@ class _Product:
         )
         splits = b.let("splits", splits)
         items = b.let("items", tiles * splits)
-        blocks = b.let("blocks", dims.minimum(items, loop.THREADS))
+        # Items that 32 bits cannot count become as many blocks, which the launch refuses.
+        blocks = b.let(
+            "blocks", dims.minimum(items, loop.THREADS) + items // _MOST_ITEMS * _MOST_ITEMS
+        )
         counts = (
             *batch,
             dims.ceildiv(rows, tile.rows),
@@ -225,9 +232,11 @@ class _Product:
             splits,
         )
         with b.grid(blocks, 2 * tile.rows) as (block, thread):
-            turns = b.let("turns", dims.ceildiv(items - block, blocks))
+            turns = b.let("turns", dims.maximum(items - block - 1, 0) // blocks + 1)
             with b.loop("turn", turns) as turn:
-                *at, down, across, split = b.unravel(turn * blocks + block, counts)
+                *at, down, across, split = b.unravel(
+                    dims.minimum(turn * blocks + block, _MOST_ITEMS - 1), counts
+                )
                 corner = down * tile.rows, across * tile.columns
                 sums = Sums(b, thread, tile.columns)
                 self._multiply(sums, tile, at, corner, split, splits, stages)
@@ -244,8 +253,9 @@ class _Product:
         self, sums: Sums, tile: Tile, at: Index, corner: Index, split: Dim, splits: Dim, stages: int
     ) -> None:
         b, schedule, (_, rows, depth, columns) = self.b, self.schedule, self.shape
-        first = b.bounded("first", split * self.steps // splits, self.steps + 1)
-        count = b.bounded("steps", (split + 1) * self.steps // splits - first, self.steps + 1)
+        split = dims.minimum(split, schedule.target.multiprocessors)  # This shows that it is small.
+        first = b.let("first", split * self.steps // splits)
+        count = b.let("steps", (split + 1) * self.steps // splits - first)
 
         def padded(position: Dim, size: Dim, step: Dim, k: Dim, element: Element) -> Scalar:
             k += (first + step) * DEPTH

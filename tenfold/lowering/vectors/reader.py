@@ -54,7 +54,10 @@ def replace_scalar_ops(
             for counter, stop in _counters_of(op)
         }
         for region in op.regions:
-            replace_scalar_ops(region.block, emitter, emit_nest, inner)
+            with emitter.expecting(
+                op.conditions if isinstance(op, loop.If) and region is op.then else ()
+            ):
+                replace_scalar_ops(region.block, emitter, emit_nest, inner)
 
 
 def _counters_of(op: loop.Op) -> list[tuple[Dim, Dim]]:

@@ -6,7 +6,7 @@ node that depends on it becomes vectors, one for each copy.
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -18,6 +18,7 @@ from tenfold.lowering.builders.placement import Placer
 from tenfold.lowering.vectors.loops import Loop, LoopGraph
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim, DimLike
+from tenfold.shapes.facts import Condition
 
 Values = list[loop.Value]
 """The values of a node: one for each unrolled copy, or one that serves all."""
@@ -70,6 +71,11 @@ class Widener(Placer[Values]):
 
     def scalar(self, node: Scalar) -> loop.Value:
         return self.emit(node)[0]
+
+    @contextmanager
+    def expecting(self, conditions: Sequence[Condition]) -> Generator[None]:
+        """The nests that are read inside lie in a branch with these conditions."""
+        yield
 
     def widenings(self, symbols: frozenset[Atom]) -> Widenings:
         """Those of `symbols` that take several values at once."""
