@@ -246,7 +246,7 @@ def _chosen_device(
     import warnings
 
     for number, provider in enumerate(providers or ()):
-        given = options[number] if options and number < len(options) else {}
+        given: Mapping[str, Any] = options[number] if options and number < len(options) else {}
         name, settings = (provider, given) if isinstance(provider, str) else provider
         if name == _CPU:
             return None

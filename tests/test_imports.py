@@ -20,7 +20,7 @@ LAYERS = [
     "frontend transforms",
     "backend interpreters linalg",
     "lowering",
-    "cpu",
+    "cpu cuda",
     "compiler extend",
     "generation",
     "__init__",

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from tenfold.compiler.api import compile as compile_model
 from tenfold.compiler.model import Model
 from tenfold.compiler.pytorch import export
 from tenfold.errors import UnsupportedError
+from tenfold.runtime.devices import DeviceArray
 
 _MOST_COMPILES = 32
 """Dynamo uses one graph for all modules of a class, each with its own parameters."""
@@ -25,13 +27,17 @@ _SAMPLES = 256
 
 
 def _device_of(tensors: Iterable[Any]) -> int | None:
-    """The number of the GPU that holds them, or None for the CPU."""
-    places = {(x.device.type, x.device.index) for x in tensors}
+    """The number of the GPU that holds them, or None for the CPU. Numbers may be on the CPU."""
+    places = {(x.device.type, x.device.index) for x in tensors if x.ndim or x.device.type != "cpu"}
     if len(places) > 1 or any(kind not in ("cpu", "cuda") for kind, _ in places):
         raise UnsupportedError(
             "the back end 'tenfold' needs all tensors on the CPU, or on one CUDA GPU"
         )
     return next((index for kind, index in places if kind == "cuda"), None)
+
+
+def _tensor(torch: Any, array: object) -> Any:
+    return (torch.from_dlpack if isinstance(array, DeviceArray) else torch.from_numpy)(array)
 
 
 class _Samples:
@@ -62,6 +68,8 @@ class _Compiled:
             raise UnsupportedError("the back end 'tenfold' computes no gradients", notes=notes)
         nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
         traced = [node.meta["example_value"] for node in nodes]
+        results = (node.meta["example_value"] for node in graph.graph.output_node().args[0])
+        self._places = [getattr(y, "device", "cpu") for y in results]
         self._held = [
             i
             for i, x in tensors.items()
@@ -95,13 +103,12 @@ class _Compiled:
             found = key, (self._compiled(arguments), _Samples(self._torch, held))
             self._models = dict([*self._models.items(), found][-_MOST_COMPILES:])
         torch, model = self._torch, self._models[key][0]
-        if self._device is None:
-            feeds = {f"input{i}": arguments[i].detach().numpy() for i in self._fed}
-            return tuple(map(torch.from_numpy, model.run(None, feeds)))
-        feeds = {f"input{i}": arguments[i].detach().contiguous() for i in self._fed}
-        with torch.cuda.device(self._device):  # PyTorch shares tensors of its current device alone.
-            outputs = map(torch.from_dlpack, model.run(None, feeds))
-            return tuple(y.to(f"cuda:{self._device}") for y in outputs)
+        fed = {f"input{i}": arguments[i].detach() for i in self._fed}
+        feeds = {name: x.contiguous() if x.is_cuda else x.numpy() for name, x in fed.items()}
+        # PyTorch shares tensors of its current device alone.
+        with nullcontext() if self._device is None else torch.cuda.device(self._device):
+            outputs = zip(model.run(None, feeds), self._places, strict=True)
+            return tuple(_tensor(torch, y).to(place) for y, place in outputs)
 
     def _compiled(self, arguments: Sequence[Any]) -> Model:
         torch, graph, fed, sizes = self._torch, self._graph, self._fed, self._sizes

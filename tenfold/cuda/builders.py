@@ -59,7 +59,7 @@ class GpuBuilder(NestBuilder):
         use: Callable[[Dim, Address], None],
     ) -> None:
         """A `loop.pipeline` with stages of `size` f32. Both functions get the step and its stage."""
-        step, feeder = self.symbol("step", count), self.symbol("feeder", FEEDERS)
+        step, feeder = self.symbol("lap", count), self.symbol("feeder", FEEDERS)
         stated, regions = self.dim(count), list[Region]()
         for body in feed, use:
             with self.enter(BuilderScope(Block(), "values", {atom_of(step): None})) as inner:
@@ -72,7 +72,8 @@ class GpuBuilder(NestBuilder):
         self.add(loop.Fetch(source.buffer, position, stage.buffer, index, count, packed=True))
 
     def multiply(self, sums: Address, a: Address, b: Address, columns: int, parts: int = 2) -> None:
-        self.add(loop.Multiply(*(self.view(x).buffer for x in (sums, a, b)), columns, parts))
+        own, left, right = (self.view(x).buffer for x in (sums, a, b))
+        self.add(loop.Multiply(own, left, right, columns, parts))
 
     def across(self, kind: Any, node: Scalar, members: int) -> Scalar:
         """Emits a node here and now, and combines it over each team of neighbouring threads."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import weakref
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from ctypes import Structure, byref, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
 
@@ -16,18 +19,38 @@ _LONGEST_PITCH = 2**31 - 1
 _UNIFIED = 4
 
 
+_moments = itertools.count()
+
+
 @dataclass(eq=False)
 class _Allocation:
+    gpu: Gpu
     address: int
     size: int
-    was_shared: bool = False
+    is_shared: bool = False
+    """Whether another library has had it. That may have work queued on it, on any stream."""
+    idle_since: int = 0
+
+    def settle(self) -> None:
+        if self.is_shared:
+            with self.gpu.current():
+                call("cuCtxSynchronize")
+
+    def __del__(self, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_ending():
+            with suppress(DeviceError):
+                self.settle()
+            self.gpu.free("cuMemFree_v2", self.address)
 
 
 class _OwnBlock(Block):
     owner: _Allocation
 
     def share(self) -> None:
-        self.owner.was_shared = True
+        self.owner.is_shared = True
+
+    def settle(self) -> None:
+        self.owner.settle()
 
 
 class _Side(Structure):
@@ -52,6 +75,8 @@ class GpuMemory(Device):
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.number = gpu, gpu.number
         self._idle: dict[int, _Allocation] = {}
+        self._settled = -1
+        """All work that was queued before this moment is done."""
 
     def current(self) -> AbstractContextManager[None]:
         return self.gpu.current()
@@ -76,13 +101,11 @@ class GpuMemory(Device):
     def _reused(self, size: int) -> _Allocation | None:
         for found in sorted(self._idle.copy().values(), key=lambda each: each.size):
             if size <= found.size <= 2 * size + 512 and self._idle.pop(found.address, None):
-                if found.was_shared:
-                    # Another library may have dropped it with work still queued, on any stream.
-                    others = self._idle.copy().values()
-                    with self.current():
-                        call("cuCtxSynchronize")
-                    for each in found, *others:
-                        each.was_shared = False
+                if found.is_shared and found.idle_since > self._settled:
+                    now = next(_moments)
+                    found.settle()
+                    self._settled = now
+                found.is_shared = False
                 return found
 
     def _new(self, size: int) -> _Allocation:
@@ -100,9 +123,7 @@ class GpuMemory(Device):
                         "free some, or choose smaller inputs, a shorter context or another device"
                     ],
                 )
-        found = _Allocation(address.value, size)
-        weakref.finalize(found, self.gpu.free, "cuMemFree_v2", found.address).atexit = False
-        return found
+        return _Allocation(self.gpu, address.value, size)
 
     def copy(self, target: Rows, source: Rows, width: int, height: int = 1) -> None:
         stream = self.gpu.stream
@@ -128,4 +149,5 @@ class GpuMemory(Device):
 def _put_back(owner: weakref.ref[GpuMemory], allocation: _Allocation) -> None:
     idle = memory._idle if (memory := owner()) else None  # pyright: ignore[reportPrivateUsage]
     if idle is not None and len(idle) < _MOST_IDLE:
+        allocation.idle_since = next(_moments)
         idle[allocation.address] = allocation

@@ -26,6 +26,9 @@ class Block:
     def share(self) -> None:
         """Notes that another library gets it."""
 
+    def settle(self) -> None:
+        """Waits for the work that such a library may have queued on it."""
+
 
 class Rows(NamedTuple):
     """Where rows lie, on the host or on a device."""
@@ -103,10 +106,16 @@ class DeviceArray:
     `numpy.asarray` copies it to the host."""
 
     def __init__(self, device: Device, block: Block, shape: Sequence[int], dtype: DType) -> None:
-        self._device, self._block, self.address = device, block, block.address
+        self._device, self._block = device, block
         self.shape, self.dtype = tuple(shape), dtype
         self.ndim, self.size = len(self.shape), math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
+
+    @property
+    def address(self) -> int:
+        """Where the elements are. Asking waits until whoever shares them has written them."""
+        self._block.settle()
+        return self._block.address
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype}{list(self.shape)} on GPU {self._device.number})"
@@ -146,7 +155,7 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Its elements were complete when it was returned, so no `stream` has to wait."""
+        """The elements are complete once this returns, so no `stream` has to wait."""
         place = self.__dlpack_device__() if dl_device is None else tuple(dl_device)
         if place == dlpack.HOST and copy is not False:
             array = np.asarray(self)
@@ -154,8 +163,11 @@ class DeviceArray:
         if place != self.__dlpack_device__():
             raise BufferError(f"a DeviceArray cannot be shared with the device {place}")
         given = self.copy() if copy else self
+        capsule = dlpack.give(
+            given, given.address, self.__dlpack_device__(), max_version, bool(copy)
+        )
         given._block.share()
-        return dlpack.give(given, given.address, self.__dlpack_device__(), max_version, bool(copy))
+        return capsule
 
 
 def any_on_device(arrays: Sequence[object]) -> bool:

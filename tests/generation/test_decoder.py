@@ -11,6 +11,7 @@ from tenfold.compiler import driver
 from tenfold.compiler.request import Options, Request
 from tenfold.dialects import nn, text
 from tenfold.generation.files import DecoderFiles
+from tenfold.tools.main import main
 from tests.generation import tiny
 from tests.generation.tiny import assert_close
 
@@ -41,6 +42,13 @@ def check_splits_and_rewinds(decoder, expected):
 
 def test_logits_however_the_tokens_are_split(folder, expected):
     check_splits_and_rewinds(tenfold.Decoder(folder), expected)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_and_from_a_folder_for_one(folder, expected, tmp_path):
+    check_splits_and_rewinds(tenfold.Decoder(folder, target="cuda"), expected)
+    assert main(["compile", str(folder), "--target", "cuda-sm80", "-o", str(tmp_path / "out")]) == 0
+    assert_close(tenfold.Decoder(tmp_path / "out", device=0).feed(TOKENS[:9]), expected[8])
 
 
 def test_a_cache_that_keeps_a_window(tmp_path):

@@ -11,6 +11,7 @@ from tenfold.support.selection import Selection
 from tests.generation.tiny import CACHE, STATE, assert_close, parse
 
 ENGINES = "c", "loop", "reference"
+ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def feeds_of(count, batch=2, pick=0):
@@ -32,8 +33,10 @@ class ByHand:
         assert_close(z, self.h[:, :1])
 
 
-@pytest.fixture(scope="module", params=ENGINES)
+@pytest.fixture(scope="module", params=[*ENGINES, ON_GPU])
 def model(request):
+    if request.param == "cuda":
+        return tenfold.compile(parse(CACHE), state=STATE, target="cuda")
     return tenfold.compile(parse(CACHE), state=STATE, engine=request.param)
 
 

@@ -46,7 +46,7 @@ def steps(monkeypatch):
         "machine": SimpleNamespace(
             MACHINE=replace(MACHINE, late_passes=[*MACHINE.late_passes, Late])
         ),
-        "toolchain": SimpleNamespace(load=load, setting=lambda target: None),
+        "toolchain": SimpleNamespace(**vars(toolchain) | {"load": load}),
     }
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, f"tenfold.toy.{name}", module)

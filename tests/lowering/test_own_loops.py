@@ -35,10 +35,12 @@ func.func @main(%x: !nn.tensor<[n], f32>) -> !nn.tensor<[n], f32> {
 X = np.random.default_rng(0).standard_normal(21, np.float32)
 
 
-def run(tmp_path, code):
+def run(tmp_path, code, engine="loop", target="native"):
     (plugin := tmp_path / "running.py").write_text(PLUGIN.format(code))
     (source := tmp_path / "model.mlir").write_text(MODEL)
-    return tenfold.compile(source, plugins=[plugin], engine="loop").run(None, {"x": X})[0]
+    return tenfold.compile(source, plugins=[plugin], engine=engine, target=target).run(
+        None, {"x": X}
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -47,10 +49,17 @@ def run(tmp_path, code):
         "best[()] = scalar.maximum(best[()], x); y[[i]] = best[()]",
         "y[[i]] = scalar.maximum(x, b.choose([at_least(i, 1)], lambda: y[[i - 1]], lambda: x))",
         'y[[i]] = x; top = b.reduce("max", [i + 1], lambda k: y[k]); y[[i]] = 99; y[[i]] = top',
+        # On a GPU, the host must read the data to know whether to launch.
+        "y[[i]] = best[()]\n            with b.when(x > best[()]):\n"
+        "                b.each([1], lambda _: y.__setitem__([i], x)); best[()] = x",
     ],
 )
-def test_arrays_are_read_where_the_code_says(tmp_path, code):
-    np.testing.assert_array_equal(run(tmp_path, code), np.maximum.accumulate(X))
+@pytest.mark.parametrize(
+    "where",
+    [("loop", "native"), ("loop", "cuda-sm80"), pytest.param(("c", "cuda"), marks=pytest.mark.gpu)],
+)
+def test_arrays_are_read_where_the_code_says(tmp_path, code, where):
+    np.testing.assert_array_equal(run(tmp_path, code, *where), np.maximum.accumulate(X))
 
 
 @pytest.mark.parametrize(

@@ -106,3 +106,11 @@ func.func @block_matmul(%x: !nn.tensor<[n, 20], f32>, %data: !nn.tensor<[3, 16],
   %0 = nn.block_matmul %x, %data, %scales, zero_points %zeros {bits = 4, block = 16, rounded = true}
   func.return
 }
+
+// -----
+
+// CHECK: nn.split_floats %x : !nn.tensor<[2, n, 3], f32>
+func.func @main(%x: !nn.tensor<[n, 3], f32>) -> !nn.tensor<[2, n, 3], f32> {
+  %y = nn.split_floats %x
+  func.return %y : !nn.tensor<[2, n, 3], f32>
+}

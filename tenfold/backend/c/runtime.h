@@ -133,6 +133,7 @@ void TF_NAME(release)(tenfold_handles *handles);
 #define tf_execute TF_NAME(tf_execute)
 #define tf_launch TF_NAME(tf_launch)
 #define tf_copy TF_NAME(tf_copy)
+#define tf_write TF_NAME(tf_write)
 #define tf_wait TF_NAME(tf_wait)
 #define tf_read TF_NAME(tf_read)
 #define tf_checked TF_NAME(tf_checked)
@@ -150,11 +151,13 @@ TF_INTERNAL const void *tf_open_device(tf_run *run, const tf_program *program, c
 /* Runs the entry, with all tensors on the device. */
 TF_INTERNAL void tf_execute(tf_run *run, const tf_program *program);
 TF_INTERNAL void tf_launch(tf_run *run, int kernel, int64_t blocks, const uint64_t *arguments);
-/* Copies after the launches so far. The host's stack is read at once. */
+/* Copies after the launches so far. The source must last until the next tf_wait. */
 TF_INTERNAL void tf_copy(tf_run *run, void *to, const void *from, size_t bytes);
+/* The same for a scalar of the host's, which is read at once. */
+TF_INTERNAL void tf_write(tf_run *run, void *to, const void *from, size_t bytes);
 /* Waits for all work so far, and fails the run if a check has failed in it. */
 TF_INTERNAL void tf_wait(tf_run *run);
-/* Both of those. It gives zeros if the run has failed. */
+/* Copies to the host, and waits. It gives zeros if the run has failed. */
 TF_INTERNAL void tf_read(tf_run *run, void *to, const void *from, size_t bytes);
 /* As tf_faulted, but a check that fails on the device is reported by a later tf_wait. */
 TF_INTERNAL int tf_checked(tf_run *run, const char *place);

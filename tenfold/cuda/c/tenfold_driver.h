@@ -54,6 +54,7 @@ enum {
     F(cuMemGetInfo, "_v2", size_t *, size_t *)                                                     \
     F(cuMemcpyAsync, "", CUdeviceptr, CUdeviceptr, size_t, CUstream)                               \
     F(cuMemsetD8Async, "", CUdeviceptr, unsigned char, size_t, CUstream)                           \
+    F(cuMemsetD32Async, "", CUdeviceptr, unsigned, size_t, CUstream)                               \
     F(cuPointerGetAttributes, "", unsigned, int *, void **, CUdeviceptr)                           \
     F(cuStreamIsCapturing, "", CUstream, int *)                                                    \
     F(cuStreamSynchronize, "", CUstream)                                                           \

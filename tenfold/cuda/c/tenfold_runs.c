@@ -121,6 +121,20 @@ void tf_copy(tf_run *run, void *to, const void *from, size_t bytes) {
     if (start(run)) TF_TRY(run, cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, run->options.stream);
 }
 
+/* A fill takes its value now, where a copy might read the stack later. */
+void tf_write(tf_run *run, void *to, const void *from, size_t bytes) {
+    const size_t step = bytes % 4 ? 1 : 4;
+    for (size_t at = 0; at < bytes && start(run); at += step) {
+        const CUdeviceptr address = (uintptr_t)to + at;
+        uint32_t word = 0;
+        memcpy(&word, (const char *)from + at, step);
+        if (step == 4)
+            TF_TRY(run, cuMemsetD32Async, address, word, 1, run->options.stream);
+        else
+            TF_TRY(run, cuMemsetD8Async, address, (unsigned char)word, 1, run->options.stream);
+    }
+}
+
 void tf_wait(tf_run *run) {
     if (!start(run)) return;
     session *s = session_of(run);
@@ -150,7 +164,7 @@ int tf_checked(tf_run *run, const char *place) {
 char *tf_seed(tf_run *run) {
     if (run->dry) return (char *)&run->nothing;
     char *seed = (char *)(uintptr_t)(session_of(run)->words.address + ALIGNMENT);
-    tf_copy(run, seed, &run->options.seed, sizeof run->options.seed);
+    tf_write(run, seed, &run->options.seed, sizeof run->options.seed);
     return seed;
 }
 

@@ -102,7 +102,7 @@ class GpuEmitter(Accumulator):
         totals = self._accumulators(node, lanes, 1)
         for run, start, stop in self._runs(node, steps, steps, totals, 1, team.members):
             bounds = self.dim(start) + team.member, self.dim(stop)
-            with code.strided("step", *bounds, team.members) as step, self.at(walk, step):
+            with code.strided("part", *bounds, team.members) as step, self.at(walk, step):
                 self._accumulate(node, run, Widening(lanes))
         total = code.load_from(totals)
         total = self._across_lanes(kind, [total]) if walk.lanes > 1 else total

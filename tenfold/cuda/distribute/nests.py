@@ -154,7 +154,7 @@ def _emit_strided(
             first += threads * stack.enter_context(code.loop("turn", turns, unroll=True))
             stack.enter_context(code.when(at_most(first, steps - 1)))
         else:
-            first = stack.enter_context(code.strided("step", first, steps, threads))
+            first = stack.enter_context(code.strided("part", first, steps, threads))
         with emitter.at(walk, first):
             for root in roots:
                 emitter.put(root)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import cast
 
 from xdsl.ir import BlockArgument, Operation
 
@@ -56,6 +55,5 @@ class Alignment:
         if isinstance(buffer, BlockArgument):
             kernel = buffer.block.parent_op()
             calls = self._callers.of(kernel) if isinstance(kernel, loop.Kernel) else []
-            number = cast(int, buffer.index)
-            return all(self.holds_for(call.buffers[number]) for call in calls)
+            return all(self.holds_for(call.buffers[buffer.index]) for call in calls)
         return not isinstance(buffer.owner, loop.Local | loop.Seed)

@@ -15,7 +15,7 @@ from tenfold.cuda.printer.pipelines import PipelinePrinter
 from tenfold.cuda.printer.vectors import LaneAccesses, LaneArithmetic, lane_of
 from tenfold.cuda.printer.writer import INT_LIMIT, DeviceWriter
 from tenfold.dialects import loop
-from tenfold.dialects.loop.memory import is_local
+from tenfold.dialects.loop.memory import is_local, origin
 from tenfold.dialects.loop.op import function_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -60,8 +60,11 @@ class DevicePrinter(FunctionPrinter):
         writer.line(f"{self.declared(op.thread, op.threads - 1)} = threadIdx.x;")
         self.region(op.body)
         buffers, sizes = writer.captured_buffers, sorted(writer.captured_sizes)
+        # nvcc 13.0 may merge a load of a restrict pointer with one of memory that the kernel writes,
+        # and then read both through the read-only cache.
+        restrict = "" if _rereads(op) else "__restrict__ "
         parameters = [
-            f"{ctype} *{name}" if name in writer.written else f"const {ctype} *__restrict__ {name}"
+            f"{ctype} *{name}" if name in writer.written else f"const {ctype} *{restrict}{name}"
             for name, ctype in buffers.items()
         ]
         parameters += [f"int64_t {size}" for size in sizes] + ["TF_CHECKS"] * self.checks
@@ -160,6 +163,15 @@ class DevicePrinter(FunctionPrinter):
         combine = f"[]({ctype} a, {ctype} b) -> {ctype} {{ return {self.lanes.expression(op.kind, pair, scalar)}; }}"
         call = f"tf_across<{op.members}, {op.stride}>({lane_of(self.values[op.value])}, {combine})"
         return self.lanes.each_lane(op.element, call)
+
+
+def _rereads(op: loop.Grid) -> bool:
+    """Whether it loads from a tensor that it stores to."""
+    read, written = (
+        {origin(inner.buffer) for inner in op.walk() if isinstance(inner, kind)}
+        for kind in (loop.Load, loop.Store)
+    )
+    return not all(map(is_local, read & written))
 
 
 def _indexes_registers(op: loop.For) -> bool:

@@ -60,7 +60,7 @@ class HostPrinter(FunctionPrinter):
         if isinstance(op, loop.Store):
             writer.written.add(pointer.root.name)
             value = self.values[op.value]
-            return writer.line(f"{guard}tf_copy(run, {address}, &{value}, sizeof {value});")
+            return writer.line(f"{guard}tf_write(run, {address}, &{value}, sizeof {value});")
         name = writer.names.numbered("v")
         writer.line(f"{writer.type(op.element)} {name} = 0;")
         writer.line(f"{guard}tf_read(run, &{name}, {address}, sizeof {name});")

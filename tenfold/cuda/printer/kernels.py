@@ -20,6 +20,7 @@ from tenfold.cuda.targets import as_gpu
 from tenfold.cuda.toolchain import HEADERS
 from tenfold.dialects import loop
 from tenfold.dialects.loop.calls import Callers
+from tenfold.dialects.loop.grids import WARP
 from tenfold.dialects.loop.op import function_of
 from tenfold.errors import UnsupportedError
 from tenfold.ir.declarative import describe, expect
@@ -27,6 +28,8 @@ from tenfold.ir.declarative import describe, expect
 _SUPPORT = Path(__file__).parents[1] / "c"
 _LINES_PER_FILE = 1200
 _MOST_FILES = 16
+_TEAM_BYTES = 48 * 1024
+"""The most that teams beyond a warp can take, in shared memory of their own."""
 _MOST_ARGUMENTS = 498
 """With those of its checks they fit the 4,096 bytes that every driver passes."""
 
@@ -59,7 +62,10 @@ class GpuPrinter(KernelPrinter):
         number, stem = len(self._grids), host.name.removeprefix("tf_")
         body = DevicePrinter(host, f"{stem}_g{number}", self._alignment, self._reasons)
         grid, kernel = body.grid(op), function_of(op)
-        limit = self._gpu.shared_bytes
+        has_teams = any(
+            isinstance(x, loop.Across) and x.members * x.stride > WARP for x in op.walk()
+        )
+        limit = self._gpu.shared_bytes - _TEAM_BYTES * has_teams
         expect(
             op, grid.shared_bytes <= limit, f"a block has at most {limit} bytes of shared memory"
         )

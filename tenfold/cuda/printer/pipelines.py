@@ -42,7 +42,9 @@ class PipelinePrinter:
     ) -> None:
         self._function, self._memory, self._op, self._declared = function, memory, op, declared
         self._writer, self.shared_bytes = function.writer, ring_bytes(op.size, op.depth)
-        self._is_feeding = self._has_stored = self._has_copied = False
+        self._is_feeding = self._has_stored = False
+        self._copied = -1
+        """The last offset in a stage that a fetch of single chunks may write."""
         self._stage = ""
 
     def feeders(self, grid: loop.Grid) -> None:
@@ -103,8 +105,6 @@ class PipelinePrinter:
                 writer.line(f"tf_ring.commit<{str(has_stored).lower()}>();")
             else:
                 writer.line(f"char *const {self._stage} = tf_ring.await();")
-                if self._has_copied:
-                    writer.line("tf_ring.fence();")
                 function.region(op.use)
                 writer.line("tf_ring.release();")
         function.substitutes = outside
@@ -144,13 +144,15 @@ class PipelinePrinter:
             else:
                 at = f"{inside} ? (const void *)({at}) : {source.root.name}" if tests else at
                 line(f"tf_fetch<{size}>({to}, {at}, {inside});")
-        self._has_copied = True
+        self._copied = max(self._copied, target.offset.bounds()[1])
 
     def _multiply(self, op: loop.Multiply) -> None:
         self._writer.prelude[f"wgmma {op.columns}"] = _wgmma(op.columns)
         sums, a, b = map(self._pointer, (op.sums, op.a, op.b))
         left = f"tf_address({self._tile(op, a)})" if is_staged(op.a) else self._memory.address(a)
         operands = f"{self._memory.address(sums)}, {left}, tf_address({self._tile(op, b)})"
+        if b.offset.bounds()[0] <= self._copied:
+            self._writer.line("tf_ring.fence();")
         self._writer.line(f"tf_multiply<{op.columns}, {op.parts}>({operands});")
 
 
