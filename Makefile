@@ -9,7 +9,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint types unit filecheck test-slow test-hosts test-models test-zoo fuzz conformance bench zoo
+.PHONY: help demo test lint types unit filecheck test-slow test-gpu test-hosts test-models test-zoo fuzz conformance bench zoo
 
 help:  ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -35,6 +35,9 @@ filecheck: $(VENV)/.installed-dev
 test-slow: $(VENV)/.installed-dev $(VENV)/.installed-examples $(VENV)/.installed-iree  ## other targets, sanitizers, the wheel, the browser
 	$(BIN)/pytest -q -n auto -m "slow and not zoo"
 
+test-gpu: $(VENV)/.installed-dev  ## the tests that need NVIDIA's driver
+	$(BIN)/pytest -q -n auto -m "gpu and not zoo"
+
 # A target that this machine can run, and the kilobytes of its caches.
 HOSTS ?= generic $(if $(filter x86_64 amd64,$(shell uname -m)),x86-64-v3,aarch64),48,2048,107520
 
@@ -54,10 +57,10 @@ test-models: $(VENV)/.installed-dev | $(ZOO_VENV)/bin/python  ## three real mode
 	$(BIN)/pytest -q -m zoo tests/zoo -k "(both_shapes or float64) and ($(subst $() , or ,$(MODELS))) and not _ts"
 
 fuzz: $(VENV)/.installed-dev  ## 10,000 random graphs
-	$(BIN)/python -m tests.fuzz --count 10000
+	$(BIN)/python -m tests.fuzz --count 10000 $(ARGS)
 
 conformance: $(VENV)/.installed-dev  ## ONNX's own node tests
-	$(BIN)/python -m tests.conformance
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 bench: $(VENV)/.installed-bench zoo  ## time the zoo beside onnxruntime and OpenVINO
 	$(BIN)/python -m benchmarks.compare $(ARGS)

@@ -50,7 +50,7 @@ class InputError(Error):
 
 
 class BuildError(Error):
-    """The C compiler or the file system failed."""
+    """A compiler or the file system failed."""
 
 
 class LibraryError(Error):

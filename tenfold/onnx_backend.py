@@ -17,6 +17,7 @@ from onnx import helper
 from onnx.backend import base
 
 import tenfold
+from tenfold.compiler.request import why_no_gpu
 from tenfold.errors import NeedsInputs
 from tenfold.frontend.schemas import NEWEST_OPSET
 from tenfold.frontend.sources import load_module
@@ -47,7 +48,8 @@ class _Prepared(base.BackendRep):
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        kind = device.partition(":")[0]
+        return kind == "CPU" or (kind == "CUDA" and not why_no_gpu())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -64,7 +66,12 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
         if not cls.supports_device(device):
-            raise tenfold.UnsupportedError(f"the only device is CPU, not {device}")
+            raise tenfold.UnsupportedError(
+                f"this machine has no device {device}; the kinds are CPU and CUDA"
+            )
+        kind, _, number = device.partition(":")
+        if kind == "CUDA":
+            kwargs = {"target": "cuda", "device": int(number or 0), **kwargs}
         # ONNX's test runner passes its tolerances along.
         return _Prepared(model, {k: v for k, v in kwargs.items() if k not in ("rtol", "atol")})
 

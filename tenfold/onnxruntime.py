@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import tenfold
-from tenfold.compiler.request import Options
+from tenfold.compiler.request import why_no_gpu
 from tenfold.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -228,14 +228,6 @@ class InferenceSession(_Partial):
     enable_fallback = disable_fallback
 
 
-def _why_no_gpu() -> str:
-    try:
-        Options("cuda").on(None)
-    except UnsupportedError as error:
-        return error.message
-    return ""
-
-
 def _chosen_device(
     providers: Providers | None, options: Sequence[Mapping[str, Any]] | None
 ) -> int | None:
@@ -250,7 +242,7 @@ def _chosen_device(
         name, settings = (provider, given) if isinstance(provider, str) else provider
         if name == _CPU:
             return None
-        if not (reason := _why_no_gpu() if name == _CUDA else "Tenfold does not have it"):
+        if not (reason := why_no_gpu() if name == _CUDA else "Tenfold does not have it"):
             if not str(device := settings.get("device_id", 0)).isdecimal():
                 raise InputError(f"device_id must be a number, not {device!r}")
             return int(device)
@@ -259,7 +251,7 @@ def _chosen_device(
 
 
 def get_available_providers() -> list[str]:
-    return [_CPU] if _why_no_gpu() else [_CUDA, _CPU]
+    return [_CPU] if why_no_gpu() else [_CUDA, _CPU]
 
 
 def get_all_providers() -> list[str]:
@@ -267,7 +259,7 @@ def get_all_providers() -> list[str]:
 
 
 def get_device() -> str:
-    return "CPU" if _why_no_gpu() else "GPU"
+    return "CPU" if why_no_gpu() else "GPU"
 
 
 def disable_telemetry_events() -> None:

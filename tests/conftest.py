@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tenfold.extend  # noqa: F401  # What a test defines is then not built in.
+from tenfold.compiler.request import why_no_gpu
 from tenfold.support import registry
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -34,8 +35,5 @@ def own_definitions(monkeypatch):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        from tests.cuda.helpers import why_no_gpu
-
-        if reason := why_no_gpu():
-            pytest.skip(reason)
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)

@@ -96,7 +96,7 @@ def c_declarations(header):
     yield from map(str.strip, re.findall(r"(?:[^;{]|\{.*?\})+;", text))
 
 
-BLANK = {"target": "", "ports": ""}
+BLANK = {"target": "", "ports": "", "declarations": ""}
 
 
 def interface():
@@ -108,6 +108,8 @@ def interface():
         *c_declarations("model.h"),
         *(line for line in c_declarations("runtime.h") if line.endswith("} tenfold_call;")),
         *c_declarations("stream.h"),
+        *c_declarations("device.h"),
+        *c_declarations("device_stream.h"),
         *(f"tenfold.onnxruntime.{name}" for name in import_module("tenfold.onnxruntime").__all__),
     ]
 

@@ -84,7 +84,10 @@ def emit_device_code(module: ModuleOp) -> str:
     """The kernels that run on a device, as one translation unit."""
     printed = _Printed.of(module)
     if not (text := printed.entry.kernels.listing()):
-        raise InputError(f"this IR is lowered for {printed.target.name}, which is no GPU")
+        notes = ["name one, as in -p 'optimize,lower{target=cuda-sm90}'"]
+        raise InputError(
+            f"this IR is lowered for {printed.target.name}, which is no GPU", notes=notes
+        )
     return text
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tenfold.errors import InputError
+from tenfold.errors import InputError, UnsupportedError
 from tenfold.support import host
 from tenfold.support.options import (
     Goal,
@@ -127,3 +127,12 @@ def checked_threads(wanted: int | None) -> int:
 
 def checked_device(number: int | None) -> int | None:
     return None if number is None else checked_integer("device", number, 0, 2**31 - 1)
+
+
+def why_no_gpu() -> str:
+    """Empty if there is one that can run a model."""
+    try:
+        Options("cuda").on(None)
+    except UnsupportedError as error:
+        return error.message
+    return ""

@@ -1,25 +1,14 @@
 """Runs graphs that are lowered for a GPU: on the loop engine, or through the driver that is found."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 
 import tenfold
-from tenfold.cuda import driver
 from tenfold.cuda.targets import detected
 from tenfold.interpreters import loop, reference
 from tests.lowering.helpers import assert_close, kernel_names, lowered, round_trip
 
 ENGINES = ["loop", pytest.param("c", marks=pytest.mark.gpu)]
-
-
-@cache
-def why_no_gpu():
-    try:
-        driver.gpu()
-    except tenfold.UnsupportedError as error:
-        return error.message
 
 
 def runner(module, engine, target="cuda-sm90", **options):

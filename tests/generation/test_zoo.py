@@ -30,7 +30,7 @@ TOKENS += np.random.default_rng(0).integers(3, 30000, 16).tolist()
 ENDS = 1, 2, 19, *range(20, 41), 48
 
 
-def onnxruntimes(path, in_floats):
+def onnxruntimes(path, in_floats, ends=ENDS):
     config = path.with_name("genai_config.json")
     size = (
         json.loads(config.read_text())["model"]["decoder"]["head_size"] if config.exists() else None
@@ -39,7 +39,7 @@ def onnxruntimes(path, in_floats):
     for attribute in (each for node in model.graph.node for each in node.attribute):
         if attribute.name in ["sliding_window_cache", *["accuracy_level"] * in_floats]:
             attribute.i = 0
-    return logits_of(model, TOKENS, size)[np.subtract(ENDS, 1)]
+    return logits_of(model, TOKENS, size)[np.subtract(ends, 1)]
 
 
 def ours(path, precision):

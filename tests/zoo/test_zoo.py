@@ -74,11 +74,15 @@ def test_other_families_and_what_onnxruntimes_optimizers_write(name):
 @pytest.mark.parametrize("which", ["inputs", "alt"])
 @pytest.mark.parametrize("name", ["mask_rcnn", "piper"])
 def test_a_model_that_amplifies_rounding_is_as_near_to_float64_as_onnxruntime(name, which):
+    check_nearness_to_float64(name, which)
+
+
+def check_nearness_to_float64(name, which, **options):
     """onnxruntime's own error changes twofold with its optimizer. Ours may be twice that again."""
     path, feeds = ZOO / f"{name}.onnx", feeds_of(name, which)
     model = onnx.load(path)
     theirs = [session(model, optimizes).run(None, feeds) for optimizes in (True, False)]
-    runs = tenfold.compile(path).run(None, feeds), run_in_doubles(model, feeds), *theirs
+    runs = tenfold.compile(path, **options).run(None, feeds), run_in_doubles(model, feeds), *theirs
     for found, exact, *others in zip(*runs, strict=True):
         assert (found.shape, found.dtype) == (others[0].shape, others[0].dtype)
         np.testing.assert_allclose(
@@ -88,14 +92,18 @@ def test_a_model_that_amplifies_rounding_is_as_near_to_float64_as_onnxruntime(na
 
 @pytest.mark.parametrize("name", ["kokoro", "kokoro_int8"])
 def test_kokoro_matches_onnxruntime_piece_by_piece(name):
+    samples, whole = [feeds_of(name), feeds_of(name, "alt")], tenfold.compile(ZOO / f"{name}.onnx")
+    assert all(np.isfinite(whole.run(None, feeds)[0]).all() for feeds in samples)
+    check_kokoro_piece_by_piece(name, samples)
+
+
+def check_kokoro_piece_by_piece(name, samples, **options):
     """It takes sines of long sums, phases of bins that are all rounding, and bytes that one rounding
     flips. No two runs agree beyond those places, so each piece starts from onnxruntime's values.
 
     Within a quantized LSTM a byte of the state may still flip, which is 1 / 127 of its range.
     """
-    model, samples = onnx.load(ZOO / f"{name}.onnx"), [feeds_of(name), feeds_of(name, "alt")]
-    whole = tenfold.compile(ZOO / f"{name}.onnx")
-    assert all(np.isfinite(whole.run(None, feeds)[0]).all() for feeds in samples)
+    model = onnx.load(ZOO / f"{name}.onnx")
     nodes = model.graph.node
     recurrent = [node.output[0] for node in nodes if node.op_type == "DynamicQuantizeLSTM"]
     cuts = [node.output[0] for node in nodes if node.op_type == "STFT"] + recurrent
@@ -103,7 +111,7 @@ def test_kokoro_matches_onnxruntime_piece_by_piece(name):
     pieces, samples = in_pieces(
         model, [x for x in dict.fromkeys(cuts) if x not in samples[0]], samples
     )
-    ours, theirs = tenfold.compile(pieces), session(pieces, optimizes=False)
+    ours, theirs = tenfold.compile(pieces, **options), session(pieces, optimizes=False)
     for feeds in samples:
         for port, found, wanted in zip(
             ours.outputs, ours.run(None, feeds), theirs.run(None, feeds), strict=True
