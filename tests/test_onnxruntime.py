@@ -63,8 +63,8 @@ def test_what_is_missing_says_so(path):
         session.io_binding()
     with pytest.raises(tenfold.ModelError, match="not an ONNX model"):
         ours.InferenceSession(b"<html>")
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider is not available"):
-        ours.InferenceSession(path, providers=["CUDAExecutionProvider"])
+    with pytest.warns(UserWarning, match="DmlExecutionProvider is not available"):
+        ours.InferenceSession(path, providers=["DmlExecutionProvider"])
     with pytest.raises(tenfold.UnsupportedError, match="imported already"):
         ours.install()
 

@@ -67,9 +67,10 @@ def attempt(case, engine, target="native"):
         return "refused", str(error)
     except Exception:
         return "crashed", traceback.format_exc(limit=-3)
-    if (difference := _difference(case, stored, actual)) is None:
+    outcome, difference = expectation(case, engine)[0], _difference(case, stored, actual)
+    if difference is None and outcome != "random":  # A few random bits may agree by chance.
         return "passed", ""
-    if oracle := ORACLES.get(outcome := expectation(case, engine)[0]):
+    if oracle := ORACLES.get(outcome):
         pairs = zip(oracle(given, actual), stored, strict=True)
         wanted = [x.astype(like.dtype).reshape(like.shape) for x, like in pairs]
         if (difference := _difference(case, wanted, actual)) is None:

@@ -59,7 +59,7 @@ def test_the_backend_interface():
     prepared = onnx_backend.prepare(source, engine="reference")
     assert [prepared.run(feeds)[0].tolist() for feeds in (x, [x], {"x": x})] == [[1, -2]] * 3
     assert onnx_backend.is_compatible(source)
-    assert not onnx_backend.is_compatible(source, "CUDA")
+    assert not onnx_backend.is_compatible(source, "TPU")
     assert not onnx_backend.is_compatible(model("(float[2] x) => (y) { y = local.Neg (x) }"))
     with pytest.raises(tenfold.InputError, match="takes 1 inputs, not 2"):
         prepared.run([x, x])

@@ -7,10 +7,10 @@ import tenfold
 from tenfold.dialects import nn
 from tenfold.dialects.nn.types import Quantization
 from tenfold.interpreters import reference
-from tenfold.targets import TARGETS
 from tests.backend.folders import MEMORY_SANITIZERS, Toolchain, export
 from tests.lowering.helpers import assert_close, check, interpret, kernel_names, lowered, round_trip
 from tests.quantization.graphs import I8, U8, ByteGraph, convs, matmuls, winograd
+from tests.targets.cpus import CPUS
 
 SIZES = {"m": 7, "k": 5, "h": 4}
 QUICK = {matmuls: ["x86-64-v4-vnni", "aarch64-dotprod"], convs: ["x86-64-v3-vnni"]}
@@ -31,7 +31,7 @@ def test_the_reference_is_the_sum_of_centred_products():
     [
         pytest.param(build, target, marks=[pytest.mark.slow] * (target not in quick))
         for build, quick in QUICK.items()
-        for target in TARGETS
+        for target in CPUS
     ],
 )
 def test_each_form_on_the_interpreter(build, target):

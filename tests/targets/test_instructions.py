@@ -11,10 +11,11 @@ import pytest
 import tenfold
 from tenfold.compiler.emitter import emit_c
 from tenfold.interpreters import loop
-from tenfold.targets import TARGETS, get_target
+from tenfold.targets import get_target
 from tests.backend import programs
 from tests.backend.folders import COMPILERS, Toolchain, export
 from tests.targets.assembly import assembly
+from tests.targets.cpus import CPUS
 
 
 @cache
@@ -24,11 +25,11 @@ def program(target):
     return table, module, loop.run(module, list(table.feeds.values()))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", CPUS)
 def test_the_program_uses_the_whole_table(target):
     text = emit_c(programs.every_instruction(target).module())
     called = set(re.findall(r"^ +(?:const .* = )?tf_(\w+)\(", text, re.M))
-    assert called >= {key.replace(" ", "_") for key in TARGETS[target].instructions}
+    assert called >= {key.replace(" ", "_") for key in CPUS[target].instructions}
 
 
 @pytest.mark.slow
@@ -36,14 +37,11 @@ def test_the_program_uses_the_whole_table(target):
     "toolchain",
     [
         Toolchain(target, compiler)
-        for target in TARGETS
+        for target in CPUS
         if "wasm" not in target
         for compiler in COMPILERS
     ]
-    + [
-        Toolchain(target, "zig", system="wasi" if "wasm" in target else "macos")
-        for target in TARGETS
-    ],
+    + [Toolchain(target, "zig", system="wasi" if "wasm" in target else "macos") for target in CPUS],
     ids=str,
 )
 def test_every_instruction(toolchain, tmp_path):

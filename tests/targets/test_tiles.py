@@ -6,11 +6,11 @@ from functools import cache
 import pytest
 
 from tenfold.dialects import nn
-from tenfold.targets import TARGETS
 from tests.backend.folders import COMPILERS, Toolchain
 from tests.lowering.helpers import lowered
 from tests.quantization.graphs import U8, ByteGraph
 from tests.targets.assembly import SPILL, assembly, inner_loops
+from tests.targets.cpus import CPUS
 
 PRODUCT = re.compile(
     r"^\s*(\{vex\}\s*)?(vfmadd\d+ps|mulps|fmla|vpdp\w+|v?pmaddwd|sdot|smlal2)\b", re.M
@@ -22,9 +22,7 @@ PRODUCT = re.compile(
 def products(target, every_shape):
     """Matrix products on each of the target's tiles, or only the first, for each kind of operand."""
     g, outputs = ByteGraph(), []
-    _, *others = widths = [
-        vectors * TARGETS[target].lanes for _, vectors, _ in TARGETS[target].tiles
-    ]
+    _, *others = widths = [vectors * CPUS[target].lanes for _, vectors, _ in CPUS[target].tiles]
     for width in widths[:1] + others * every_shape:
         outputs.append(g(nn.MatMul(g.input("m", 8), g.weight(8, width))))
     if every_shape:
@@ -36,7 +34,7 @@ def products(target, every_shape):
 
 
 def check(toolchain, every_shape):
-    target, module = TARGETS[toolchain.target], products(toolchain.target, every_shape)
+    target, module = CPUS[toolchain.target], products(toolchain.target, every_shape)
     found = {}
     for name, body in inner_loops(assembly(module, toolchain), "tile"):
         if count := len(PRODUCT.findall(body)):
@@ -57,6 +55,6 @@ def test_the_largest_tile(target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.lanes > 1])
+@pytest.mark.parametrize("target", [name for name, target in CPUS.items() if target.lanes > 1])
 def test_every_tile(target, compiler):
     check(Toolchain(target, compiler), every_shape=True)
