@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 
 from tenfold.dialects import nn
+from tenfold.targets import get_target
 from tests.backend.folders import COMPILERS, Toolchain
 from tests.lowering.helpers import lowered
 from tests.quantization.graphs import U8, ByteGraph
@@ -22,7 +23,8 @@ PRODUCT = re.compile(
 def products(target, every_shape):
     """Matrix products on each of the target's tiles, or only the first, for each kind of operand."""
     g, outputs = ByteGraph(), []
-    _, *others = widths = [vectors * CPUS[target].lanes for _, vectors, _ in CPUS[target].tiles]
+    cpu = get_target(target)
+    _, *others = widths = [vectors * cpu.lanes for _, vectors, _ in cpu.tiles]
     for width in widths[:1] + others * every_shape:
         outputs.append(g(nn.MatMul(g.input("m", 8), g.weight(8, width))))
     if every_shape:
@@ -34,7 +36,7 @@ def products(target, every_shape):
 
 
 def check(toolchain, every_shape):
-    target, module = CPUS[toolchain.target], products(toolchain.target, every_shape)
+    target, module = get_target(toolchain.target), products(toolchain.target, every_shape)
     found = {}
     for name, body in inner_loops(assembly(module, toolchain), "tile"):
         if count := len(PRODUCT.findall(body)):
