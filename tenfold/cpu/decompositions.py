@@ -1,22 +1,14 @@
-"""The CPU's patterns in `decompose`. They give each op the form that fills the lanes.
-
-%y = nn.group_norm %x, scale %g, bias %b {groups = 32, epsilon = 1e-05, layout = nhwc}
-
-becomes statistics, and arithmetic that fuses into whatever reads it:
-
-%m = nn.group_moments %x, scale %g {groups = 32, epsilon = 1e-05}
-%y = (%x - %m[0]) * %m[1] + %b
-"""
+"""The CPU's patterns in `decompose`. They give each op the form that fills the lanes."""
 
 from __future__ import annotations
 
 from typing import TypeGuard
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn.moments import GroupMoments
 from tenfold.dialects.nn.movement import invert
 from tenfold.dialects.nn.window import to_channels_last
 from tenfold.ir import dtypes
+from tenfold.lowering.group_norms import with_moments
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts, at_most
 from tenfold.transforms.rewriter import (
@@ -74,17 +66,7 @@ def enlarge_after_transposing(op: nn.Transpose, b: Rewriter) -> Replacement:
 
 @pattern
 def group_norm_in_parts(op: nn.GroupNorm, b: Rewriter) -> Replacement:
-    if not op.is_channels_last or _runs_along_rows(op, b.facts):
-        return None
-    batch, channels, sizes = op.split(op.input.type.shape)
-    moments = b(GroupMoments(op.input, op.groups, op.epsilon, op.scale))
-    per_channel = op.join(batch, channels, [dims.ONE] * len(sizes))
-    mean, factor = (b.reshape(b.slice(moments, 0, part, 1), per_channel) for part in range(2))
-    wide = dtypes.computed_in(op.input.type.dtype)
-    y = b(nn.Mul(b(nn.Sub(b.cast(op.input, wide), mean)), factor))
-    return b.cast(
-        y if op.bias is None else b(nn.Add(y, b.cast(op.bias, wide))), op.input.type.dtype
-    )
+    return None if _runs_along_rows(op, b.facts) else with_moments(op, b)
 
 
 @pattern

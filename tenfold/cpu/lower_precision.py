@@ -32,34 +32,17 @@ from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.types import tensor
-from tenfold.ir.blocks import BLOCK_VALUES, LEAST_PEAK, LONGEST_WORD_BLOCK
+from tenfold.ir.blocks import LONGEST_WORD_BLOCK
 from tenfold.ir.dtypes import F32, I16
+from tenfold.lowering.block_products import in_blocks
 from tenfold.lowering.schedules.selection import cheapest, estimates
 from tenfold.lowering.tuning import LoweringPass, Tuning
-from tenfold.lowering.weights import computed, literal
+from tenfold.lowering.weights import computed
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Shape, shape_of
 from tenfold.transforms.rewriter import Decline, Replacement, Rewriter, rewrite
 
 _LONGEST_BLOCK = {7: 128, 8: 128, 13: LONGEST_WORD_BLOCK}
-
-
-def _quantized(matrix: Recipe, bits: int, block: int) -> tuple[Recipe, Recipe]:
-    """The data and the scales of an nn.block_matmul, for a matrix of [columns, depth]."""
-    values, (columns, depth) = BLOCK_VALUES[bits], map(int, matrix.type.shape)
-    blocks = -(-depth // block)
-    if depth % block:
-        matrix = computed(nn.Pad, matrix, before=(0, 0), after=(0, -depth % block))
-    matrix = computed(nn.Reshape, matrix, shape=(columns, blocks, block))
-    peaks = computed(nn.Reduce, computed(nn.Abs, matrix), kind="max", axes=(2,))
-    peaks = computed(nn.Max, peaks, literal(LEAST_PEAK))
-    scales = computed(nn.Div, peaks, literal(2 ** (bits - 1) - 1))
-    steps = computed(nn.Round, computed(nn.Div, matrix, scales))
-    data = computed(nn.Cast, computed(nn.Add, steps, literal(values.zero)), to=values.dtype)
-    return (
-        computed(nn.Reshape, data, shape=(columns, blocks * block)),
-        computed(nn.Reshape, scales, shape=(columns, blocks)),
-    )
 
 
 def _rounded(
@@ -73,7 +56,7 @@ def _rounded(
     depth, lengths = int(matrix.type.shape[1]), range(_LONGEST_BLOCK[bits], 0, -16)
     # A block costs as much as 16 more elements.
     block = min(lengths, key=lambda length: -(-depth // length) * (length + 16))
-    data, scales = (b(nn.Weight(each)) for each in _quantized(matrix, bits, block))
+    data, scales = (b(nn.Weight(each)) for each in in_blocks(matrix, bits, block))
     return BlockMatMul(x, data, scales, bits, block, bias=bias, rounded=True, matrices=matrices)
 
 

@@ -26,38 +26,15 @@ from tenfold.cpu.products import byte_format, multiplies_blocks
 from tenfold.cpu.targets.target import as_cpu
 from tenfold.dialects import nn
 from tenfold.dialects.nn.blocks import DequantizeBlocks
-from tenfold.dialects.nn.constants import Stored, weight_store
-from tenfold.dialects.nn.integer import NARROW, IntegerConv, IntegerMatMul
-from tenfold.ir.dtypes import F32, I8, I16, I32, U8
+from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
+from tenfold.ir.dtypes import F32, I8, I32, U8
 from tenfold.lowering.block_products import product_with_blocks
+from tenfold.lowering.integer_products import centre_weights
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.weights import computed, literal
 from tenfold.transforms.matching import splat
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
-
-
-def centre_weights(op: IntegerMatMul | IntegerConv, b: Rewriter) -> Replacement:
-    weights, store = op.factors()[1], weight_store(op)
-    stored, zero = nn.recipe_of(weights), nn.recipe_of(op.weight_zero)
-    if stored is None or (op.weight_zero and zero is None):
-        return None
-    centred = computed(nn.Cast, stored, to=I16)
-    if zero is not None:
-        shape = (zero.type.size, *[1] * (weights.type.rank - 1 - op.channel_axis()))
-        spread = computed(nn.Cast, computed(nn.Reshape, zero, shape=shape), to=I16)
-        centred = computed(nn.Sub, centred, spread)
-    if store is None and any(isinstance(part, Stored) for part in centred.walk()):
-        return None
-    values = centred.evaluate(store)
-    low, high = values.min(initial=0), values.max(initial=0)
-    dtype, narrow = I8 if low >= -128 and high < 128 else I16, low >= -NARROW and high <= NARROW
-    if dtype != weights.type.dtype or (zero is not None and zero.evaluate(store).any()):
-        weights = b(nn.Weight(computed(nn.Cast, centred, to=dtype)))
-    elif zero is None and narrow == op.narrow:
-        return None
-    field = "rhs" if isinstance(op, IntegerMatMul) else "filter"
-    return op.replace(**{field: weights}, weight_zero=None, narrow=bool(narrow))
 
 
 def depthwise_in_floats(op: IntegerConv, b: Rewriter) -> Replacement:

@@ -105,6 +105,13 @@ def widened(value: Scalar) -> Scalar:
     return value.to(dtypes.computed_in(value.dtype))
 
 
+def narrowed(value: Scalar, dtype: DType) -> Scalar:
+    """`value` as it is stored. A half that was only widened is that half again."""
+    if value.kind == "cast" and value.args[0].dtype == dtype and widened(value.args[0]) is value:
+        return value.args[0]
+    return value.to(dtype)
+
+
 def own_dims(node: Scalar) -> Sequence[Dim]:
     """The dims in the node itself, as opposed to those in its arguments."""
     match node.kind:
@@ -125,7 +132,7 @@ _WORK = {
     "exp": 16, "sigmoid": 16, "tanh": 14, "erf": 16, "log": 24, "sin": 24, "cos": 24,
 }  # fmt: skip
 _LANE_BY_LANE = {
-    *("pow", "rem", "expm1", "log1p", "tan", "asin", "acos", "atan"),
+    *("pow", "rem", "exp2", "expm1", "log1p", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "asinh", "acosh", "atanh"),
 }
 

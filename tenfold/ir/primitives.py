@@ -67,6 +67,7 @@ _LIBM = {
     "ceil": np.ceil,
     "rint": np.rint,
     "exp": np.exp,
+    "exp2": np.exp2,
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,

@@ -30,7 +30,7 @@ _FLOAT: dict[str, _Build] = {
     "rem": RemfOp, "neg": arith.NegfOp, "maximum": arith.MaximumfOp, "minimum": arith.MinimumfOp,
     "abs": math.AbsFOp, "pow": math.PowFOp, "sqrt": math.SqrtOp, "erf": math.ErfOp,
     "floor": math.FloorOp, "ceil": math.CeilOp, "rint": math.RoundEvenOp,
-    "exp": math.ExpOp, "expm1": math.ExpM1Op, "log": math.LogOp, "log1p": math.Log1pOp,
+    "exp": math.ExpOp, "exp2": math.Exp2Op, "expm1": math.ExpM1Op, "log": math.LogOp, "log1p": math.Log1pOp,
     "sin": math.SinOp, "cos": math.CosOp, "tan": math.TanOp,
     "asin": math.AsinOp, "acos": math.AcosOp, "atan": math.AtanOp,
     "sinh": math.SinhOp, "cosh": math.CoshOp, "tanh": math.TanhOp,

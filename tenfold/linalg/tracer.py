@@ -12,8 +12,17 @@ from xdsl.ir import SSAValue
 
 from tenfold.dialects import nn
 from tenfold.ir import dtypes, scalar
-from tenfold.ir.dtypes import BOOL, DType
-from tenfold.ir.expression import Graph, choice, decide, extent, inside, reduction, widened
+from tenfold.ir.dtypes import BOOL
+from tenfold.ir.expression import (
+    Graph,
+    choice,
+    decide,
+    extent,
+    inside,
+    narrowed,
+    reduction,
+    widened,
+)
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Reduction, Scalar
 from tenfold.linalg.types import Tensor
 from tenfold.shapes import dims
@@ -50,13 +59,6 @@ def counters(graph: Graph, node: Scalar) -> set[Atom]:
 
 def load(tensor: Tensor, index: Index, *border: Scalar) -> Scalar:
     return Scalar.get("load", tensor.dtype, border, Cell(tensor, tuple(index)))
-
-
-def narrowed(value: Scalar, dtype: DType) -> Scalar:
-    """`value` as it is stored. A half that was only widened is that half again."""
-    if value.kind == "cast" and value.args[0].dtype == dtype and widened(value.args[0]) is value:
-        return value.args[0]
-    return value.to(dtype)
 
 
 def checks(graph: Graph, root: Scalar) -> list[tuple[Scalar, str]]:

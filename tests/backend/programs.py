@@ -13,7 +13,7 @@ from tenfold.targets import get_target
 
 N = 64
 """How many values each op is tried on."""
-INEXACT = {"pow", "fma", "sigmoid", "exp", "expm1", "log", "log1p", "erf"} | {
+INEXACT = {"pow", "fma", "sigmoid", "exp", "exp2", "expm1", "log", "log1p", "erf"} | {
     f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")
 }
 
