@@ -2,4 +2,12 @@
 
 from tenfold.transforms import define_passes
 
-define_passes(__name__, {"distribute": "distribute.distribute:Distribute"})
+define_passes(
+    __name__,
+    {
+        "distribute": "distribute.distribute:Distribute",
+        "merge-launches": "merge_launches:MergeLaunches",
+        "merge-products": "merge_products:MergeProducts",
+        "round-products": "round_products:RoundProducts",
+    },
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,16 +13,18 @@ from xdsl.ir import Block, Region
 from tenfold.cuda.targets import GpuTarget, as_gpu
 from tenfold.dialects import loop
 from tenfold.dialects.loop.grids import WARP
-from tenfold.ir.dtypes import F32, DType
+from tenfold.dialects.loop.pipelines import WARP_GROUP
+from tenfold.ir import scalar
+from tenfold.ir.dtypes import BOOL, F32, U8, DType
 from tenfold.ir.expression import pinned
 from tenfold.ir.scalar import Scalar
+from tenfold.lowering.builders.compose import Source
 from tenfold.lowering.builders.function import Address, BuilderScope, atom_of
 from tenfold.lowering.builders.kernel import Allocator, BaseKernelBuilder
 from tenfold.lowering.builders.nests import NestBuilder
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
-
-FEEDERS = 128
+from tenfold.shapes.facts import Condition, at_least
 
 _MOST_WORKERS = 16384
 """Bounds the threads that run an op's own loops, since each may need scratch memory."""
@@ -57,28 +60,54 @@ class GpuBuilder(NestBuilder):
         depth: int,
         feed: Callable[[Dim, Address], None],
         use: Callable[[Dim, Address], None],
+        feeders: int = WARP_GROUP,
     ) -> None:
-        """A `loop.pipeline` with stages of `size` f32. Both functions get the step and its stage."""
-        step, feeder = self.symbol("lap", count), self.symbol("feeder", FEEDERS)
+        """A `loop.pipeline` with stages of `size` bytes. Both functions get the step and its stage."""
+        step, feeder = self.symbol("lap", count), self.symbol("feeder", feeders)
         stated, regions = self.dim(count), list[Region]()
         for body in feed, use:
             with self.enter(BuilderScope(Block(), "values", {atom_of(step): None})) as inner:
-                body(step, self.buffer(loop.Stage(), F32, hint="stage"))
+                body(step, self.buffer(loop.Stage(), U8, hint="stage"))
             regions.append(Region(inner.block))
-        self.add(loop.Pipeline(step, stated, feeder, FEEDERS, size * F32.itemsize, depth, *regions))
+        self.add(loop.Pipeline(step, stated, feeder, feeders, size, depth, *regions))
 
     def fetch_packed(self, source: Address, stage: Address, count: int) -> None:
         position, index = self.dim(source.offset), self.dim(stage.offset)
         self.add(loop.Fetch(source.buffer, position, stage.buffer, index, count, packed=True))
 
-    def multiply(self, sums: Address, a: Address, b: Address, columns: int, parts: int = 2) -> None:
+    def multiply(self, sums: Address, a: Address, b: Address, columns: int, **form: Any) -> None:
         own, left, right = (self.view(x).buffer for x in (sums, a, b))
-        self.add(loop.Multiply(own, left, right, columns, parts))
+        self.add(loop.Multiply(own, left, right, columns, **form))
 
-    def across(self, kind: Any, node: Scalar, members: int) -> Scalar:
-        """Emits a node here and now, and combines it over each team of neighbouring threads."""
-        value = self.value(loop.Across(kind, self.writer.statement(node), members), node.dtype)
+    def across(self, kind: Any, node: Scalar, members: int, stride: int = 1) -> Scalar:
+        """Emits a node here and now, and combines it over each team of threads."""
+        value = self.writer.statement(node)
+        if members > 1:
+            value = self.value(loop.Across(kind, value, members, stride), node.dtype)
         return pinned(value, node.dtype)
+
+    def registers(self, shape: Sequence[int], element: Source, dtype: DType = F32) -> Address:
+        """A row-major array that the thread holds, and fills here and now."""
+        self.write_array(array := self.local(math.prod(shape), dtype), shape, element)
+        return array
+
+    def joined(
+        self, group: Dim, members: Dim, keep: Callable[[], None], merge: Callable[[], None]
+    ) -> list[Condition]:
+        """Joins the parts of several blocks: each will `keep` its own, and the last `merge` them all.
+
+        Returns the conditions that this block has the whole. A block that is alone does neither.
+        """
+        if members == 1:
+            return []
+        has_whole = self.registers([1], lambda _: scalar.constant(True, BOOL), BOOL)
+        with self.when(at_least(members, 2)):
+            keep()
+            is_last = pinned(self.value(loop.Arrive(*map(self.dim, (group, members))), BOOL), BOOL)
+            self.compute(has_whole.write(0, is_last))
+            with self.when(self.holds(is_last)):
+                merge()
+        return [self.holds(has_whole[0])]
 
     def bounded(self, hint: str, value: Dim, below: DimLike) -> Dim:
         """Like `let`, with a symbol that is known to be less than `below`."""

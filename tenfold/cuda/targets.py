@@ -26,6 +26,10 @@ class GpuTarget(BaseTarget):
     """The most shared memory that a block can have on each of those GPUs."""
     bytes_per_microsecond: float
     """What all multiprocessors together get from memory."""
+    moves_registers: bool
+    """Whether a pipeline's feeders can give registers to the block's other threads."""
+    starts_early: bool
+    """Whether a kernel can start before the one that it follows has ended."""
 
     def memory_cycles(self, size: float) -> float:
         return size / self.bytes_per_microsecond * MICROSECOND
@@ -47,6 +51,8 @@ _BEST_FIRST = [
             multiprocessors=132,
             shared_bytes=227 * 1024,
             bytes_per_microsecond=3e6,
+            moves_registers=True,
+            starts_early=True,
         )
     ),
     register_target(
@@ -58,6 +64,8 @@ _BEST_FIRST = [
             multiprocessors=108,
             shared_bytes=99 * 1024,
             bytes_per_microsecond=1.5e6,
+            moves_registers=False,
+            starts_early=False,
         )
     ),
 ]

@@ -14,7 +14,7 @@ the IR an op on halves rounds its result, so the few ops that must round are lef
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import cast
+from typing import TypeGuard, cast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -23,11 +23,11 @@ from xdsl.rewriter import Rewriter
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Computed
-from tenfold.dialects.nn.function import ControlFlow, main_function, set_widened
+from tenfold.dialects.nn.function import ControlFlow, main_function, set_half_products, set_widened
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.types import retype
 from tenfold.errors import ModelError
-from tenfold.ir.dtypes import F32, HALVES, DType
+from tenfold.ir.dtypes import F16, F32, HALVES, DType
 from tenfold.shapes.facts import Facts
 
 
@@ -38,9 +38,17 @@ def widen_halves(module: ModuleOp, roundings: Collection[nn.Value]) -> None:
         if isinstance(op, nn.Cast) and op.to in HALVES and op.result not in roundings:
             _drop_if_idle(op)
     widener = _HalfWidener(body, roundings)
+    if {op.result.type.dtype for op in body.walk() if _is_product(op)} == {F16}:
+        set_half_products(module)
     if widener.declared:
         widener.visit(body, Facts())
         set_widened(module, widener.widened)
+
+
+def _is_product(op: Operation) -> TypeGuard[nn.Op]:
+    """An outer product does not count: models in halves compute their rotary angles as one, in f32."""
+    is_sum = isinstance(op, nn.MatMul) and op.lhs.type.shape[-1] != 1
+    return is_sum or isinstance(op, nn.Conv | nn.Attention)
 
 
 def _stays_half(op: Operation, roundings: Collection[nn.Value]) -> bool:

@@ -14,16 +14,20 @@ from typing import Any
 import numpy as np
 
 from tenfold.dialects import loop
+from tenfold.dialects.loop.grids import MOST_GROUPS
 from tenfold.dialects.loop.pipelines import CHUNK_BYTES, GROUP_ROWS, ROW_BYTES, is_staged
 from tenfold.interpreters.memory import Frame, Memory, Pointer, invalid
 from tenfold.interpreters.nests import NestRunner
 from tenfold.interpreters.races import RaceDetector
 from tenfold.interpreters.values import fold
-from tenfold.ir.dtypes import F64, Array
+from tenfold.ir.dtypes import F16, F32, F64, Array
 
 _MOST_THREADS = 2**15
 """How many threads one batch of blocks may have."""
 _NO_BARRIER = "another thread writes, with no barrier between"
+
+_Arrivals = dict[int, tuple[loop.Arrive, int]]
+"""For each group of blocks: where they arrive, and how many are still to come."""
 
 
 def run_grid(op: loop.Grid, frame: Frame, fail: Callable[[str], None]) -> None:
@@ -32,17 +36,22 @@ def run_grid(op: loop.Grid, frame: Frame, fail: Callable[[str], None]) -> None:
         raise invalid(op, f"the count {op.count} is negative: {count}")
     blocks = RaceDetector(op, "another block writes", (loop.Local, loop.Shared, loop.Stage))
     threads = RaceDetector(op, _NO_BARRIER, (loop.Local, loop.Stage))
-    thread = np.arange(op.threads).reshape(-1, 1)
+    thread, arrivals = np.arange(op.threads).reshape(-1, 1), _Arrivals()
     for first in reversed(range(0, count, batch)):
         block = np.arange(first, min(first + batch, count)).reshape(-1, 1, 1)
         own = frame | {op.block.name: block, op.thread.name: thread}
         detectors = (blocks, block), (threads, thread)
         shape = len(block), op.threads, 1
-        runner = _GridRunner(own, fail, np.True_, 3, math.prod(shape), detectors, shape)
+        runner = _GridRunner(own, fail, np.True_, 3, math.prod(shape), detectors, shape, arrivals)
         for inner in op.body.block.ops:
             runner.run(inner)
         threads.check()
     blocks.check()
+    for group, (arrive, missing) in arrivals.items():
+        if missing:
+            raise invalid(
+                arrive, f"too {'few' if missing > 0 else 'many'} blocks join group {group}"
+            )
 
 
 @dataclass
@@ -58,6 +67,7 @@ class _Slices(Pointer):
 class _GridRunner(NestRunner):
     shape: tuple[int, int, int] = (1, 1, 1)
     """The blocks, the threads and one lane."""
+    arrivals: _Arrivals = field(default_factory=_Arrivals)
     nests: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def run(self, op: Any) -> None:
@@ -151,29 +161,48 @@ class _GridRunner(NestRunner):
 
     def _multiply(self, op: loop.Multiply) -> None:
         blocks, (count, threads, _) = replace(self, mask=self._whole_blocks(op)), self.shape
-        depth, quarter = ROW_BYTES // 4, op.columns // 4
+        depth, quarter, rows = op.depth, op.columns // 4, threads // 2
 
-        def read(runner: _GridRunner, buffer: loop.Buffer, size: int) -> Array:
-            data, index = runner._span(op, buffer, np.arange(size))
-            return data[index].astype(F64)
+        def read(runner: _GridRunner, buffer: loop.Buffer, offsets: Array) -> Array:
+            data, index = runner._span(op, buffer, offsets.ravel())
+            values = data[index].astype(F16) if op.b.type.dtype == F16 else data[index]
+            return values.astype(F64)
 
-        b = (
-            read(blocks, op.b, op.parts * op.columns * depth)
-            .reshape(count, op.parts, -1, depth)
-            .sum(1)
-        )
-        if is_staged(op.a):
-            a = read(blocks, op.a, threads // 2 * depth).reshape(count, -1, depth)
-        else:  # From [w, g, t, r, q] to rows [w, r, g] of [q, t].
-            own = read(self, op.a, 16).reshape(count, -1, 8, 4, 2, 8)
-            a = own.transpose(0, 1, 4, 2, 5, 3).reshape(count, -1, depth)
+        offsets = np.arange(op.parts * (depth if op.transposed else op.columns) * depth)
+        offsets = offsets.reshape(depth, depth).T[: op.columns] if op.transposed else offsets
+        b = read(blocks, op.b, offsets).reshape(count, op.parts, -1, depth).sum(1)
+        if not is_staged(op.a):  # From [w, g, t, r, j, e] to rows [w, r, g] of [j, t, e].
+            own = read(self, op.a, np.arange(depth // 2))
+            own = own.reshape(count, -1, 8, 4, 2, 8, depth // 32)
+            a = own.transpose(0, 1, 4, 2, 5, 3, 6)
+        elif op.a.type.dtype.itemsize > op.b.type.dtype.itemsize:  # From [tile, row, j, e, t].
+            tiles = read(blocks, op.a, np.arange(rows * depth)).reshape(count, 2, rows, 4, 2, 4)
+            a = tiles.transpose(0, 2, 1, 3, 5, 4)
+        else:
+            a = read(blocks, op.a, np.arange(rows * depth))
         # From rows [w, r, g] of [j, t, e] to threads [w, g, t] with [r, j, e].
-        product = (a @ b.swapaxes(1, 2)).reshape(count, -1, 2, 8, quarter // 2, 4, 2)
+        used = depth // 4 * op.quarters
+        product = a.reshape(count, rows, depth)[..., :used] @ b[..., :used].swapaxes(1, 2)
+        product = product.reshape(count, -1, 2, 8, quarter // 2, 4, 2)
         product = product.transpose(0, 1, 3, 5, 2, 4, 6).reshape(count, threads, -1)
         sums, index = self._span(op, op.sums, np.arange(2 * quarter))
         mask = np.broadcast_to(self.mask, index.shape)
-        # The hardware cannot tell an infinity from NaN.
-        sums[index[mask]] += np.where(np.isfinite(product), product, np.nan)[mask]
+        if op.b.type.dtype == F32:  # The rest of an infinity is NaN.
+            product = np.where(np.isfinite(product), product, np.nan)
+        sums[index[mask]] += product[mask].astype(sums.dtype)
+
+    def _arrive(self, op: loop.Arrive) -> Array:
+        here = self._whole_blocks(op)
+        is_last, numbers = np.zeros_like(here), map(self._dim, (op.group, op.members))
+        _, groups, members = np.broadcast_arrays(np.empty(self.shape), *numbers)
+        for block in np.flatnonzero(here):
+            if not 0 <= (group := int(groups[block, 0, 0])) < MOST_GROUPS:
+                raise invalid(op, f"there is no group {group}")
+            _, missing = self.arrivals.get(group, (op, int(members[block, 0, 0])))
+            self.arrivals[group], is_last[block] = (op, missing - 1), missing == 1
+        for detector, _ in self.detectors:
+            detector.check()
+        return is_last
 
     def _value(self, op: loop.Op) -> Any:
         operands, lanes = [self.frame[id(value)] for value in op.operands], op.element.lanes
@@ -198,6 +227,8 @@ class _GridRunner(NestRunner):
                 teams = values.reshape(len(values), -1, op.members, op.stride * lanes)
                 totals = fold(op.kind, teams.swapaxes(-1, -2)).swapaxes(-1, -2)
                 return np.broadcast_to(totals, teams.shape).reshape(values.shape)
+            case loop.Arrive():
+                return self._arrive(op)
             case loop.Local() | loop.Shared():
                 shape = self.shape if isinstance(op, loop.Local) else (self.shape[0], 1, 1)
                 return _slices(shape, op.size * lanes * op.element.dtype.itemsize)

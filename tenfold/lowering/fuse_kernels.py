@@ -209,7 +209,11 @@ class _Fuser:
         repeats = sum(routes.values()) / self.tuning.nominal(op.result.type.size)
         if access.reduces:
             staged = not others and route.is_prologue and len(route.reindexings) == 1
-            return follows or (staged and repeats <= 1 and not route.in_reduction)
+            anchor = route.kernel.anchor
+            is_wanted = anchor and len(kernels) == 1 and self.schedules[anchor].absorbs(op)
+            return (
+                follows or bool(is_wanted) or (staged and repeats <= 1 and not route.in_reduction)
+            )
         if op.result.type.size == 1 or (access.work == 0 and not access.strides):
             return True
         work = access.work + 8 * access.strides

@@ -5,10 +5,19 @@ import pytest
 
 import tenfold
 from tenfold.cuda.targets import detected
+from tenfold.dialects.nn.scheduling import SCHEDULE, Choice, ScheduleAttr
 from tenfold.interpreters import loop, reference
 from tests.lowering.helpers import assert_close, kernel_names, lowered, round_trip
 
 ENGINES = ["loop", pytest.param("c", marks=pytest.mark.gpu)]
+engines = pytest.mark.parametrize("engine", ENGINES)
+targets = pytest.mark.parametrize("target", ["cuda-sm90", "cuda-sm80"])
+SPOILERS = np.inf, np.nan
+
+
+def scheduled(y, name, **parameters):
+    y.owner.attributes[SCHEDULE] = ScheduleAttr(Choice(name, tuple(parameters.items())))
+    return y
 
 
 def runner(module, engine, target="cuda-sm90", **options):

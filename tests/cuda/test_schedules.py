@@ -5,19 +5,11 @@ import pytest
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.block_matmul import BlockMatMul
-from tenfold.dialects.nn.scheduling import SCHEDULE, Choice, ScheduleAttr
+from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul
 from tenfold.errors import ModelError
-from tests.cuda.helpers import ENGINES, check, runner
-from tests.lowering.helpers import Graph
-
-engines = pytest.mark.parametrize("engine", ENGINES)
-targets = pytest.mark.parametrize("target", ["cuda-sm90", "cuda-sm80"])
-SPOILERS = np.inf, np.nan
-
-
-def scheduled(y, name, **parameters):
-    y.owner.attributes[SCHEDULE] = ScheduleAttr(Choice(name, tuple(parameters.items())))
-    return y
+from tenfold.interpreters import reference
+from tests.cuda.helpers import SPOILERS, check, engines, runner, scheduled, targets
+from tests.lowering.helpers import Graph, assert_close
 
 
 @engines
@@ -30,7 +22,7 @@ def test_a_product_with_weights_and_an_epilogue(engine, target):
 
 
 @engines
-@pytest.mark.parametrize("tile", ["64x16", "64x160", "128x96"])
+@pytest.mark.parametrize("tile", ["64x16", "64x160", "128x160"])
 def test_each_shape_of_tile_with_a_split_depth(engine, tile):
     g = Graph()
     y = scheduled(
@@ -40,7 +32,33 @@ def test_each_shape_of_tile_with_a_split_depth(engine, tile):
 
 
 @engines
-def test_the_second_tile_takes_over_once_it_fills_the_gpu(engine):
+def test_long_rows_that_are_not_aligned(engine):
+    g = Graph()
+    y = g(nn.MatMul(g.input("n", 8), g.weight(8, 1027), g.weight(1027)))
+    check(g, [scheduled(y, "tiled_matmul")], {"n": 37}, engine=engine, spoil=[np.inf])
+
+
+@engines
+def test_a_group_norm_whose_last_slice_is_short(engine):
+    g = Graph()
+    x = g(nn.Add(g.input("n", "h", 9, 20), g.constant(30, np.float32)))
+    y = g(nn.GroupNorm(x, 2, 1e-5, g.weight(20), g.weight(20), "nhwc"))
+    assert "moments" in check(
+        g, [y], {"n": 2, "h": 8}, {"n": 1, "h": 1}, {"n": 1, "h": 0}, engine=engine
+    )
+
+
+@engines
+def test_independent_kernels_share_a_launch_even_if_one_is_empty(engine):
+    g = Graph()
+    ys = [g(nn.Neg(g.input("n", 3))), g(nn.Softmax(g.input("m", 40), 1))]
+    assert (
+        len(check(g, ys, {"n": 99, "m": 9}, {"n": 0, "m": 2}, {"n": 1, "m": 0}, engine=engine)) == 1
+    )
+
+
+@engines
+def test_the_second_tile_takes_over_for_many_rows(engine):
     g = Graph()
     y = scheduled(
         g(nn.MatMul(g.input("n", 8), g.weight(8, 20))), "tiled_matmul", tiles="[64x16, 128x32]"
@@ -145,15 +163,64 @@ def test_attention_on_values_that_are_not_finite(engine, zero_nan):
 def test_wide_heads_are_taken_in_parts(engine):
     g = Graph()
     q = g.input(2, "s", 160)
-    assert check(g, [g(nn.Attention(q, q, q, 0.01))], {"s": 9}, engine=engine) == {
-        "attention_in_parts"
-    }
+    names = check(g, [g(nn.Attention(q, q, q, 0.01))], {"s": 9}, {"s": 2}, engine=engine)
+    assert names == {"attention_in_parts"}
+
+
+@engines
+@pytest.mark.parametrize("window", [0, 300])
+def test_one_query_splits_its_keys_among_blocks(engine, window):
+    g = Graph()
+    q, k, v = g.input(4, 1, 128), g.input(2, "t", 128), g.input(2, "t", 128)
+    y = g(nn.Attention(q, k, v, 0.09, causal=True, window=window))
+    check(g, [y], {"t": 1}, {"t": 129}, {"t": 700}, engine=engine)
+
+
+@engines
+@pytest.mark.parametrize("window", [0, 70])
+def test_long_causal_attention_leaves_keys_out_but_not_their_nan(engine, window):
+    g = Graph()
+    q, k, v = g.input(1, 270, 4), g.input(1, 280, 4), g.input(1, 280, 4)
+    y = scheduled(g(nn.Attention(q, k, v, 0.5, causal=True, window=window)), "tiled_attention")
+    run, _ = runner(module := g.module(y), engine)
+    for last in 1, np.nan:
+        (feeds := g.feeds({}))[2][0, -1, 1] = last
+        assert_close(run(feeds), reference.run(module, feeds))
+
+
+@engines
+@targets
+def test_a_norm_is_the_prologue_of_a_product(engine, target):
+    g = Graph()
+    data = g.constant(g.rng.integers(0, 256, (70, 288)), np.uint8)
+    zeros = g.constant(g.rng.uniform(0, 15, (70, 36)), np.float32)
+    x = g(nn.RMSNorm(g.input(1, "s", 576), 2, 1e-5, g.weight(576)))
+    y = g(BlockMatMul(x, data, g.weight(70, 36), 4, 16, zeros, g.weight(70)))
+    assert check(g, [y], {"s": 2}, {"s": 7}, engine=engine, target=target) == {"tiled_blocks"}
+
+
+@engines
+@targets
+@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 32), (np.int8, 3)])
+def test_integer_products_are_exact(engine, target, dtype, channels):
+    g = Graph()
+    x, zero = g.input(2, 9, 7, channels, dtype=dtype), g.constant(5, dtype)
+    w = g.constant(g.rng.integers(-128, 128, (20, channels, 3, 3)), np.int8)
+    y = g(IntegerConv(x, w, nn.Window((3, 3), pads=(1, 1, 1, 1)), zero, layout="nhwc"))
+    z = g(
+        IntegerMatMul(
+            g.input(9, 2100, dtype=dtype), g.constant(g.rng.integers(-9, 9, (2100, 24)), np.int8)
+        )
+    )
+    check(
+        g, [scheduled(y, "tiled_conv"), scheduled(z, "tiled_matmul")], engine=engine, target=target
+    )
 
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"tiles": "[128x128]"}, "a tile is up to"),
+        ({"tiles": "[128x192]"}, "a tile is up to"),
         ({"tiles": "[]"}, "one tile or two"),
         ({"weights": "f16"}, "cannot hold the weight"),
     ],

@@ -5,6 +5,10 @@ import onnxruntime
 import pytest
 
 import tenfold
+from tenfold.compiler import driver
+from tenfold.compiler.request import Options, Request
+from tenfold.dialects import loop
+from tenfold.generation.files import DecoderFiles
 from tests.generation.test_zoo import TOKENS, onnxruntimes
 from tests.zoo.test_zoo import (
     ZOO,
@@ -80,3 +84,12 @@ def test_decoders_read_a_prompt_and_then_single_tokens(graph):
     decoder = tenfold.Decoder(ZOO / graph, target="cuda", context=64)
     found = [decoder.feed(tokens) for tokens in (TOKENS[:9], TOKENS[9:10], TOKENS[10:11])]
     np.testing.assert_allclose(found, exact, 0, 2e-4 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("name", ["smollm2_135m_int4", "qwen3_600m_random_int4"])
+def test_a_layer_of_a_decoder_is_six_kernels(name):
+    request = DecoderFiles(ZOO / name).request(Request(ZOO / name, options=Options("cuda-sm90")))
+    driver.lower(module := driver.load(request), request.options, lambda _: None)
+    calls = [op.callee for op in module.walk() if isinstance(op, loop.Call)]
+    layers = [i for i, callee in enumerate(calls) if "attention" in callee]
+    assert len(layers) > 20 and set(np.diff(layers)) == {6}

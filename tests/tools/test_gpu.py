@@ -8,7 +8,7 @@ import pytest
 
 def test_opt_prints_the_kernels_and_the_hosts_c(cli, small):
     line = "tenfold-opt small.onnx -p optimize,lower{target=cuda-sm90} -t "
-    assert "TF_KERNEL(128) k_softmax" in cli(line + "cuda").out
+    assert "TF_KERNEL(256, 2) k_softmax" in cli(line + "cuda").out
     assert "tf_launch(run, 0," in cli(line + "c").out
     assert "which is no GPU" in cli("tenfold-opt small.onnx -p lower{target=generic} -t cuda").err
 

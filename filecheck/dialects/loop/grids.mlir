@@ -59,10 +59,10 @@ loop.kernel "k" [n] (%x: !loop.buffer<f32>) {
 
 loop.kernel "k" [n] (%x: !loop.buffer<f32>) {
   loop.grid b to n, t to 32 {
-    loop.barrier
-    // expected-error @below {{its grid cannot have another, a barrier}}
     loop.pipeline s to n, f to 32 size 1024 depth 2 {
       %a = loop.stage : f32
+      // expected-error @below {{is for the block's own threads}}
+      loop.barrier
     } then {
       %b = loop.stage : f32
     }
@@ -108,7 +108,31 @@ loop.kernel "k" [n] (%x: !loop.buffer<f32>) {
     } then {
       %b = loop.stage : f32
       // expected-error @below {{needs a multiple of 128 threads}}
-      loop.multiply %sums, %b, %b columns 8
+      loop.multiply %sums, %b, %b columns 16
     }
+  }
+}
+
+// -----
+
+loop.kernel "k" [n] (%x: !loop.buffer<f32>) {
+  loop.grid b to n, t to 64 {
+    %v = loop.load %x[t] : f32
+    %w = loop.across add %v members 64 : f32
+    // expected-error @below {{its grid cannot have another, or a team beyond a warp}}
+    loop.pipeline s to n, f to 32 size 1024 depth 2 {
+      %a = loop.stage : f32
+    } then {
+      %b = loop.stage : f32
+    }
+  }
+}
+
+// -----
+
+loop.kernel "k" [n] (%x: !loop.buffer<f32>) {
+  loop.grid b to n, t to 32 {
+    // expected-error @below {{gives an i1 to the block's own threads}}
+    %last = loop.arrive 0 members n : i32
   }
 }

@@ -138,6 +138,7 @@ void TF_NAME(release)(tenfold_handles *handles);
 #define tf_read TF_NAME(tf_read)
 #define tf_checked TF_NAME(tf_checked)
 #define tf_seed TF_NAME(tf_seed)
+#define tf_arrivals TF_NAME(tf_arrivals)
 #define tf_device_reserve TF_NAME(tf_device_reserve)
 #define tf_device_free TF_NAME(tf_device_free)
 #define tf_device_move TF_NAME(tf_device_move)
@@ -162,6 +163,8 @@ TF_INTERNAL void tf_read(tf_run *run, void *to, const void *from, size_t bytes);
 /* As tf_faulted, but a check that fails on the device is reported by a later tf_wait. */
 TF_INTERNAL int tf_checked(tf_run *run, const char *place);
 TF_INTERNAL char *tf_seed(tf_run *run);
+/* The device's counters for loop.arrive. */
+TF_INTERNAL uint64_t tf_arrivals(tf_run *run);
 /* The memory of a stream, on the current device. Moving from NULL fills with zeros. */
 TF_INTERNAL tenfold_status tf_device_reserve(void **memory, size_t bytes, tenfold_report *report);
 TF_INTERNAL void tf_device_free(void *memory);

@@ -23,7 +23,13 @@ typedef double f64;
 #define INT64_MIN (-0x7fffffffffffffff - 1)
 #endif
 
-#define TF_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define TF_HOPPER 1
+#else
+#define TF_HOPPER 0
+#endif
+
+#define TF_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define TF_INLINE static __device__ __forceinline__
 #define TF_UNROLLED _Pragma("unroll")
 #define TF_ROLLED _Pragma("unroll 1")
@@ -34,6 +40,27 @@ typedef double f64;
 
 extern __shared__ __align__(1024) char tf_shared[];
 #define TF_SHARED(type, offset) (type *)(tf_shared + offset)
+
+/* A kernel may start while the one before it still runs. Until this call it touches only weights. */
+TF_INLINE void tf_follow() {
+#if TF_HOPPER
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/* A barrier for a block's own threads, without a pipeline's feeders. */
+template <int THREADS> TF_INLINE void tf_meet() { asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory"); }
+
+/* loop.arrive. The counter wraps to 0 for the next launch. */
+template <int THREADS> TF_INLINE bool tf_arrive(u32 *counter, u32 members) {
+    u32 before = ~0u, is_last;
+    tf_meet<THREADS>();
+    if (threadIdx.x == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(members - 1) : "memory");
+    asm volatile("{.reg .pred p; setp.eq.u32 p, %1, %2; bar.red.or.pred p, 1, %3, p; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(is_last) : "r"(before), "r"(members - 1), "n"(THREADS) : "memory");
+    return is_last;
+}
 
 template <class To, class From> TF_INLINE To tf_bitcast(From x) {
     To y;
@@ -57,6 +84,28 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
 #define TF_LANES(type, name, ...) \
     type name;                    \
     TF_EACH(type::lanes) name[tf_l] = (__VA_ARGS__)
+
+/* A load, or else zeros. It has no branch, so that several can be under way at once. */
+template <class T> TF_INLINE T tf_load_if(const T *address, u32 holds) {
+    if constexpr (sizeof(T) == 1 || sizeof(T) > 16) {
+        return holds ? *address : T{};
+    } else if constexpr (sizeof(T) == 2) {
+        u16 half = 0;
+        asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.b16 %0, [%1];}" : "+h"(half) : "l"(address), "r"(holds) : "memory");
+        return tf_bitcast<T>(half);
+    } else {
+        u32 words[4] = {};
+#define TF_LOAD(instruction)                                                                  \
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld." instruction ", [%4];}"         \
+                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "l"(address), "r"(holds) : "memory")
+        if constexpr (sizeof(T) == 16) TF_LOAD("v4.b32 {%0, %1, %2, %3}");
+        else if constexpr (sizeof(T) == 8) TF_LOAD("v2.b32 {%0, %1}");
+        else TF_LOAD("b32 %0");
+        T value;
+        memcpy(&value, words, sizeof value);
+        return value;
+    }
+}
 
 /* loop.across: a butterfly within each warp, and then the warps' totals through shared memory. */
 template <int MEMBERS, int STRIDE, class T, class Combine>

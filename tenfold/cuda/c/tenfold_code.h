@@ -21,6 +21,7 @@ struct tf_device_code {
     const tf_image *images;
     const tf_kernel *kernels;
     const char *const *reasons; /* Those of the kernels' checks. */
+    int starts_early;           /* Whether each kernel itself waits for the one before it. */
 };
 
 /* What an open model's `weights` point to. Runs only read it. */

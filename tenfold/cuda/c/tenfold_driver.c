@@ -21,6 +21,8 @@ static void find_driver(void) {
     if (!(symbol = dlsym(library, #name suffix))) return; \
     memcpy(&cuda.name, &symbol, sizeof symbol);
     TF_DRIVER_FUNCTIONS(FIND)
+    symbol = dlsym(library, "cuGraphAddDependencies_v2");
+    memcpy(&cuda.cuGraphAddDependencies, &symbol, sizeof symbol);
     driver = FOUND;
     owner = getpid();
     started = cuda.cuInit(0);

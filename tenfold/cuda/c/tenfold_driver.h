@@ -17,6 +17,25 @@ typedef struct {
     CUcontext ctx;
 } CUDA_KERNEL_NODE_PARAMS;
 
+typedef struct {
+    int id, padding;
+    union {
+        int number;
+        uint64_t room[8];
+    } value;
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    CUstream hStream;
+    CUlaunchAttribute *attrs;
+    unsigned numAttrs;
+} CUlaunchConfig;
+
+typedef struct {
+    unsigned char from_port, to_port, type, reserved[5];
+} CUgraphEdgeData;
+
 enum {
     CUDA_ERROR_OUT_OF_MEMORY = 2,
     CUDA_ERROR_NOT_INITIALIZED = 3,
@@ -26,6 +45,9 @@ enum {
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_EVENT_DISABLE_TIMING = 2,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1,
+    CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1,
+    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     CU_MEMORYTYPE_DEVICE = 2,
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
@@ -63,8 +85,7 @@ enum {
     F(cuEventDestroy, "_v2", CUevent)                                                              \
     F(cuEventRecord, "", CUevent, CUstream)                                                        \
     F(cuEventSynchronize, "", CUevent)                                                             \
-    F(cuLaunchKernel, "", CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \
-      unsigned, CUstream, void **, void **)                                                        \
+    F(cuLaunchKernelEx, "", const CUlaunchConfig *, CUfunction, void **, void **)                  \
     F(cuGraphCreate, "", CUgraph *, unsigned)                                                      \
     F(cuGraphDestroy, "", CUgraph)                                                                 \
     F(cuGraphAddKernelNode, "_v2", CUgraphNode *, CUgraph, const CUgraphNode *, size_t,            \
@@ -78,6 +99,9 @@ enum {
 typedef struct {
 #define TF_FIELD(name, suffix, ...) CUresult (*name)(__VA_ARGS__);
     TF_DRIVER_FUNCTIONS(TF_FIELD)
+    /* NULL if the driver lacks it. A graph's kernels then do not overlap. */
+    TF_FIELD(cuGraphAddDependencies, "_v2", CUgraph, const CUgraphNode *, const CUgraphNode *,
+             const CUgraphEdgeData *, size_t)
 } tf_driver;
 
 #define cuda TF_NAME(tf_cuda)

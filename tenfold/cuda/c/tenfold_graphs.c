@@ -57,11 +57,12 @@ static CUDA_KERNEL_NODE_PARAMS parameters(const tf_opened *model, uint64_t *laun
 
 static int launch_each(tf_run *run, const tf_opened *model, tf_queue *queue) {
     void *pointers[TF_MOST_ARGUMENTS];
+    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
     EACH_LAUNCH(launch, queue) {
         const CUDA_KERNEL_NODE_PARAMS p = parameters(model, launch, pointers);
-        if (!TF_TRY(run, cuLaunchKernel, p.func, p.gridDimX, 1, 1, p.blockDimX, 1, 1, p.sharedMemBytes,
-                    run->options.stream, pointers, NULL))
-            return 0;
+        const CUlaunchConfig config = {p.gridDimX, 1, 1, p.blockDimX, 1, 1, p.sharedMemBytes, run->options.stream,
+                                       &early, model->code->starts_early && launch != queue->words};
+        if (!TF_TRY(run, cuLaunchKernelEx, &config, p.func, pointers, NULL)) return 0;
     }
     return 1;
 }
@@ -83,13 +84,19 @@ static void destroy(tf_graph *graph) {
 
 static int instantiate(tf_run *run, const tf_opened *model, tf_graph *graph, tf_queue *queue) {
     void *pointers[TF_MOST_ARGUMENTS];
+    const CUgraphEdgeData early = {
+        .from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     CUgraphNode *node = graph->nodes = calloc(queue->launches, sizeof *node);
     if (!node) return tf_fail(run, TENFOLD_DEVICE_FAILED, "the host is out of memory"), 0;
     if (!TF_TRY(run, cuGraphCreate, &graph->graph, 0)) return 0;
     EACH_LAUNCH(launch, queue) {
         const CUDA_KERNEL_NODE_PARAMS p = parameters(model, launch, pointers);
         const CUgraphNode *before = node == graph->nodes ? NULL : node - 1;
-        if (!TF_TRY(run, cuGraphAddKernelNode, node++, graph->graph, before, before != NULL, &p)) return 0;
+        const int overlaps = before && model->code->starts_early && cuda.cuGraphAddDependencies;
+        if (!TF_TRY(run, cuGraphAddKernelNode, node, graph->graph, before, before && !overlaps, &p) ||
+            (overlaps && !TF_TRY(run, cuGraphAddDependencies, graph->graph, before, node, &early, 1)))
+            return 0;
+        node++;
     }
     return TF_TRY(run, cuGraphInstantiateWithFlags, &graph->executable, graph->graph, 0);
 }

@@ -6,7 +6,7 @@
 
 #include "tenfold_graphs.h"
 
-enum { ALIGNMENT = 16, MOST_CHECKED = 256 };
+enum { ALIGNMENT = 16, MOST_CHECKED = 256, GROUPS = 256 };
 #define NO_FAULT UINT32_MAX
 
 typedef struct {
@@ -22,7 +22,8 @@ typedef struct {
     size_t tensor_count;
     tf_launcher launcher;
     memory workspace;
-    /* The word in which kernels leave a failed check, and ALIGNMENT bytes further the seed. */
+    /* The word in which kernels leave a failed check, the seed, and the counters of tf_arrivals. Each
+       starts ALIGNMENT bytes after the one before. */
     memory words;
     int fault_is_clear;
     /* The places of the calls with checks that have been launched since that word was read. */
@@ -87,7 +88,8 @@ static session *open_session(tf_run *run, const tf_opened *model) {
     }
     if (!s || !s->copies || !s->tensors)
         return tf_fail(run, TENFOLD_DEVICE_FAILED, "the host is out of memory"), NULL;
-    if (!grow(run, &s->words, 2 * ALIGNMENT, "a run") ||
+    if (!grow(run, &s->words, 2 * ALIGNMENT + GROUPS * sizeof(uint32_t), "a run") ||
+        !TF_TRY(run, cuMemsetD8Async, s->words.address, 0, s->words.size, run->options.stream) ||
         !TF_TRY(run, cuEventCreate, &s->done, CU_EVENT_DISABLE_TIMING))
         return NULL;
     s->serial = model->serial;
@@ -167,6 +169,8 @@ char *tf_seed(tf_run *run) {
     tf_write(run, seed, &run->options.seed, sizeof run->options.seed);
     return seed;
 }
+
+uint64_t tf_arrivals(tf_run *run) { return run->dry ? 0 : session_of(run)->words.address + 2 * ALIGNMENT; }
 
 /* A run */
 

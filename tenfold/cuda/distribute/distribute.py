@@ -21,10 +21,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.cuda.builders import GpuBuilder
 from tenfold.cuda.distribute.confinement import can_be_launched, confine
-from tenfold.cuda.distribute.emitter import GpuEmitter
+from tenfold.cuda.distribute.emitter import GpuEmitter, Team
 from tenfold.cuda.distribute.nests import GridNest, emit_in_block, emit_in_turn
 from tenfold.cuda.distribute.walks import Walk
 from tenfold.dialects import loop
+from tenfold.dialects.loop.grids import grid_of
 from tenfold.dialects.loop.pipelines import threads_at
 from tenfold.dialects.loop.verifier import kernels_of
 from tenfold.ir.scalar import Scalar
@@ -42,7 +43,9 @@ def _emit(
     loops, threads = emitter.graph.merged(roots, counters), threads_at(op)
     if threads and op.parallel:
         thread, count = threads
-        emit_in_block(emitter, loops, roots, dims.symbol(str(thread.name), count), count)
+        has_pipeline = any(isinstance(x, loop.Pipeline) for x in (grid_of(op) or op).walk())
+        team = Team(dims.symbol(str(thread.name), count), count)
+        emit_in_block(emitter, loops, roots, team, count.bit_count() == 1 and not has_pipeline)
     elif threads:
         emit_in_turn(emitter, emitter.graph.coalesced(roots, loops), roots)
     elif can_be_launched([op]):

@@ -13,9 +13,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
-from tenfold.cuda.distribute.emitter import GpuEmitter, Team
-from tenfold.cuda.distribute.walks import LANES, Walk
+from tenfold.cuda.distribute.emitter import WINDOW, GpuEmitter, Team
+from tenfold.cuda.distribute.held import Pass
+from tenfold.cuda.distribute.teams import MOST_HELD, emit_by_team, unconditional_reductions
+from tenfold.cuda.distribute.walks import LANES, SECTOR_BYTES, Walk
 from tenfold.dialects.loop.grids import MOST_THREADS, WARP
 from tenfold.dialects.loop.pipelines import is_staged
 from tenfold.ir.expression import extent, work
@@ -23,19 +26,14 @@ from tenfold.ir.scalar import Scalar
 from tenfold.lowering.vectors.loops import Loop
 from tenfold.lowering.vectors.widening import Widening
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import at_most
 
-_BLOCK = 128
+_BLOCK = 256
 """The threads of a block, unless a team has more."""
 _BUSY = 512
 """About this many threads keep a multiprocessor busy."""
 _TERMS = 8
 """A member gets at least about this many terms, which repays combining the members' totals."""
-_SECTOR = 8
-"""The f32 in the least that a GPU reads from memory."""
-_UNROLLED = 16
-"""A thread's loop of at most this many steps is unrolled, so that their loads overlap."""
 
 
 def _power_of_two(most: float) -> int:
@@ -53,7 +51,7 @@ class GridNest:
             roots,
         )
         graph, counters = self.graph, {atom for over in loops for atom in over.counters}
-        reductions = self._unconditional_reductions()
+        reductions = unconditional_reductions(graph, roots)
         fewest = min(
             (graph.free(node) & counters for node in reductions), key=len, default=counters
         )
@@ -62,20 +60,8 @@ class GridNest:
         """Those that a team computes together."""
         self.members, self.stride = 1, 1
         inner = [over for over in loops if over not in outer]
-        self.items = self._teams(outer, inner) if self.reductions else graph.coalesced(roots, outer)
+        self.items = self._teams(outer, inner) if self.reductions else graph.tiled(roots, outer)
         self.rest = graph.coalesced(roots, inner, widen=self.items.lanes == 1)
-
-    def _unconditional_reductions(self) -> list[Scalar]:
-        """Those that depend on no other's counters, and that no choice can skip. Operands come first."""
-        graph = self.graph
-        nodes = list(graph.walk(self.roots, lambda node: node.kind != "choose"))
-        found = [node for node in nodes if node.kind == "reduce"]
-        inner = {counter for node in found for counter in node.data.counters}
-        has_stores = any(node.kind == "store" for node in graph.walk(found))
-        if has_stores or not graph.is_repeatable(self.roots):
-            return []
-        free = (node for node in found if inner.isdisjoint(graph.free(node)))
-        return sorted(free, key=lambda node: sum(1 for _ in graph.walk([node])))
 
     def _teams(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> Walk:
         """Chooses the size of a team and the distance of its members, and returns the items' walk."""
@@ -88,24 +74,30 @@ class GridNest:
             graph.scatter([longest], o) for o in graph.merged(longest.args, longest.data.counters)
         )
         columns = graph.coalesced(
-            self.reductions, outer, widen=items * terms >= wanted * _TERMS * LANES
+            self.reductions, outer, widen=terms <= WINDOW or items * terms >= 2 * wanted * LANES
         )
         if outer and graph.scatter([longest], columns.loops[-1]) <= along:
             if columns.lanes > 1:  # The stores must suit the lanes too.
-                columns = Walk(
-                    columns.loops, graph.coalesced(self.roots, columns.loops[-1:]).vector
+                columns = replace(
+                    columns, vector=graph.coalesced(self.roots, columns.loops[-1:]).vector
                 )
             # Narrower blocks are more, as long as a row of one still fills a sector of memory.
             narrow = max(
-                items / columns.lanes / self.code.target.multiprocessors, _SECTOR / columns.lanes
+                items / columns.lanes / self.code.target.multiprocessors,
+                SECTOR_BYTES / 4 / columns.lanes,
             )
             self.stride = _power_of_two(min(nominal.generous(columns.shape[-1]), WARP, narrow))
             steps = terms * self._weight(longest) / _TERMS
             most = min(wanted * columns.lanes / items, terms, steps, MOST_THREADS / self.stride)
-            self.members = _power_of_two(most)
+            self.members = _power_of_two(most) if terms > WINDOW else 1
             return columns
-        most = max(WARP, min(2 * wanted / items, MOST_THREADS))
-        self.members = _power_of_two(min(most, terms / (_TERMS if terms > WARP else LANES)))
+        to_hold = 2 * terms / MOST_HELD - 1 if inner or len(self.reductions) > 1 else 0
+        lanes = graph.coalesced(
+            longest.args, graph.merged(longest.args, longest.data.counters)
+        ).lanes
+        each = LANES if terms <= WARP else _TERMS if lanes > 1 or items * terms > wanted else 2
+        most = min(max(WARP, 2 * wanted / items, to_hold), MOST_THREADS)
+        self.members = _power_of_two(min(most, terms / each))
         return Walk(outer)
 
     def _weight(self, node: Scalar) -> float:
@@ -129,51 +121,33 @@ class GridNest:
             exists = [] if count.is_multiple_of(each) else [at_most(item, count - 1)]
             if members == 1:
                 with code.when(*exists), emitter.at(self.items, item):
-                    self._reduce(team)
+                    for node in self.reductions:
+                        emitter.emit(node)
                     emit_in_turn(emitter, self.rest, self.roots)
                 return
             # Threads beyond the last item repeat it, since all of a block take part in loop.across.
             with emitter.at(self.items, dims.minimum(item, count - 1) if exists else item):
-                self._reduce(team)
-                with code.when(*exists):
-                    _emit_strided(emitter, self.rest, self.roots, team.member, members)
-
-    def _reduce(self, team: Team) -> None:
-        for node in self.reductions:
-            if team.members > 1:
-                self.emitter.teams[node] = team
-            self.emitter.emit(node)
-
-
-def _emit_strided(
-    emitter: GpuEmitter, walk: Walk, roots: Sequence[Scalar], first: Dim, threads: int
-) -> None:
-    code, steps = emitter.code, emitter.dim(walk.steps)
-    with ExitStack() as stack:
-        if (turns := dims.ceildiv(steps, threads).constant) is not None and turns <= _UNROLLED:
-            first += threads * stack.enter_context(code.loop("turn", turns, unroll=True))
-            stack.enter_context(code.when(at_most(first, steps - 1)))
-        else:
-            first = stack.enter_context(code.strided("part", first, steps, threads))
-        with emitter.at(walk, first):
-            for root in roots:
-                emitter.put(root)
+                emit_by_team(emitter, team, self.reductions, Pass(self.roots, self.rest), exists)
 
 
 def emit_in_block(
-    emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar], thread: Dim, threads: int
+    emitter: GpuEmitter, loops: Sequence[Loop], roots: Sequence[Scalar], team: Team, may_join: bool
 ) -> None:
-    """Shares the iterations among the threads of a block."""
+    """Shares the iterations among the threads of a block. If they `may_join` in a `loop.across`, they
+    also share the reductions that all iterations have in common."""
+    graph, counters = emitter.graph, {atom for over in loops for atom in over.counters}
     stages = all(root.kind == "store" and is_staged(root.data.buffer) for root in roots)
-    walk = emitter.graph.staging(roots, loops) if stages else emitter.graph.coalesced(roots, loops)
-    _emit_strided(emitter, walk, roots, thread, threads)
+    walk = graph.staging(roots, loops) if stages else graph.coalesced(roots, loops)
+    reductions = unconditional_reductions(graph, roots) if may_join else []
+    common = [node for node in reductions if counters.isdisjoint(graph.free(node))]
+    emit_by_team(emitter, team, common, Pass(roots, walk))
 
 
 def emit_in_turn(emitter: GpuEmitter, walk: Walk, roots: Sequence[Scalar]) -> None:
     """Has one thread do all iterations."""
     with ExitStack() as stack:
         for over in walk.loops:
-            widening = Widening(LANES) if over == walk.vector else None
+            widening = Widening(walk.lanes) if over == walk.vector else None
             stack.enter_context(emitter.open_loop(over, widening=widening))
         for root in roots:
             emitter.emit(root)

@@ -10,11 +10,13 @@ from tenfold.backend.accesses import Pointer
 from tenfold.backend.arithmetic import CValue
 from tenfold.backend.kernels import FunctionPrinter
 from tenfold.backend.writer import size_of
-from tenfold.cuda.printer.alignment import ALIGNMENT, Alignment
-from tenfold.cuda.printer.pipelines import PipelinePrinter
+from tenfold.cuda.printer.alignment import ALIGNMENT, Origins
+from tenfold.cuda.printer.pipelines import PipelinePrinter, feeders_registers
 from tenfold.cuda.printer.vectors import LaneAccesses, LaneArithmetic, lane_of
 from tenfold.cuda.printer.writer import INT_LIMIT, DeviceWriter
+from tenfold.cuda.targets import as_gpu
 from tenfold.dialects import loop
+from tenfold.dialects.loop.grids import grid_of
 from tenfold.dialects.loop.memory import is_local, origin
 from tenfold.dialects.loop.op import function_of
 from tenfold.shapes import dims
@@ -37,53 +39,84 @@ class PrintedGrid:
 
 
 class DevicePrinter(FunctionPrinter):
+    writer: DeviceWriter  # pyright: ignore[reportIncompatibleVariableOverride]
+
     def __init__(
-        self, host: FunctionPrinter, name: str, alignment: Alignment, reasons: dict[str, int]
+        self, host: FunctionPrinter, name: str, origins: Origins, reasons: dict[str, int]
     ) -> None:
         """`reasons` numbers the messages of all the model's checks, and grows."""
         super().__init__(host.kernels, DeviceWriter(host.writer), name)
         self.pointers, self.substitutes = host.pointers, dict(host.substitutes)
         self.arithmetic = self.lanes = LaneArithmetic(self.writer)
         self.accesses = self.memory = LaneAccesses(self.writer, self.lanes, self._alignment_of)
-        self._alignment, self._reasons, self._shared_bytes = alignment, reasons, 0
+        self._origins, self._reasons, self._shared_bytes = origins, reasons, 0
         self._pipeline: PipelinePrinter | None = None
 
     def grid(self, op: loop.Grid) -> PrintedGrid:
-        writer, self._factors = self.writer, self._alignment.factors(function_of(op))
+        writer, self._factors = self.writer, self._origins.factors(function_of(op))
         blocks = min(self.dim(op.count).bounds()[1], INT_LIMIT - 1)
         writer.line(f"{self.declared(op.block, blocks - 1)} = blockIdx.x;")
-        threads = op.threads
+        threads, kept = op.threads, None
         for inner in (inner for inner in op.walk() if isinstance(inner, loop.Pipeline)):
-            self._pipeline = PipelinePrinter(self, self.memory, inner, self.declared)
+            self._pipeline = PipelinePrinter(self, writer, self.memory, inner, self.declared)
             self._shared_bytes, threads = self._pipeline.shared_bytes, threads + inner.feeders
-            self._pipeline.feeders(op)
+            kept = (
+                feeders_registers(inner, op)
+                if as_gpu(self.kernels.target).moves_registers
+                else None
+            )
+            self._pipeline.feeders(op, kept)
         writer.line(f"{self.declared(op.thread, op.threads - 1)} = threadIdx.x;")
-        self.region(op.body)
+        self._body(op)
         buffers, sizes = writer.captured_buffers, sorted(writer.captured_sizes)
-        # nvcc 13.0 may merge a load of a restrict pointer with one of memory that the kernel writes,
-        # and then read both through the read-only cache.
-        restrict = "" if _rereads(op) else "__restrict__ "
+        # A restrict pointer is read through a cache that earlier kernels' stores may not have reached.
+        # And nvcc 13.0 may merge its load with one of memory that the kernel itself writes.
+        weights = {p.root.name for x, p in self.pointers.items() if self._origins.is_weight(x)}
+        restricted = () if _rereads(op) else weights
         parameters = [
-            f"{ctype} *{name}" if name in writer.written else f"const {ctype} *{restrict}{name}"
+            f"{'const ' * (name not in writer.written)}{ctype} *{'__restrict__ ' * (name in restricted)}{name}"
             for name, ctype in buffers.items()
         ]
+        arguments = [f"(uintptr_t){name}" for name in buffers]
+        if any(isinstance(inner, loop.Arrive) for inner in op.walk()):
+            parameters.append("u32 *tf_arrivals")
+            arguments.append("tf_arrivals(run)")
         parameters += [f"int64_t {size}" for size in sizes] + ["TF_CHECKS"] * self.checks
-        text = writer.function(f"TF_KERNEL({threads}) {self.name}({', '.join(parameters)})")
-        arguments = [*(f"(uintptr_t){name}" for name in buffers), *sizes]
+        # Unless it is told how few blocks suffice, ptxas spills registers to make room for more.
+        has_teams = not self._pipeline and any(isinstance(x, loop.Across) for x in op.walk())
+        bounds = f", {max(512 // threads, 1)}" if kept or has_teams else ""
+        text = writer.function(f"TF_KERNEL({threads}{bounds}) {self.name}({', '.join(parameters)})")
         return PrintedGrid(
             self.name,
             text,
             writer.prelude,
-            arguments,
+            arguments + sizes,
             threads,
             self._shared_bytes,
             self.checks,
             bool(self._pipeline),
         )
 
+    def _body(self, op: loop.Grid) -> None:
+        """Waits for the kernel before as late as it can, so that weights are loaded meanwhile."""
+        has_waited = self._pipeline is not None
+        for inner in op.body.block.ops:
+            if not has_waited and any(map(self._touches_data, inner.walk())):
+                self.writer.line("tf_follow();")
+                has_waited = True
+            self.op(inner)
+        if not has_waited:  # The next kernel relies on this one to have waited.
+            self.writer.line("tf_follow();")
+
+    def _touches_data(self, op: Operation) -> bool:
+        if isinstance(op, loop.Load | loop.Store):
+            is_private = isinstance(origin(op.buffer).owner, loop.Local | loop.Shared)
+            return not (is_private or self._origins.is_weight(op.buffer))
+        return isinstance(op, loop.Check | loop.Arrive)
+
     def _alignment_of(self, pointer: Pointer) -> int:
         root = next(buffer for buffer, own in self.pointers.items() if own.root is pointer.root)
-        is_aligned = self._alignment.holds_for(root)  # pyright: ignore[reportArgumentType]
+        is_aligned = self._origins.is_aligned(root)  # pyright: ignore[reportArgumentType]
         return self._factors.of(pointer.offset) if is_aligned else 1
 
     def declared(self, symbol: Dim, most: int, is_constant: bool = True) -> str:
@@ -94,19 +127,23 @@ class DevicePrinter(FunctionPrinter):
         return f"{'const ' * is_constant}{self.writer.index_type(ranged)} {variable}"
 
     def let(self, symbol: Dim, value: Dim) -> None:
-        if value.constant is not None:
-            return super().let(symbol, value)
-        if value.atom:  # It has a variable already.
-            self.substitutes[str(symbol.name)] = value
-            return
-        expression = self.writer.index(value)
-        self.writer.line(f"{self.declared(symbol, _most(value))} = {expression};")
+        name, is_sum = str(symbol.name), all(len(monomial) <= 1 for monomial in value.terms)
+        # A short sum stays as it is, so that divisions of it can be simplified.
+        is_plain = value.atom or (
+            is_sum and len(value.terms) <= 1 + (() in value.terms) and value.bounds()[0] >= 0
+        )
+        most = max(min(_most(value), dims.LIMIT), 0)
+        self.substitutes[name] = value if is_plain else self.writer.named(name, value, most)
 
     def _for(self, op: loop.For) -> None:
+        if op.unroll and any(isinstance(inner, loop.Fetch) for inner in op.body.ops):
+            return super()._for(
+                op
+            )  # Each copy's row is then worked out before the pipeline's loop.
         start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
         first, end = self.writer.index(start), self.writer.index(stop)
-        # Copies of a loop's branches would only cost registers.
-        prefix = "TF_ROLLED " * any(inner.regions for inner in op.body.ops)
+        # Copies of a loop's branches would only cost registers. Beside a pipeline, no loop is hot.
+        prefix = "TF_ROLLED " * bool(self._pipeline or any(inner.regions for inner in op.body.ops))
         prefix = "TF_UNROLLED " if op.unroll or _indexes_registers(op) else prefix
         with self.writer.block() as head:
             # The counter passes the end by a step.
@@ -138,10 +175,14 @@ class DevicePrinter(FunctionPrinter):
                     f"{root.ctype} *const {root.name} = TF_SHARED({root.ctype}, {self._shared_bytes});"
                 )
                 self._shared_bytes += int(dims.round_up(op.size * size_of(op.element), ALIGNMENT))
-            case loop.Barrier():
-                line("__syncthreads();")
+            case loop.Barrier() if grid := grid_of(op):
+                line(f"tf_meet<{grid.threads}>();" if self._pipeline else "__syncthreads();")
             case loop.Across():
                 values[op.results[0]] = self._across(op)
+            case loop.Arrive() if grid := grid_of(op):
+                counter = f"tf_arrivals + {self.index(op.group)}"
+                arrival = f"tf_arrive<{grid.threads}>({counter}, {self.index(op.members)})"
+                values[op.results[0]] = lanes.define(op.element, arrival)
             case loop.Splat():
                 values[op.results[0]] = lanes.each_lane(op.element, values[op.value].text)
             case loop.Shuffle():

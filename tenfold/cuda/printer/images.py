@@ -6,16 +6,18 @@ from collections.abc import Iterable, Sequence
 
 from tenfold.backend import spelling
 from tenfold.cuda.printer.device import PrintedGrid
+from tenfold.cuda.targets import GpuTarget
 from tenfold.cuda.toolchain import FORMS, HEADERS, flags_for
 
 
 def image_files(
-    arch: str, stems: Sequence[str], grids: Sequence[PrintedGrid], reasons: Sequence[str]
+    target: GpuTarget, stems: Sequence[str], grids: Sequence[PrintedGrid], reasons: Sequence[str]
 ) -> dict[str, str]:
     """`stems` name the .cu files. The grids take turns among them."""
+    arch = target.arch
     name, images = f"images_sm{arch}", [f"{stem}.{form}" for stem in stems for form in FORMS]
     return {
-        f"{name}.c": _tables(arch, stems, grids, reasons),
+        f"{name}.c": _tables(target, stems, grids, reasons),
         f"{name}.mk": _make_rules(name, arch, images),
         f"{name}.cmake": _cmake_rules(name, arch, images),
     }
@@ -31,7 +33,7 @@ def _array(ctype: str, name: str, rows: Iterable[str]) -> str:
 
 
 def _tables(
-    arch: str, stems: Sequence[str], grids: Sequence[PrintedGrid], reasons: Sequence[str]
+    target: GpuTarget, stems: Sequence[str], grids: Sequence[PrintedGrid], reasons: Sequence[str]
 ) -> str:
     kernels = (
         f'{{"{g.name}", {i % len(stems)}, {g.threads}, {g.shared_bytes}, {len(g.arguments)}, {g.checks:d}}}'
@@ -44,8 +46,8 @@ def _tables(
         _array("tf_image", "images", (f"{{TF_NAME({s}_cubin), TF_NAME({s}_ptx)}}" for s in stems)),
         _array("tf_kernel", "kernels", kernels),
         _array("char *const", "reasons", map(spelling.string, reasons)),
-        f"const struct tf_device_code TF_NAME(tf_code_sm{arch}) = {{",
-        f"    {len(stems)}, {len(grids)}, images, kernels, reasons}};",
+        f"const struct tf_device_code TF_NAME(tf_code_sm{target.arch}) = {{",
+        f"    {len(stems)}, {len(grids)}, images, kernels, reasons, {target.starts_early:d}}};",
     ]
     return "\n".join(lines) + "\n"
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from tenfold.backend import spelling
 from tenfold.backend.kernels import FunctionPrinter, KernelPrinter, MachinePrinter
 from tenfold.backend.writer import Writer
-from tenfold.cuda.printer.alignment import Alignment
+from tenfold.cuda.printer.alignment import Origins
 from tenfold.cuda.printer.device import DevicePrinter, PrintedGrid
 from tenfold.cuda.printer.host import HostPrinter, HostScalars
 from tenfold.cuda.printer.images import image_files
@@ -28,8 +29,6 @@ from tenfold.ir.declarative import describe, expect
 _SUPPORT = Path(__file__).parents[1] / "c"
 _LINES_PER_FILE = 1200
 _MOST_FILES = 16
-_TEAM_BYTES = 48 * 1024
-"""The most that teams beyond a warp can take, in shared memory of their own."""
 _MOST_ARGUMENTS = 498
 """With those of its checks they fit the 4,096 bytes that every driver passes."""
 
@@ -37,7 +36,7 @@ _MOST_ARGUMENTS = 498
 class GpuPrinter(KernelPrinter):
     def __init__(self, module: ModuleOp, earlier: KernelPrinter | None = None) -> None:
         super().__init__(module, earlier)
-        self._gpu, self._alignment = as_gpu(self.target), Alignment(Callers(module))
+        self._gpu, self._origins = as_gpu(self.target), Origins(Callers(module))
         self._grids: list[PrintedGrid] = []
         self._reasons: dict[str, int] = {}
 
@@ -60,12 +59,9 @@ class GpuPrinter(KernelPrinter):
 
     def _launch(self, host: FunctionPrinter, op: loop.Grid) -> None:
         number, stem = len(self._grids), host.name.removeprefix("tf_")
-        body = DevicePrinter(host, f"{stem}_g{number}", self._alignment, self._reasons)
+        body = DevicePrinter(host, f"{stem}_g{number}", self._origins, self._reasons)
         grid, kernel = body.grid(op), function_of(op)
-        has_teams = any(
-            isinstance(x, loop.Across) and x.members * x.stride > WARP for x in op.walk()
-        )
-        limit = self._gpu.shared_bytes - _TEAM_BYTES * has_teams
+        limit = self._gpu.shared_bytes - sum(map(_team_bytes, op.walk()))
         expect(
             op, grid.shared_bytes <= limit, f"a block has at most {limit} bytes of shared memory"
         )
@@ -101,5 +97,12 @@ class GpuPrinter(KernelPrinter):
         return {
             **{file.name: file.read_text("utf-8") for file in sorted(_SUPPORT.iterdir())},
             **{f"{s}.cu": self._unit(self._grids[i::count]) for i, s in enumerate(stems)},
-            **image_files(self._gpu.arch, stems, self._grids, list(self._reasons)),
+            **image_files(self._gpu, stems, self._grids, list(self._reasons)),
         }
+
+
+def _team_bytes(op: Operation) -> int:
+    """The shared memory that a team beyond a warp takes for itself, with room to align the rest."""
+    if not isinstance(op, loop.Across) or op.members * op.stride <= WARP:
+        return 0
+    return max(WARP * min(op.stride, WARP) * op.element.dtype.itemsize, 1024)

@@ -10,6 +10,7 @@ from tenfold.backend.arithmetic import ArithmeticPrinter, CValue
 from tenfold.backend.writer import Writer
 from tenfold.cuda.printer.alignment import ALIGNMENT
 from tenfold.dialects.loop import Element
+from tenfold.dialects.loop.pipelines import GROUP_BYTES
 from tenfold.ir.dtypes import BOOL, Array
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
@@ -76,8 +77,13 @@ class LaneAccesses(AccessPrinter):
         return self._staged(pointer.view(index, pointer.element)), dims.ZERO
 
     def _staged(self, start: Pointer, more: str = "") -> str:
-        offset, ctype = self._writer.index(start.offset) + more, self._writer.type(start.element)
-        return f"({ctype} *)({start.root.name} + tf_swizzled({offset}))"
+        """Whole groups of rows stay outside the swizzle, so that copies can share its result."""
+        groups = max(start.offset.terms.get((), 0), 0) // GROUP_BYTES * GROUP_BYTES
+        offset, ctype = (
+            self._writer.index(start.offset - groups) + more,
+            self._writer.type(start.element),
+        )
+        return f"({ctype} *)({start.root.name}{f' + {groups}' * (groups != 0)} + tf_swizzled({offset}))"
 
     def _is_whole(self, start: Pointer, stride: Dim, count: Dim | None, element: Element) -> bool:
         size = min(element.lanes * element.dtype.itemsize, ALIGNMENT)
@@ -92,6 +98,18 @@ class LaneAccesses(AccessPrinter):
             return f"*{self._staged(pointer.view(index, pointer.element), more)}"
         wide = "(int64_t)" * (max(map(abs, stride.bounds())) >= 2**24)
         return f"{spelling.grouped(self.address(pointer, index))}[{wide}{LANE}{step}]"
+
+    def load(
+        self, pointer: Pointer, index: Dim, stride: Dim, count: Dim | None, element: Element
+    ) -> CValue:
+        is_plain = element.dtype != BOOL and pointer.element.lanes == 1
+        if count is not None and is_plain and count.is_multiple_of(element.lanes):
+            start = pointer.view(index, pointer.element)
+            if element.lanes == 1 or self._is_whole(start, stride, None, element):
+                address = f"(const {self._writer.type(element)} *){self.address(start)}"
+                test = f"{self._writer.index(count // element.lanes)} > 0"
+                return self._lanes.define(element, f"tf_load_if({address}, {test})")
+        return super().load(pointer, index, stride, count, element)
 
     def load_lanes(
         self, pointer: Pointer, index: Dim, stride: Dim, count: Dim | None, element: Element

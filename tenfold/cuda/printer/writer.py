@@ -47,6 +47,27 @@ class DeviceWriter(Writer):
     def index_type(self, size: Dim) -> str:
         return "int" if max(map(abs, size.bounds())) < INT_LIMIT else "int64_t"
 
+    def named(self, hint: str, value: Dim, most: int) -> Dim:
+        """A symbol for a value from 0 to `most`, which is computed once, as far out of loops as it can be."""
+        if not (found := self._find(value)):
+            expression, depth = self.index(value), self.depth(value)
+            name, block = self.names.fresh(hint), self._scopes[depth]
+            alias = block.variables[value] = f"{hint}\0{name}"
+            block.variables[alias] = name
+            block.lines.append(f"const {self.index_type(dims.dim(most))} {name} = {expression};")
+            found = depth, alias
+        return dims.symbol(found[1], most + 1)
+
+    def depth(self, value: Dim) -> int:
+        """That of the outermost block in which a value can be computed."""
+        return max((self._atom(symbol)[0] for symbol in value.symbols), default=0)
+
+    def split(self, value: Dim, counter: Dim) -> tuple[Dim, Dim]:
+        """The terms that are the same throughout a counter's loop, and the others."""
+        terms = (Dim({monomial: c}) for monomial, c in value.terms.items())
+        fixed = sum((term for term in terms if self.depth(term) < self.depth(counter)), dims.ZERO)
+        return fixed, value - fixed
+
     def _polynomial(self, size: Dim, cast: str = "") -> str:
         if _magnitude(size) < INT_LIMIT:
             return super()._polynomial(size)

@@ -1,6 +1,6 @@
 """The schedules. Importing this package registers them."""
 
-from tenfold.cuda.schedules import attention, blocks, products
+from tenfold.cuda.schedules import append, attention, blocks, moments, products
 from tenfold.cuda.schedules.base import SCHEDULES
 
-__all__ = ["SCHEDULES", "attention", "blocks", "products"]
+__all__ = ["SCHEDULES", "append", "attention", "blocks", "moments", "products"]

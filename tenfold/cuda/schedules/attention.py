@@ -1,78 +1,73 @@
-"""Attention: in one kernel on tensor cores, or for few queries and wide heads in three nests."""
+"""Attention in one kernel on tensor cores.
+
+    a block for each 64 or 128 queries of a head       they stay in registers, as do the sums
+      pipeline over the keys, 32 at a time, or 64 halves
+        feed: stage the keys and the values
+        use:  scores, their exponentials less the peak so far, and the product with the values
+
+A thread with a result that is not finite computes its own again, as the op defines them. Halves
+need no such second try, unless they were rounded here.
+"""
 
 from __future__ import annotations
+
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from tenfold.cuda.builders import KernelBuilder
-from tenfold.cuda.schedules.base import FEW_ROWS, GpuSchedule
-from tenfold.cuda.schedules.tiles import DEPTH, PANEL, RUN, Sums, most_stages, stage_right
+from tenfold.cuda.schedules.attention_parts import AttentionInParts
+from tenfold.cuda.schedules.softmax import RunningSoftmax, first_key, head_element
+from tenfold.cuda.schedules.sums import PANEL, Sums
+from tenfold.cuda.schedules.tiles import (
+    Element,
+    depth_of,
+    holds_halves,
+    most_stages,
+    stage,
+)
 from tenfold.cuda.targets import MICROSECOND
 from tenfold.dialects import nn
+from tenfold.dialects.loop.grids import WARP
 from tenfold.dialects.loop.pipelines import WARP_GROUP
 from tenfold.dialects.nn.movement import linearize
-from tenfold.ir import dtypes, scalar
+from tenfold.ir import scalar
+from tenfold.ir.dtypes import F16, F32
 from tenfold.ir.scalar import Index, Scalar
-from tenfold.lowering.builders.compose import Source
 from tenfold.lowering.builders.function import Address
+from tenfold.lowering.schedules.base import parameter
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, DimLike, product
-from tenfold.shapes.facts import at_most
+from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.facts import at_least, at_most
 
-_QUERIES, _KEYS = 64, DEPTH
-_OWN_KEYS = _KEYS // 4
-"""Four threads share the scores of a query."""
-_WIDEST = 96
+_COLUMNS = 64
+"""Those of the values that one product takes."""
+_WIDEST = 128
 """The queries and the sums of wider heads would not fit in registers."""
-
-
-class AttentionInParts(GpuSchedule):
-    """Stores the scores, then their softmax, and then mixes the values. Each nest spreads over the keys."""
-
-    name = "attention_in_parts"
-    op: nn.Attention
-
-    def check(self) -> None:
-        self.expect(all(0 not in x.type.shape for x in self.op.tensors), "its tensors are empty")
-
-    def cost(self) -> float:
-        return self.nominal(self.op.flops()) * 1.5 + 3 * MICROSECOND
-
-    def reuse(self, operand: nn.Value) -> float:
-        return 16
-
-    def emit(self, b: KernelBuilder) -> None:
-        self._in_parts(b, product(self.op.scores_shape))
-
-    def _in_parts(self, b: KernelBuilder, room: Dim) -> None:
-        """`room` is the most scores that there can be here."""
-        op, shape = self.op, self.op.scores_shape
-        dtype = dtypes.computed_in(op.query.type.dtype)
-        scores, weights = (b.scratch(name, room, dtype) for name in ("scores", "weights"))
-
-        def row_of(tensor: Address, index: Index) -> Source:
-            return lambda t: tensor[linearize([*index[:-1], *t], shape)]
-
-        b.write_array(scores, shape, lambda i: op.score(b, i))
-        b.write_array(weights, shape, lambda i: op.weights(b, row_of(scores, i))(i[-1:]))
-        b.nest(op.result.type.shape, lambda i: b.finish(i, op.mixed(b, row_of(weights, i), i)))
+_SKIPPING = 256
+"""With more causal queries than this, a block leaves out the keys that none of its own sees."""
 
 
 class TiledAttention(AttentionInParts):
-    """The softmax is taken on the way, so no score is stored.
-
-        a block for each 64 queries of a head              they stay in registers, as do the sums
-          pipeline over the keys, 32 at a time
-            feed: stage the keys, and the values transposed
-            use:  scores, their exponentials less the peak so far, and the product with the values
-
-    A thread with a result that is not finite computes its own again, as the op defines them.
-    """
-
     name = "tiled_attention"
+
+    @parameter
+    def operands(self) -> Literal["tf32", "f16"]:
+        return "f16" if self.precision in ("half", "int8") else "tf32"
+
+    @parameter
+    def queries(self) -> int:
+        """Those of a block. 128 share the work of splitting keys and values, if they still fill the GPU."""
+        *batch, queries, _ = self.op.scores_shape
+        is_full = self.nominal(product(batch) * (queries // 128)) >= self.target.multiprocessors
+        widest = max(self.nominal(x.type.shape[-1]) for x in (self.op.key, self.op.value))
+        fits = widest <= _COLUMNS and self.target.moves_registers
+        return 128 if self.operands == "tf32" and is_full and fits else 64
 
     def check(self) -> None:
         self.expect_f32()
+        self.expect(self.queries in (64, 128), "a block takes 64 queries or 128")
         widths = [x.type.shape[-1].constant for x in (self.op.key, self.op.value)]
         self.expect(
             all(n and n <= _WIDEST for n in widths), f"a head has a fixed size, up to {_WIDEST}"
@@ -80,21 +75,42 @@ class TiledAttention(AttentionInParts):
 
     def cost(self) -> float:
         *batch, queries, keys = self.op.scores_shape
-        self.expect(queries.bounds()[1] > FEW_ROWS, "it has too few queries for a tile")
-        blocks = self.nominal(product(batch) * dims.ceildiv(queries, _QUERIES))
+        blocks = self.nominal(product(batch) * dims.ceildiv(queries, self.queries))
         waves = -(-blocks // self.target.multiprocessors)
-        return MICROSECOND * (2 + waves * self.nominal(dims.ceildiv(keys, _KEYS)))
+        steps = self.nominal(dims.ceildiv(keys, 32))
+        # Few queries take the same kernel under both schedules.
+        return min(MICROSECOND * (2 + waves * steps), super().cost() - 1)
 
-    def emit(self, b: KernelBuilder) -> None:
-        *batch, queries, keys = self.op.scores_shape
-        for is_few in b.versions(at_most(queries, FEW_ROWS)):
-            if not is_few:
-                counts = (*batch, dims.ceildiv(queries, _QUERIES))
-                with b.grid(product(counts), WARP_GROUP) as (block, thread):
-                    *at, down = b.unravel(block, counts)
-                    _Block(self, b, at, down * _QUERIES, thread).emit()
-            else:
-                self._in_parts(b, product(batch) * dims.minimum(queries, FEW_ROWS) * keys)
+    def reuse(self, operand: nn.Value) -> float:
+        others = self.op.tensors[1:]
+        return 1 if operand is self.op.query and operand not in others else 16
+
+    def emit_many(self, b: KernelBuilder) -> None:
+        *batch, queries, _ = self.op.scores_shape
+        counts, probes = (*batch, dims.ceildiv(queries, self.queries)), self._probe_values(b)
+        with b.grid(product(counts), 2 * self.queries) as (block, thread):
+            *at, down = b.unravel(block, counts)
+            down = counts[-1] - 1 - down if probes else down  # The longest start first.
+            probe = probes and probes + linearize(at, tuple(batch))
+            _Block(self, b, at, b.let("top", down * self.queries), thread).emit(probe)
+
+    def _probe_values(self, b: KernelBuilder) -> Address | None:
+        """Even a value that no query sees makes NaN, unless it is finite. So where keys are left
+        out, each head gets the sum of its values times 0."""
+        op, (*batch, queries, keys) = self.op, self.op.scores_shape
+        if not op.causal or queries.bounds()[1] <= _SKIPPING:
+            return None
+        probes, start = b.scratch("probes", product(batch)), first_key(op)
+
+        def probe(at: Index) -> Scalar:
+            shape = keys - start, op.value.type.shape[-1]
+            return b.reduce(
+                "sum", shape, lambda i: op.load(b, op.value, at, start + i[0], i[1]) * 0
+            )
+
+        with b.when(at_least(queries, _SKIPPING + 1)):
+            b.write_array(probes, batch, probe)
+        return probes
 
 
 class _Block:
@@ -103,115 +119,163 @@ class _Block:
     def __init__(
         self, schedule: TiledAttention, b: KernelBuilder, at: Index, top: Dim, thread: Dim
     ) -> None:
-        self.op, self.b, self.at, self.top, self.quarter = schedule.op, b, at, top, thread % 4
+        self.op, self.b, self.at, self.top, self.height = schedule.op, b, at, top, schedule.queries
+        self.quarter = b.bounded("quarter", thread % 4, 4)
         self.queries, self.keys = self.op.scores_shape[-2:]
-        self.depth, self.width = (int(x.type.shape[-1]) for x in (self.op.key, self.op.value))
-        self.chunks = -(-self.depth // DEPTH)
-        self.sums = Sums(b, thread, int(dims.round_up(self.width, PANEL)))
-        self.query, self.peaks, self.totals = b.local(16 * self.chunks), b.local(2), b.local(2)
-        self.size = 2 * (self.chunks * _KEYS + self.sums.columns) * DEPTH
-        self.stages = min(most_stages(schedule.target, self.size), 3)
+        self.is_half = schedule.operands == "f16"
+        corners = (self.op.load(b, x, at, dims.ZERO, dims.ZERO) for x in self.op.tensors[1:3])
+        self.copies = self.is_half and all(map(holds_halves, corners))
+        """Whether keys and values are staged as they are."""
+        self.dtype, self.parts = (F16, 1) if self.is_half else (F32, 2)
+        self.step = depth_of(self.dtype)
+        """The keys in a stage, and the elements of a key in one tile."""
+        self.own = self.step // 4
+        """Four threads share the scores of a query."""
+        depth, self.width = (int(x.type.shape[-1]) for x in (self.op.key, self.op.value))
+        self.depth = int(dims.round_up(depth, self.step // 4))
+        self.chunks, padded = -(-depth // self.step), int(dims.round_up(self.width, PANEL))
+        self.sums = {
+            first: Sums(b, thread, min(padded - first, _COLUMNS), run=2)
+            for first in range(0, padded, _COLUMNS)
+        }
+        values = _COLUMNS * len(self.sums) if self.is_half else padded
+        self.tiles = self.chunks * self.step + values
+        """The rows of a stage, in each part: the keys' tiles, and then the values'."""
 
     def _row(self, r: Dim) -> Dim:
         """Rows beyond the last query repeat it."""
-        return dims.minimum(self.top + self.sums.row(r), self.queries - 1)
+        return dims.minimum(self.top + self.sums[0].row(r), self.queries - 1)
 
-    def _element(self, operand: nn.Value, row: Dim, column: Dim, size: int, room: int) -> Scalar:
-        tests = [at_most(column, size - 1)] * (size < room)
-        return self.b.choose(
-            tests, lambda: self.op.load(self.b, operand, self.at, row, column), lambda: 0
-        )
+    def _position(self, q: Dim) -> Dim:
+        """What the thread's element q of a row meets in `loop.multiply`."""
+        return q // 2 * 8 + 2 * self.quarter + q % 2 if self.is_half else 4 * q + self.quarter
 
-    def emit(self) -> None:
-        b, op = self.b, self.op
+    def emit(self, probe: Address | None) -> None:
+        b, op, top = self.b, self.op, self.top
 
         def query(i: Index) -> Scalar:
-            column = i[0] * DEPTH + 4 * i[2] + self.quarter
-            return (
-                self._element(op.query, self._row(i[1]), column, self.depth, self.chunks * DEPTH)
-                * op.scales[0]
-            )
+            column, room = i[0] * self.step + self._position(i[2]), self.chunks * self.step
+            element = head_element(b, op, op.query, self.at, self._row(i[1]), column, room)
+            return element * op.scales[0]
 
-        b.write_array(self.query, [self.chunks, 2, 8], query)
-        b.write_array(self.peaks, [2], lambda _: scalar.constant(-np.inf, dtypes.F32))
-        b.fill(self.totals, 2)
-        b.pipeline(dims.ceildiv(self.keys, _KEYS), self.size, self.stages, self._feed, self._use)
-        self._finish()
+        start, stop = first_key(op), self.keys
+        if probe:
+            seen = self.keys - self.queries + top + self.height
+            skips = dims.minimum(dims.maximum(self.queries - _SKIPPING, 0), 1)
+            start = first_key(op, top * skips)
+            stop = dims.maximum(dims.minimum(seen + (1 - skips) * self.queries, stop), start)
+        self.start = b.let("start", start)
+        count = b.let("steps", dims.ceildiv(dims.maximum(stop - self.start, 0), self.step))
+        self.query, self.softmax = (
+            b.registers([self.chunks, 2, self.own], query),
+            RunningSoftmax(b, 2),
+        )
+        size = self.parts * self.tiles * self.step * self.dtype.itemsize
+        # Few feeders suffice to copy, and leave registers for more blocks.
+        feeders = WARP if self.copies else WARP_GROUP
+        b.pipeline(count, size, most_stages(b.target, size, 3), self._feed, self._use, feeders)
+        self._finish(probe)
 
-    def _tile(self, stage: Address, chunk: DimLike) -> Address:
-        """That of a chunk of the keys. The values' comes after the last."""
-        return stage + chunk * 2 * _KEYS * DEPTH
+    def _tile(self, staged: Address, row: int) -> Address:
+        return self.b.view(staged + self.parts * row * self.step * self.dtype.itemsize, self.dtype)
 
-    def _feed(self, step: Dim, stage: Address) -> None:
-        b, op = self.b, self.op
+    def _feed(self, step: Dim, into: Address) -> None:
+        b, op, size = self.b, self.op, self.step
 
-        def key(number: Dim) -> Dim:
-            return dims.minimum(step * _KEYS + number, self.keys - 1)
+        def element(operand: nn.Value, number: Dim, column: Dim, room: int) -> Scalar:
+            key = self.start + step * size + number
+            if not self.is_half:  # Feeders would wait for each load that is under a condition.
+                return head_element(
+                    b, op, operand, self.at, dims.minimum(key, self.keys - 1), column, room
+                )
+            value = partial(head_element, b, op, operand, self.at, key, column, room)
+            return b.choose([at_most(key, self.keys - 1)], value, lambda: 0)
 
         # The scores must come out in the order in which the next product takes its left operand.
         def place(number: Dim) -> Dim:
-            return number // 8 * 8 + number % 4 * 2 + number // 4 % 2
+            return number if self.is_half else number // 8 * 8 + number % 4 * 2 + number // 4 % 2
 
-        for chunk in range(self.chunks):
-            stage_right(
-                b,
-                self._tile(stage, chunk),
-                _KEYS,
-                lambda t, d: self._element(
-                    op.key, key(t), chunk * DEPTH + d, self.depth, (chunk + 1) * DEPTH
-                ),
-                place,
-            )
-        columns = self.sums.columns
-        values = self._tile(stage, self.chunks)
-        stage_right(
-            b, values, columns, lambda e, t: self._element(op.value, key(t), e, self.width, columns)
-        )
-
-    def _use(self, step: Dim, stage: Address) -> None:
-        b, sums = self.b, self.sums
-        b.fill(scores := b.local(2 * _OWN_KEYS), 2 * _OWN_KEYS)
-        for chunk in range(self.chunks):
-            b.multiply(scores, self.query + 16 * chunk, self._tile(stage, chunk), _KEYS)
-        with b.loop("r", 2, unroll=True) as r:
-            own, row = scores + r * _OWN_KEYS, b.let("row", self._row(r))
-
-            def masked(q: Index) -> Scalar:
-                key = step * _KEYS + 4 * q[0] + self.quarter
-                score = self.op.masked(
-                    b, own[q[0]], [*self.at, row, dims.minimum(key, self.keys - 1)]
+        for first in range(0, self.depth, size):
+            tile, end = self._tile(into, first), min(first + size, self.depth)
+            key: Element = lambda t, d: element(op.key, t, first + d, end)  # noqa: E731
+            stage(b, tile, size, key, place, self.parts, length=end - first)
+        for first, sums in self.sums.items():
+            tile, columns = self._tile(into, self.chunks * size + first), sums.columns
+            if self.is_half:
+                stage(
+                    b,
+                    tile,
+                    size,
+                    lambda t, e: element(op.value, t, first + e, first + columns),
+                    length=columns,
                 )
-                return scalar.where(scalar.size(key) < scalar.size(self.keys), score, -np.inf)
-
-            b.write_array(own, [_OWN_KEYS], masked)
-            largest = b.across("maximum", b.reduce("max", [_OWN_KEYS], lambda q: own[q[0]]), 4)
-            peak = b.compute(scalar.maximum(largest, self.peaks[r]))
-            base = b.compute(scalar.where(peak.equals(-np.inf), 0, peak))
-            shrink = b.compute(scalar.exp(self.peaks[r] - base))
-            b.compute(self.peaks.write(r, peak))
-            b.write_array(own, [_OWN_KEYS], lambda q: scalar.exp(own[q[0]] - base))
-            added = b.compute(b.reduce("sum", [_OWN_KEYS], lambda q: own[q[0]]))
-            b.compute(self.totals.write(r, self.totals[r] * shrink + added))
-            earlier = sums.registers + r * sums.each_row
-            b.write_array(earlier, [sums.each_row], lambda i: earlier[i[0]] * shrink)
-        b.multiply(sums.registers, scores, self._tile(stage, self.chunks), sums.columns)
-
-    def _finish(self) -> None:
-        b, op, sums, top = self.b, self.op, self.sums, self.top
-        with b.loop("r", 2, unroll=True) as r:
-            total, own = b.across("add", self.totals[r], 4), sums.registers + r * sums.each_row
-            factor = b.compute(
-                1 / (scalar.where(total.equals(0), 1, total) if op.zero_nan else total)
-            )
-            b.write_array(own, [sums.each_row], lambda i: own[i[0]] * factor)
-
-        def store(row: Dim, column: Dim, value: Scalar | None = None) -> Scalar:
-            index = [*self.at, top + row, column]
-            return b.finish(index, op.element(b, index) if value is None else value)
-
-        rows, columns = self.queries - top, dims.dim(self.width)
-        for are_finite in b.versions(b.holds(sums.are_finite())):
-            if are_finite:
-                sums.store(rows, columns, store, self.width % RUN == 0)
             else:
-                sums.store_again(rows, columns, store)
+                value: Element = lambda e, t: element(op.value, t, first + e, first + columns)  # noqa: E731
+                stage(b, tile, columns, value, parts=self.parts)
+
+    def _use(self, step: Dim, staged: Address) -> None:
+        b, size, first = self.b, self.step, self.b.let("first", self.start + step * self.step)
+        b.fill(scores := b.local(2 * self.own), 2 * self.own)
+        for chunk in range(self.chunks):
+            query = self.query + 2 * self.own * chunk
+            tile, quarters = (
+                self._tile(staged, chunk * size),
+                min(4 * self.depth // size - 4 * chunk, 4),
+            )
+            b.multiply(scores, query, tile, size, parts=self.parts, quarters=quarters)
+        for is_whole in b.versions(at_least(self.keys, first + size)):
+
+            def masked(i: Index) -> Scalar:
+                key = first + self._position(i[1])
+                index = [
+                    *self.at,
+                    self._row(i[0]),
+                    key if is_whole else dims.minimum(key, self.keys - 1),
+                ]
+                score = self.op.masked(b, scores[i[0] * self.own + i[1]], index)
+                exists = scalar.size(key) < scalar.size(self.keys)
+                return score if is_whole else scalar.where(exists, score, -np.inf)
+
+            b.write_array(scores, [2, self.own], masked)
+        with b.loop("r", 2, unroll=True) as r:
+            self._scale(r, self.softmax.add(r, scores + r * self.own, self.own, 4))
+        for column, sums in self.sums.items():
+            tile = self._tile(staged, self.chunks * size + column)
+            b.multiply(
+                sums.registers,
+                scores,
+                tile,
+                sums.columns,
+                parts=self.parts,
+                transposed=self.is_half,
+            )
+
+    def _scale(self, r: Dim, factor: Scalar) -> None:
+        for sums in self.sums.values():
+            own = sums.registers + r * sums.each_row
+            self.b.write_array(own, [sums.each_row], lambda i: own[i[0]] * factor)
+
+    def _finish(self, probe: Address | None) -> None:
+        b, op, top = self.b, self.op, self.top
+        with b.loop("r", 2, unroll=True) as r:
+            total = b.across("add", self.softmax.totals[r], 4)
+            total = scalar.where(total.equals(0), 1, total) if op.zero_nan else total
+            if probe:
+                total += b.choose(
+                    [at_least(self.queries, _SKIPPING + 1)], lambda: probe[0], lambda: 0
+                )
+            self._scale(r, b.compute(1 / total))
+        query = op.load(b, op.query, self.at, dims.ZERO, dims.ZERO)
+        is_exact = self.copies and holds_halves(query) and not (op.zero_nan or probe)
+        for first, sums in self.sums.items():
+
+            def store(row: Dim, column: Dim, value: Scalar | None = None) -> Scalar:
+                index = [*self.at, top + row, first + column]
+                return b.finish(index, op.element(b, index) if value is None else value)
+
+            rows, columns = self.queries - top, dims.dim(self.width - first)
+            for are_finite in [True] if is_exact else b.versions(sums.are_finite()):
+                if are_finite:
+                    sums.store(rows, columns, store)
+                else:
+                    sums.store_again(rows, columns, store)

@@ -35,7 +35,7 @@ from tenfold.dialects.loop.control import (
     Port,
 )
 from tenfold.dialects.loop.gemm import Gemm, OperandFormat, Tile
-from tenfold.dialects.loop.grids import Across, Barrier, Grid, Shared
+from tenfold.dialects.loop.grids import Across, Arrive, Barrier, Grid, Shared
 from tenfold.dialects.loop.integer import Dot, IntegerOp, Repeat
 from tenfold.dialects.loop.memory import (
     Alloc,
@@ -64,7 +64,7 @@ from tenfold.dialects.loop.op import (
 from tenfold.dialects.loop.pipelines import Fetch, Multiply, Pipeline, Stage
 
 __all__ = [
-    "ARITHMETIC", "OPS", "THREADS", "Across", "Alloc", "Arithmetic", "Barrier", "Bind", "Bitcast",
+    "ARITHMETIC", "OPS", "THREADS", "Across", "Alloc", "Arithmetic", "Arrive", "Barrier", "Bind", "Bitcast",
     "Break", "Buffer", "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute",
     "Constant", "Dot", "Element", "Entry", "Extern", "Fetch", "Fold", "For", "Function", "Gemm",
     "Grid", "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Multiply", "Nest", "Op",

@@ -13,6 +13,7 @@ WARP = 32
 """Threads run in groups of this many."""
 
 MOST_THREADS = 1024
+MOST_GROUPS = 256
 
 
 class Grid(Op):
@@ -65,6 +66,20 @@ class Across(Op):
     stride: int = 1
 
     syntax = " $kind $value members $members{? stride $stride?} : $type"
+
+
+class Arrive(Op):
+    """Counts this block into a group of `members` blocks, and is true in the one that comes last. That
+    block may then read what the others have stored before they came.
+
+    A grid has up to 256 groups, each of which must fill once. All threads of the block must reach it.
+    """
+
+    name, returns = "loop.arrive", ValueType
+    group: Dim
+    members: Dim
+
+    syntax = " $group members $members : $type"
 
 
 def grid_of(op: Operation) -> Grid | None:

@@ -15,6 +15,7 @@ ROW_BYTES = 128
 CHUNK_BYTES = 16
 GROUP_ROWS = 8
 """The order of the chunks in a stage repeats after this many rows. A tile starts at such a group."""
+GROUP_BYTES = GROUP_ROWS * ROW_BYTES
 WARP_ROWS = 16
 """The rows of a product that one warp holds."""
 WARP_GROUP = 4 * WARP
@@ -26,7 +27,7 @@ class Pipeline(Op):
 
     `feed` runs on `feeders` further threads, and up to `depth` steps ahead. It writes nothing but
     its stage, and reads nothing that the grid writes. `use` only reads the stage. All threads of the
-    block must reach the op, and the grid has neither a barrier nor a team beyond a warp.
+    block must reach the op, and the grid has no team beyond a warp.
     """
 
     name = "loop.pipeline"
@@ -74,15 +75,22 @@ class Fetch(Op):
 
 
 class Multiply(Op):
-    """In a pipeline's use: sums += a b^T on tensor cores, for rows of 32 f32. All threads take part.
+    """In a pipeline's use: sums += a b^T on tensor cores, for rows of 128 bytes. All threads take part.
 
-    `b` is a staged tile of `columns` rows, in TF32. With 2 `parts`, a tile of what that leaves out
-    follows it. Thread 32 w + 4 g + t has rows 16 w + g + 8 r of the product, for r of 0 and 1. Its
-    local `sums[r * columns / 4 + q]` is for the row 8 (q floordiv 2) + 2 t + q mod 2 of `b`. `a` is a
-    staged tile too, or else local, with element 4 q + t of a row at 8 r + q.
+    `b` is a staged tile of `columns` rows. Thread 32 w + 4 g + t has rows 16 w + g + 8 r of the product,
+    for r of 0 and 1. Its local `sums[r * columns / 4 + q]` is for the row 8 (q floordiv 2) + 2 t + q mod 2
+    of `b`. `a` is a staged tile of the same type, or holds f32 of which the thread takes its own:
 
-    Each product is off by up to 2^-21 of itself. If a factor is not finite or nearly so, the sum is not
-    finite either, but it may be NaN where f32 would give infinity or a number.
+        b      `a` is        the thread's element q of row r            meets, in a row of `b`
+        f32    local         a[8 r + q]                                 4 q + t
+        f16    local         a[16 r + q], rounded                       8 (q floordiv 2) + 2 t + q mod 2
+        f16    two tiles     element 4 q + t of their rows, rounded     the same
+
+    A `b` of f32 holds TF32. With 2 `parts`, a tile of what that leaves out follows it, and each product is
+    off by up to 2^-21 of itself. If a factor is not finite or nearly so, the sum is not finite either, but it
+    may be NaN where f32 would give infinity or a number. A `transposed` one has f16, and 64 rows of which
+    `columns` elements count. Bytes have exact sums of i32. With a local `a`, the rows may end after
+    fewer `quarters`.
     """
 
     name = "loop.multiply"
@@ -90,9 +98,16 @@ class Multiply(Op):
     a: Buffer
     b: Buffer
     columns: int
-    parts: int = 2
+    parts: int = 1
+    transposed: bool = False
+    quarters: int = 4
 
-    syntax = " $sums, $a, $b columns $columns{? parts $parts?}"
+    syntax = " $sums, $a, $b columns $columns{? parts $parts?}{? transposed $transposed?}"
+    syntax += "{? quarters $quarters?}"
+
+    @property
+    def depth(self) -> int:
+        return ROW_BYTES // self.b.type.dtype.itemsize
 
 
 def is_staged(buffer: Buffer) -> bool:

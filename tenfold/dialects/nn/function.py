@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Block, Region
 from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
@@ -147,6 +147,7 @@ class Fused(Op):
 
 
 _NAME, _METADATA, _WIDENED = "nn.name", "nn.metadata", "nn.widened"
+_HALF_PRODUCTS = "nn.half_products"
 
 
 def new_module(
@@ -183,6 +184,15 @@ def set_widened(module: ModuleOp, halves: Iterable[DType]) -> None:
     """Notes that ops which the model wrote in these halves have become ops on f32."""
     if names := sorted(NAMES[dtype] for dtype in halves):
         module.attributes[_WIDENED] = ArrayAttr(map(StringAttr, names))
+
+
+def set_half_products(module: ModuleOp) -> None:
+    """Notes that the model wrote all its products in f16, so that their factors may be rounded to it."""
+    module.attributes[_HALF_PRODUCTS] = UnitAttr()
+
+
+def has_half_products(module: ModuleOp) -> bool:
+    return _HALF_PRODUCTS in module.attributes
 
 
 def written_types(value: Value) -> list[DType]:

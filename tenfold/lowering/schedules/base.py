@@ -71,6 +71,7 @@ class BaseSchedule(ABC):
     def __init__(self, op: nn.Op, tuning: Tuning, facts: Facts) -> None:
         self.op, self.facts = op, facts
         self.target, self.nominal, self.optimize = tuning.target, tuning.nominal, tuning.optimize
+        self.precision = tuning.precision
 
     def check(self) -> None:  # noqa: B027
         """Raises `Decline` unless the schedule, with its parameters, computes the op correctly."""
@@ -95,7 +96,8 @@ class BaseSchedule(ABC):
         return 1
 
     def absorbs(self, op: nn.Op) -> bool:
-        """Whether the prologue of the first operand may hold `op`, which has a schedule too."""
+        """Whether the prologue may hold `op`: a reduction, or for the first operand an op that has a
+        schedule too."""
         return False
 
     def expect(self, holds: object, reason: str) -> None:
