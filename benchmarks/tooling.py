@@ -50,6 +50,16 @@ def four_bits(source: Path, out: Path, samples: Iterable[Feeds]) -> None:
     quantizer.model.save_model_to_file(str(out))
 
 
+def halves(source: Path, out: Path, samples: Iterable[Feeds]) -> None:
+    """All floats in float16, the inputs and outputs too."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = onnx.load(source)
+    del model.graph.value_info[:]
+    options = {"max_finite_val": 65504.0, "op_block_list": [], "disable_shape_infer": True}
+    onnx.save(convert_float_to_float16(model, **options), out)
+
+
 def extended(source: Path, out: Path, samples: Iterable[Feeds]) -> None:
     """What a session saves at the highest level of optimization that suits any processor."""
     options = ort.SessionOptions()
