@@ -156,9 +156,9 @@ class Writer:
         )
         return depth, name
 
-    def _depth(self, atom: Atom) -> int:
-        """The block to compute an atom in: the outermost in which all its symbols are defined."""
-        return max((self._atom(symbol)[0] for symbol in atom.symbols), default=0)
+    def _depth(self, value: Atom | Dim) -> int:
+        """The block to compute a value in: the outermost in which all its symbols are defined."""
+        return max((self._atom(symbol)[0] for symbol in value.symbols), default=0)
 
     def _expression(self, atom: Atom) -> str:
         first, *rest = map(self.index, atom.args)
@@ -190,7 +190,7 @@ class CheckedWriter(Writer):
         name = self._scopes[-1].variables[size] = self.define("int64_t", expression, "d")
         return name
 
-    def _depth(self, atom: Atom) -> int:
+    def _depth(self, value: Atom | Dim) -> int:
         return len(self._scopes) - 1
 
 

@@ -137,9 +137,8 @@ class DevicePrinter(FunctionPrinter):
 
     def _for(self, op: loop.For) -> None:
         if op.unroll and any(isinstance(inner, loop.Fetch) for inner in op.body.ops):
-            return super()._for(
-                op
-            )  # Each copy's row is then worked out before the pipeline's loop.
+            # Each copy's row is then worked out before the pipeline's loop.
+            return super()._for(op)
         start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
         first, end = self.writer.index(start), self.writer.index(stop)
         # Copies of a loop's branches would only cost registers. Beside a pipeline, no loop is hot.

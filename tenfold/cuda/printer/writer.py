@@ -50,7 +50,7 @@ class DeviceWriter(Writer):
     def named(self, hint: str, value: Dim, most: int) -> Dim:
         """A symbol for a value from 0 to `most`, which is computed once, as far out of loops as it can be."""
         if not (found := self._find(value)):
-            expression, depth = self.index(value), self.depth(value)
+            expression, depth = self.index(value), self._depth(value)
             name, block = self.names.fresh(hint), self._scopes[depth]
             alias = block.variables[value] = f"{hint}\0{name}"
             block.variables[alias] = name
@@ -58,14 +58,10 @@ class DeviceWriter(Writer):
             found = depth, alias
         return dims.symbol(found[1], most + 1)
 
-    def depth(self, value: Dim) -> int:
-        """That of the outermost block in which a value can be computed."""
-        return max((self._atom(symbol)[0] for symbol in value.symbols), default=0)
-
     def split(self, value: Dim, counter: Dim) -> tuple[Dim, Dim]:
         """The terms that are the same throughout a counter's loop, and the others."""
         terms = (Dim({monomial: c}) for monomial, c in value.terms.items())
-        fixed = sum((term for term in terms if self.depth(term) < self.depth(counter)), dims.ZERO)
+        fixed = sum((term for term in terms if self._depth(term) < self._depth(counter)), dims.ZERO)
         return fixed, value - fixed
 
     def _polynomial(self, size: Dim, cast: str = "") -> str:

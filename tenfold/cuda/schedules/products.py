@@ -27,6 +27,7 @@ from tenfold.ir.expression import inside
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering import filters
 from tenfold.lowering.builders.compose import Source
+from tenfold.lowering.matmuls import as_products
 from tenfold.lowering.schedules.base import parameter
 from tenfold.lowering.weights import computed, is_weight, narrowed, narrowest, values_of
 from tenfold.shapes import dims
@@ -189,12 +190,7 @@ class TiledMatMul(DenseProduct):
 
     @cached_property
     def shape(self) -> ProductShape:  # pyright: ignore[reportIncompatibleMethodOverride]
-        *batch, rows, columns = self.op.result.type.shape
-        # Trailing batch axes that the right operand lacks are just more rows.
-        own = list(self.op.rhs.type.shape[:-2])
-        while batch and (not own or own.pop() == 1):
-            rows *= batch.pop()
-        return ProductShape(tuple(batch), rows, self.op.rhs.type.shape[-2], columns)
+        return ProductShape(*as_products(self.op))
 
     def _position(self, batch: Index, row: Dim) -> list[Dim]:
         return [*batch, *delinearize(row, self.op.result.type.shape[len(batch) : -1])]

@@ -71,12 +71,8 @@ class TiledProduct(GpuSchedule):
     def tiles(self) -> tuple[Tile, ...]:
         """One, or two of which a launch takes the second for many rows."""
         rows, is_fixed = self.nominal(self.shape.rows), self.shape.rows.constant is not None
-        tiles = [
-            Tile(n, columns)
-            for n in self.heights
-            for columns in _WIDTHS
-            if columns <= self._widest(n)
-        ]
+        widest = {n: self._widest(n) for n in self.heights}
+        tiles = [Tile(n, width) for n in widest for width in _WIDTHS if width <= widest[n]]
         small, large = (
             min(tiles, key=lambda t: self._microseconds(t, n)) for n in (rows, rows * _LARGER)
         )

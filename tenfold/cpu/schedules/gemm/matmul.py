@@ -12,6 +12,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.integer import IntegerMatMul
 from tenfold.dialects.nn.movement import delinearize
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.lowering.matmuls import as_products
 from tenfold.lowering.weights import Packer, computed, is_weight
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, Shape, product
@@ -24,12 +25,8 @@ class BlockedMatMul(DenseGemm):
 
     @cached_property
     def shape(self) -> GemmShape:  # pyright: ignore[reportIncompatibleMethodOverride]
-        *batch, rows, columns = self.op.result.type.shape
-        # Trailing batch axes that the right operand lacks are just more rows.
-        own = list(self.op.rhs.type.shape[:-2])
-        while batch and (not own or own.pop() == 1):
-            rows *= batch.pop()
-        return GemmShape(tuple(batch), rows, (self.op.rhs.type.shape[-2],), columns)
+        batch, rows, depth, columns = as_products(self.op)
+        return GemmShape(batch, rows, (depth,), columns)
 
     @property
     def reads_matrix(self) -> bool:
