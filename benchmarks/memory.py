@@ -4,10 +4,10 @@ import tenfold
 from benchmarks import cases
 from benchmarks.results import Row, progress, save, table
 from benchmarks.runtimes import OPENERS, Worker
+from tenfold.compiler.passes import apply_pass
 from tenfold.frontend.sources import load_module
 from tenfold.ir.signature import Signature
 from tenfold.lowering.lower import Lower
-from tenfold.tools import passes
 from tenfold.tools.liveness import live_bytes
 from tenfold.transforms.optimize import Optimize
 from tenfold.transforms.pipeline import flatten
@@ -26,7 +26,7 @@ def measure(case: cases.Case, threads: int, optimize: str) -> dict[str, int]:
     module = load_module(case.path)
     for stage in flatten([Optimize(), Lower(optimize=optimize)]):
         if stage.name != "plan-memory":
-            passes.apply(stage, module)
+            apply_pass(stage, module)
     signature = Signature(model.inputs, model.outputs)
     live = max(live_bytes(module, signature.bind(signature.arrange(feeds)), threads))
     return figures | {"workspace": model.workspace_size(feeds), "live set": live}

@@ -145,6 +145,10 @@ def rows() -> Iterator[Node]:
         yield f"transpose_{_text(shape)}", "Transpose", [Input(shape, [0])], {"perm": perm}
 
 
+def nodes() -> list[Node]:
+    return [*matmuls(), *convs(), *images(), *rows()]
+
+
 def build(node: Node, folder: Path, dynamic: bool) -> cases.Case:
     name, op, operands, attributes = node
     random = np.random.default_rng(0)
@@ -168,8 +172,8 @@ def build(node: Node, folder: Path, dynamic: bool) -> cases.Case:
                 else operand
             )
             weights.append(numpy_helper.from_array(array, key))
-    nodes = [helper.make_node(op, names, ["y"], **attributes)]
-    graph = helper.make_graph(nodes, name, inputs, [onnx.ValueInfoProto(name="y")], weights)
+    only = helper.make_node(op, names, ["y"], **attributes)
+    graph = helper.make_graph([only], name, inputs, [onnx.ValueInfoProto(name="y")], weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     data = onnx.shape_inference.infer_shapes(model).SerializeToString()
     shape = "dynamic" if dynamic else "static"
@@ -188,16 +192,16 @@ def main() -> int:
     add("--threads", type=cases.numbers, default="1", help="counts")
     add("--seconds", type=float, default=0.6, help="of timing for each row of the table")
     args = parser.parse_args()
-    nodes = [n for n in (*matmuls(), *convs(), *images(), *rows()) if re.search(args.filter, n[0])]
-    if not nodes:
+    chosen = [node for node in nodes() if re.search(args.filter, node[0])]
+    if not chosen:
         parser.error("no name matches the filter")
     if args.list:
-        print(*(name for name, *_ in nodes), sep="\n")
+        print(*(name for name, *_ in chosen), sep="\n")
         return 0
     (folder := cases.RESULTS / "ops").mkdir(parents=True, exist_ok=True)
     results = []
     with workers() as team:
-        for node in nodes:
+        for node in chosen:
             for threads in args.threads:
                 (result,) = race(build(node, folder, args.dynamic), threads, team, args.seconds, 3)
                 progress(timing_row(result) | result.notes)

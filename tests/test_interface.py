@@ -38,7 +38,8 @@ def parameters(function):
 
 
 OFFERED = {
-    Schedule: "check cost emit flops reuse expect expect_f32 expect_tile best_tile",
+    Schedule: "check cost emit flops reuse expect expect_f32 expect_tile best_tile"
+    " candidates scaled tiles_for",
     KernelBuilder: "load reduce choose index finish nest parallel_for loop when let indices"
     " scratch private panels gemm",
     Backend: "takes emit prepare at merges source setup teardown compile_flags link_flags",

@@ -68,6 +68,8 @@ def new_code(
         manifest["backends"] = [backend._asdict() for backend in backends]
     if signature.metadata:
         manifest["metadata"] = dict(signature.metadata)
+    for name, texts in ("hints", signature.hints), ("guards", signature.guards):
+        manifest |= {name: list(texts)} if texts else {}
     if signature.states:
         manifest["states"] = [asdict(state) for state in signature.states]
     files = {**sources, **_support_files(Code(manifest, sources), "model", embedded=False)}

@@ -22,6 +22,7 @@ from tenfold.compiler.request import (
     checked_sizes,
     checked_state,
     checked_threads,
+    checked_tuning,
 )
 from tenfold.compiler.variants import Variants
 from tenfold.runtime.native import open_folder
@@ -43,13 +44,15 @@ def compile(
     outputs: Iterable[str] | None = None,
     state: Mapping[str, str] | None = None,
     device: int | None = None,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles a file (.onnx, .onnxtxt, .mlir), an `onnx.ModelProto`, an xDSL module, or PyTorch's
     `ExportedProgram` or `ONNXProgram`.
 
     `dims` fixes symbolic sizes, and `hints` says which sizes to be fastest at. By default a run
     uses every core. Only the named `outputs` are computed. `state` pairs inputs with the
-    outputs that a `Model.stream` feeds back to them. `device` is the number of a GPU.
+    outputs that a `Model.stream` feeds back to them. `device` is the number of a GPU. `tuning` names a
+    log of `tenfold tune`.
     """
     check_choice("engine", engine, EngineName)
     files = (plugins,) if isinstance(plugins, str | os.PathLike) else tuple(plugins)
@@ -57,7 +60,9 @@ def compile(
     selection = Selection(
         checked_outputs(outputs, pairs), dims=checked_sizes("dims", dims), state=pairs
     )
-    options = Options(target, checked_sizes("hints", hints), optimize, precision)
+    options = Options(
+        target, checked_sizes("hints", hints), optimize, precision, checked_tuning(tuning)
+    )
     request = Request(from_pytorch(source), selection, options, files)
     return Model(Variants(request, engine, checked_threads(threads), checked_device(device)))
 

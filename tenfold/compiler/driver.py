@@ -1,6 +1,6 @@
 """Takes a request through the compiler. Only a miss in the cache imports this, and with it xDSL."""
 
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import contextmanager
 from itertools import combinations, dropwhile
 from pathlib import Path
@@ -12,26 +12,23 @@ from tenfold.backend.folder import Chunks, save
 from tenfold.backend.templates import check_name, configured
 from tenfold.compiler import plugins
 from tenfold.compiler.emitter import emit_code
+from tenfold.compiler.passes import apply_pass, verify_after
 from tenfold.compiler.request import Options, Request
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
-from tenfold.dialects.nn.scheduling import TuningAttr, has_schedule
 from tenfold.dialects.nn.state import Carried, set_state, state_of
 from tenfold.dialects.signature import signature_of
-from tenfold.dialects.text import new_context
 from tenfold.errors import InputError, ModelError
 from tenfold.frontend import sources
 from tenfold.frontend.specialization import expect_dims
-from tenfold.lowering.decompose import Decompose
-from tenfold.lowering.expand_schedules import ExpandSchedules
+from tenfold.lowering.bufferize import Bufferize
 from tenfold.lowering.lower import Lower
-from tenfold.lowering.machine import machine_of
-from tenfold.lowering.select_schedules import SelectSchedules
 from tenfold.lowering.tuning import entries, recorded_options
 from tenfold.runtime.code import Code
 from tenfold.support import stamps
 from tenfold.support.collector import without_collector
+from tenfold.support.faults import is_from_plugin
 from tenfold.support.progress import progress
 from tenfold.targets import get_target
 from tenfold.transforms.inline import select_main
@@ -79,38 +76,35 @@ def stages(options: Options, module: ModuleOp | None = None) -> list[ModulePass]
 
 
 def remaining(module: ModuleOp, options: Options) -> list[ModulePass]:
-    """The steps that IR of any stage still needs. Graph passes would undo a choice of schedules."""
+    """The steps that IR of any stage still needs. Those that loop IR skips would find no nn function."""
     steps = stages(options, module)
     if is_lowered(module):
-        first = ExpandSchedules
-    elif TuningAttr.name in module.attributes:
-        first = SelectSchedules
-    elif any(map(has_schedule, module.walk())):
-        first = (*machine_of(get_target(options.target)).before_decompose, Decompose)[0]
-    else:
-        return steps
-    return list(dropwhile(lambda step: not isinstance(step, first), steps))
+        return list(dropwhile(lambda step: not isinstance(step, Bufferize), steps))[1:]
+    return steps
 
 
-def _expect_open(module: ModuleOp, options: Options, steps: Sequence[ModulePass]) -> None:
+def _expect_open(module: ModuleOp, options: Options) -> None:
     """Refuses an option that IR of a later stage has settled otherwise."""
     for entry in entries(module):
         if options.target != Options.target and get_target(options.target).name != entry.target:
             raise InputError(f"this IR is lowered for {entry.target}, and not {options.target}")
     recorded = recorded_options(module)
     precision = recorded.precision if recorded else "model"
-    is_open = any(isinstance(step, Decompose) for step in steps)
-    if not is_open and options.precision not in ("model", precision):
+    if (recorded or is_lowered(module)) and options.precision not in ("model", precision):
         raise InputError(f"this IR has its schedules, and the precision '{precision}' with them")
+    if options.tuning and is_lowered(module):
+        raise InputError("this IR is lowered, so a tuning log comes too late")
 
 
 def lower(module: ModuleOp, options: Options, show: Callable[[str], None]) -> None:
     select_main(module)  # Only now is it known which functions the model calls.
-    context, steps = new_context(), remaining(module, options)
-    _expect_open(module, options, steps)
+    steps = remaining(module, options)
+    _expect_open(module, options)
     for step in steps:
         show(step.name)
-        step.apply(context, module)
+        apply_pass(step, module)
+        if is_from_plugin(type(step)):
+            verify_after(step, module)
 
 
 @contextmanager

@@ -37,6 +37,8 @@ class Options:
     hints: Mapping[str, int] = field(default_factory=dict[str, int])
     optimize: Goal = "speed"
     precision: Precision = "model"
+    tuning: str = ""
+    """The absolute path of a log."""
 
     def __post_init__(self) -> None:
         check_choice("optimize", self.optimize, Goal)
@@ -83,6 +85,13 @@ class Request:
             source = deepcopy(source)
         plugins = tuple(Path(plugin).absolute() for plugin in self.plugins)
         return replace(self, source=source, plugins=plugins)
+
+
+def checked_tuning(log: str | os.PathLike[str] | None) -> str:
+    if log is None:
+        return ""
+    check_type("tuning", log, str | os.PathLike, "a path")
+    return str(Path(log).absolute())
 
 
 def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int]:

@@ -20,7 +20,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import resolve_name, source_from_cache
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -78,6 +78,8 @@ _traces: dict[str, Trace] = {}
 """By the name of the module."""
 _read: set[str] = set()
 """The files of all traces. Code that comes from one of them is a plugin's."""
+_siblings: dict[str, Path] = {}
+"""The modules that were found beside a plugin, with their folders."""
 
 
 def is_tracing() -> bool:
@@ -94,6 +96,7 @@ def tracing(trace: Trace, owner: str) -> Generator[None]:
 
 def run_file(file: Path) -> None:
     """Like an import, for a file that need not be on the path. That is its module's name."""
+    _forget_namesakes(file.parent)
     if (name := str(file)) not in _traces:
         # Annotations are resolved through sys.modules, so the module must be listed there.
         module = sys.modules[name] = ModuleType(name)
@@ -101,6 +104,16 @@ def run_file(file: Path) -> None:
         with _running(module):
             exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     _replay([name])
+
+
+def _forget_namesakes(folder: Path) -> None:
+    """Makes way for the modules in `folder` that have the names of ones beside other plugins."""
+    for name, home in _siblings.copy().items():
+        if home != folder and PathFinder.find_spec(name, [str(folder)]):
+            for loaded in [n for n in sys.modules.copy() if n.partition(".")[0] == name]:
+                del sys.modules[loaded]
+                _traces.pop(loaded, None)
+            del _siblings[name]
 
 
 def expire(files: Iterable[Path]) -> None:
@@ -115,8 +128,9 @@ def forget_changed() -> None:
     editable = {name: trace for name, trace in finished.items() if trace.is_editable}
     changed = {
         trace
-        for trace in editable.values()
-        if not all(stamps.renewed(*each) for each in trace.files.copy().items())
+        for trace in {each for trace in editable.values() for each in trace.reached()}
+        if trace.is_editable
+        and not all(stamps.renewed(*each) for each in trace.files.copy().items())
     }
     for name, trace in editable.items():
         if changed and not changed.isdisjoint(trace.reached()):
@@ -208,9 +222,24 @@ class _Finder:
             return None
         others = (finder for finder in [*sys.meta_path] if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is None and path is None:
+            spec = _beside_importer(name)
         if spec and type(loader := spec.loader) is SourceFileLoader:
             spec.loader = _Loader(name, loader.path)
         return spec
+
+
+def _beside_importer(name: str) -> ModuleSpec | None:
+    """A module that is not on the path may lie beside the file that runs, or beside a plugin's."""
+    trace = _current.get()
+    assert trace is not None
+    for source in [trace.source] if trace.source else [each.source for each in trace.imports]:
+        if source and not _is_library(source):
+            folder = Path(source).parent
+            if spec := PathFinder.find_spec(name, [str(folder)]):
+                _siblings[name] = folder
+                return spec
+    return None
 
 
 def _import(

@@ -99,6 +99,10 @@ class CpuBuilder(NestBuilder):
 class KernelBuilder(BaseKernelBuilder, CpuBuilder):
     """Writes the loops of a schedule."""
 
+    @property
+    def lanes_of_each(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.target.lanes
+
     def private(
         self, hint: str, size: DimLike, dtype: DType = dtypes.F32
     ) -> Callable[[Dim], Address]:

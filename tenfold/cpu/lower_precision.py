@@ -30,7 +30,6 @@ from tenfold.dialects.nn.block_matmul import BlockMatMul
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.function import functions
 from tenfold.dialects.nn.op import arguments
-from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.types import tensor
 from tenfold.ir.blocks import LONGEST_WORD_BLOCK
 from tenfold.ir.dtypes import F32, I16
@@ -98,7 +97,7 @@ class _Rounder:
         self, op: nn.MatMul | nn.Conv, b: Rewriter, rows: Callable[[], nn.Value], matrix: Recipe
     ) -> Replacement:
         is_plain = all(x.type.dtype == F32 and 0 not in x.type.shape for x in op.tensors)
-        if has_schedule(op) or not is_plain:
+        if not is_plain:
             return None
         now = cheapest(estimates(op, self.tuning, b.facts))
         shape, choices = (*op.result.type.shape[:-1], matrix.type.shape[1]), self._choices()
@@ -154,5 +153,5 @@ class LowerPrecision(LoweringPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = next(functions(op), None)
         if function and self.options(op).precision in ("half", "int8"):
-            rounder = _Rounder(self.tuning(op, function))
+            rounder = _Rounder(self.tuning_for(op, function))
             rewrite(op, [rounder.matmul, rounder.conv], self.name)

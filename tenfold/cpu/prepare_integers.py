@@ -95,14 +95,14 @@ class PrepareIntegers(LoweringPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, IntegerMatMul | IntegerConv) for inner in op.walk()):
-            format_ = byte_format(as_cpu(self.tuning(op).target))
+            format_ = byte_format(as_cpu(self.tuning_for(op).target))
             signs = [make_unsigned] * (format_ is not None and format_.lhs == U8)
             rewrite(op, [*signs, centre_weights], self.name)
             # Each of these would hide what the one before looks for.
             for pattern in requantize_by_product, scaled_depthwise_in_floats, depthwise_in_floats:
                 rewrite(op, [pattern], self.name)
         if any(isinstance(inner, DequantizeBlocks) for inner in op.walk()):
-            tuning = self.tuning(op)
+            tuning = self.tuning_for(op)
             int8_bits = [bits for bits in (4, 8) if multiplies_blocks(as_cpu(tuning.target), bits)]
 
             def block_product(matmul: nn.MatMul, b: Rewriter) -> Replacement:

@@ -89,6 +89,10 @@ class Gpu:
         call("cuDeviceGetAttribute", byref(value := c_int()), which, self.number)
         return value.value
 
+    def name(self) -> str:
+        call("cuDeviceGetName", text := ctypes.create_string_buffer(256), len(text), self.number)
+        return text.value.decode(errors="replace")
+
     def peak(self) -> tuple[float, float]:
         """By its clocks: the flops of f32 without tensor cores, and the bytes from memory, a second."""
         lanes = 64 if self.capability == 80 else 128

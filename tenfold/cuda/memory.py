@@ -78,6 +78,10 @@ class GpuMemory(Device):
         self._settled = -1
         """All work that was queued before this moment is done."""
 
+    @property
+    def name(self) -> str:
+        return self.gpu.name()
+
     def current(self) -> AbstractContextManager[None]:
         return self.gpu.current()
 

@@ -185,7 +185,7 @@ class MergeLaunches(LoweringPass):
     name = "merge-launches"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        merger, replaced = _Merger(ModuleBuilder(op, self.tuning(op))), set[str]()
+        merger, replaced = _Merger(ModuleBuilder(op, self.tuning_for(op))), set[str]()
         for block in [
             r.block for entry in entries(op) for inner in entry.walk() for r in inner.regions
         ]:

@@ -18,6 +18,7 @@ from tenfold.dialects.nn.function import (
     returned,
 )
 from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.scheduling import TuningAttr
 from tenfold.dialects.nn.state import state_of
 from tenfold.ir.signature import Port, Signature, State
 from tenfold.shapes.dims import Dim
@@ -57,7 +58,11 @@ def _completed(signature: Signature, function: Operation) -> Signature:
     module = function.parent_op()
     if not isinstance(module, ModuleOp):
         return signature
-    signature = replace(signature, metadata=metadata_of(module))
+    options = module.attributes.get(TuningAttr.name)
+    hints = options.data.hints if isinstance(options, TuningAttr) else ()
+    body = function.regions[0].block.ops
+    guards = [str(op.condition) for op in body if isinstance(op, nn.Guard | loop.Guard)]
+    signature = replace(signature, metadata=metadata_of(module), hints=hints, guards=guards)
     if not (carried := state_of(module)):
         return signature
     signature = replace(signature, states=tuple(State(**asdict(each)) for each in carried))

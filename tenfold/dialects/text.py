@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from itertools import accumulate
 
 from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import (
     Builtin,
     FileLineColLoc,
@@ -41,6 +42,7 @@ from tenfold.dialects.nn.verifier import verify_function
 from tenfold.dialects.signature import signature_of
 from tenfold.errors import Error, ModelError
 from tenfold.ir.declarative import DeclarativeOp, Param, describe, verify_holder
+from tenfold.ir.locations import names_of
 
 
 def nn_dialect() -> Dialect:
@@ -56,6 +58,16 @@ def new_context() -> Context:
     context = Context()
     for dialect in Builtin, Func, nn_dialect(), loop_dialect():
         context.load_dialect(dialect)
+    context.register_dialect("pdl", get_all_dialects()["pdl"])
+    return context
+
+
+def pass_context() -> Context:
+    """It has xDSL's other dialects too, which its passes may read patterns in or bring in."""
+    context = new_context()
+    for name, load in get_all_dialects().items():
+        if name not in context.registered_dialect_names:
+            context.register_dialect(name, load)
     return context
 
 
@@ -172,7 +184,7 @@ def verify_module(module: ModuleOp) -> None:
                 raise ModelError(f"@{op.sym_name.data} is defined twice", describe(op.location))
             names.add(op.sym_name.data)
             verify_function(op)
-        elif not isinstance(op, loop.Function):
+        elif not (isinstance(op, loop.Function) or op.name == "pdl.pattern"):
             raise ModelError(f"{op.name} must be inside a function", describe(op.location))
     callees_first(functions(module))
     if is_lowered(module):
@@ -191,16 +203,18 @@ def print_module(module: Operation, generic: bool = False, locations: bool = Fal
     return stream.getvalue() + "\n"
 
 
-class _NamingPrinter(Printer):
+class NamingPrinter(Printer):
+    """Prints the names of the nodes that each op stands for, after the op."""
+
     def print_op(self, op: Operation) -> None:
         super().print_op(op)
-        if isinstance(op.location, NameLoc):
+        if not self.print_debuginfo and (names := names_of(op.location)) != UnknownLoc():
             self.print_string(" ")
-            self.print_attribute(NameLoc(op.location.desc, NoneAttr()))
+            self.print_attribute(names)
 
 
 def print_with_names(module: ModuleOp) -> str:
     """The text to save: of the locations, only the names of nodes still mean something there."""
     stream = io.StringIO()
-    _NamingPrinter(stream).print_op(module)
+    NamingPrinter(stream).print_op(module)
     return stream.getvalue() + "\n"

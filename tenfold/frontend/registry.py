@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from tenfold.dialects.nn import Value
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.shapes.dims import Dim
+from tenfold.support.faults import blame_plugin
 from tenfold.support.registry import Table
 
 T = TypeVar("T")
@@ -93,7 +94,11 @@ class Converter:
     def __call__(
         self, builder: object, inputs: Sequence[OnnxValue], attributes: Mapping[str, Any]
     ) -> Sequence[OnnxValue]:
-        results = call_checked(self.function, (builder, *inputs), attributes)
+        try:
+            results = call_checked(self.function, (builder, *inputs), attributes)
+        except Exception as error:
+            blame_plugin(error, self.function, "its converter", "")
+            raise
         return results if isinstance(results, Sequence) else [results]
 
 

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import (
     ArrayAttr,
     FusedLoc,
     LocationAttr,
+    NameLoc,
     NoneAttr,
     StringAttr,
     UnknownLoc,
@@ -37,6 +38,12 @@ def merge(locations: Iterable[LocationAttr]) -> LocationAttr:
     if len(unique) <= 1:
         return next(iter(unique), UnknownLoc())
     return FusedLoc(ArrayAttr(islice(unique, _MOST)), NoneAttr())
+
+
+def names_of(location: LocationAttr) -> LocationAttr:
+    """The nodes among its places, without the files that they were read from."""
+    named = (place for place in places(location) if isinstance(place, NameLoc))
+    return merge(NameLoc(place.desc, NoneAttr()) for place in named)
 
 
 def in_role(location: LocationAttr, role: str) -> LocationAttr:

@@ -75,6 +75,10 @@ class Signature:
     outputs: tuple[Port, ...]
     states: tuple[State, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict[str, str], compare=False)
+    hints: Sequence[str] = field(default=(), compare=False)
+    """The sizes that it was compiled to be fastest at, as NAME=N."""
+    guards: Sequence[str] = field(default=(), compare=False)
+    """What it needs of the inputs' sizes. Both are for tools that make inputs up."""
 
     def input(self, name: str) -> Port:
         return _named(self.inputs, name, "input")

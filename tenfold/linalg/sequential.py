@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects import scf
 from xdsl.ir import SSAValue
@@ -13,14 +14,14 @@ from tenfold.dialects import nn
 from tenfold.ir import dtypes, scalar
 from tenfold.ir.dtypes import I64, DType
 from tenfold.ir.expression import pinned, widened
-from tenfold.ir.scalar import Index, LoopBuilder, Operand, Scalar
+from tenfold.ir.scalar import Index, LoopBuilder, Operand, Reduction, Scalar
 from tenfold.linalg import tensors, tracer
 from tenfold.linalg.scope import BlockWriter
 from tenfold.linalg.tracer import Tracer
 from tenfold.linalg.types import INDEX, Tensor
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, Shape
-from tenfold.shapes.facts import Facts
+from tenfold.shapes.facts import Condition, Facts
 
 
 class Loops(Tracer, LoopBuilder):
@@ -37,6 +38,8 @@ class Loops(Tracer, LoopBuilder):
             x: self._array(x.type.shape, x.type.dtype) for x in op.outputs
         }
         self._loops = 0
+        self.is_in_expression = False
+        """Whether a reduction or a choice is being built, whose loads must wait for it."""
 
     def results(self) -> list[Tensor]:
         return [array.tensor() for array in self._outputs.values()]
@@ -54,6 +57,24 @@ class Loops(Tracer, LoopBuilder):
         else:
             self.contents[array] = self.scope.scalar(scalar.constant(0, dtype))
         return array
+
+    def reduce(
+        self, kind: Reduction, extents: Sequence[DimLike], term: Callable[[Index], Scalar]
+    ) -> Scalar:
+        return self._expression(partial(super().reduce, kind, extents, term))
+
+    def choose(
+        self,
+        conditions: Sequence[Condition],
+        then: Callable[[], Scalar],
+        otherwise: Callable[[], Operand],
+    ) -> Scalar:
+        return self._expression(partial(super().choose, conditions, then, otherwise))
+
+    def _expression(self, build: Callable[[], Scalar]) -> Scalar:
+        outer, self.is_in_expression = self.is_in_expression, True
+        node, self.is_in_expression = build(), outer
+        return node
 
     def each(self, extents: Sequence[DimLike], body: Callable[[Index], None]) -> None:
         with ExitStack() as nest:
@@ -101,7 +122,10 @@ class _TensorArray(scalar.Array):
     def __getitem__(self, index: Index) -> Scalar:
         value = self.b.contents[self]
         if self.shape:
-            value = self.b.scope.scalar(tracer.load(self.tensor(), dims.shape_of(index)))
+            load = tracer.load(self.tensor(), dims.shape_of(index))
+            if self.b.is_in_expression:
+                return widened(load)
+            value = self.b.scope.scalar(load)
         return widened(pinned(value, self.dtype))
 
     def __setitem__(self, index: Index, value: Operand) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import cast
 
 from xdsl.ir import Block
 
 from tenfold.dialects import nn
+from tenfold.errors import ModelError
+from tenfold.ir.declarative import describe
 from tenfold.lowering.access import pointwise_producers
 from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.schedules.selection import tuned_schedule
@@ -23,10 +26,20 @@ def kernel_schedules(
     """
     ops = [op for op in body.ops if isinstance(op, nn.Op)]
     tuned = {op: found for op in ops if (found := tuned_schedule(op, tuning, facts))}
-    results = cast(nn.Yield, ops[-1]).values
-    chain = (
-        pointwise_producers(results[0], facts, tuning.nominal)
-        if tuned and len(results) == 1
-        else ()
-    )
-    return next((tuned[op] for op in chain if op in tuned), None), tuned
+    anchors = possible_anchors(body, tuning, facts) if tuned else ()
+    anchor = next((tuned[op] for op in anchors if op in tuned), None)
+    for op, schedule in tuned.items():
+        if schedule is not anchor and not (anchor and anchor.absorbs(op)):
+            message = f"{op.name}: the schedule {schedule.name} cannot write this kernel's loops"
+            rule = "one op of a kernel has a schedule, and only elementwise ops follow it"
+            raise ModelError(message, describe(op.location), [rule])
+    return anchor, tuned
+
+
+def possible_anchors(body: Block, tuning: Tuning, facts: Facts) -> Iterable[nn.Op]:
+    """Last to first."""
+    *parts, end = (op for op in body.ops if isinstance(op, nn.Op))
+    results = cast(nn.Yield, end).values
+    if len(results) == 1:
+        return pointwise_producers(results[0], facts, tuning.nominal)
+    return parts if len(parts) == 1 and tuple(parts[0].outputs) == results else ()

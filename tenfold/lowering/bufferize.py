@@ -23,12 +23,13 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, NameLoc
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialects import loop, nn
 from tenfold.dialects.nn import function as signature
 from tenfold.dialects.nn.constants import Recipe
 from tenfold.dialects.nn.op import arguments
+from tenfold.dialects.nn.scheduling import schedule_of
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.dialects.nn.state import appended_to
 from tenfold.errors import UnsupportedError
@@ -53,9 +54,15 @@ def _copy(b: NestBuilder, dtype: DType) -> str:
     return f"copy_{dtypes.NAMES[dtype]}"
 
 
+def _has_loops(op: Operation) -> bool:
+    return (choice := schedule_of(op)) is not None and choice.names_axes
+
+
 def _is_view(op: nn.Op) -> bool:
     parts = list(op.body.ops)[:-1] if type(op) is nn.Fused else [op]
-    return len(op.operands) == 1 and all(isinstance(part, nn.Reshape) for part in parts)
+    return len(op.operands) == 1 and all(
+        isinstance(part, nn.Reshape) and not _has_loops(part) for part in parts
+    )
 
 
 def _node_names(op: nn.Op) -> tuple[str, ...]:
@@ -240,7 +247,7 @@ class Bufferize(LoweringPass):
         select_main(op)
         function = signature.main_function(op)
         self.record_options(op)
-        module = ModuleBuilder(op, self.tuning(op, function))
+        module = ModuleBuilder(op, self.tuning_for(op, function))
         entry = _EntryBuilder(function, module, refine_shapes(function)).build()
         for old in [old for old in op.ops if not isinstance(old, loop.Kernel)]:
             old.detach()

@@ -25,9 +25,11 @@ from tenfold.lowering.machine import machine_of
 from tenfold.lowering.schedules.selection import candidates
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.shapes import dims
+from tenfold.support.faults import blame_plugin
 from tenfold.targets import BaseTarget
 from tenfold.transforms.fold_constants import FoldConstants
 from tenfold.transforms.rewriter import (
+    Decline,
     Patterns,
     Replacement,
     Rewriter,
@@ -49,8 +51,6 @@ def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
 @pattern
 def unfold_and_matmul_as_conv(op: nn.MatMul, b: Rewriter) -> Replacement:
     """Patches times a constant are a convolution."""
-    if has_schedule(op):
-        return None
     if op.rhs.type.rank != 2 or nn.recipe_of(op.rhs) is None or op.rhs.type.dtype.kind == "u":
         return None
     match nn.producer(op.lhs):
@@ -118,7 +118,13 @@ def decompose(module: ModuleOp, target: BaseTarget, declined: Collection[nn.Op] 
             notes = ["instead, define 'decompose' with an op for each result, or 'loops'"]
             raise UnsupportedError(message, describe(op.location), notes)
         is_due = op.has("decompose") and (op in declined or not candidates(op, target))
-        return op.decompose(b) if is_due else None
+        try:
+            return op.decompose(b) if is_due else None
+        except Decline:
+            raise
+        except Exception as error:
+            blame_plugin(error, type(op), f"{op.name}: 'decompose'", describe(op.location))
+            raise
 
     first = *FoldConstants().patterns(), forget_sources, decomposition
     rewrite(module, [*first, *machine_of(target).decompositions, *pattern], Decompose.name)
@@ -131,4 +137,4 @@ class Decompose(LoweringPass):
     name = "decompose"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        decompose(op, self.tuning(op).target)
+        decompose(op, self.tuning_for(op).target)

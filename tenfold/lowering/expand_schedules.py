@@ -14,7 +14,7 @@ memory. A kernel without a tuned schedule becomes one `loop.nest`.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -35,7 +35,7 @@ from tenfold.lowering.builders.kernel import Argument, BaseKernelBuilder, Input,
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.machine import machine_of
 from tenfold.lowering.outlining import kernel_name
-from tenfold.lowering.schedules.base import BaseSchedule, is_from_plugin, reporting_faults
+from tenfold.lowering.schedules.base import BaseSchedule, reporting_faults
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.schedules.selection import schedules_for
 from tenfold.lowering.tuning import LoweringPass
@@ -43,6 +43,7 @@ from tenfold.lowering.weights import computed
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least
+from tenfold.support.faults import is_from_plugin
 
 
 def _expose_factors(block: Block, facts: Facts) -> None:
@@ -84,7 +85,7 @@ def _write_body(
     op: loop.Compute,
     parts: Sequence[nn.Op],
     anchor: BaseSchedule | None,
-    tuned: Collection[nn.Op],
+    tuned: Mapping[nn.Op, BaseSchedule],
 ) -> None:
     is_alone = len(parts) == 1 and tuple(parts[0].results) == b.outputs
     if anchor is None and is_alone and parts[0].has("loops"):
@@ -94,13 +95,15 @@ def _write_body(
         if not (part.has("element") or is_literal or (anchor and part is anchor.op)):
             message = f"{part.name} cannot become loops here: it defines no 'element'"
             raise UnsupportedError(message, describe(part.location))
-    if len(b.outputs) > 1 and not (is_alone and parts[0].has("loops")):
-        message = "only an op with 'loops', alone in its kernel, can have several results"
+    if len(b.outputs) > 1 and not (is_alone and anchor):
+        message = (
+            "only an op with 'loops' or a schedule, alone in its kernel, can have several results"
+        )
         raise UnsupportedError(message, describe(op.location))
     sizes = b.outputs[0].type.shape if len(b.outputs) == 1 else ()
     with b.when(*(at_least(size, 1) for size in sizes)):
         for part in parts:
-            if part not in tuned:
+            if part not in tuned or isinstance(tuned[part], Generic):
                 b.lay_out_weights(part)
         if anchor is None:
             b.generic_nest()
@@ -112,8 +115,13 @@ def _emit(schedule: BaseSchedule, b: BaseKernelBuilder) -> None:
     op = schedule.op
     with reporting_faults(type(schedule), op):
         schedule.emit(b)
-    if not (isinstance(schedule, Generic) or b.results[0].buffer.uses):
-        message = f"{op.name}: the schedule {schedule.name} stores no result"
+    for nest in b.scopes[-1].block.walk():
+        if isinstance(nest, loop.Nest) and nest.schedule:
+            nest.location = op.location
+    unwritten = [number for number, result in enumerate(b.results) if not result.buffer.uses]
+    if unwritten and not isinstance(schedule, Generic):
+        which = f" {unwritten[0]}" * (len(b.results) > 1)
+        message = f"{op.name}: the schedule {schedule.name} stores no result{which}"
         notes = ["what `finish` gives is stored only if the body of a nest returns it"]
         raise ModelError(message, describe(op.location), notes)
 
@@ -171,7 +179,7 @@ class ExpandSchedules(LoweringPass):
     name = "expand-schedules"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        module, callers = ModuleBuilder(op, self.tuning(op)), Callers(op)
+        module, callers = ModuleBuilder(op, self.tuning_for(op)), Callers(op)
         has_plugin_code = False
         for kernel in kernels_of(op).values():
             compute = kernel.body.block.first_op

@@ -11,7 +11,7 @@ Ops are visited last to first. Each is either stored, as the root of a new kerne
 its users read it. An op that only moves data is copied into every kernel that reads it; any other
 joins one kernel, and only if that computes each element about once. A kernel holds at most one op
 with a tuned schedule, its anchor: what comes before is its prologue, and what follows its epilogue.
-A schedule may absorb a second such op into its prologue.
+A schedule may absorb a second such op into its prologue, unless someone has changed that one's.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from tenfold.ir import locations
 from tenfold.lowering.access import Access, Read, access_of
 from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.schedules.generic import Generic
-from tenfold.lowering.schedules.selection import candidates, tuned_schedule
+from tenfold.lowering.schedules.selection import candidates, is_as_selected, tuned_schedule
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.shapes.facts import Facts
 from tenfold.transforms import record
@@ -140,6 +140,8 @@ class _Fuser:
             if op.result.type.size == 1:
                 self.accesses[op] = Access()
         elif (schedule := self._anchors_schedule(op)) is not None:
+            if not schedule.fuses:
+                return
             self.schedules[op] = schedule
             size = self.tuning.nominal(op.result.type.size)
             self.accesses[op] = Access(
@@ -177,7 +179,9 @@ class _Fuser:
         anchor = route.kernel.anchor
         if anchor is None or route.kernel.absorbed or route.reindexings != ((anchor, 0),):
             return False
-        return op in self.anchors and self.schedules[anchor].absorbs(self.anchors[op])
+        if op not in self.anchors or not self.schedules[anchor].absorbs(inner := self.anchors[op]):
+            return False
+        return is_as_selected(inner, self.tuning, self.facts)
 
     def _can_inline(self, op: nn.Op, routes: dict[_Route, float]) -> bool:
         """Whether to compute the op in the kernels that read it, instead of storing it."""
@@ -252,7 +256,7 @@ class FuseKernels(LoweringPass):
         for function in functions(op):
             facts = refine_shapes(function)
             remove_dead_ops(function)
-            self._fuse(function.body.block, facts, self.tuning(op, function))
+            self._fuse(function.body.block, facts, self.tuning_for(op, function))
             remove_dead_ops(function)
 
     def _fuse(self, block: Block, facts: Facts, tuning: Tuning) -> None:

@@ -35,7 +35,7 @@ class NarrowWeights(LoweringPass):
     name = "narrow-weights"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = self.tuning(op).target
+        target = self.tuning_for(op).target
 
         def load_halves(user: nn.Op, b: Rewriter) -> Replacement:
             if not user.has("element"):

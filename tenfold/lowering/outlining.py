@@ -13,18 +13,19 @@ from tenfold.lowering.anchors import kernel_schedules
 from tenfold.lowering.builders.function import FunctionBuilder
 from tenfold.lowering.builders.module import ModuleBuilder
 from tenfold.lowering.schedules.base import BaseSchedule
+from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.weights import is_weight
 from tenfold.shapes import dims
 from tenfold.shapes.facts import Facts
 
 
-def _parts(op: nn.Op) -> list[nn.Op]:
+def parts_of(op: nn.Op) -> list[nn.Op]:
     if not isinstance(op, nn.Fused):
         return [op]
     return [inner for inner in op.body.ops if isinstance(inner, nn.Op) and inner.results]
 
 
-def _ends(op: nn.Op) -> tuple[Sequence[nn.Value], Sequence[nn.Value]]:
+def ends_of(op: nn.Op) -> tuple[Sequence[nn.Value], Sequence[nn.Value]]:
     """The operands and the results, as the parts know them."""
     if isinstance(op, nn.Fused):
         return arguments(op.body.block), yielded(op.body)
@@ -33,7 +34,7 @@ def _ends(op: nn.Op) -> tuple[Sequence[nn.Value], Sequence[nn.Value]]:
 
 def kernel_key(op: nn.Op) -> Hashable:
     """A key that is equal for ops that can share a kernel."""
-    (inputs, outputs), parts = _ends(op), _parts(op)
+    (inputs, outputs), parts = ends_of(op), parts_of(op)
     values = [*inputs, *(result for part in parts for result in part.results)]
     numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
     return (
@@ -54,11 +55,11 @@ def kernel_key(op: nn.Op) -> Hashable:
 
 
 def _body(op: nn.Op, operands: Sequence[nn.Value]) -> Block:
-    body, (inputs, outputs) = Block(arg_types=[x.type for x in operands]), _ends(op)
+    body, (inputs, outputs) = Block(arg_types=[x.type for x in operands]), ends_of(op)
     mapping: dict[SSAValue, SSAValue] = {
         inner: body.args[operands.index(x)] for inner, x in zip(inputs, op.tensors, strict=True)
     }
-    body.add_ops(part.clone(mapping) for part in _parts(op))
+    body.add_ops(part.clone(mapping) for part in parts_of(op))
     body.add_op(nn.Yield(tuple(mapping[x] for x in outputs)))  # pyright: ignore[reportArgumentType]
     return body
 
@@ -69,7 +70,9 @@ def _names(parts: Sequence[nn.Op]) -> list[str]:
 
 def kernel_name(parts: Sequence[nn.Op], anchor: BaseSchedule | None) -> str:
     """The name of a kernel: that of its anchor's schedule, or else those of its last ops."""
-    return anchor.name if anchor else "_".join(list(dict.fromkeys(_names(parts)))[-3:]) or "fill"
+    if anchor and not isinstance(anchor, Generic):
+        return anchor.name
+    return "_".join(list(dict.fromkeys(_names(parts)))[-3:]) or "fill"
 
 
 def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]) -> loop.Kernel:
@@ -80,7 +83,7 @@ def outline(op: nn.Op, module: ModuleBuilder, facts: Facts, nodes: Sequence[str]
         code.parameter("w" if is_weight(x) else "x", x.type.dtype).buffer for x in operands
     )
     body, weights = _body(op, operands), tuple(i for i, x in enumerate(operands) if is_weight(x))
-    parts = _parts(op)
+    parts = parts_of(op)
     if isinstance(op, nn.Extern):
         code.add(compute := loop.Extern(inputs, outputs, Region(body), backend=op.backend))
         name, schedule = op.backend, "extern"

@@ -64,7 +64,7 @@ class LoweringPass(ModulePass):
     def record_options(self, module: ModuleOp) -> None:
         module.attributes[TuningAttr.name] = TuningAttr(self.options(module))
 
-    def tuning(self, module: ModuleOp, function: func.FuncOp | None = None) -> Tuning:
+    def tuning_for(self, module: ModuleOp, function: func.FuncOp | None = None) -> Tuning:
         """For `function`, or else for the module's entry and kernels."""
         options = self.options(module)
         ports = [port for entry in entries(module) for port in entry.inputs]

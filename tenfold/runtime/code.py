@@ -224,7 +224,10 @@ class Code:
         inputs, outputs = (tuple(map(_port, self.manifest[key])) for key in ("inputs", "outputs"))
         records = self.manifest.get("states", ())
         states = tuple(replace(State(**each), first=tuple(each["first"])) for each in records)
-        return Signature(inputs, outputs, states, dict(self.manifest.get("metadata", {})))
+        hints, guards = (list(map(str, self.manifest.get(key, ()))) for key in ("hints", "guards"))
+        return Signature(
+            inputs, outputs, states, dict(self.manifest.get("metadata", {})), hints, guards
+        )
 
 
 def _is_support(name: str) -> bool:

@@ -44,6 +44,11 @@ class Device(ABC):
     dlpack_types: Sequence[int]
     """DLPack's numbers for the memory that it works on. The first is its own."""
 
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What its maker calls it."""
+
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
         """Makes it the device on which this thread opens models."""

@@ -90,6 +90,13 @@ def processor() -> str:
     return "".join(lines)
 
 
+def processor_name() -> str:
+    """As a person would know it. Arm's processors have only numbers."""
+    fields = (line.partition(":") for line in processor().removeprefix(architecture()).splitlines())
+    known = (value.strip() for key, _, value in fields if key.strip() in ("model name", "CPU part"))
+    return next(known, architecture())
+
+
 def cores() -> int:
     """The number of processors that this process may run on, and that its container pays for."""
     count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 import traceback
@@ -21,19 +20,20 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from tenfold.compiler.passes import apply_pass, verify
 from tenfold.dialects import loop, nn
 from tenfold.dialects.loop.verifier import entry_of, is_lowered
 from tenfold.dialects.nn.blocks import DequantizeBlocks
 from tenfold.dialects.signature import signature_of
-from tenfold.dialects.text import verify_module
 from tenfold.errors import BuildError, Error, InputError, UnsupportedError
 from tenfold.interpreters import loop as loop_interpreter
 from tenfold.interpreters import reference
-from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.lowering.nominal import Nominal
-from tenfold.tools import blame, passes, rounding
+from tenfold.runtime.buffers import from_buffers, to_buffers
+from tenfold.tools import blame, rounding
 from tenfold.tools.diagnostics import Diagnostic
+from tenfold.tools.differences import agree, difference
 from tenfold.tools.display import print_json, print_table, show_shapes
 from tenfold.tools.subject import Subject
 
@@ -59,24 +59,8 @@ class Verdict:
 
     def diagnostic(self) -> Diagnostic:
         culprit = {"onnxruntime": "the imported model", "c": "the C code"}.get(self.engine)
+        culprit = "the edited IR" if self.stage == "edit" else culprit
         return Diagnostic("error", self.detail, culprit or f"pass '{self.stage}'", self.notes)
-
-
-def difference(actual: Array, expected: Array) -> float:
-    """The largest error, as a share of the largest finite value.
-
-    It is infinite if shapes, types, integers, NaN or infinities differ.
-    """
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return math.inf
-    if not dtypes.is_float(expected.dtype):
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    a, b = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(a) & np.isfinite(b)
-    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-        return math.inf
-    gap, largest = (float(np.abs(x).max(initial=0)) for x in (a[finite] - b[finite], b[finite]))
-    return gap / (largest or 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +80,8 @@ class Checker:
     ) -> None:
         """The model must take the first of the `feeds`. Others that it refuses are left out."""
         if is_lowered(module):
-            raise InputError("this needs a model of nn ops, which say what is right")
+            notes = ["for lowered IR, name the model that it stems from: check IR --against MODEL"]
+            raise InputError("this needs a model of nn ops, which say what is right", notes=notes)
         self.module, self.subject, self.signature = module, subject, signature_of(module)
         self.trials = [self._trial(feeds[0])]
         for other in feeds[1:]:
@@ -115,6 +100,27 @@ class Checker:
     def _trial(self, feeds: Mapping[str, Array]) -> Trial:
         inputs = self.signature.arrange(feeds)
         return Trial(feeds, inputs, reference.run(self.module, inputs))
+
+    def adopt(self, edited: ModuleOp) -> Verdict:
+        """Goes on with IR of any stage, which must give the same outputs."""
+        ports = [
+            [(port.name, port.dtype, len(port.shape)) for port in (*each.inputs, *each.outputs)]
+            for each in (signature_of(edited).declared, self.signature)
+        ]
+        if ports[0] != ports[1]:
+            raise InputError("the two models differ in their inputs or outputs")
+        self.module = edited
+        return _or_failure("edit", "", partial(self._judged, "edit", edited))
+
+    def _run(
+        self, run: Callable[..., Sequence[Array]], module: ModuleOp, trial: Trial
+    ) -> Sequence[Array]:
+        """Edited IR may hold its states in buffers."""
+        signature = signature_of(module)
+        if not signature.lengths:
+            return run(module, trial.inputs)
+        outputs = run(module, to_buffers(signature, trial.inputs, None, None))
+        return from_buffers(signature, outputs, are_outputs=True)
 
     def verdicts(self, stages: Sequence[ModulePass]) -> Iterator[Verdict]:
         """Applies the passes to the module in turn, and then compiles it, until one goes wrong."""
@@ -151,31 +157,38 @@ class Checker:
         return replace(fault, notes=notes, pattern=found and found[0])
 
     def _after(self, stage: ModulePass, module: ModuleOp) -> Verdict:
-        passes.apply(stage, module)
-        verify_module(module)
+        apply_pass(stage, module)
+        verify(module)
+        return self._judged(stage.name, module)
+
+    def _judged(self, stage: str, module: ModuleOp) -> Verdict:
+        if rounding.newly_rounded(self.sound, module) and (
+            stage == "edit" or not is_lowered(module)
+        ):
+            return self._rounded(stage, module)
+        return self._interpreted(stage, module)
+
+    def _interpreted(self, stage: str, module: ModuleOp) -> Verdict:
         if not is_lowered(module):
-            if rounding.newly_rounded(self.sound, module):
-                return self._rounded(stage, module)
-            return self._compare(stage.name, "reference", lambda t: reference.run(module, t.inputs))
+            return self._compare(stage, "reference", partial(self._run, reference.run, module))
         works = [self._work(module, trial) for trial in self.trials]
         if min(works) > LOOP_BUDGET:
             detail = f"{min(works):,} flops and bytes; its budget is {LOOP_BUDGET:,}"
-            return Verdict(stage.name, "loop", "skipped", None, detail)
+            return Verdict(stage, "loop", "skipped", None, detail)
         small = [t for t, work in zip(self.trials, works, strict=True) if work <= LOOP_BUDGET]
-        run = partial(loop_interpreter.run, module)
-        return self._compare(
-            stage.name, "loop", lambda t: run(t.inputs, self.subject.threads), small
-        )
+        run = partial(loop_interpreter.run, threads=self.subject.threads)
+        return self._compare(stage, "loop", partial(self._run, run, module), small)
 
-    def _rounded(self, stage: ModulePass, module: ModuleOp) -> Verdict:
+    def _rounded(self, stage: str, module: ModuleOp) -> Verdict:
         """Judges a pass that rounds products, and sets the allowance for the stages after it.
 
         Those round other sums up or down, so they may be twice as far off as this one.
         """
         self.allowance = 1.0
-        verdict = self._compare(stage.name, "reference", lambda t: reference.run(module, t.inputs))
+        verdict = self._interpreted(stage, module)
         self.allowance = 2 * (verdict.difference or 0)
-        self.losses += rounding.losses(self.sound, module, self.trials[0].inputs)
+        if stage != "edit":
+            self.losses += rounding.losses(self.sound, module, self.trials[0].inputs)
         return verdict if verdict.is_fault else replace(verdict, status="rounds")
 
     def _compiled(self) -> Verdict:
@@ -192,9 +205,7 @@ class Checker:
         return sum(sizes(call.flops + call.traffic) for call in calls)
 
     def _agree(self, actual: Array, expected: Array) -> bool:
-        """Whether two arrays agree within the tolerance, to which halves add their own rounding."""
-        own = {dtypes.F16: 2**-9, dtypes.BF16: 2**-6}.get(expected.dtype, 0)
-        return difference(actual, expected) <= self.subject.args.tolerance + own + self.allowance
+        return agree(actual, expected, self.subject.args.tolerance + self.allowance)
 
     def _compare(
         self,
@@ -269,10 +280,19 @@ def _explain(actual: Array, expected: Array) -> str:
 
 def command(args: Namespace) -> int:
     subject = Subject(args)
-    module, trials = subject.imported_with_trials()
-    checker, stages = Checker(module, trials, subject), subject.stages(module, args.passes)
-    verdicts = [checker.against_onnxruntime(args.model), *checker.verdicts(stages)]
-    if len(verdicts) > 1 and verdicts[-1].is_fault:
+    original = (
+        Subject(Namespace(**vars(args) | {"model": args.against})) if args.against else subject
+    )
+    module, trials = original.imported_with_trials()
+    checker = Checker(module, trials, subject)
+    verdicts = [checker.against_onnxruntime(original.args.model)]
+    if args.against:
+        module = subject.module()
+        verdicts.append(checker.adopt(module))
+    stages, start = subject.stages(module, args.passes), len(verdicts)
+    if not (args.against and verdicts[-1].is_fault):
+        verdicts += checker.verdicts(stages)
+    if len(verdicts) > start and verdicts[-1].is_fault:
         verdicts[-1] = checker.explained(verdicts[-1], stages)
     faults = [verdict for verdict in verdicts if verdict.is_fault]
     losses = sorted(checker.losses, reverse=True)
@@ -286,7 +306,7 @@ def command(args: Namespace) -> int:
             print(f"\n{len(losses)} products round their operands. These lose most:")
             print_table(["relative error", "nodes"], rows)
     for fault in faults:
-        if fault.engine != "onnxruntime":
+        if fault.engine != "onnxruntime" and not args.against:
             fault.notes.append("tenfold reduce, with the same arguments, makes a small test of it")
         print(fault.diagnostic(), file=sys.stderr)
     return int(bool(faults))

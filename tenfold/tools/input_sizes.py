@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -10,9 +10,31 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.function import main_function
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import refine_shapes
+from tenfold.ir.syntax import Reader, read_all
 from tenfold.shapes import dims
 
 _LONGEST_SEARCH = 64
+_FARTHEST = 2**16
+
+
+def accepted(
+    wanted: Mapping[str, int], guards: Iterable[str], fixed: Collection[str]
+) -> dict[str, int]:
+    """The wanted sizes, with one changed at a time, and as little as will do, until the guards hold."""
+    conditions = (read_all(text, Reader.condition) for text in guards)
+    conditions, sizes = [c for c in conditions if c.names <= wanted.keys()], dict(wanted)
+    for count, broken in enumerate(conditions, 1):
+        steps = (sign * n for n in range(1, _FARTHEST) for sign in (1, -1))
+        names = [name for name in reversed(sizes) if name in broken.names and name not in fixed]
+        if names and not broken.holds(sizes):
+            changes = (sizes | {name: sizes[name] + step} for step in steps for name in names)
+            mended = (
+                new for new in changes if min(new[name] for name in names) > 0 and broken.holds(new)
+            )
+            sizes = next(
+                (new for new in mended if all(c.holds(new) for c in conditions[:count])), sizes
+            )
+    return sizes
 
 
 class InputSizes:

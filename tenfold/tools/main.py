@@ -79,6 +79,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "{model,float,half,int8}",
         "help": "what the operands of products are rounded to (default: as the model says)",
     },
+    "--tuning": {
+        "type": Path,
+        "metavar": "FILE",
+        "help": "take schedules from a log of tenfold tune",
+    },
+    "--seconds": {"type": _share, "default": 60, "metavar": "N", "help": "in all; default: 60"},
+    "--against": {
+        "type": Path,
+        "metavar": "ORIGINAL",
+        "help": "the model that says what is right, if MODEL is edited IR of any stage",
+    },
     "--outputs": {"type": _names, "metavar": "A,B", "help": "compute only these"},
     "--shape": {
         "type": _shape,
@@ -116,9 +127,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
-_COMPILING = "--dim --hint --target --device --optimize --precision --outputs --plugin"
+_OPEN = "--dim --hint --target --device --optimize --precision --outputs --plugin"
+_COMPILING = f"{_OPEN} --tuning"
 _RUNNING = f"{_COMPILING} --inputs --threads"
-_CACHED = "commands:run", "commands:bench", "commands:generate", "profile:command"
+_CACHED = (
+    "commands:run",
+    "commands:bench",
+    "commands:generate",
+    "profile:command",
+    "tune.search:command",
+)
 """The commands that leave plugins to `tenfold.compile`, which loads none for a cached model."""
 
 
@@ -153,6 +171,7 @@ def argument_parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
         sub.set_defaults(precision="model", state=[], shape=[], outputs=None, device=None)
         sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4, threads=None)
+        sub.set_defaults(tuning=None, inputs=None)
 
     command(
         "import",
@@ -183,7 +202,7 @@ def argument_parser() -> argparse.ArgumentParser:
         "commands:generate",
         "print what a language model answers",
         "--max-tokens --temperature --top-k --top-p --seed --no-chat --context --precision --threads"
-        " --target --device",
+        " --target --device --tuning",
         "smollm2 'Why is the sky blue?' --temperature 0.7",
     )
     command(
@@ -201,10 +220,18 @@ def argument_parser() -> argparse.ArgumentParser:
         "model.onnx --inputs in.npz --threads 1",
     )
     command(
+        "tune",
+        "tune.search:command",
+        "try other schedules for the slowest kernels on this machine, and log those that win",
+        f"{_OPEN} --state --inputs --threads --seconds --json",
+        "model.onnx -o tuning.json --inputs in.npz --seconds 120",
+        "FILE.json",
+    )
+    command(
         "check",
         "check:command",
         "compare the engines after each pass, and name the first pass and value that go wrong",
-        f"{_RUNNING} --passes --tolerance --json",
+        f"{_RUNNING} --against --passes --tolerance --json",
         "model.onnx --inputs in.npz --plugin my_pass.py",
     )
     command(

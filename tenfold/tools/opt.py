@@ -69,6 +69,8 @@ def argument_parser() -> argparse.ArgumentParser:
     flag("--shrink", help="succeed only if a pass raises xDSL's ShrinkException")
 
     add = parser.add_argument_group("seeing what happened (on standard error)").add_argument
+    flag("--print-ir-before-all", help="print the IR before each pass")
+    add("--print-ir-before", action="append", default=[], metavar="PASS", help="or before this one")
     flag("--print-ir-after-all", help="print the IR after each pass")
     flag("--print-ir-after-change", help="print the IR after each pass that changed it")
     add("--print-ir-after", action="append", default=[], metavar="PASS", help="or after this one")

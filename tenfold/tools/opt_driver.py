@@ -23,10 +23,11 @@ from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import ShrinkException
 
+from tenfold.compiler.passes import apply_pass, verify, verify_after
 from tenfold.dialects.loop.verifier import is_lowered
 from tenfold.dialects.nn.constants import weight_store
 from tenfold.dialects.roundtrip import expect_same_ir
-from tenfold.dialects.text import decode, parse_module, print_module, verify_module
+from tenfold.dialects.text import NamingPrinter, decode, parse_module, print_module
 from tenfold.errors import Error, InputError, printable
 from tenfold.ir.declarative import describe
 from tenfold.support.files import replacing
@@ -35,7 +36,7 @@ from tenfold.tools import diagnostics, expectations, passes
 from tenfold.tools.diagnostics import Diagnostic
 from tenfold.transforms import PASSES
 from tenfold.transforms.inline import select_main
-from tenfold.transforms.pipeline import flatten, last_stages
+from tenfold.transforms.pipeline import end_stages, flatten
 from tenfold.transforms.record import recording
 
 _SEPARATOR = "// -----"
@@ -62,6 +63,10 @@ class _ColouringPrinter(_Printer, SyntaxPrinter):
     pass
 
 
+class _SavingPrinter(_Printer, NamingPrinter):
+    pass
+
+
 class Driver:
     def __init__(self, args: Namespace) -> None:
         self.args = args
@@ -73,13 +78,14 @@ class Driver:
             raise InputError("the output is IR or C, and cannot have this name", args.output_file)
         self.pipeline = pipeline = passes.parse_passes(args.passes)
         self.stages = list(flatten(pipeline))
-        ends = last_stages(pipeline)
+        starts, ends = end_stages(pipeline, 0), end_stages(pipeline, -1)
+        self.printed_before = {starts.get(name, name) for name in map(str, args.print_ir_before)}
         self.printed = {ends.get(name, name) for name in map(str, args.print_ir_after)}
         reads_result = args.target != "mlir" or args.verify_roundtrip
         if reads_result and any(map(passes.is_export, self.stages)):
             raise InputError("Tenfold can neither read an export back nor make C of it")
         names = [stage.name for stage in self.stages]
-        for name in self.printed.difference(names):
+        for name in (self.printed | self.printed_before).difference(names):
             hint = diagnostics.suggestion(name, names)
             raise InputError(f"the pipeline has no stage '{name}'{hint}")
 
@@ -159,7 +165,7 @@ class Driver:
             implicit_module=not self.args.no_implicit_module,
         )
         if self.verifies:
-            verify_module(module)
+            verify(module)
         return module
 
     def _import(self, format_: str) -> ModuleOp:
@@ -185,8 +191,10 @@ class Driver:
             from tenfold.compiler.driver import expect_hints
 
             expect_hints(module, {hint.rpartition("=")[0] for hint in hints} - {""})
+        is_exported = False
         for stage in flatten(self.pipeline, module):
-            self._apply(stage, module)
+            is_exported |= passes.is_export(stage)
+            self._apply(stage, module, is_exported)
         if self.args.verify_roundtrip:
             _verify_roundtrip(module, self.name)
         if self.args.target != "mlir":
@@ -199,13 +207,16 @@ class Driver:
             store.spell_from(Path(self.args.output_file).parent)
         return module
 
-    def _apply(self, stage: ModulePass, module: ModuleOp) -> None:
+    def _apply(self, stage: ModulePass, module: ModuleOp, is_exported: bool) -> None:
         args, record = self.args, self.records.setdefault(stage.name, PassTotals())
+        if args.print_ir_before_all or stage.name in self.printed_before:
+            print(f"// IR before {stage.name}:", file=sys.stderr)
+            print(self._print(module), file=unescaped(sys.stderr))
         before = self._print(module) if args.print_ir_after_change else None
         record.ops.subtract(self._op_names(module))
         start = time.perf_counter()
         with recording() as told:
-            passes.apply(stage, module)
+            apply_pass(stage, module)
         record.seconds += time.perf_counter() - start
         for (_, pattern), count in told.statistics.items():
             record.patterns[pattern] += count
@@ -221,8 +232,10 @@ class Driver:
                 stream = sys.stdout if args.print_between_passes else sys.stderr
                 print(f"// IR after {stage.name}:", file=stream)
                 print(after, file=unescaped(stream))
-        if self.verifies:
-            passes.verify_after(stage, module)
+        if self.verifies and is_exported:
+            module.verify()
+        elif self.verifies:
+            verify_after(stage, module)
 
     def _op_names(self, module: ModuleOp) -> list[str]:
         return [op.name for op in module.walk()] if self.args.statistics else []
@@ -235,14 +248,15 @@ class Driver:
                 if isinstance(piece, str):
                     stream.write(piece)
                 else:
-                    self._print_to(stream, piece)
+                    self._print_to(stream, piece, bool(self.args.output_file))
 
     def _print(self, module: ModuleOp) -> str:
         self._print_to(stream := io.StringIO(), module)
         return stream.getvalue()
 
-    def _print_to(self, stream: TextIO, module: ModuleOp) -> None:
-        (_ColouringPrinter if self.args.syntax_highlight else _Printer)(
+    def _print_to(self, stream: TextIO, module: ModuleOp, is_saved: bool = False) -> None:
+        plain = _SavingPrinter if is_saved else _Printer
+        (_ColouringPrinter if self.args.syntax_highlight else plain)(
             stream=unescaped(stream),
             print_generic_format=self.args.print_op_generic,
             print_properties_as_attributes=self.args.print_no_properties,
@@ -276,6 +290,11 @@ def _list_passes() -> None:
         options = " ".join(passes.options(load()))
         print(f"{name}{{{options}}}" if options else name)
         print(textwrap.indent(textwrap.fill(passes.summary(load()), 92), "    "))
+    print(
+        textwrap.fill(
+            f"xDSL's own: {', '.join(passes.xdsl_passes('xdsl-'))}", 96, break_on_hyphens=False
+        )
+    )
 
 
 def _verify_roundtrip(module: ModuleOp, name: str) -> None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+from collections.abc import Callable
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 import tenfold.linalg  # pyright: ignore[reportUnusedImport]
 import tenfold.lowering  # noqa: F401  # pyright: ignore[reportUnusedImport]
-from tenfold.dialects.text import new_context, verify_module
-from tenfold.errors import InputError, ModelError
+from tenfold.errors import InputError
 from tenfold.targets import parts
 from tenfold.tools.diagnostics import suggestion
 from tenfold.transforms import PASSES
@@ -21,6 +21,11 @@ from tenfold.transforms import PASSES
 parts(
     "toolchain"
 )  # Importing a machine's folder names its passes, and this is its lightest module.
+
+
+def xdsl_passes(prefix: str) -> dict[str, Callable[[], type[ModulePass]]]:
+    """xDSL's own. Those that have the name of one of ours get the prefix."""
+    return {prefix * (name in PASSES) + name: load for name, load in get_all_passes().items()}
 
 
 def parse_passes(text: str, **defaults: object) -> list[ModulePass]:
@@ -31,18 +36,22 @@ def parse_passes(text: str, **defaults: object) -> list[ModulePass]:
     passes: list[ModulePass] = []
     try:
         for spec in parse_pipeline(text):
-            if spec.name not in PASSES:
-                message = f"there is no pass '{spec.name}'{suggestion(spec.name, PASSES)}"
+            export = next(filter(is_export, passes), None)
+            known = xdsl_passes("") if export else {**xdsl_passes("xdsl-"), **PASSES}
+            if export and spec.name in PASSES and spec.name not in known:
+                raise InputError(f"'{spec.name}' cannot follow '{export.name}', which is an export")
+            if spec.name not in known:
+                message = f"there is no pass '{spec.name}'{suggestion(spec.name, known)}"
                 raise InputError(message, notes=["tenfold-opt --list-passes shows them all"])
-            if passes and is_export(passes[-1]):
-                raise InputError(
-                    f"'{spec.name}' cannot follow '{passes[-1].name}', which is an export"
-                )
-            kind = PASSES[spec.name]()
+            kind = known[spec.name]()
             try:
                 names = {field.name for field in dataclasses.fields(kind)} - spec.parameters.keys()
                 given = {name: value for name, value in defaults.items() if name in names}
-                passes.append(dataclasses.replace(kind.from_spec(spec), **given))
+                passes.append(
+                    dataclasses.replace(
+                        kind.from_spec(dataclasses.replace(spec, name=kind.name)), **given
+                    )
+                )
             except ValueError as error:
                 notes = [f"its options are: {', '.join(options(kind)) or 'none'}"]
                 raise InputError(str(error), f"pass '{spec.name}'", notes) from None
@@ -62,7 +71,7 @@ def options(kind: type[ModulePass]) -> list[str]:
     def show(default: object) -> str:
         if isinstance(default, bool):
             return str(default).lower()
-        return "..." if default in (dataclasses.MISSING, None, ()) else str(default)
+        return "..." if default in (dataclasses.MISSING, None, (), "") else str(default)
 
     return [f"{f.name.replace('_', '-')}={show(f.default)}" for f in dataclasses.fields(kind)]
 
@@ -70,17 +79,3 @@ def options(kind: type[ModulePass]) -> list[str]:
 def summary(documented: object) -> str:
     """The first paragraph of a docstring, on one line."""
     return " ".join(inspect.cleandoc(documented.__doc__ or "").split("\n\n")[0].split())
-
-
-def apply(stage: ModulePass, module: ModuleOp) -> None:
-    stage.apply(new_context(), module)
-
-
-def verify_after(stage: ModulePass, module: ModuleOp) -> None:
-    if is_export(stage):
-        return module.verify()
-    try:
-        verify_module(module)
-    except ModelError as error:
-        error.notes.append(f"the pass '{stage.name}' left the IR like this")
-        raise

@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tenfold.compiler.emitter import printer_of
+from tenfold.compiler.passes import apply_pass
 from tenfold.dialects.loop.verifier import is_lowered, kernels_of
 from tenfold.dialects.signature import signature_of
 from tenfold.dialects.text import print_module
@@ -23,7 +24,7 @@ from tenfold.errors import InputError
 from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.plan_memory import PlanMemory
 from tenfold.support.files import replacing
-from tenfold.tools import drawing, passes, profile
+from tenfold.tools import drawing, profile
 from tenfold.tools.display import print_json
 from tenfold.tools.liveness import live_bytes
 from tenfold.tools.peak import peak_of
@@ -99,7 +100,7 @@ def command(args: Namespace) -> int:
         elif isinstance(stage, PlanMemory):
             live = live_bytes(module, sizes, subject.threads)
         start = time.perf_counter()
-        passes.apply(stage, module)
+        apply_pass(stage, module)
         history.record(stage.name, time.perf_counter() - start)
 
     model = subject.built(module)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import tenfold
+from tenfold.compiler.model import Engines
 from tenfold.compiler.request import (
     Options,
     Request,
@@ -19,12 +20,14 @@ from tenfold.compiler.request import (
     checked_outputs,
     checked_sizes,
     checked_threads,
+    checked_tuning,
 )
 from tenfold.compiler.variants import Variants
 from tenfold.errors import InputError, NeedsInputs
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
-from tenfold.ir.signature import Port, Signature, dims_of
+from tenfold.ir.signature import Signature, dims_of
+from tenfold.runtime.native import open_folder
 from tenfold.support.selection import Selection
 from tenfold.tools.arrays import read_arrays
 from tenfold.tools.display import show_shapes
@@ -48,7 +51,9 @@ class Subject:
             state=state,
         )
         hints = checked_sizes("--hint", dict(args.hint))
-        options = Options(args.target, hints, args.optimize, args.precision).on(self.device)
+        options = Options(
+            args.target, hints, args.optimize, args.precision, checked_tuning(args.tuning)
+        ).on(self.device)
         self.request = Request(args.model, selection, options, args.plugin)
         if len(state) < len(set(args.state)):
             raise InputError("--state gives one input two outputs")
@@ -57,50 +62,55 @@ class Subject:
         """The model, ready to run, and its feeds."""
         args, given = self.args, self._given
         if args.model.is_dir():
-            model = self._loaded()
+            engines = self._loaded()
         else:
-            model = tenfold.Model(Variants(self.request, args.engine, self.threads, self.device))
-        return model, self._made_up(model.inputs) if given is None else given
+            engines = Variants(self.request, args.engine, self.threads, self.device)
+        feeds = self._made_up(engines.last().signature) if given is None else given
+        return tenfold.Model(engines), feeds
 
     def built(self, module: ModuleOp) -> tenfold.Model:
         """The model of IR that a command has lowered."""
         plugins = self.request.plugins
         return tenfold.compile(module, threads=self.threads, plugins=plugins, device=self.device)
 
-    def _loaded(self) -> tenfold.Model:
+    def _loaded(self) -> Engines:
         args = self.args
         chosen = args.engine, args.target, args.optimize, args.precision
-        if args.dim or args.plugin or args.outputs or chosen != _DEFAULTS:
-            options = "--dim, --engine, --optimize, --outputs, --plugin, --precision and --target"
+        if args.dim or args.plugin or args.outputs or args.tuning or chosen != _DEFAULTS:
+            options = "--dim, --engine, --optimize, --outputs, --plugin, --precision, --target and --tuning"
             raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
-        model = tenfold.load(args.model, threads=self.threads, device=self.device)
+        engine = open_folder(args.model, self.threads, self.device)
         if args.hint:
             from tenfold.frontend.specialization import expect_dims
 
-            expect_dims(self.request.options.hints, set(Signature(model.inputs, ()).sources))
-        return model
+            expect_dims(self.request.options.hints, set(engine.signature.declared.sources))
+        return Engines(engine)
 
-    def imported(self) -> tuple[ModuleOp, Mapping[str, Array]]:
-        """The model's function before any pass, and its feeds."""
+    def module(self) -> ModuleOp:
+        """The model's function before any pass."""
         from tenfold.compiler import driver
-        from tenfold.dialects.nn.state import set_state
-        from tenfold.dialects.signature import signature_of
         from tenfold.transforms.inline import select_main
 
         request, given = self.request, self._given
         while True:
             try:
-                module = driver.load(request)
-                break
+                select_main(module := driver.load(request))
+                return module
             except NeedsInputs as needs:
                 if given is None or not given.keys() >= set(needs.inputs):
                     raise
                 arrays = {name: given[name] for name in needs.inputs}
                 request = replace(request, selection=request.selection.meeting(needs, arrays))
-        select_main(module)
-        # The tools compare passes on one signature, which state would change.
-        set_state(module, ())
-        return module, self._made_up(signature_of(module).inputs) if given is None else given
+
+    def imported(self, keeps_state: bool = False) -> tuple[ModuleOp, Mapping[str, Array]]:
+        """With its feeds. The tools that compare passes need one signature, which state would change."""
+        from tenfold.dialects.nn.state import set_state
+        from tenfold.dialects.signature import signature_of
+
+        module, given = self.module(), self._given
+        if not keeps_state:
+            set_state(module, ())
+        return module, self._made_up(signature_of(module)) if given is None else given
 
     def imported_with_trials(self) -> tuple[ModuleOp, list[Mapping[str, Array]]]:
         """Like `imported`, but made-up feeds come in several shapes."""
@@ -111,9 +121,11 @@ class Subject:
         module, feeds = self.imported()
         if self._given is not None or is_lowered(module):
             return module, [feeds]
-        ports = signature_of(module).inputs
-        others = InputSizes(module).unlike(self._typical_sizes(ports), self.request.options.hints)
-        return module, [feeds, *(self._made_up(ports, sizes) for sizes in others)]
+        signature = signature_of(module)
+        others = InputSizes(module).unlike(
+            self._typical_sizes(signature), self.request.options.hints
+        )
+        return module, [feeds, *(self._made_up(signature, sizes) for sizes in others)]
 
     def stages(self, module: ModuleOp, pipeline: str | None = None) -> list[ModulePass]:
         """The passes of `pipeline`, or else those that compile the module."""
@@ -134,13 +146,13 @@ class Subject:
         return self.args.inputs and read_arrays(self.args.inputs)
 
     def _made_up(
-        self, ports: Sequence[Port], sizes: Mapping[str, int] | None = None
+        self, signature: Signature, sizes: Mapping[str, int] | None = None
     ) -> dict[str, Array]:
         """Normal noise for floats, and 0 or 1 otherwise, which suit masks and indices alike."""
-        sizes = self._typical_sizes(ports) if sizes is None else sizes
+        sizes = self._typical_sizes(signature) if sizes is None else sizes
         random = np.random.default_rng(0)
         feeds: dict[str, Array] = {}
-        for port in ports:
+        for port in signature.declared.inputs:
             shape = [size.evaluate(sizes) for size in dims_of(port)]
             try:
                 noise = np.asarray(random.standard_normal(shape))
@@ -154,10 +166,13 @@ class Subject:
             print(f"note: made-up inputs (see --inputs and --hint): {shapes}", file=sys.stderr)
         return feeds
 
-    def _typical_sizes(self, ports: Sequence[Port]) -> dict[str, int]:
+    def _typical_sizes(self, signature: Signature) -> dict[str, int]:
+        """Those that the model was compiled for, as near as its guards allow."""
         from tenfold.dialects.nn import tensor
         from tenfold.lowering.nominal import Nominal
+        from tenfold.tools.input_sizes import accepted
 
-        sizes = Nominal(tensor(dims_of(port)) for port in ports)
-        sizes.update(self.request.options.hints)
-        return sizes
+        declared, hints = signature.declared, self.request.options.hints
+        nominal = Nominal((tensor(dims_of(port)) for port in declared.inputs), signature.hints)
+        wanted = {name: hints.get(name, nominal[name]) for name in declared.sources}
+        return accepted(wanted, signature.guards, hints)

@@ -23,7 +23,7 @@ from tenfold.support.registry import Table
 from tenfold.transforms import PASSES
 from tenfold.transforms.fold_constants import drop_sources
 from tenfold.transforms.partition import Partitioner
-from tenfold.transforms.places import Place, optimization
+from tenfold.transforms.places import PLACES, optimization
 from tenfold.transforms.rewriter import remove_dead_ops
 
 BACKENDS = Table["type[Backend]"]("back end")
@@ -72,7 +72,7 @@ class Backend(ModulePass):
     Defining a subclass with a `name` adds that pass to every compile.
     """
 
-    at: ClassVar[Place] = "before-lower"
+    at: ClassVar[str] = "before-lower"
     merges: ClassVar[bool] = True
     """Whether one call may hold many matches."""
     source: ClassVar[str] = ""
@@ -99,6 +99,8 @@ class Backend(ModulePass):
                     "list options such as '-lm', and absolute paths, with none of a shell's signs"
                 )
                 raise InputError(f"{flags!r} cannot be the flags of a back end", notes=[rule])
+        if PLACES.get(cls.at) == "loops":
+            raise InputError(f"a back end takes nn ops, and '{cls.at}' has none")
         BACKENDS.define(cls.name, cls)
         optimization(cls, at=cls.at)
 
@@ -119,7 +121,7 @@ class Backend(ModulePass):
         return ()
 
     def partitioner(self) -> Partitioner:
-        return Partitioner(self.name, self.takes, self.merges)
+        return Partitioner(self.name, self.takes, self.merges, PLACES[self.at] == "graph")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for name in self.prepare(op):

@@ -39,7 +39,8 @@ def _axes(op: nn.Op | None, axis: int) -> dict[int, int] | None:
             return {0: axis}
         case nn.LayerNorm() | nn.RMSNorm() if axis < op.axis:
             return {0: axis}
-        case nn.Slice() if axis != op.axis:
+        case nn.Slice() if axis < op.axis or (axis > op.axis and op.size != 1):
+            # Two slices of one position each would swap for ever.
             return {0: axis}
         case nn.Transpose():
             return {0: op.perm[axis]}

@@ -25,6 +25,7 @@ from tenfold.transforms.cse import CSE, merge_equal_ops
 from tenfold.transforms.fold_constants import FoldingPass
 from tenfold.transforms.fuse_resblock import FuseResBlock
 from tenfold.transforms.fuse_shape_ops import FuseShapeOps, fuse_sizes
+from tenfold.transforms.hoist_slices import HoistSlices, hoist_slice
 from tenfold.transforms.inline import InlineCalls
 from tenfold.transforms.pipeline import Pipeline
 from tenfold.transforms.places import PluginPatterns, plugins_at
@@ -52,6 +53,7 @@ class Optimize(Pipeline):
             FuseResBlock(),
             *plugins_at("after-fuse-resblock"),
             ConvertLayout(),
+            HoistSlices(),
             Settle(),
         ]
 
@@ -64,7 +66,7 @@ class Settle(FoldingPass):
 
     def patterns(self) -> list[Pattern]:
         others = fuse_sizes, *quant_propagate.pattern, *quant_fuse.pattern, *convert_layout.pattern
-        return [*PluginPatterns().patterns(), *FuseResBlock().patterns(), *others]
+        return [*PluginPatterns().patterns(), *FuseResBlock().patterns(), *others, hoist_slice]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         super().apply(ctx, op)

@@ -24,6 +24,7 @@ from typing import cast
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tenfold.dialects import nn
+from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.shapes import facts_of
 from tenfold.errors import ModelError
 from tenfold.ir import locations
@@ -42,6 +43,7 @@ class Partitioner:
     name: str
     takes: Callable[[nn.Op, Facts], Sequence[nn.Op] | None]
     merges: bool
+    keeps_schedules: bool
 
     def offer(self, block: Block, facts: Facts) -> Iterator[tuple[nn.Op, Match, str]]:
         """Each op that is asked for, last to first, with its match or the reason why it has none."""
@@ -71,11 +73,16 @@ class Partitioner:
     def _fault(self, op: nn.Op, message: str) -> ModelError:
         return ModelError(f"the back end '{self.name}': 'takes' {message}", describe(op.location))
 
+    def _unless_requested(self, op: nn.Op, match: Match, reason: str) -> tuple[nn.Op, Match, str]:
+        if self.keeps_schedules and (scheduled := next(filter(has_schedule, match), None)):
+            return op, [], f"the {scheduled.name} stays for its schedule"
+        return op, match, reason
+
     def partition(self, block: Block, facts: Facts) -> None:
         for op in block.ops:
             for region in () if isinstance(op, nn.Fused) else op.regions:
                 self.partition(region.block, facts_of(region.block, facts))
-        offers = list(self.offer(block, facts))[::-1]
+        offers = [self._unless_requested(*each) for each in self.offer(block, facts)][::-1]
         for op, _, reason in offers:
             if reason:
                 message = f"{op.name} does not go to {self.name}: {reason}"

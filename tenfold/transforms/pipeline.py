@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -36,10 +37,10 @@ def flatten(passes: Iterable[ModulePass], module: ModuleOp | None = None) -> Ite
             yield step
 
 
-def last_stages(passes: Iterable[ModulePass]) -> dict[str, str]:
-    """For each pipeline among the passes or inside them, the name of its last stage."""
+def end_stages(passes: Iterable[ModulePass], end: Literal[0, -1]) -> dict[str, str]:
+    """For each pipeline among the passes or inside them, the name of its first or its last stage."""
     found: dict[str, str] = {}
     for step in passes:
         if isinstance(step, Pipeline) and (stages := list(flatten([step]))):
-            found |= last_stages(step.stages()) | {step.name: stages[-1].name}
+            found |= end_stages(step.stages(), end) | {step.name: stages[end].name}
     return found

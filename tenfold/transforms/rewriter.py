@@ -13,7 +13,8 @@ ops it sees. It returns what replaces the op, or None if it does not match, or r
                     return nn.Silu(x)
 
 The builder's `replace` and `erase` change other ops than the one that the pattern was given, its
-root. The driver removes what a rewrite leaves unused, and the new ops take over its locations.
+root. The driver removes what a rewrite leaves unused, and the new ops take over its locations. It
+undoes a rewrite that would drop an op's schedule.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -35,20 +36,26 @@ from xdsl.passes import ModulePass
 from tenfold.dialects import nn
 from tenfold.dialects.nn.extern import open_ops
 from tenfold.dialects.nn.function import functions
+from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.errors import ModelError
 from tenfold.ir import locations
 from tenfold.ir.declarative import describe
 from tenfold.shapes.facts import Facts, equal
+from tenfold.support.faults import blame_plugin, is_from_plugin
 from tenfold.transforms import record
 from tenfold.transforms.dead_code import erase, is_dead, remove_dead_ops
 from tenfold.transforms.ordering import restore_order
+from tenfold.transforms.requests import dropped_request
 
 Replacement = nn.Op | nn.Value | Sequence[nn.Value] | None
 """A new op, which the driver inserts, or a value for each result."""
 
 Pattern = Callable[[Any, "Rewriter"], Replacement]
 P = TypeVar("P", bound=Pattern)
+
+_Edits = dict[nn.Op, list[nn.Value]]
+"""The ops that go, each with the values that replace its results, if any do."""
 
 _REWRITES_PER_OP = 50
 
@@ -114,8 +121,11 @@ def _root(pattern: Pattern) -> Any:
 class _Driver:
     """Sweeps over a function in order, and follows each rewrite up at once from a worklist."""
 
-    def __init__(self, function: func.FuncOp, patterns: Sequence[Pattern], name: str) -> None:
+    def __init__(
+        self, function: func.FuncOp, patterns: Sequence[Pattern], name: str, keeps_schedules: bool
+    ) -> None:
         self.function = function
+        self.has_requests = keeps_schedules and any(map(has_schedule, function.walk()))
         self.name = name
         self.patterns = patterns
         self.patterns_for = cache(self._patterns_for)
@@ -170,18 +180,43 @@ class _Driver:
                 break
             self.record.last_tried = pattern.__name__, op.location
             try:
-                replacement = pattern(op, b)
+                if (values := self.attempt(pattern, op, b)) is not None:
+                    self.charge(pattern.__name__, op)
+                    return self.commit(op, values, b, pattern.__name__)
             except Decline as decline:
                 self.declined.append((op, str(decline)))
-                replacement = None
-                b.edits.clear()
-            if replacement is not None or b.edits:
-                self.charge(pattern.__name__, op)
-                return self.commit(op, replacement, b, pattern.__name__)
+            b.edits.clear()
             if b.created:
                 self.undo(b)
                 b.facts = self.facts_in(op.parent)
         return []
+
+    def attempt(self, pattern: Pattern, root: nn.Op, b: Rewriter) -> _Edits | None:
+        """What the pattern returns and asks of `b`, with its new ops in place. None if it does not match."""
+        try:
+            result = pattern(root, b)
+        except Decline:
+            raise
+        except Exception as error:
+            what = f"{self.name}: the pattern {pattern.__name__}"
+            blame_plugin(error, pattern, what, describe(root.location))
+            raise
+        if result is None and not b.edits:
+            return None
+        asked = b.edits if result is None or result is root else {**b.edits, root: result}
+        for op in asked:
+            if not self.function.is_ancestor(op):
+                what = f"changes a {op.name} that is not in the function"
+                raise self.fault(pattern.__name__, what, root)
+        edits = {
+            op: [] if new is None else self.fitted(new, op, b, pattern) for op, new in asked.items()
+        }
+        kept = {value for values in edits.values() for value in values}
+        if self.has_requests and (op := dropped_request(edits, b.created, kept)):
+            reason = f"{op.name} stays for its schedule, which {pattern.__name__} would drop"
+            self.declined.append((op, reason))
+            return None
+        return edits
 
     def undo(self, b: Rewriter) -> None:
         while b.created:
@@ -201,34 +236,33 @@ class _Driver:
             raise ModelError(message, describe(op.location))
 
     def fitted(
-        self, new: nn.Op | nn.Value | Sequence[nn.Value], op: nn.Op, b: Rewriter, pattern: str
+        self, new: nn.Op | nn.Value | Sequence[nn.Value], op: nn.Op, b: Rewriter, pattern: Pattern
     ) -> list[nn.Value]:
-        """The replacement's values, with their dims in the very form that the users expect."""
+        """The replacement's values, with their dims in the very form that the users expect.
+
+        The built-in patterns know of some sizes that they are equal where the facts do not.
+        """
         if isinstance(new, nn.Op):
             new = (new if new.parent else b.insert(new)).outputs
         values = [new] if isinstance(new, SSAValue) else list(new)
+        is_trusted = not is_from_plugin(pattern) and not is_from_plugin(type(op))
         if len(values) != len(op.results) or not all(
             _may_be_equal(value.type, result.type, b.facts)
+            and (is_trusted or b.facts.same_shape(value.type.shape, result.type.shape))
             for value, result in zip(values, op.outputs, strict=True)
         ):
             old, given = (", ".join(str(v.type) for v in side) for side in (op.outputs, values))
-            raise self.fault(pattern, f"replaces {old} with {given}", op)
+            raise self.fault(pattern.__name__, f"replaces {old} with {given}", op)
         return [b.reshape(v, old.type.shape) for v, old in zip(values, op.outputs, strict=True)]
 
     def fault(self, pattern: str, what: str, op: Operation) -> ModelError:
         return ModelError(f"{self.name}: the pattern {pattern} {what}", describe(op.location))
 
-    def commit(
-        self, root: nn.Op, result: Replacement, b: Rewriter, pattern: str
-    ) -> list[Operation]:
-        """Carries out what a pattern returned and asked of `b`. Returns the ops to look at again."""
-        edits = b.edits if result is None or result is root else {**b.edits, root: result}
+    def commit(self, root: nn.Op, edits: _Edits, b: Rewriter, pattern: str) -> list[Operation]:
+        """Carries out the edits. Returns the ops to look at again."""
         values: dict[SSAValue, SSAValue] = {}
         for op, new in edits.items():
-            if not self.function.is_ancestor(op):
-                raise self.fault(pattern, f"changes a {op.name} that is not in the function", root)
-            if new is not None:
-                values.update(zip(op.results, self.fitted(new, op, b, pattern), strict=True))
+            values.update(zip(op.results, new, strict=False))
         for old, value in values.items():
             for _ in values:  # The new value may itself be replaced.
                 value = values.get(value, value)
@@ -289,19 +323,24 @@ def _may_be_equal(a: nn.TensorType, b: nn.TensorType, facts: Facts) -> bool:
     )
 
 
-def rewrite(module: ModuleOp, patterns: Iterable[Pattern], name: str) -> None:
+def rewrite(
+    module: ModuleOp, patterns: Iterable[Pattern], name: str, keeps_schedules: bool = True
+) -> None:
     """Applies `patterns` until none matches. Statistics and remarks go under `name`."""
     patterns = list(patterns)
     for function in functions(module):
-        _Driver(function, patterns, name).run()
+        _Driver(function, patterns, name, keeps_schedules).run()
 
 
 @dataclass(frozen=True)
 class PatternPass(ModulePass):
     """A pass that is a list of patterns."""
 
+    keeps_schedules: ClassVar[bool] = True
+    """Whether schedules are requests here. Once every op has been given one, they are not."""
+
     @abstractmethod
     def patterns(self) -> Iterable[Pattern]: ...
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, self.patterns(), self.name)
+        rewrite(op, self.patterns(), self.name, self.keeps_schedules)

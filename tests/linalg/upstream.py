@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
+from tenfold.compiler.passes import apply_pass
 from tenfold.dialects import text
 from tenfold.dialects.nn.function import main_function, returned
 from tenfold.interpreters import reference
@@ -37,7 +38,7 @@ def export(module, before=""):
     """The text of a copy of `module`, after the passes `before` and the export."""
     module = module.clone()
     for stage in flatten(passes.parse_passes(f"{before},convert-nn-to-linalg".lstrip(","))):
-        passes.apply(stage, module)
+        apply_pass(stage, module)
     module.verify()
     return text.print_module(module)
 

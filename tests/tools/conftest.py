@@ -30,8 +30,8 @@ def cli(capsys, tmp_path, monkeypatch):
     """Runs a command line in this process, in a new folder."""
     monkeypatch.chdir(tmp_path)
 
-    def run(line):
-        program, *arguments = line.split()
+    def run(line, *more):
+        program, *arguments = *line.split(), *more
         try:
             status = {"tenfold": main.main, "tenfold-opt": opt.main}[program](arguments)
         except SystemExit as error:

@@ -92,7 +92,7 @@ def test_a_pass_that_crashes_only_on_symbols(cli, small):
     plug("None if op.input.type.static_shape else 1 / 0")
     outcome = cli("tenfold reduce small.onnx --inputs in.npz --plugin wrong.py --json")
     result = json.loads(outcome.out)
-    assert result["fault"]["detail"] == "ZeroDivisionError: division by zero"
+    assert "failed: ZeroDivisionError: division by zero" in result["fault"]["detail"]
     assert result["ops"] == 2
     assert "[n, 8]" in result["ir"]
 

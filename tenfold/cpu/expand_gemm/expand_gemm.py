@@ -31,7 +31,7 @@ class ExpandGemm(LoweringPass):
     name = "expand-gemm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        module = ModuleBuilder(op, self.tuning(op))
+        module = ModuleBuilder(op, self.tuning_for(op))
         for kernel in kernels_of(op).values():
             module.point = kernel
             for gemm in [inner for inner in kernel.walk() if isinstance(inner, loop.Gemm)]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.products import best_tile, tile_fault
@@ -30,3 +31,11 @@ class Schedule(BaseSchedule):
 
     def expect_tile(self, tile: Tile) -> None:
         self.expect(not (fault := tile_fault(tile, self.target)), fault or "")
+
+    def tiles_for(self, name: str) -> Iterator[Mapping[str, object]]:
+        """Candidates in which a parameter is another register tile: the tallest of each width."""
+        target = self.target
+        for vectors in range(1, min(target.registers // 3, 6) + 1) if target.lanes > 1 else ():
+            for spare in 1, 1 + vectors:
+                rows = min((target.registers - spare) // vectors - 1, 14)
+                yield {name: Tile(max(rows, 1), vectors * target.lanes)}

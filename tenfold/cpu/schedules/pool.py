@@ -8,7 +8,7 @@ parallel over (image, block of lines)                  channels first, each chan
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.base import Schedule
@@ -30,6 +30,9 @@ class SeparablePool(Schedule):
     def cells(self) -> int:
         """How many cells the lines of a block hold between the passes. A block has at least one line."""
         return self.target.l1 // 8
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return self.scaled("cells")
 
     def check(self) -> None:
         self.expect_f32()

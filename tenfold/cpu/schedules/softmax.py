@@ -10,7 +10,7 @@ Columns that are too few for a strip are staged one by one, as if they were rows
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from tenfold.cpu.builders import CpuBuilder, KernelBuilder
 from tenfold.cpu.maths import exp_of_nonpositive
@@ -73,6 +73,9 @@ class Softmax(Schedule):
     @property
     def _columns(self) -> Dim:
         return dims.product(self.op.input.type.shape[self.op.axis + 1 :])
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return self.scaled("strip")
 
     def check(self) -> None:
         self.expect_f32()

@@ -64,12 +64,17 @@ class CostModel(LoopGraph):
         return total
 
     def plan(
-        self, roots: Sequence[Scalar], loops: Sequence[Loop], overhead: float = 0
+        self,
+        roots: Sequence[Scalar],
+        loops: Sequence[Loop],
+        overhead: float = 0,
+        among: Sequence[Loop] | None = None,
     ) -> tuple[float, Loop | None]:
         """The least cost, and the loop to vectorize for it, if any. Vector code costs `overhead` more."""
         options: list[tuple[float, Loop | None]] = [(self.cost(roots, loops, None), None)]
         if self.code.target.lanes > 1:
             options += [
-                (self.cost(roots, loops, loop) + overhead, loop) for loop in reversed(loops)
+                (self.cost(roots, loops, loop) + overhead, loop)
+                for loop in reversed(loops if among is None else among)
             ]
         return min(options, key=lambda option: option[0])

@@ -15,6 +15,7 @@ from tenfold.ir.dtypes import BOOL, F32, I32
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.vectors.accumulators import Accumulator
+from tenfold.lowering.vectors.emitter import for_each
 from tenfold.lowering.vectors.loops import Loop
 from tenfold.lowering.vectors.widening import Values, Widening, Widenings
 from tenfold.shapes import dims
@@ -66,7 +67,7 @@ class CpuEmitter(Accumulator):
     def _load(self, node: Scalar, widenings: Widenings) -> Values:
         address: Address = node.data
         code, lanes, unroll, count = self.code, widenings.lanes, widenings.unroll, widenings.count
-        lane, copy = self._strides(address.offset, widenings)
+        lane, copies = self._strides(address.offset, widenings)
 
         def at(offset: DimLike) -> Dim:
             return self.stated(address.offset + offset)
@@ -76,15 +77,13 @@ class CpuEmitter(Accumulator):
 
         if lanes > 1 and lane == 2:
 
-            def half(c: int, start: int) -> loop.Value:
-                return run(
-                    copy * c + start, lanes, None if count is None else 2 * count - 1 - start
-                )
+            def half(copy: Dim, start: int) -> loop.Value:
+                return run(copy + start, lanes, None if count is None else 2 * count - 1 - start)
 
-            return [
-                shuffles.every_other(code, half(c, 0), half(c, lanes - 1)) for c in range(unroll)
-            ]
-        if lanes == unroll > 1 and copy == 1 and lane != 1 and count is None:
+            return for_each(
+                copies, lambda at: shuffles.every_other(code, half(at, 0), half(at, lanes - 1))
+            )
+        if lanes > 1 and copies == [*range(lanes)] and lane != 1 and count is None:
             for c in range(unroll):
                 code.add(
                     loop.Prefetch(address.buffer, at(lane * c + _AHEAD // node.dtype.itemsize))
@@ -95,12 +94,13 @@ class CpuEmitter(Accumulator):
         return super()._load(node, widenings)
 
     def _as_stored(
-        self, values: Values, lane: Dim, copy: Dim, widenings: Widenings
-    ) -> tuple[Values, Dim, Dim]:
+        self, values: Values, lane: Dim, copies: list[Dim], widenings: Widenings
+    ) -> tuple[Values, Dim, list[Dim]]:
         is_few = 1 < len(values) <= min(widenings.lanes, 4)
-        if is_few and (lane, copy) == (len(values), 1) and widenings.count is None:
-            return shuffles.interleave(self.code, values), dims.ONE, dims.dim(widenings.lanes)
-        return values, lane, copy
+        if is_few and [*copies, lane] == [*range(len(values) + 1)] and widenings.count is None:
+            wholes = [copy * widenings.lanes for copy in copies]
+            return shuffles.interleave(self.code, values), dims.ONE, wholes
+        return values, lane, copies
 
     def strip_mine(
         self,

@@ -1,7 +1,7 @@
 """Emits reductions.
 
-One that depends on a widened counter is computed side by side, a result in each lane. Any other may
-fill the lanes with its own terms, and fold them at the end.
+One that depends on a widened counter is computed side by side, a result in each lane and copy. One
+that has no lanes of results may fill them with its own terms, and fold them at the end.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 from tenfold.cpu.vectorize.emitter import CpuEmitter
 from tenfold.ir import dtypes
@@ -30,16 +31,17 @@ class ReducingEmitter(CpuEmitter):
         loops = self.graph.merged(node.args, node.data.counters)
         lanes, unroll, vector = widenings.lanes, widenings.unroll, None
         if (
-            not widenings
+            lanes == 1
             and node.dtype != dtypes.BOOL
             and (vector := self.graph.plan(node.args, loops, 8)[1])
         ):
             loops = [*(over for over in loops if over is not vector), vector]
             lanes = self.graph.lanes(vector)
-            unroll = self._independent_chains(node, vector)
+            unroll = unroll if widenings else self._independent_chains(node, vector)
         totals = self._accumulators(node, lanes, unroll)
         terms = math.prod(over.extent for over in loops)
-        chains = lanes * unroll if vector else 1
+        own = 1 if widenings else unroll
+        chains = lanes * own if vector else 1
         overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
         for run, start, stop in self._runs(node, loops[0].extent, terms, totals, unroll, chains):
             for unrolled in self._versions(node, widenings, vector):
@@ -51,11 +53,15 @@ class ReducingEmitter(CpuEmitter):
                     if vector is None:
                         self._accumulate(node, run, Widening(lanes, unroll))
                         continue
-                    widening = Widening(lanes, unroll, lanes)
-                    for own in self.strip_mine(vector, widening, *bounds, overlap):
-                        self._accumulate(node, run, own)
+                    for step in self.strip_mine(
+                        vector, Widening(lanes, own, lanes), *bounds, overlap
+                    ):
+                        self._accumulate(
+                            node, run, replace(step, unroll=unroll) if widenings else step
+                        )
         values = [self.code.load_from(totals + c) for c in range(unroll)]
-        return [self._across_lanes(kind, values)] if vector else values
+        parts = [[value] for value in values] if widenings else [values]
+        return [self._across_lanes(kind, part) for part in parts] if vector else values
 
     def _independent_chains(self, node: Scalar, vector: Loop) -> int:
         """How many accumulators to use: enough to hide a cheap term's latency, and all to be filled."""

@@ -8,7 +8,7 @@
                                            ... and a masked step for the rest
 
 The ops are read into an expression graph (lowering/vectors), the loops are chosen for it
-(cost.py, nests.py), and its nodes are emitted where their operands allow (emitter.py, reductions.py).
+(cost.py, plans.py), and its nodes are emitted where their operands allow (nests.py, emitter.py, reductions.py).
 """
 
 from __future__ import annotations
@@ -17,37 +17,38 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-
 from tenfold.cpu.builders import CpuBuilder
 from tenfold.cpu.vectorize.nests import VectorNest
+from tenfold.cpu.vectorize.plans import Plan
 from tenfold.cpu.vectorize.reductions import ReducingEmitter
 from tenfold.dialects import loop
-from tenfold.dialects.loop.verifier import kernels_of
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.module import ModuleBuilder, symbols_of
-from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.vectors.reader import replace_scalar_ops
+from tenfold.lowering.vectors.loops import OPEN
+from tenfold.lowering.vectors.nest_pass import NestPass
+from tenfold.lowering.vectors.reader import Schedules, replace_scalar_ops
 from tenfold.shapes.dims import Atom
 from tenfold.shapes.facts import Facts
 
 
 def _emit(
     emitter: ReducingEmitter, op: loop.Nest, counters: Sequence[Atom], roots: Sequence[Scalar]
-) -> None:
-    VectorNest(emitter, counters, roots).emit(op.parallel)
+) -> loop.NestSchedule:
+    nest = VectorNest(
+        emitter, Plan(emitter.graph, counters, roots, op.schedule or OPEN), op.parallel
+    )
+    nest.emit()
+    return nest.schedule()
 
 
 @dataclass(frozen=True)
-class Vectorize(LoweringPass):
+class Vectorize(NestPass):
     """Turns each loop.nest and loop.reduce into loops over the target's vectors."""
 
     name = "vectorize"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        module = ModuleBuilder(op, self.tuning(op))
-        for kernel in kernels_of(op).values():
-            if any(isinstance(inner, loop.ScalarRoot) for inner in kernel.walk()):
-                emitter = ReducingEmitter(CpuBuilder(module, Facts(), symbols_of(kernel)))
-                replace_scalar_ops(kernel.body.block, emitter, partial(_emit, emitter))
+    def emit_kernel(self, kernel: loop.Kernel, module: ModuleBuilder) -> Schedules:
+        if not any(isinstance(inner, loop.ScalarRoot) for inner in kernel.walk()):
+            return {}
+        emitter = ReducingEmitter(CpuBuilder(module, Facts(), symbols_of(kernel)))
+        return replace_scalar_ops(kernel.body.block, emitter, partial(_emit, emitter))

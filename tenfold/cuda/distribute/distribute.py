@@ -16,22 +16,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-
 from tenfold.cuda.builders import GpuBuilder
 from tenfold.cuda.distribute.confinement import can_be_launched, confine
 from tenfold.cuda.distribute.emitter import GpuEmitter, Team
 from tenfold.cuda.distribute.nests import GridNest, emit_in_block, emit_in_turn
+from tenfold.cuda.distribute.scheduled import ScheduledNest
 from tenfold.cuda.distribute.walks import Walk
 from tenfold.dialects import loop
 from tenfold.dialects.loop.grids import grid_of
 from tenfold.dialects.loop.pipelines import threads_at
-from tenfold.dialects.loop.verifier import kernels_of
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.module import ModuleBuilder, symbols_of
-from tenfold.lowering.tuning import LoweringPass
-from tenfold.lowering.vectors.reader import replace_scalar_ops
+from tenfold.lowering.vectors.nest_pass import NestPass
+from tenfold.lowering.vectors.reader import Schedules, replace_scalar_ops
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom
 from tenfold.shapes.facts import Facts
@@ -39,32 +36,38 @@ from tenfold.shapes.facts import Facts
 
 def _emit(
     emitter: GpuEmitter, op: loop.Nest, counters: Sequence[Atom], roots: Sequence[Scalar]
-) -> None:
+) -> loop.NestSchedule | None:
     loops, threads = emitter.graph.merged(roots, counters), threads_at(op)
+    scheduled = op.schedule and ScheduledNest(emitter, counters, roots, op.schedule)
     if threads and op.parallel:
         thread, count = threads
         has_pipeline = any(isinstance(x, loop.Pipeline) for x in (grid_of(op) or op).walk())
         team = Team(dims.symbol(str(thread.name), count), count)
+        if scheduled:
+            return scheduled.emit_in_block(team)
         emit_in_block(emitter, loops, roots, team, count.bit_count() == 1 and not has_pipeline)
-    elif threads:
-        emit_in_turn(emitter, emitter.graph.coalesced(roots, loops), roots)
-    elif can_be_launched([op]):
-        GridNest(emitter, loops, roots).emit()
+    elif not threads and can_be_launched([op]):
+        if scheduled:
+            return scheduled.emit_grid()
+        (nest := GridNest(emitter, loops, roots)).emit()
+        return nest.schedule()
+    elif scheduled:
+        scheduled.emit_in_turn()
     else:
-        emit_in_turn(emitter, Walk(loops), roots)
+        walk = emitter.graph.coalesced(roots, loops) if threads else Walk(loops)
+        emit_in_turn(emitter, walk, roots)
 
 
 @dataclass(frozen=True)
-class Distribute(LoweringPass):
+class Distribute(NestPass):
     """Spreads each loop.nest and loop.reduce over a GPU's blocks, threads and 16-byte accesses."""
 
     name = "distribute"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        module = ModuleBuilder(op, self.tuning(op))
-        for kernel in kernels_of(op).values():
-            if not isinstance(kernel.body.block.first_op, loop.Compute):
-                code = GpuBuilder(module, Facts(), symbols_of(kernel))
-                confine(kernel.body.block, code)
-                emitter = GpuEmitter(code)
-                replace_scalar_ops(kernel.body.block, emitter, partial(_emit, emitter))
+    def emit_kernel(self, kernel: loop.Kernel, module: ModuleBuilder) -> Schedules:
+        if isinstance(kernel.body.block.first_op, loop.Compute):
+            return {}
+        code = GpuBuilder(module, Facts(), symbols_of(kernel))
+        confine(kernel.body.block, code)
+        emitter = GpuEmitter(code)
+        return replace_scalar_ops(kernel.body.block, emitter, partial(_emit, emitter))

@@ -125,7 +125,7 @@ class GpuEmitter(Accumulator):
         load = first.args[0] if first.kind == "cast" else first
         slacks = [test.slack for test in node.data]
         if not (
-            (load.kind, other.kind) == ("load", "constant")
+            (load.kind, other.kind, widenings.unroll) == ("load", "constant", 1)
             and not self.graph.positions(load)
             and {self.graph.stride(load.data.offset, i) for i in widenings} <= {1}
             and all(self._is_uniform(slack, widenings) for slack in slacks)
@@ -153,17 +153,18 @@ class GpuEmitter(Accumulator):
         if share := self.shares.pop(node, None):
             return [self._by_team(node, widenings.lanes, share)]
         loops, lanes = self.graph.merged(node.args, node.data.counters), widenings.lanes
-        totals, terms = self._accumulators(node, lanes, 1), math.prod(o.extent for o in loops)
+        unroll, terms = widenings.unroll, math.prod(o.extent for o in loops)
+        totals = self._accumulators(node, lanes, unroll)
         is_window = dims.dim(terms).constant in range(WINDOW + 1) and not any(
             inner.kind == "reduce" for inner in self.graph.walk(node.args)
         )
-        for run, start, stop in self._runs(node, loops[0].extent, terms, totals, 1, 1):
+        for run, start, stop in self._runs(node, loops[0].extent, terms, totals, unroll, 1):
             with ExitStack() as stack:
                 stack.enter_context(self.open_loop(loops[0], start, stop, unrolled=is_window))
                 for over in loops[1:]:
                     stack.enter_context(self.open_loop(over, unrolled=is_window))
-                self._accumulate(node, run, Widening(lanes))
-        return [self.code.load_from(totals)]
+                self._accumulate(node, run, Widening(lanes, unroll))
+        return [self.code.load_from(totals + c) for c in range(unroll)]
 
     def _by_team(self, node: Scalar, own_lanes: int, share: Share) -> loop.Value:
         """`own_lanes` are those of the result. If it has none, the terms may fill them."""

@@ -20,6 +20,7 @@ from tenfold.cuda.distribute.held import Pass
 from tenfold.cuda.distribute.teams import MOST_HELD, emit_by_team, unconditional_reductions
 from tenfold.cuda.distribute.walks import LANES, SECTOR_BYTES, Walk
 from tenfold.dialects.loop.grids import MOST_THREADS, WARP
+from tenfold.dialects.loop.nest_schedule import NONE, Name, NestSchedule
 from tenfold.dialects.loop.pipelines import is_staged
 from tenfold.ir.expression import extent, work
 from tenfold.ir.scalar import Scalar
@@ -28,7 +29,7 @@ from tenfold.lowering.vectors.widening import Widening
 from tenfold.shapes import dims
 from tenfold.shapes.facts import at_most
 
-_BLOCK = 256
+BLOCK = 256
 """The threads of a block, unless a team has more."""
 _BUSY = 512
 """About this many threads keep a multiprocessor busy."""
@@ -107,10 +108,18 @@ class GridNest:
     def _terms(self, node: Scalar) -> int:
         return self.code.nominal.generous(dims.product(map(extent, node.data.counters)))
 
+    def schedule(self) -> NestSchedule | None:
+        """None for teams and patches, which a schedule cannot ask for."""
+        walk = self.items
+        if self.reductions or walk.interleaved > 1 or walk.lanes not in (1, LANES):
+            return None
+        lanes = Name(walk.vector.name if walk.vector else NONE)
+        return NestSchedule(order=tuple(Name(over.name) for over in walk.loops), lanes=lanes)
+
     def emit(self) -> None:
         code, emitter, members, stride = self.code, self.emitter, self.members, self.stride
         count = code.let("items", self.items.steps)
-        threads = max(members * stride, _BLOCK)
+        threads = max(members * stride, BLOCK)
         each = threads // members
         with code.grid(dims.ceildiv(count, each), threads) as (block, thread):
             team = Team(

@@ -11,6 +11,7 @@ need no such second try, unless they were rounded here.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -64,6 +65,9 @@ class TiledAttention(AttentionInParts):
         widest = max(self.nominal(x.type.shape[-1]) for x in (self.op.key, self.op.value))
         fits = widest <= _COLUMNS and self.target.moves_registers
         return 128 if self.operands == "tf32" and is_full and fits else 64
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return [{"queries": 64}, {"queries": 128}]
 
     def check(self) -> None:
         self.expect_f32()

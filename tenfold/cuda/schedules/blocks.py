@@ -6,6 +6,7 @@ rounded input, a first grid rounds it, and each block of 128 bytes is one step o
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Literal
 
@@ -80,6 +81,12 @@ class TiledBlocks(_BlockProduct):
     @property
     def has_row_version(self) -> bool:
         return fits(self.op, self.team[0], self.target)
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        teams = (
+            {"team": (members, block)} for block in (256, 128, 512) for members in (8, 16, 32, 4)
+        )
+        return teams if self.nominal(self.shape.rows) <= FEW_ROWS else super().candidates()
 
     def check(self) -> None:
         self.expect(not self.op.rounded, "it multiplies floats")

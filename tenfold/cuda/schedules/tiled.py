@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -71,13 +72,16 @@ class TiledProduct(GpuSchedule):
     def tiles(self) -> tuple[Tile, ...]:
         """One, or two of which a launch takes the second for many rows."""
         rows, is_fixed = self.nominal(self.shape.rows), self.shape.rows.constant is not None
-        widest = {n: self._widest(n) for n in self.heights}
-        tiles = [Tile(n, width) for n in widest for width in _WIDTHS if width <= widest[n]]
+        tiles = self._possible_tiles()
         small, large = (
             min(tiles, key=lambda t: self._microseconds(t, n)) for n in (rows, rows * _LARGER)
         )
         gain = self._microseconds(small, rows * _LARGER) / self._microseconds(large, rows * _LARGER)
         return (small,) if is_fixed or gain < 1.1 or self.optimize == "size" else (small, large)
+
+    def _possible_tiles(self) -> list[Tile]:
+        widest = {n: self._widest(n) for n in self.heights}
+        return [Tile(n, width) for n in widest for width in _WIDTHS if width <= widest[n]]
 
     def _widest(self, rows: int) -> int:
         """The columns whose sums fit in a thread's registers, and of which two stages fit in memory."""
@@ -89,6 +93,12 @@ class TiledProduct(GpuSchedule):
             if n * (1 + self.flushes) <= 2 * registers
             and most_stages(self.target, staging.size(Tile(rows, n))) >= 2
         )
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        """Another tile for the rows at hand, the likeliest first. That for many more rows stays."""
+        rows = self.nominal(self.shape.rows)
+        tiles = sorted(self._possible_tiles(), key=lambda tile: self._microseconds(tile, rows))
+        return [{"tiles": (tile, *{*self.tiles[1:]} - {tile})} for tile in tiles]
 
     def check(self) -> None:
         self.expect(all(0 not in x.type.shape for x in self.op.tensors), "its tensors are empty")

@@ -50,6 +50,7 @@ from tenfold.dialects.loop.memory import (
     Weight,
     Workspace,
 )
+from tenfold.dialects.loop.nest_schedule import NestSchedule
 from tenfold.dialects.loop.nests import Checked, Choose, Nest, Range, Reduce, ScalarRoot, Yield
 from tenfold.dialects.loop.op import (
     OPS,
@@ -67,7 +68,8 @@ __all__ = [
     "ARITHMETIC", "OPS", "THREADS", "Across", "Alloc", "Arithmetic", "Arrive", "Barrier", "Bind", "Bitcast",
     "Break", "Buffer", "BufferType", "Call", "Cast", "Check", "Checked", "Choose", "Compute",
     "Constant", "Dot", "Element", "Entry", "Extern", "Fetch", "Fold", "For", "Function", "Gemm",
-    "Grid", "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Multiply", "Nest", "Op",
+    "Grid", "Guard", "If", "IntegerOp", "Kernel", "Let", "Load", "Local", "Multiply", "Nest",
+    "NestSchedule", "Op",
     "OperandFormat", "Output", "Parallel", "Pipeline", "Port", "Prefetch", "Range", "Reduce",
     "Repeat", "ScalarRoot", "Seed", "Select", "Shared", "Shuffle", "Size", "Splat", "Stage", "Store",
     "Tile", "Value", "ValueType", "Variable", "View", "Weight", "Workspace", "Yield",

@@ -8,6 +8,7 @@ from typing import cast
 
 from xdsl.ir import Region
 
+from tenfold.dialects.loop.nest_schedule import NestSchedule
 from tenfold.dialects.loop.op import Op, Value, ValueType
 from tenfold.ir.expression import Combiner
 from tenfold.ir.syntax import Reader
@@ -51,13 +52,15 @@ class Nest(Ranged):
     No extent may be negative, and no iteration may read or write an element that another writes.
     The engine `loop` checks both; `vectorize` assumes them. A body loads from a buffer before it
     stores to it. With `parallel true`, iterations may run on any thread, under the rules of
-    `loop.parallel`, and the kernel must take the size `tf_threads`.
+    `loop.parallel`, and the kernel must take the size `tf_threads`. A `schedule`, such as
+    `<split = [t = j by 32], order = [t, i, j], lanes = j>`, says how to arrange its loops.
     """
 
     name = "loop.nest"
     parallel: bool = False
+    schedule: NestSchedule | None = None
 
-    syntax = " $ranges{? parallel $parallel?} $body"
+    syntax = " $ranges{? parallel $parallel?}{? schedule $schedule?} $body"
 
 
 class Reduce(Ranged):

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, Region, SSAValue
 from tenfold.dialects import loop
 from tenfold.dialects.loop import BufferType, Element, ValueType
 from tenfold.dialects.loop.calls import Callers
+from tenfold.dialects.loop.effects import Effects, checked_effects
 from tenfold.dialects.loop.grid_rules import check_grid_rules
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import Ranged
@@ -19,6 +20,7 @@ from tenfold.dialects.loop.op import function_of
 from tenfold.dialects.loop.type_rules import check_types
 from tenfold.dialects.nn.extern import body_fault
 from tenfold.dialects.nn.function import yielded
+from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.types import TensorType
 from tenfold.dialects.nn.verifier import verify_body
 from tenfold.errors import ModelError
@@ -111,11 +113,13 @@ class _Verifier:
         self.kernels, self.callers = kernels_of(module), Callers(module)
         self._parallel: dict[str, bool | None] = {}
         """Whether each kernel starts tasks, itself or through a call; None while that is open."""
+        self._effects: dict[str, Effects] = {}
 
     def kernel(self, op: loop.Kernel) -> None:
         if op.symbol not in self._parallel:
             self._parallel[op.symbol] = None
             self._function(op, _Context(_define(op, op.sizes, set())))
+            self._effects[op.symbol] = checked_effects(op, self._effects)
             self._parallel[op.symbol] = any(map(self._starts_tasks, op.walk()))
 
     def _starts_tasks(self, op: Operation) -> bool:
@@ -135,6 +139,7 @@ class _Verifier:
             "must take a buffer of each input's type",
         )
         self._function(op, _Context(symbols, in_entry=True))
+        checked_effects(op, self._effects)
         given = {inner.number for inner in op.walk() if isinstance(inner, loop.Output)}
         for number, port in enumerate(op.outputs):
             expect(op, number in given, f"output '{port.name}' has no loop.output")
@@ -233,6 +238,9 @@ class _Verifier:
 
     def _scalar_regions(self, op: loop.Nest | loop.Reduce | loop.Choose, context: _Context) -> None:
         inner = _inside(op, context) if isinstance(op, Ranged) else context
+        if isinstance(op, loop.Nest) and op.schedule:
+            fault = op.schedule.fault([str(each.counter.name) for each in op.ranges], op.parallel)
+            expect(op, not fault, fault or "")
         if isinstance(op, loop.Nest) and op.parallel and context.grid:
             inner = _uniform(op, inner)
         elif isinstance(op, loop.Nest) and op.parallel:
@@ -353,6 +361,11 @@ def _check_parts(op: loop.Op, context: _Context) -> None:
     should."""
     expect(op, context.in_entry or not isinstance(op, _ENTRY_ONLY), "belongs in the entry")
     expect(op, not (context.in_entry and isinstance(op, _KERNEL_ONLY)), "belongs in a kernel")
+    expect(
+        op,
+        not has_schedule(op),
+        "takes no such attribute; a nest has `schedule <...>` after its ranges",
+    )
     returns = [op.returns] if op.returns else []
     expect(op, [type(result.type) for result in op.results] == returns, "has the wrong results")
     expect(

@@ -32,6 +32,7 @@ from tenfold.ir.syntax import Reader, read_fields, show_attribute_name, walk_dim
 from tenfold.ir.weights import WeightStore
 from tenfold.shapes.dims import ZERO, Dim, DimLike, Shape
 from tenfold.shapes.facts import Facts
+from tenfold.support.faults import blame_plugin
 from tenfold.support.registry import Table
 
 Permutation = tuple[int, ...]
@@ -139,8 +140,10 @@ class Op(DeclarativeOp):
 
     @property
     def result(self) -> Value:
-        (result,) = self.results
-        return cast(Value, result)
+        if len(self.results) != 1:
+            count = len(self.results)
+            raise TypeError(f"{self.name} has {count} results: use `b.insert(op).outputs`")
+        return cast(Value, self.results[0])
 
     @property
     def tensors(self) -> Sequence[Value]:
@@ -186,7 +189,11 @@ class Op(DeclarativeOp):
 
     def evaluate_all(self, run: Run) -> list[Array]:
         """`evaluate` as a list, with each array converted to its result's type."""
-        found = self.evaluate(run)
+        try:
+            found = self.evaluate(run)
+        except Exception as error:
+            blame_plugin(error, type(self), f"{self.name}: 'evaluate'", describe(self.location))
+            raise
         arrays = found if isinstance(found, list | tuple) else [found]
         pairs = zip(arrays, self.outputs, strict=True)
         return [dtypes.convert(np.asarray(array), result.type.dtype) for array, result in pairs]
@@ -204,6 +211,9 @@ class Op(DeclarativeOp):
                     f"{self.name}: {error.message}",
                     describe(self.location),
                 )
+            raise
+        except Exception as error:
+            blame_plugin(error, type(self), f"{self.name}: 'infer_types'", describe(self.location))
             raise
         types = [inferred] if isinstance(inferred, TensorType) else inferred
         return [type_.map_dims(facts.simplify) for type_ in types]

@@ -29,6 +29,21 @@ class Choice:
     def __str__(self) -> str:
         return ", ".join([self.name, *(f"{name} = {text}" for name, text in self.parameters)])
 
+    @staticmethod
+    def read(reader: Reader) -> Choice:
+        name, parameters = reader.word(), dict[str, str]()
+        while reader.accept(","):
+            if (key := reader.word()) in parameters:
+                reader.fail(f"'{key}' is given twice")
+            reader.expect("=")
+            parameters[key] = reader.match(_VALUE, "a value")
+        return Choice(name, tuple(parameters.items()))
+
+    @property
+    def names_axes(self) -> bool:
+        """Whether it arranges the loops over the axes of the op's result."""
+        return self.name == "generic" and bool(self.parameters)
+
 
 class ScheduleAttr(Data[Choice]):
     """How an op is computed: `#nn.schedule<matmul, tile = 6x64, block = 96x256>`."""
@@ -39,14 +54,9 @@ class ScheduleAttr(Data[Choice]):
     def parse_parameter(cls, parser: AttrParser) -> Choice:
         def read(reader: Reader) -> Choice:
             reader.expect("<")
-            name, parameters = reader.word(), dict[str, str]()
-            while reader.accept(","):
-                if (key := reader.word()) in parameters:
-                    reader.fail(f"'{key}' is given twice")
-                reader.expect("=")
-                parameters[key] = reader.match(_VALUE, "a value")
+            choice = Choice.read(reader)
             reader.expect(">")
-            return Choice(name, tuple(parameters.items()))
+            return choice
 
         return read_with(parser, read)
 
@@ -56,6 +66,11 @@ class ScheduleAttr(Data[Choice]):
 
 def has_schedule(op: Operation) -> bool:
     return SCHEDULE in op.attributes
+
+
+def schedule_of(op: Operation) -> Choice | None:
+    attribute = op.attributes.get(SCHEDULE)
+    return attribute.data if isinstance(attribute, ScheduleAttr) else None
 
 
 @dataclass(frozen=True)

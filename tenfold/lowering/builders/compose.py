@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.ir import SSAValue
 
-from tenfold.dialects import nn
+from tenfold.dialects import loop, nn
 from tenfold.dialects.nn.movement import linearize
-from tenfold.errors import Error, ModelError
 from tenfold.ir import dtypes, scalar
+from tenfold.ir.declarative import describe
 from tenfold.ir.expression import Combiner, Counters, choice, inside, reduction, widened
 from tenfold.ir.scalar import ElementBuilder, Index, Operand, Scalar
 from tenfold.lowering.builders.function import Address, FunctionBuilder, atom_of
@@ -18,6 +18,7 @@ from tenfold.lowering.builders.writer import ExpressionWriter
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition, Facts
+from tenfold.support.faults import blame_plugin
 
 Source = Callable[[Index], Scalar]
 
@@ -30,10 +31,9 @@ def element_of(op: nn.Op, b: ElementBuilder, index: Index) -> Scalar:
     """What an op says that its element is, rounded to its result's type."""
     try:
         value = op.element(b, index)
-    except Error:
+    except Exception as error:
+        blame_plugin(error, type(op), f"{op.name}: 'element'", describe(op.location))
         raise
-    except TypeError as error:
-        raise ModelError(f"{op.name}.element: {error}") from error
     return widened(value.to(op.result.type.dtype))
 
 
@@ -51,6 +51,16 @@ class Composer(FunctionBuilder, ElementBuilder):
         self.graph = self.writer.graph
         self.sources: dict[SSAValue, Source] = {}
         self._known: dict[tuple[SSAValue, tuple[Dim, ...]], Scalar] = {}
+        self._in_expression = False
+
+    def let(self, hint: str, value: DimLike) -> Dim:
+        """An expression has no place for a name, so there a dim stays as it is."""
+        return dims.dim(value) if self._in_expression else super().let(hint, value)
+
+    def add(self, op: loop.Op) -> None:
+        if self._in_expression and not isinstance(op, loop.View):
+            raise TypeError(f"the body of a nest or a reduction can hold no {op.name}")
+        super().add(op)
 
     def provide(self, value: SSAValue, source: Source) -> None:
         self.sources[value] = source
@@ -108,8 +118,19 @@ class Composer(FunctionBuilder, ElementBuilder):
         return symbol
 
     def over(
-        self, hint: str, extents: Sequence[DimLike], build: Callable[[Index], Sequence[Scalar]]
+        self,
+        hint: str,
+        extents: Sequence[DimLike],
+        build: Callable[[Index], Sequence[Scalar]],
+        most: int = 12,
     ) -> tuple[Counters, Sequence[Scalar]]:
-        """Builds expressions over new counters. An extent of 1 gets none."""
+        """Builds expressions over new counters. An extent of 1 gets none, and others are split into factors
+        until there are `most`."""
         factors = [[dims.dim(size)] if size != 1 else [] for size in extents]
-        return self.graph.over(factors, lambda _, __, n: atom_of(self.symbol(hint, n)), build, 12)
+        outer, self._in_expression = self._in_expression, True
+        try:
+            return self.graph.over(
+                factors, lambda _, __, n: atom_of(self.symbol(hint, n)), build, most
+            )
+        finally:
+            self._in_expression = outer

@@ -57,6 +57,9 @@ class BaseKernelBuilder(NestBuilder):
     become parameters when they are first used, so a weight is passed only as it is packed.
     """
 
+    lanes_of_each = 1
+    """How many iterations of an op's `each` one thread can do at once."""
+
     def __init__(
         self, module: ModuleBuilder, facts: Facts, op: loop.Compute, anchor: nn.Op | None
     ) -> None:
@@ -129,12 +132,15 @@ class BaseKernelBuilder(NestBuilder):
         dtype = op.result.type.dtype
         self.provide(op.result, lambda _: value.to(dtype).to(dtypes.computed_in(dtype)))
 
-    def finish(self, index: Index, value: Operand) -> Scalar:
-        """The node that stores the epilogue of `value`, the anchor's element at `index`."""
+    def finish(self, index: Index, value: Operand, result: int = 0) -> Scalar:
+        """The node that stores the epilogue of `value`, the element at `index` of the anchor's result
+        with this number. An op with several results has no epilogue."""
         assert self._anchor is not None
-        type_ = self._anchor.result.type
+        type_ = self._anchor.outputs[result].type
         if len(index) != type_.rank:
             raise TypeError(f"{len(index)} indices for a result of rank {type_.rank}")
+        if len(self._anchor.outputs) > 1:
+            return self.results[result].write(linearize(dims.shape_of(index), type_.shape), value)
         self.supply(self._anchor, scalar.lift(value, dtypes.computed_in(type_.dtype)))
         node = self.store(reindex(dims.shape_of(index), type_.shape, self.outputs[0].type.shape))
         self.withdraw(self._anchor.result)

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from operator import mul
+from typing import cast
 
 from tenfold.dialects import loop
-from tenfold.dialects.loop import OperandFormat, Tile
+from tenfold.dialects.loop import NestSchedule, OperandFormat, Tile
 from tenfold.ir import scalar
 from tenfold.ir.expression import pinned
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.ir.syntax import codec_for, read_all
 from tenfold.lowering.builders.compose import Composer, Source
-from tenfold.lowering.builders.function import Address
-from tenfold.shapes.dims import DimLike, product
+from tenfold.lowering.builders.function import Address, atom_of
+from tenfold.shapes.dims import Atom, Dim, DimLike, product
 from tenfold.shapes.facts import Condition, Facts
 
 FLOATS = OperandFormat()
+
+
+def axis_names(rank: int) -> list[str]:
+    """What a schedule calls the axes of a result."""
+    return [f"i{axis}" for axis in range(rank)]
 
 
 class NestBuilder(Composer):
@@ -24,10 +31,20 @@ class NestBuilder(Composer):
         extents: Sequence[DimLike],
         stores: Callable[[Index], Scalar | Sequence[Scalar]],
         parallel: bool = False,
+        schedule: NestSchedule | str | None = None,
     ) -> None:
-        """Does the stores that `stores(index)` returns, at every index below `extents` in any order."""
+        """Does the stores that `stores(index)` returns, at every index below `extents` in any order.
+
+        A `schedule` may be text, as in `"lanes = i1, unroll = [i0 by 4]"`. It calls the axes i0, i1...
+        """
+        if isinstance(schedule, str):
+            schedule = cast(NestSchedule, read_all(f"<{schedule}>", codec_for(NestSchedule).read))
+        if schedule and (fault := schedule.fault(axis_names(len(extents)), parallel)):
+            raise ValueError(fault)
+        last: list[Dim] = []
 
         def listed(index: Index) -> Sequence[Scalar]:
+            last[:] = index
             found = stores(index)
             nodes = found if isinstance(found, Sequence) else [found]
             if any(getattr(node, "kind", None) != "store" for node in nodes):
@@ -35,9 +52,26 @@ class NestBuilder(Composer):
             return nodes
 
         if 0 not in extents:
-            counters, roots = self.over("i", extents, listed)
+            # Tiles are those of whole axes, which must then not be taken apart into factors.
+            counters, roots = self.over(
+                "i", extents, listed, 0 if schedule and schedule.split else 12
+            )
+            if schedule:
+                counters, schedule = self._in_own_names(schedule, counters, last)
             if roots:
-                self.writer.nest(counters, roots, parallel)
+                self.writer.nest(counters, roots, parallel, schedule)
+
+    def _in_own_names(
+        self, schedule: NestSchedule, counters: Sequence[Atom], index: Index
+    ) -> tuple[Sequence[Atom], NestSchedule]:
+        """The counters, with one more for each axis of size 1, and the schedule in their names."""
+        axes = {
+            name: [c for c in counters if c in i.symbols] or [atom_of(self.symbol("i", 1))]
+            for name, i in zip(axis_names(len(index)), index, strict=True)
+        }
+        names = {name: [c.name for c in axis] for name, axis in axes.items()}
+        names |= {each.name: [str(self.symbol("tile").name)] for each in schedule.split}
+        return [c for axis in axes.values() for c in axis], schedule.renamed(names.__getitem__)
 
     def write_array(
         self,

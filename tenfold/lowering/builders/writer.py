@@ -19,6 +19,8 @@ class ExpressionWriter(Placer[loop.Value]):
     def __init__(self, code: FunctionBuilder) -> None:
         super().__init__(code, Graph())
         self._statement: BuilderScope | None = None
+        self.kept: dict[Scalar, Scalar] = {}
+        """The nodes that were computed earlier, each with one that fetches its value."""
 
     def scalar(self, node: Scalar) -> loop.Value:
         return self.emit(node)
@@ -33,7 +35,13 @@ class ExpressionWriter(Placer[loop.Value]):
         with self.code.enter(BuilderScope(self.code.scopes[-1].block, "values")) as self._statement:
             return self.dim(size)
 
-    def nest(self, counters: Sequence[Atom], stores: Sequence[Scalar], parallel: bool) -> None:
+    def nest(
+        self,
+        counters: Sequence[Atom],
+        stores: Sequence[Scalar],
+        parallel: bool = False,
+        schedule: loop.NestSchedule | None = None,
+    ) -> None:
         """Adds a `loop.nest`. Its stores come last, so each load sees memory as it was before them."""
         ranges = tuple(loop.Range(c.dim, self.code.dim(self.size(extent(c)))) for c in counters)
         with self.code.enter(_scope(counters, "values")) as body:
@@ -44,7 +52,7 @@ class ExpressionWriter(Placer[loop.Value]):
                 self.emit(store)
         if parallel:
             self.code.dim(loop.THREADS)
-        self.code.add(loop.Nest(ranges, Region(body.block), parallel))
+        self.code.add(loop.Nest(ranges, Region(body.block), parallel, schedule))
 
     def _region(self, term: Scalar, fence: Fence, counters: Sequence[Atom] = ()) -> Region:
         """The body of a reduce or a choose. None of the outermost one's ops may be hoisted out of it,
@@ -57,6 +65,8 @@ class ExpressionWriter(Placer[loop.Value]):
 
     def build(self, node: Scalar) -> loop.Value:
         code = self.code
+        if node in self.kept:
+            return self.emit(self.kept[node])
         match node.kind:
             case "pinned":
                 return node.data

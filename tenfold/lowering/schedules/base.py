@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import traceback
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from tenfold.dialects import nn
+from tenfold.dialects.loop import Tile
 from tenfold.dialects.nn.scheduling import Choice
-from tenfold.errors import Error, ModelError
+from tenfold.errors import ModelError
 from tenfold.ir import dtypes
 from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import Codec, TextError, codec_for, read_all
@@ -20,6 +21,7 @@ from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.tuning import Tuning
 from tenfold.shapes.dims import DimLike
 from tenfold.shapes.facts import Facts
+from tenfold.support.faults import blame_plugin
 from tenfold.support.registry import Table
 from tenfold.transforms.rewriter import Decline
 
@@ -76,16 +78,41 @@ class BaseSchedule(ABC):
     def check(self) -> None:  # noqa: B027
         """Raises `Decline` unless the schedule, with its parameters, computes the op correctly."""
 
+    def check_unasked(self) -> None:  # noqa: B027
+        """Raises `Decline` if only a user may choose the schedule, since it loses accuracy or memory."""
+
     @abstractmethod
     def cost(self) -> float:
         """About how many cycles one core takes at the nominal sizes.
 
-        Raising `Decline` keeps the schedule from being selected, but a user may still ask for it.
+        Raising `Decline` keeps the schedule from being selected, but a user or a search may still take it.
         """
 
     @abstractmethod
     def emit(self, b: BaseKernelBuilder) -> None:
         """Writes the loops. They read operands with `b.load`, and store with `b.finish`."""
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        """What `tenfold tune` tries: each sets some parameters, and the others stay as they are.
+
+        It is asked again with the best so far in place. Those that `check` declines are left out.
+        """
+        return ()
+
+    def scaled(self, name: str) -> Iterator[Mapping[str, object]]:
+        """Candidates in which a parameter that is a number or a tile is larger or smaller."""
+        for factor in 2, 0.5, 4, 0.25:
+            match value := getattr(self, name):
+                case Tile(rows, columns):
+                    yield {name: Tile(math.ceil(rows * factor), columns)}
+                    yield {name: Tile(rows, math.ceil(columns * factor))}
+                case _:
+                    yield from [{name: math.ceil(value * factor)}] if value else ()
+
+    @property
+    def fuses(self) -> bool:
+        """Whether other ops may join its kernel at all."""
+        return len(self.op.results) == 1
 
     def flops(self) -> DimLike:
         """The arithmetic that the kernel does, for profiles."""
@@ -107,14 +134,20 @@ class BaseSchedule(ABC):
     def expect_f32(self) -> None:
         self.expect(computes_in_f32(self.op), "it computes in f32, on tensors that are not empty")
 
-    def set_parameters(self, choice: Choice) -> None:
+    @classmethod
+    def read_parameters(cls, choice: Choice) -> dict[str, object]:
+        values, known = dict[str, object](), ", ".join(cls.parameters) or "none"
         for name, text in choice.parameters:
-            known = ", ".join(self.parameters) or "none"
-            self.expect(name in self.parameters, f"it has no parameter '{name}'; it has {known}")
+            if name not in cls.parameters:
+                raise Decline(f"it has no parameter '{name}'; it has {known}")
             try:
-                setattr(self, name, read_all(text, self.parameters[name].codec.read))
+                values[name] = read_all(text, cls.parameters[name].codec.read)
             except TextError as error:
                 raise Decline(f"{name} = {text}: {error}") from None
+        return values
+
+    def set_parameters(self, choice: Choice) -> None:
+        vars(self).update(self.read_parameters(choice))
 
     def choice(self) -> Choice:
         """The schedule as its attribute holds it. A parameter that is None is left out."""
@@ -127,29 +160,21 @@ class BaseSchedule(ABC):
         return Choice(self.name, tuple(shown))
 
 
-def is_from_plugin(kind: type) -> bool:
-    return not kind.__module__.startswith("tenfold.")
-
-
 @contextmanager
 def reporting_faults(kind: type[BaseSchedule | nn.Op], op: nn.Op) -> Generator[None]:
     """Turns whatever a plugin's schedule or `loops` raises into an error at the op."""
     try:
         yield
+    except Decline as decline:
+        message = f"{op.name}: the schedule does not suit this op: {decline}"
+        raise ModelError(message, describe(op.location)) from None
     except Exception as error:
-        if isinstance(error, Error) or not is_from_plugin(kind):
-            raise
-        lines = [
-            f"raised at {frame.f_code.co_filename}:{line}"
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__") == kind.__module__
-        ]
         what = f"the schedule {kind.name}" if issubclass(kind, BaseSchedule) else "'loops'"
-        message = f"{op.name}: {what} failed: {type(error).__name__}: {error}"
-        raise ModelError(message, describe(op.location), lines[-1:]) from error
+        blame_plugin(error, kind, f"{op.name}: {what}", describe(op.location))
+        raise
 
 
 def computes_in_f32(op: nn.Op) -> bool:
-    types = [value.type for value in (*op.tensors, op.result)]
+    types = [value.type for value in (*op.tensors, *op.outputs)]
     kinds = {dtypes.computed_in(t.dtype) for t in types} - {dtypes.BOOL}
     return kinds == {dtypes.F32} and not any(0 in t.shape for t in types)

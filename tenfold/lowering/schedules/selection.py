@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
-from tenfold.dialects.nn.scheduling import SCHEDULE, ScheduleAttr, has_schedule
+from tenfold.dialects.nn.scheduling import Choice, has_schedule, schedule_of
 from tenfold.errors import ModelError
-from tenfold.ir.declarative import describe
+from tenfold.ir.declarative import describe, expect
 from tenfold.lowering.machine import machine_of
 from tenfold.lowering.schedules import append  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.lowering.schedules.base import BaseSchedule, reporting_faults
@@ -17,7 +22,7 @@ from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.tuning import Tuning
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts
-from tenfold.targets import BaseTarget
+from tenfold.targets import KINDS, BaseTarget, part_of
 from tenfold.transforms.rewriter import Decline
 
 
@@ -36,7 +41,7 @@ def schedules_for(target: BaseTarget) -> Mapping[str, type[BaseSchedule]]:
 
 def candidates(op: nn.Op, target: BaseTarget) -> list[type[BaseSchedule]]:
     """The tuned schedules that serve an op of this kind."""
-    kinds = schedules_for(target).values() if len(op.results) == 1 else ()
+    kinds = schedules_for(target).values()
     return [kind for kind in kinds if kind is not Generic and isinstance(op, kind.serves)]
 
 
@@ -45,6 +50,7 @@ def _estimate(kind: type[BaseSchedule], op: nn.Op, tuning: Tuning, facts: Facts)
         schedule = kind(op, tuning, facts)
         try:
             schedule.check()
+            schedule.check_unasked()
             cost = schedule.cost()
         except Decline as decline:
             return Estimate(schedule, None, str(decline))
@@ -67,29 +73,57 @@ def cheapest(offers: list[Estimate]) -> Estimate | None:
     )
 
 
+def is_as_selected(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
+    """Whether the op has just what `select-schedules` gives it unasked. Anything else is a request."""
+    best = cheapest(offers := estimates(op, tuning, facts))
+    own = best.schedule.choice() if best else Choice(Generic.name) if offers else None
+    return schedule_of(op) in (None, own)
+
+
+@contextmanager
+def _named(
+    op: nn.Op, known: Mapping[str, type[BaseSchedule]]
+) -> Generator[tuple[type[BaseSchedule], Choice]]:
+    """The schedule that the op's attribute names. If that declines inside, it is an error at the op."""
+    choice, place = schedule_of(op), describe(op.location)
+    if choice is None:
+        raise ModelError(f"{op.name}: a schedule has the form #nn.schedule<name, ...>", place)
+    kinds = [kind for kind in known.values() if kind is not Generic and isinstance(op, kind.serves)]
+    notes = [f"the schedules for {op.name} are {', '.join(k.name for k in (*kinds, Generic))}"]
+    if choice.name not in known:
+        raise ModelError(f"{op.name}: there is no schedule '{choice.name}'", place, notes)
+    with reporting_faults(kind := known[choice.name], op):
+        try:
+            if not isinstance(op, kind.serves):
+                raise Decline("it is for other ops")
+            yield kind, choice
+        except Decline as decline:
+            message = f"{op.name}: the schedule {choice.name} does not suit this op: {decline}"
+            raise ModelError(message, place, notes) from None
+
+
 def given_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule:
     """The schedule in the op's attribute. It is an error at the op if that does not suit it."""
-    attribute, place = op.attributes[SCHEDULE], describe(op.location)
-    if not isinstance(attribute, ScheduleAttr):
-        raise ModelError(f"{op.name}: a schedule has the form #nn.schedule<name, ...>", place)
-    name, kinds = attribute.data.name, [*candidates(op, tuning.target), Generic]
-    notes = [f"the schedules for {op.name} are {', '.join(kind.name for kind in kinds)}"]
-    if name not in (known := schedules_for(tuning.target)):
-        raise ModelError(f"{op.name}: there is no schedule '{name}'", place, notes)
-    with reporting_faults(kind := known[name], op):
-        try:
-            if kind not in kinds:
-                raise Decline("it is for other ops")
-            schedule = kind(op, tuning, facts)
-            schedule.set_parameters(attribute.data)
-            schedule.check()
-        except Decline as decline:
-            message = f"{op.name}: the schedule {name} does not suit this op: {decline}"
-            raise ModelError(message, place, notes) from None
+    with _named(op, schedules_for(tuning.target)) as (kind, choice):
+        schedule = kind(op, tuning, facts)
+        schedule.set_parameters(choice)
+        schedule.check()
     return schedule
 
 
 def tuned_schedule(op: nn.Op, tuning: Tuning, facts: Facts) -> BaseSchedule | None:
-    """The schedule in the op's attribute, or None if there is none or it is the generic one."""
+    """The schedule in the op's attribute, or None if there is none or it is the plain generic one."""
     schedule = given_schedule(op, tuning, facts) if has_schedule(op) else None
-    return None if isinstance(schedule, Generic) else schedule
+    return None if schedule_of(op) == Choice(Generic.name) else schedule
+
+
+def verify_schedules(module: ModuleOp) -> None:
+    """Checks what no rewrite and no target changes: the names, and the syntax of the parameters."""
+    for op in filter(has_schedule, module.walk()):
+        expect(op, isinstance(op, nn.Op) and not op.regions, "cannot have a schedule")
+        choice, machines = schedule_of(op), (part_of(kind, "machine").MACHINE for kind in KINDS)
+        tables = ({**BaseSchedule.table, **machine.schedules} for machine in machines)
+        first = next(tables)
+        known = next((t for t in chain([first], tables) if choice and choice.name in t), first)
+        with _named(cast(nn.Op, op), known) as (kind, choice):
+            kind.read_parameters(choice)

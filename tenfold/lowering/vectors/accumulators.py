@@ -69,10 +69,10 @@ class Accumulator(Emitter):
         code, kind = self.code, node.data.kind
         (term,) = node.args
         if widening.count is not None:
-            (value,) = self.widened(term, widening.lanes)
+            values = self.widened(term, widening.lanes, widening.unroll)
             (neutral,) = self.widened(identity(kind, node.dtype), widening.lanes)
             active = self.active_lanes(widening.count, widening.lanes)
-            term = self.wrap([code.arithmetic("select", active, value, neutral)])
+            term = self.wrap([code.arithmetic("select", active, x, neutral) for x in values])
         totals = self.wrap([code.load_from(slots + c) for c in range(widening.unroll)])
         for c, total in enumerate(self.emit(combine(kind, totals, term))):
             code.store_to(total, slots + c)

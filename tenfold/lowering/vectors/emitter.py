@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import cast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import TypeVar, cast
 
 from tenfold.dialects import loop
 from tenfold.ir import dtypes, scalar
@@ -17,6 +19,13 @@ from tenfold.lowering.vectors.widening import Values, Widener, Widenings
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Condition, at_least, equal
+
+T = TypeVar("T")
+
+
+def for_each(copies: Iterable[T], emit: Callable[[T], loop.Value]) -> Values:
+    """Copies that are equal share a value."""
+    return list(map(cache(emit), copies))
 
 
 class Emitter(Widener):
@@ -63,10 +72,8 @@ class Emitter(Widener):
                 return self.emit(expanded)
             case _:
                 args = [self.widened(a, widenings.lanes, widenings.unroll) for a in node.args]
-                return [
-                    self.code.arithmetic(node.kind, *row, dtype=node.dtype)
-                    for row in zip(*args, strict=True)
-                ]
+                compute = partial(self.code.arithmetic, node.kind, dtype=node.dtype)
+                return for_each(zip(*args, strict=True), lambda row: compute(*row))
 
     def _rewritten(self, node: Scalar) -> Scalar | None:
         """The node in instructions that the processor has.
@@ -84,15 +91,16 @@ class Emitter(Widener):
     @abstractmethod
     def reduce(self, node: Scalar, widenings: Widenings) -> Values: ...
 
-    def _strides(self, value: Dim, widenings: Widenings) -> tuple[Dim, Dim]:
-        """How much `value` grows from lane to lane, and from copy to copy."""
-        lane = copy = dims.ZERO
+    def _strides(self, value: Dim, widenings: Widenings) -> tuple[Dim, list[Dim]]:
+        """How much `value` grows from lane to lane, and from the first copy to each."""
+        lane, copies = dims.ZERO, [dims.ZERO] * widenings.unroll
         for atom, widening in widenings.items():
             stride = self.graph.stride(value, atom)
             assert stride is not None
             lane += stride * widening.offset(0, 1)
-            copy += stride * widening.offset(1)
-        return lane, copy
+            if widening.unroll > 1:
+                copies = [at + stride * widening.offset(c) for c, at in enumerate(copies)]
+        return lane, copies
 
     def _access(
         self, address: Address, index: Dim, stride: Dim, widenings: Widenings
@@ -102,36 +110,37 @@ class Emitter(Widener):
 
     def _load(self, node: Scalar, widenings: Widenings) -> Values:
         code, address = self.code, cast(Address, node.data)
-        lanes, unroll = widenings.lanes, widenings.unroll
-        lane, copy = self._strides(address.offset, widenings)
+        lanes, (lane, copies) = widenings.lanes, self._strides(address.offset, widenings)
 
-        def loads(stride: Dim, distance: Dim) -> Values:
-            places = (address.offset + distance * c for c in range(unroll))
-            accesses = (self._access(address, place, stride, widenings) for place in places)
-            return [code.value(loop.Load(*access), node.dtype, lanes) for access in accesses]
+        def loads(stride: Dim) -> Values:
+            def load(copy: Dim) -> loop.Value:
+                access = self._access(address, address.offset + copy, stride, widenings)
+                return code.value(loop.Load(*access), node.dtype, lanes)
+
+            return for_each(copies, load)
 
         if lanes == 1 or not is_broadcast_stride(lane):
-            return loads(lane, copy)
+            return loads(lane)
         sides = self.code.versions(equal(lane, 1))
         return self.merge(
-            node.dtype, widenings, (loads(dims.ONE if dense else lane, copy) for dense in sides)
+            node.dtype, widenings, (loads(dims.ONE if dense else lane) for dense in sides)
         )
 
     def _store(self, node: Scalar, widenings: Widenings) -> Values:
         address: Address = node.data
-        lane, copy = self._strides(address.offset, widenings)
+        lane, copies = self._strides(address.offset, widenings)
         values = self.widened(node.args[0], widenings.lanes, widenings.unroll)
-        stored, lane, copy = self._as_stored(values, lane, copy, widenings)
-        for c, value in enumerate(stored):
-            access = self._access(address, address.offset + copy * c, lane, widenings)
+        stored, lane, copies = self._as_stored(values, lane, copies, widenings)
+        for copy, value in zip(copies, stored, strict=True):
+            access = self._access(address, address.offset + copy, lane, widenings)
             self.code.add(loop.Store(value, *access))
         return values
 
     def _as_stored(
-        self, values: Values, lane: Dim, copy: Dim, widenings: Widenings
-    ) -> tuple[Values, Dim, Dim]:
-        """The vectors that a store writes, and its strides. A machine may rearrange them."""
-        return values, lane, copy
+        self, values: Values, lane: Dim, copies: list[Dim], widenings: Widenings
+    ) -> tuple[Values, Dim, list[Dim]]:
+        """The vectors that a store writes, and where. A machine may rearrange them."""
+        return values, lane, copies
 
     def _fits_lanes(self, node: Scalar, widenings: Widenings) -> bool:
         """Whether a size that is cast can be counted in 32-bit lanes, which are much the faster."""
@@ -143,13 +152,13 @@ class Emitter(Widener):
 
     def _size(self, value: Dim, widenings: Widenings, dtype: DType = I64) -> Values:
         code, lanes = self.code, widenings.lanes
-        lane, copy = self._strides(value, widenings)
+        lane, copies = self._strides(value, widenings)
 
         def size(value: Dim) -> loop.Value:
             one = code.cast(code.value(loop.Size(self.stated(value)), I64), dtype)
             return code.value(loop.Splat(one), dtype, lanes) if lanes > 1 else one
 
-        firsts = [size(value + copy * c) for c in range(widenings.unroll)]
+        firsts = [size(value + copy) for copy in copies]
         if lanes == 1:
             return firsts
         steps = code.arithmetic("mul", code.constant(range(lanes), dtype, lanes), size(lane))
@@ -164,7 +173,7 @@ class Emitter(Widener):
     def _check(self, node: Scalar, widenings: Widenings) -> Values:
         condition, value = node.args
         lanes, count = widenings.lanes, widenings.count
-        for holds in self.widened(condition, lanes):
+        for holds in dict.fromkeys(self.widened(condition, lanes, widenings.unroll)):
             if count is not None:
                 idle = self.code.arithmetic("not", self.active_lanes(count, lanes))
                 holds = self.code.arithmetic("or", holds, idle)
@@ -234,10 +243,11 @@ class Emitter(Widener):
 
     def _copy_by_copy(self, node: Scalar, widenings: Widenings) -> Values:
         values: Values = []
+        unrolled = {atom: each for atom, each in widenings.items() if each.unroll > 1}
         for c in range(widenings.unroll):
-            with self.code.scope(
-                {a: a.dim + s.offset(c) for a, s in widenings.items() if s.unroll > 1}
-            ):
+            with self.code.scope({a: a.dim + s.offset(c) for a, s in unrolled.items()}):
+                single = {a: replace(s, unroll=1) for a, s in unrolled.items()}
+                self.code.scopes[-1].defines.update(single)
                 values += self.emit(node)
         return values
 

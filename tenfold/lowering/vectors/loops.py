@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tenfold.dialects.loop import NestSchedule
 from tenfold.dialects.loop.memory import origin
 from tenfold.ir.expression import Graph, extent, own_dims
 from tenfold.ir.scalar import Scalar
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
+
+OPEN = NestSchedule()
+"""The schedule that leaves every choice open."""
 
 
 class LoopGraph(Graph):
@@ -36,11 +40,25 @@ class LoopGraph(Graph):
             return all(stride is not None and stride.constant is not None for stride in strides)
         return all(stride is not None for stride in strides)
 
-    def merged(self, roots: Sequence[Scalar], counters: Sequence[Atom]) -> list[Loop]:
-        """One loop for each run of counters that every access walks as if they were one."""
+    def reloads(self, roots: Sequence[Scalar], over: Loop) -> bool:
+        """Whether a store that goes lane by lane would load again what an earlier one replaced."""
+        later = [root for root in roots if root.kind == "store"][1:]
+        is_regular = all(self.is_regular(store, over.counter) for store in later)
+        return not (is_regular or self.is_repeatable(roots))
+
+    def merged(
+        self, roots: Sequence[Scalar], counters: Sequence[Atom], asked: NestSchedule = OPEN
+    ) -> list[Loop]:
+        """One loop for each run of counters that every access walks as if they were one.
+
+        A counter that the schedule names ends its run, and one that it splits is alone.
+        """
         values = {value for node in self.walk(roots) for value in own_dims(node)}
+        named = asked.names()
 
         def continues(outer: Atom, inner: Atom) -> bool:
+            if outer.name in named or asked.sizes(inner.name):
+                return False
             for value in values:
                 big, small = self.stride(value, outer), self.stride(value, inner)
                 if big is None or small is None or big != small * extent(inner):
@@ -70,6 +88,10 @@ class Loop:
     @property
     def counter(self) -> Atom:
         return self.counters[-1]
+
+    @property
+    def name(self) -> str:
+        return self.counter.name
 
     @property
     def extent(self) -> Dim:

@@ -9,7 +9,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tenfold.dialects import loop
 from tenfold.dialects.loop.memory import origin
 from tenfold.dialects.loop.nests import yielded_scalar
+from tenfold.errors import ModelError
 from tenfold.ir import scalar
+from tenfold.ir.declarative import describe
 from tenfold.ir.expression import choice, extent, reduction
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Address, atom_of
@@ -17,6 +19,7 @@ from tenfold.lowering.vectors.widening import Widener
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Atom, Dim
 from tenfold.shapes.facts import Condition
+from tenfold.transforms.rewriter import Decline
 
 
 def restated(size: Dim, symbols: dict[str, Dim]) -> Dim:
@@ -25,15 +28,18 @@ def restated(size: Dim, symbols: dict[str, Dim]) -> Dim:
     return size.substitute(other)
 
 
-NestEmitter = Callable[[loop.Nest, Sequence[Atom], Sequence[Scalar]], None]
-"""Writes the loops of a nest, given its counters and the nodes of an iteration."""
+NestEmitter = Callable[[loop.Nest, Sequence[Atom], Sequence[Scalar]], loop.NestSchedule | None]
+"""Writes the loops of a nest, given its counters and the nodes of an iteration. It returns their
+schedule, if one can say what it did, and raises `Decline` if it cannot obey the nest's."""
+
+Schedules = dict[Operation, loop.NestSchedule | None]
 
 
 def replace_scalar_ops(
     block: Block, emitter: Widener, emit_nest: NestEmitter, outer: dict[str, Dim] | None = None
-) -> None:
+) -> Schedules:
     """Replaces each nest, reduction and choice. `outer` has the counters around, with their ranges."""
-    nominal, outer = emitter.code.nominal, outer or {}
+    nominal, outer, chosen = emitter.code.nominal, outer or {}, Schedules()
     for op in list(block.ops):
         assert isinstance(op, loop.Op)
         if isinstance(op, loop.ScalarRoot):
@@ -42,7 +48,11 @@ def replace_scalar_ops(
                 if isinstance(op, loop.Nest):
                     counters, roots = reader.nest(op)
                     if roots and all(extent(counter) != 0 for counter in counters):
-                        emit_nest(op, counters, roots)
+                        try:
+                            chosen[op] = emit_nest(op, counters, roots)
+                        except Decline as decline:
+                            message = f"the schedule does not suit this nest: {decline}"
+                            raise ModelError(message, describe(op.location)) from None
                 else:
                     op.results[0].replace_all_uses_with(emitter.scalar(reader.value(op)))
             continue
@@ -57,7 +67,8 @@ def replace_scalar_ops(
             with emitter.expecting(
                 op.conditions if isinstance(op, loop.If) and region is op.then else ()
             ):
-                replace_scalar_ops(region.block, emitter, emit_nest, inner)
+                chosen |= replace_scalar_ops(region.block, emitter, emit_nest, inner)
+    return chosen
 
 
 def _counters_of(op: loop.Op) -> list[tuple[Dim, Dim]]:

@@ -38,6 +38,8 @@ class Widening:
     """The number of lanes in use, if that may be fewer than all."""
     aligned: bool = True
     """Whether the counter is a multiple of the step."""
+    repeat: int = 1
+    """The copies that the unrolled loops around it make. So many in a row have one value of its counter."""
 
     @property
     def step(self) -> int:
@@ -45,7 +47,8 @@ class Widening:
 
     def offset(self, copy: DimLike, lane: DimLike = 0) -> Dim:
         """How far ahead the counter is in a copy and a lane. Those of another loop do not move it."""
-        return dims.dim(copy) * self.distance * (self.unroll > 1) + lane * (self.lanes > 1)
+        own = dims.dim(copy) // self.repeat % self.unroll if self.unroll > 1 else dims.ZERO
+        return own * self.distance + lane * (self.lanes > 1)
 
 
 class Widenings(dict[Atom, Widening]):
@@ -57,7 +60,7 @@ class Widenings(dict[Atom, Widening]):
 
     @property
     def unroll(self) -> int:
-        return max((widening.unroll for widening in self.values()), default=1)
+        return max((w.unroll * w.repeat for w in self.values() if w.unroll > 1), default=1)
 
     @property
     def count(self) -> Dim | None:

@@ -13,6 +13,7 @@ Nothing is summed across lanes, and a narrow head leaves none empty. So it suits
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.attention.base import (
@@ -42,6 +43,9 @@ class ByColumns(Attention):
         """The register tile of both products. Its columns are the queries of a task."""
         queries = self.op.scores_shape[-2]
         return self.best_tile(queries if queries.constant else 2 * self.target.lanes)
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return self.tiles_for("tile")
 
     def check(self) -> None:
         self.expect_f32()

@@ -11,7 +11,7 @@ parallel over (batch and head, block of queries)
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tenfold.cpu.builders import KernelBuilder, wanted_tasks
 from tenfold.cpu.panels import pack_panels
@@ -54,6 +54,9 @@ class ByRows(Attention):
     def queries(self) -> int:
         """How many queries a block holds at most."""
         return 24 if self.nominal(self.op.key.type.shape[-2]) * 4 * 48 > self.target.l2 // 2 else 48
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return *self.scaled("queries"), *self.tiles_for("tile"), *self.tiles_for("value_tile")
 
     def check(self) -> None:
         self.expect_f32()

@@ -8,6 +8,8 @@ for each band (see band.py), which holds a few vectors of channels
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.panels import packed_panels
 from tenfold.cpu.schedules.conv.band import LINE, Band, Banded
@@ -48,6 +50,9 @@ class Depthwise(Banded):
     @property
     def parts(self) -> int:
         return -(-self.op.groups // self.channels)
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return *self.scaled("block"), *self.tiles_for("tile")
 
     def check(self) -> None:
         is_depthwise = self.op.groups > 1 and self.op.filter.type.shape[:2] == (self.op.groups, 1)

@@ -9,6 +9,7 @@ for each band (see band.py), which holds one group
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
 
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.panels import packed_panels
@@ -54,6 +55,9 @@ class DirectConv(Banded):
     def columns(self) -> int:
         """The outputs of one group."""
         return int(self.op.filter.type.shape[0]) // self.op.groups
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return *self.scaled("block"), *self.tiles_for("tile")
 
     def check(self) -> None:
         if isinstance(op := self.op, nn.IntegerConv):

@@ -8,6 +8,8 @@ for each band (see band.py), which holds a vector of groups: their first channel
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.conv.band import Banded
 from tenfold.cpu.schedules.costs import staging_cycles
@@ -43,6 +45,9 @@ class Grouped(Banded):
     @property
     def channels(self) -> int:
         return self.members * self.target.lanes
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return self.scaled("block")
 
     def check(self) -> None:
         self.expect(self.op.groups % self.target.lanes == 0, "the groups must fill whole vectors")

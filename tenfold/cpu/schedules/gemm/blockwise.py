@@ -5,6 +5,7 @@ They stay compressed until a tile reads them. Each block of a row is rounded, if
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal
@@ -95,6 +96,14 @@ class BlockwiseGemm(BlockedGemm):
     @property
     def row_stride(self) -> Dim:
         return self.padded_depth + 2 * RUN * bool(self.paired)
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return (
+            {"staging": "shared"},
+            {"staging": "private"},
+            *self.scaled("block"),
+            *self.tiles_for("tile"),
+        )
 
     def check(self) -> None:
         op = self.op

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Literal
 
@@ -89,6 +90,9 @@ class DenseGemm(BlockedGemm):
     @cached_property
     def format(self) -> OperandFormat:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.operands.format(self.target)
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return *self.scaled("block"), *self.tiles_for("tile")
 
     def check(self) -> None:
         if isinstance(self.op, nn.MatMul | nn.Conv):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -84,13 +85,18 @@ class Winograd(Schedule):
         self.expect(is_weight(op.filter), "the filter must be a weight")
         self.expect_tile(self.tile)
 
-    def cost(self) -> float:
+    def check_unasked(self) -> None:
         self.expect(self.optimize == "speed", "its weights are larger, and the goal is size")
-        depth = int(self.op.filter.type.shape[1])
-        self.expect(depth >= 16, "fewer than 16 input channels do not repay the transforms")
-        values = values_of(self.op.filter)
+        values = values_of(self.op.filter) if self.format.lhs == F32 else None
         is_uneven = values is not None and is_selective(values)
         self.expect(not is_uneven, "some outputs ignore channels, which could hide an outlier")
+
+    def candidates(self) -> Iterable[Mapping[str, object]]:
+        return {"outputs": 6 - self.outputs}, *self.scaled("block"), *self.tiles_for("tile")
+
+    def cost(self) -> float:
+        depth = int(self.op.filter.type.shape[1])
+        self.expect(depth >= 16, "fewer than 16 input channels do not repay the transforms")
         return self._cycles(self.outputs)
 
     def _cycles(self, outputs: int) -> float:
@@ -163,7 +169,6 @@ class IntegerWinograd(Winograd):
             byte_format(self.target),
         )
         self.expect(not bytes_ or bytes_.saturate, "the target multiplies bytes faster")
-        self.expect(self.optimize == "speed", "its weights are larger, and the goal is size")
         self.expect(min(columns, depth) >= 32, "fewer than 32 channels do not repay the transforms")
         self.expect(tiles >= 12, "with so few tiles, reading its larger weights takes longer")
         transforms = staging_cycles(target, 16 * tiles * (depth + columns))

@@ -1,0 +1,1 @@
+"""From the `loops` of an op to the loop dialect: they are recorded, examined, and then written."""
