@@ -9,7 +9,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint types unit filecheck test-slow test-gpu test-hosts test-models test-zoo fuzz conformance bench zoo
+.PHONY: help demo test lint types unit filecheck test-slow test-gpu test-hosts test-models test-peers test-zoo fuzz conformance bench zoo
 
 help:  ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -55,6 +55,10 @@ test-models: $(VENV)/.installed-dev | $(ZOO_VENV)/bin/python  ## three real mode
 	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[diffusion]" onnxruntime transformers scikit-image
 	$(ZOO_VENV)/bin/python -m benchmarks.export_zoo $(MODELS)
 	$(BIN)/pytest -q -m zoo tests/zoo -k "(both_shapes or float64) and ($(subst $() , or ,$(MODELS))) and not _ts"
+
+test-peers: | $(ZOO_VENV)/bin/python  ## the slow tests against transformers, which needs an older tokenizers
+	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[export,testing]" pytest pytest-xdist
+	$(ZOO_VENV)/bin/pytest -q -n auto tests/peers
 
 fuzz: $(VENV)/.installed-dev  ## 10,000 random graphs
 	$(BIN)/python -m tests.fuzz --count 10000 $(ARGS)

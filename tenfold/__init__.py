@@ -11,7 +11,8 @@ from tenfold.errors import (
     ModelError,
     UnsupportedError,
 )
-from tenfold.generation.decoder import Decoder
+from tenfold.generation.decoder import Decoder, feed_many
+from tenfold.generation.generation import Generation, step_many
 from tenfold.runtime.devices import DeviceArray
 from tenfold.runtime.stream import Stream
 
@@ -21,6 +22,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Error",
+    "Generation",
     "InputError",
     "LibraryError",
     "Model",
@@ -28,5 +30,7 @@ __all__ = [
     "Stream",
     "UnsupportedError",
     "compile",
+    "feed_many",
     "load",
+    "step_many",
 ]

@@ -1,9 +1,11 @@
 """Every example runs, and gives what it promises."""
 
+import runpy
 import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tenfold
 from tenfold.tools.main import main
 from tests.backend.folders import STRICT, Toolchain, call, need
 from tests.generation import tiny
@@ -98,3 +101,45 @@ def test_the_web_page(tmp_path):
         server.shutdown()
     # The pixels just inside the rectangle's border, and those just outside.
     assert f"{202 * 102 - 198 * 98} pixels lie on an edge" in page
+
+
+def test_serve(tmp_path):
+    openai, serving = pytest.importorskip("openai"), pytest.importorskip("werkzeug.serving")
+    folder = tiny.speaking_folder(tmp_path)
+    decoder, prompts = tenfold.Decoder(folder), ["a", "bcd", "hé", "0123456"]
+    alone = ["".join(decoder.fork().generate(prompt, 12)) for prompt in prompts]
+    app = runpy.run_path(EXAMPLES / "serve.py")["application"](decoder, "tiny")
+    server = serving.make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    client = openai.OpenAI(
+        base_url=f"http://127.0.0.1:{server.port}/v1",
+        api_key="none",
+        http_client=openai.DefaultHttpxClient(trust_env=False),
+    )
+
+    def ask(prompt, **options):
+        messages = [{"role": "user", "content": [{"type": "text", "text": prompt}]}]
+        options = {"temperature": 0, "max_tokens": 12} | options
+        return client.chat.completions.create(model="tiny", messages=messages, **options)
+
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            answers = list(threads.map(ask, prompts))
+        assert [each.choices[0].message.content for each in answers] == alone
+        assert (answers[0].choices[0].finish_reason, answers[0].usage.total_tokens) == (
+            "length",
+            17,
+        )
+        *chunks, last = ask("a", stream=True, stop=[alone[0][10:15]])
+        assert (
+            "".join(c.choices[0].delta.content for c in chunks)
+            == alone[0].split(alone[0][10:15])[0]
+        )
+        assert last.choices[0].finish_reason == "stop"
+        for options, message in ({"top_p": 7}, "top_p must be"), ({"n": 2}, "does not take n"):
+            with pytest.raises(openai.BadRequestError, match=message):
+                ask("a", **options)
+        with pytest.raises(openai.BadRequestError, match="not trusted"):
+            client.models.list(extra_headers={"Host": "example.com"})
+    finally:
+        server.shutdown()

@@ -426,3 +426,19 @@ func.func @rows_of_a_quantized_table(%data: !nn.tensor<[9, 8], ui8>, %scales: !n
   %y = nn.gather %table, %rows {axis = 0}
   func.return %y : !nn.tensor<[2, 16], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @choice_of_constants(
+func.func @choice_of_constants(%c: !nn.tensor<[], i1>) -> !nn.tensor<[2], f32> {
+  // CHECK-NOT: nn.if
+  // CHECK: nn.where %c,
+  %y = nn.if %c then() {
+    %short = nn.constant 2xf32[1.0, 2.0]
+    nn.yield %short
+  } otherwise() {
+    %long = nn.constant 2xf32[3.0, 4.0]
+    nn.yield %long
+  }
+  func.return %y : !nn.tensor<[2], f32>
+}

@@ -1,4 +1,4 @@
-// RUN: tenfold-opt %s -p hoist-slices | filecheck %s
+// RUN: tenfold-opt %s --split-input-file -p hoist-slices | filecheck %s
 
 // CHECK-LABEL: @last_row
 // CHECK:       %[[ROW:.*]] = nn.slice %x {axis = 0, start = s - 1, size = 1}
@@ -10,6 +10,8 @@ func.func @last_row(%x: !nn.tensor<[s, 4], f32>, %w: !nn.tensor<[4, 3], f32>) ->
 }
 
 // Each of these slices could move above the other.
+// -----
+
 // CHECK-LABEL: @corner
 // CHECK:       nn.slice %x {axis = 0
 // CHECK-NEXT:  nn.slice %{{.*}} {axis = 1

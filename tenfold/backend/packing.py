@@ -1,7 +1,8 @@
 """The weights file: a header of 64 bytes, then each weight as the code reads it."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,17 @@ class Layout:
         self.size = _HEADER.size
         self.fingerprint = ""
         self._recipes: list[Recipe] = []
+
+    @staticmethod
+    def of(record: Mapping[str, Any]) -> "Layout":
+        """That of a file which exists already. Its own file is only a header."""
+        layout = Layout()
+        layout.offsets, layout.size = dict(record["offsets"]), record["size"]
+        layout.fingerprint = record["fingerprint"]
+        return layout
+
+    def record(self) -> dict[str, Any]:
+        return {"offsets": self.offsets, "size": self.size, "fingerprint": self.fingerprint}
 
     def place(self, recipe: Recipe) -> int:
         if (key := str(recipe)) not in self.offsets:

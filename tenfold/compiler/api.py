@@ -18,6 +18,7 @@ from tenfold.compiler.request import (
     Request,
     Source,
     checked_device,
+    checked_names,
     checked_outputs,
     checked_sizes,
     checked_state,
@@ -45,6 +46,7 @@ def compile(
     state: Mapping[str, str] | None = None,
     device: int | None = None,
     tuning: str | os.PathLike[str] | None = None,
+    keep_float: Iterable[str] | None = None,
 ) -> Model:
     """Compiles a file (.onnx, .onnxtxt, .mlir), an `onnx.ModelProto`, an xDSL module, or PyTorch's
     `ExportedProgram` or `ONNXProgram`.
@@ -52,7 +54,7 @@ def compile(
     `dims` fixes symbolic sizes, and `hints` says which sizes to be fastest at. By default a run
     uses every core. Only the named `outputs` are computed. `state` pairs inputs with the
     outputs that a `Model.stream` feeds back to them. `device` is the number of a GPU. `tuning` names a
-    log of `tenfold tune`.
+    log of `tenfold tune`. `keep_float` names the nodes that `precision` leaves alone.
     """
     check_choice("engine", engine, EngineName)
     files = (plugins,) if isinstance(plugins, str | os.PathLike) else tuple(plugins)
@@ -60,9 +62,8 @@ def compile(
     selection = Selection(
         checked_outputs(outputs, pairs), dims=checked_sizes("dims", dims), state=pairs
     )
-    options = Options(
-        target, checked_sizes("hints", hints), optimize, precision, checked_tuning(tuning)
-    )
+    sizes, kept = checked_sizes("hints", hints), checked_names("keep_float", keep_float)
+    options = Options(target, sizes, optimize, precision, checked_tuning(tuning), kept)
     request = Request(from_pytorch(source), selection, options, files)
     return Model(Variants(request, engine, checked_threads(threads), checked_device(device)))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import combinations, dropwhile
 from pathlib import Path
 
@@ -108,8 +109,11 @@ def lower(module: ModuleOp, options: Options, show: Callable[[str], None]) -> No
 
 
 @contextmanager
-def generate(request: Request) -> Generator[tuple[Code, Chunks]]:
-    """The code, and its weights, which are computed as they are read."""
+def generate(request: Request, is_cached: bool = False) -> Generator[tuple[Code, Chunks]]:
+    """The code, and its weights, which are computed as they are read.
+
+    In the cache, a language model's manifest says where each weight lies, for its other step.
+    """
     with progress() as show, plugins.using(request.plugins):
         show("reading the model")
         module = load(request)
@@ -120,7 +124,9 @@ def generate(request: Request) -> Generator[tuple[Code, Chunks]]:
         for own, each in zip(modules, variants, strict=True):
             lower(own, each, show)
         show("writing C")
-        code, layout = emit_code(modules)
+        code, layout = emit_code(modules, request.layout)
+        if request.selection.importer and is_cached:
+            code = replace(code, manifest={**code.manifest, "layout": layout.record()})
         show("packing the weights")
         yield code, _of_one_model(layout.chunks(weight_store(module)))
 

@@ -3,8 +3,9 @@
 import hashlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,6 +14,7 @@ from tenfold.backend.externs import ExternPrinter
 from tenfold.backend.kernels import KernelPrinter, PrintedKernel
 from tenfold.backend.packing import Layout
 from tenfold.backend.templates import new_code, support_file
+from tenfold.dialects import loop
 from tenfold.dialects.loop.verifier import entry_of
 from tenfold.errors import InputError, UnsupportedError
 from tenfold.lowering.machine import machine_of
@@ -36,8 +38,11 @@ class _Printed:
     externs: ExternPrinter
 
     @staticmethod
-    def of(module: ModuleOp, earlier: "_Printed | None" = None) -> "_Printed":
+    def of(
+        module: ModuleOp, earlier: "_Printed | None" = None, layout: Layout | None = None
+    ) -> "_Printed":
         kernels = printer_of(module, earlier.entry.kernels if earlier else None)
+        kernels.layout = layout or kernels.layout
         entry = machine_of(kernels.target).entry(
             kernels, entry_of(module), earlier.entry if earlier else None
         )
@@ -91,16 +96,27 @@ def emit_device_code(module: ModuleOp) -> str:
     return text
 
 
-def emit_code(modules: Sequence[ModuleOp]) -> tuple[Code, Layout]:
-    """The files of a model that was lowered for one target or more, and the layout of its weights."""
-    programs = [first := _Printed.of(modules[0])]
+def emit_code(
+    modules: Sequence[ModuleOp], known: Mapping[str, Any] | None = None
+) -> tuple[Code, Layout]:
+    """The files of a model that was lowered for one target or more, and the layout of its weights.
+
+    That is the `known` one, if it has them all.
+    """
+    ops = (op for each in modules for op in each.walk())
+    placed = (op for op in ops if isinstance(op, loop.Weight | loop.Extern))
+    is_known = known and all(
+        isinstance(op, loop.Weight) and str(op.recipe) in known["offsets"] for op in placed
+    )
+    layout = Layout.of(known) if known and is_known else None
+    programs = [first := _Printed.of(modules[0], layout=layout)]
     programs += (_Printed.of(module, first) for module in modules[1:])
     if len(programs) > 1 and any(each.externs.backends for each in programs):
         raise UnsupportedError("a model that calls a back end's library can have only one target")
     entry, sources = first.entry, dict[str, str]()
     if any(each.entry.signature != entry.signature for each in programs):
         raise UnsupportedError("the model's inputs or outputs differ between these targets")
-    entry.layout.fingerprint = _fingerprint(programs)
+    entry.layout.fingerprint = entry.layout.fingerprint or _fingerprint(programs)
     for number, each in enumerate(programs):
         tables = each.entry.tables(entry.layout.fingerprint, number, each is programs[-1])
         sources |= each.units(tables, f"{number + 1}" if number else "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 from tenfold.backend import toolchain
 from tenfold.compiler.keys import key_of, setting_of
 from tenfold.compiler.request import EngineName, Request
-from tenfold.errors import Error, NeedsInputs
+from tenfold.errors import Error, NeedsInputs, UnsupportedError
 from tenfold.runtime import cache
 from tenfold.runtime.code import Code, map_weights
 from tenfold.runtime.native import Native
@@ -39,6 +40,32 @@ def engine_for(
         return Interpreted.of(request, threads, lowered=name == "loop")
 
 
+def engine_beside(first: Engine, sources: stamps.Stamps, request: Request) -> Engine | None:
+    """Another program of the model that `first` was compiled from, on the same packed weights if it can.
+
+    None if the model has no such program, or its files are no longer the `sources`.
+    """
+
+    def is_unchanged() -> bool:
+        return all(map(stamps.renewed, sources, sources.values()))
+
+    assert isinstance(first, Native)
+    options, layout = request.options.on(first.device_number), first.code.manifest["layout"]
+    if not is_unchanged():
+        return None
+    try:
+        with registry.frozen():
+            code, weights = _compiled(replace(request, options=options, layout=layout))
+    except UnsupportedError:
+        return None
+    if code.manifest["layout"]["fingerprint"] == layout["fingerprint"]:
+        weights = first.weights
+    gc.collect()  # The IR still maps the file of weights.
+    return (
+        Native(code, weights, first.threads, None, first.device_number) if is_unchanged() else None
+    )
+
+
 def _compiled(request: Request) -> tuple[Code, Array]:
     path = (
         Path(request.source).absolute() if isinstance(request.source, str | os.PathLike) else None
@@ -53,7 +80,7 @@ def _compiled(request: Request) -> tuple[Code, Array]:
                     from tenfold.backend.folder import fill
                     from tenfold.compiler.driver import generate
 
-                    with generate(request) as (code, weights):
+                    with generate(request, is_cached=True) as (code, weights):
                         fill(folder, code, weights)
             except NeedsInputs as needs:
                 (folder / _NEEDS).write_text(json.dumps(needs.args))

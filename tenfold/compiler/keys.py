@@ -28,7 +28,7 @@ def key_of(request: Request) -> object | None:
     elif (source := digest_of(request.source)) is None:
         return None
     options = request.selection.key(), request.options.of_passes(), request.plugin_files()
-    return _installation(), source, options
+    return _installation(), source, options, request.layout and request.layout["fingerprint"]
 
 
 def setting_of(request: Request) -> object:

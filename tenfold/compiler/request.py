@@ -39,6 +39,8 @@ class Options:
     precision: Precision = "model"
     tuning: str = ""
     """The absolute path of a log."""
+    keep_float: tuple[str, ...] = ()
+    """Patterns for the names of nodes that `precision` leaves alone."""
 
     def __post_init__(self) -> None:
         check_choice("optimize", self.optimize, Goal)
@@ -68,6 +70,8 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     options: Options = field(default_factory=Options)
     plugins: Sequence[str | os.PathLike[str]] = ()
+    layout: Mapping[str, Any] | None = None
+    """Of the packed weights of another program, which this one reads if it needs no others."""
 
     def __post_init__(self) -> None:
         for plugin in self.plugins:
@@ -92,6 +96,14 @@ def checked_tuning(log: str | os.PathLike[str] | None) -> str:
         return ""
     check_type("tuning", log, str | os.PathLike, "a path")
     return str(Path(log).absolute())
+
+
+def checked_names(option: str, names: Iterable[str] | None) -> tuple[str, ...]:
+    check_type(option, names, Iterable | None, "a list of names")
+    listed = (names,) if isinstance(names, str) else tuple(names or ())
+    for name in listed:
+        check_type(f"a name in {option}", name, str, "text")
+    return listed
 
 
 def checked_sizes(option: str, sizes: Mapping[str, int] | None) -> dict[str, int]:
@@ -120,11 +132,8 @@ def checked_outputs(
     """Those that are states are needed too."""
     if outputs is None:
         return None
-    check_type("outputs", outputs, Iterable, "a list of names")
-    if not (names := [outputs] if isinstance(outputs, str) else list(outputs)):
+    if not (names := checked_names("outputs", outputs)):
         raise InputError("outputs must name at least one")
-    for name in names:
-        check_type("a name in outputs", name, str, "text")
     return tuple(dict.fromkeys([*names, *state.values()]))
 
 

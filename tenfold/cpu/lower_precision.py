@@ -34,6 +34,7 @@ from tenfold.dialects.nn.types import tensor
 from tenfold.ir.blocks import LONGEST_WORD_BLOCK
 from tenfold.ir.dtypes import F32, I16
 from tenfold.lowering.block_products import in_blocks
+from tenfold.lowering.keep_float import roundable
 from tenfold.lowering.schedules.selection import cheapest, estimates
 from tenfold.lowering.tuning import LoweringPass, Tuning
 from tenfold.lowering.weights import computed
@@ -77,11 +78,11 @@ class _Rounder:
     tuning: Tuning
 
     def matmul(self, op: nn.MatMul, b: Rewriter) -> Replacement:
-        if (weight := nn.recipe_of(op.rhs)) and weight.type.rank == 2:
+        if (weight := roundable(op.rhs)) and weight.type.rank == 2:
             return self._product(op, b, lambda: op.lhs, computed(nn.Transpose, weight, perm=(1, 0)))
 
     def conv(self, op: nn.Conv, b: Rewriter) -> Replacement:
-        weight, window = nn.recipe_of(op.filter), op.window
+        weight, window = roundable(op.filter), op.window
         if weight is None or op.groups > 1 or not op.is_channels_last:
             return None
         outputs, channels = weight.type.shape[:2]
@@ -116,7 +117,7 @@ class _Rounder:
         target = as_cpu(self.tuning.target)
         bytes_ = [bits for bits in (8, 7) if multiplies_blocks(target, bits)][:1]
         words = [13] * (product_of(target, I16) is not None)
-        return bytes_ + words if self.tuning.precision == "int8" else words
+        return words if self.tuning.precision == "half" else bytes_ + words
 
     def _cost(
         self, b: Rewriter, rows: Shape, matrix: Recipe, bits: int, matrices: int = 1
@@ -146,12 +147,15 @@ class _Rounder:
 
 @dataclass(frozen=True)
 class LowerPrecision(LoweringPass):
-    """Rounds the operands of products to 16 or 8 bits, if `precision` is half or int8."""
+    """Rounds the operands of products to 16 or 8 bits, if `precision` is half or int8.
+
+    Under int4 it rounds convolutions as for int8.
+    """
 
     name = "lower-precision"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = next(functions(op), None)
-        if function and self.options(op).precision in ("half", "int8"):
+        if function and (precision := self.options(op).precision) in ("half", "int8", "int4"):
             rounder = _Rounder(self.tuning_for(op, function))
-            rewrite(op, [rounder.matmul, rounder.conv], self.name)
+            rewrite(op, [*[rounder.matmul] * (precision != "int4"), rounder.conv], self.name)

@@ -4,7 +4,7 @@ from tenfold.cpu import decompositions
 from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.expand_gemm.expand_gemm import ExpandGemm
 from tenfold.cpu.lower_precision import LowerPrecision
-from tenfold.cpu.prepare_integers import PrepareIntegers
+from tenfold.cpu.prepare_integers import PrepareIntegers, rounded_bits
 from tenfold.cpu.printer.kernels import CpuPrinter
 from tenfold.cpu.schedules import SCHEDULES
 from tenfold.cpu.vectorize.vectorize import Vectorize
@@ -14,6 +14,7 @@ MACHINE = Machine(
     before_decompose=[PrepareIntegers],
     decompositions=decompositions.pattern,
     after_decompose=[LowerPrecision],
+    rounded_bits=rounded_bits,
     schedules=SCHEDULES,
     builder=KernelBuilder,
     late_passes=[ExpandGemm, Vectorize],

@@ -32,6 +32,7 @@ from tenfold.lowering.block_products import product_with_blocks
 from tenfold.lowering.integer_products import centre_weights
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.weights import computed, literal
+from tenfold.targets import BaseTarget
 from tenfold.transforms.matching import splat
 from tenfold.transforms.quant_to_asymmetric import make_unsigned
 from tenfold.transforms.rewriter import Replacement, Rewriter, rewrite
@@ -87,6 +88,10 @@ def requantize_by_product(op: nn.QuantCast, b: Rewriter) -> Replacement:
     return nn.StorageCast(b(nn.Quantize(y, b.constant(1, F32), zero)), op.quantization)
 
 
+def rounded_bits(target: BaseTarget) -> list[int]:
+    return [bits for bits in (4, 8) if multiplies_blocks(as_cpu(target), bits)]
+
+
 @dataclass(frozen=True)
 class PrepareIntegers(LoweringPass):
     """Centres the weights of integer products, and gives their data the sign that suits the target."""
@@ -103,9 +108,9 @@ class PrepareIntegers(LoweringPass):
                 rewrite(op, [pattern], self.name)
         if any(isinstance(inner, DequantizeBlocks) for inner in op.walk()):
             tuning = self.tuning_for(op)
-            int8_bits = [bits for bits in (4, 8) if multiplies_blocks(as_cpu(tuning.target), bits)]
+            int8_bits = rounded_bits(tuning.target)
 
-            def block_product(matmul: nn.MatMul, b: Rewriter) -> Replacement:
+            def block_product(matmul: nn.MatMul | nn.ExpertMatMul, b: Rewriter) -> Replacement:
                 return product_with_blocks(matmul, b, int8_bits, tuning.precision)
 
             rewrite(op, [block_product], self.name)

@@ -13,5 +13,5 @@ pattern = Patterns([make_unsigned, centre_weights, with_moments])
 
 
 @pattern
-def keep_blocks_packed(op: nn.MatMul, b: Rewriter) -> Replacement:
+def keep_blocks_packed(op: nn.MatMul | nn.ExpertMatMul, b: Rewriter) -> Replacement:
     return product_with_blocks(op, b, (), "float")

@@ -49,7 +49,7 @@ def _family(op: nn.Op) -> Hashable:
         nn.recipe_of(x) and x.type.rank <= 2 for x in constants.values()
     ):
         return None
-    if isinstance(op, BlockMatMul) and op.matrices > 1:
+    if isinstance(op, BlockMatMul) and (op.matrices > 1 or op.choice):
         return None
     return type(op), op.parent, op.tensors[0], *constants, frozenset(op.properties.items())
 

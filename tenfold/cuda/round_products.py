@@ -26,6 +26,7 @@ from tenfold.dialects.nn.function import has_half_products
 from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.ir.dtypes import F16, F32
 from tenfold.lowering.block_products import in_blocks
+from tenfold.lowering.keep_float import roundable
 from tenfold.lowering.tuning import LoweringPass
 from tenfold.lowering.weights import computed
 from tenfold.shapes.facts import Facts
@@ -45,13 +46,13 @@ def _rounded(op: nn.MatMul | nn.Conv, b: Rewriter, matrix: Recipe) -> Replacemen
 
 
 def matmul_in_bytes(op: nn.MatMul, b: Rewriter) -> Replacement:
-    if (weight := nn.recipe_of(op.rhs)) and weight.type.rank == 2:
+    if (weight := roundable(op.rhs)) and weight.type.rank == 2:
         return _rounded(op, b, computed(nn.Transpose, weight, perm=(1, 0)))
 
 
 def pointwise_conv_in_bytes(op: nn.Conv, b: Rewriter) -> Replacement:
     is_pointwise = op.window == nn.Window((1,) * op.window.rank) and op.groups == 1
-    if (weight := nn.recipe_of(op.filter)) and is_pointwise and op.is_channels_last:
+    if (weight := roundable(op.filter)) and is_pointwise and op.is_channels_last:
         return _rounded(op, b, computed(nn.Reshape, weight, shape=weight.type.shape[:2]))
 
 
@@ -104,6 +105,8 @@ class RoundProducts(LoweringPass):
         precision = self.options(op).precision
         if precision == "int8":
             rewrite(op, [matmul_in_bytes, pointwise_conv_in_bytes], self.name)
+        elif precision == "int4":
+            rewrite(op, [pointwise_conv_in_bytes], self.name)
         elif precision == "model" and has_half_products(op):
             for inner in [inner for inner in op.walk() if isinstance(inner, nn.Op)]:
                 _store_halves(inner)

@@ -19,7 +19,13 @@ from tenfold.frontend.registry import OnnxValue, Sizes, TensorSequence
 from tenfold.frontend.shorthands import Shorthands
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import I64, Array
-from tenfold.ir.weights.onnx_file import AnyTensor, ModelFile, has_4_bits, tensor_type
+from tenfold.ir.weights.onnx_file import (
+    FOUR_BIT_TYPES,
+    AnyTensor,
+    ModelFile,
+    narrow_type,
+    tensor_type,
+)
 from tenfold.shapes import dims
 from tenfold.shapes.dims import LIMIT, Dim, Shape
 from tenfold.shapes.facts import Condition, Facts, equal
@@ -64,8 +70,8 @@ class Translation:
     """Each nn.bind so far, by the value number of its input."""
     iterations: list[Value] = field(default_factory=list[Value])
     """The counters of the loops that are being built."""
-    four_bits: set[Value] = field(default_factory=set[Value])
-    """The tensors of i8 and ui8 that are int4 and uint4 in the model."""
+    narrow_types: dict[OnnxValue, int] = field(default_factory=dict[OnnxValue, int])
+    """The code of each tensor's type in the model, where the IR has only a wider one."""
     casts: set[Value] = field(default_factory=set[Value])
     """The results of the model's own casts."""
     roundings: set[Value] = field(default_factory=set[Value])
@@ -170,11 +176,14 @@ class NodeBuilder(Shorthands):
         for name in filter(given.get, given):
             self.refuse(f"with {name}")
 
-    def is_4_bit(self, value: OnnxValue) -> bool:
-        return value in self.translation.four_bits
+    def narrow_type(self, value: OnnxValue) -> int | None:
+        return self.translation.narrow_types.get(value)
 
-    def as_4_bit(self, value: Value) -> Value:
-        self.translation.four_bits.add(value)
+    def is_4_bit(self, value: OnnxValue) -> bool:
+        return self.narrow_type(value) in FOUR_BIT_TYPES
+
+    def as_narrow(self, value: Value, code: int | None) -> Value:
+        self.translation.narrow_types |= {value: code} if code else {}
         return value
 
     def like(self, value: float, other: Value) -> Value:
@@ -218,7 +227,7 @@ class NodeBuilder(Shorthands):
             value = self.constant(file.read(tensor))
         else:
             value = self(nn.Weight(Stored(key, shape, dtype)))
-        return self.as_4_bit(value) if has_4_bits(tensor) else value
+        return self.as_narrow(value, narrow_type(tensor))
 
     def lazy(self, op: nn.Op) -> Value:
         """Inserts `op`. If its operands are all constants, the result is an nn.weight that is

@@ -21,10 +21,10 @@ from tenfold.dialects.nn.function import new_module, set_metadata
 from tenfold.dialects.nn.op import arguments
 from tenfold.errors import Error, InputError, ModelError, UnsupportedError
 from tenfold.frontend.builder import NodeBuilder, Subgraph, Translation
-from tenfold.frontend.four_bits import follow_4_bits
 from tenfold.frontend.graphs import domain_of, functions_of, in_order, label, needed_for, opsets_of
 from tenfold.frontend.halves import widen_halves
 from tenfold.frontend.inputs import declared_sizes, fix_input, input_types, name_hint
+from tenfold.frontend.narrow_types import check_narrow_types, follow_narrow_types
 from tenfold.frontend.registry import OnnxValue, TensorSequence, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET, find_schema
 from tenfold.frontend.specialization import chosen_outputs
@@ -35,6 +35,7 @@ from tenfold.ir.weights.onnx_file import (
     AnyTensor,
     ModelFile,
     initializers,
+    type_name,
 )
 from tenfold.shapes.facts import Facts
 from tenfold.support.selection import Selection
@@ -128,8 +129,8 @@ class _Importer:
         values = [self._value(b, name, scope) for name in outputs]
         if None in values:
             raise ModelError("an output of the graph has no value")
-        if any(map(b.is_4_bit, values)):
-            raise UnsupportedError("an output of a graph cannot be int4 or uint4")
+        for code in filter(None, map(b.narrow_type, values)):
+            raise UnsupportedError(f"an output of a graph cannot be {type_name(code)}")
         return values
 
     def _value(self, b: NodeBuilder, name: str, scope: _Namespace) -> OnnxValue:
@@ -209,8 +210,9 @@ class _Importer:
         given = {
             key: self._attribute(value, scope, homes[key]) for key, value in attributes.items()
         }
+        check_narrow_types(b, inputs)
         results = convert(b, inputs, given)
-        follow_4_bits(b, inputs, results)
+        follow_narrow_types(b, inputs, results)
         return results
 
     def _call(

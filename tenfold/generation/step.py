@@ -19,30 +19,44 @@ from onnx import ValueInfoProto, helper, numpy_helper
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from tenfold.dialects import nn
+from tenfold.dialects import nn, text
 from tenfold.dialects.nn import function as signature
 from tenfold.dialects.nn.op import arguments
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.dialects.nn.state import Carried, set_state
-from tenfold.errors import ModelError, UnsupportedError
+from tenfold.dialects.signature import signature_of
+from tenfold.errors import InputError, ModelError, UnsupportedError
 from tenfold.frontend.importer import import_model
-from tenfold.ir.dtypes import F32
+from tenfold.generation.program import CHUNK, SWITCHES
+from tenfold.generation.switches import switches_of
+from tenfold.interpreters import reference
+from tenfold.ir.dtypes import F32, Array
 from tenfold.ir.weights.onnx_file import ModelFile, initializers
 from tenfold.ir.weights.onnx_parser import parse_model
 from tenfold.shapes import dims
+from tenfold.shapes.facts import at_most
 from tenfold.support.selection import Selection
+from tenfold.transforms.batch_sequences import BatchSequences
+from tenfold.transforms.optimize import Optimize
 
 NEW, PAST = "new", "past"
-_POSITION = "/tenfold/position"
+_POSITION, _BRANCH = "/tenfold/position", "use_cache_branch"
 
 
 def import_decoder(
-    path: Path, names: Mapping[str, str], head_size: int | None, sizes: Mapping[str, int]
+    path: Path,
+    names: Mapping[str, str],
+    head_size: int | None,
+    sizes: Mapping[str, int],
+    sequences: int = 1,
 ) -> ModuleOp:
-    """`names` gives the name of a port by its role."""
+    """`names` gives the name of a port by its role. Several `sequences` get one token each."""
 
-    def imported(windows: Mapping[str, str]) -> ModuleOp:
+    sizes = {**sizes, NEW: 1} if sequences > 1 else sizes
+
+    def imported(windows: Mapping[str, str]) -> tuple[ModuleOp, bool]:
         model = parse_model(path)
+        is_merged = any(x.name == _BRANCH for x in model.graph.input)
         try:
             step = _Step(model.graph, names, head_size, windows)
         except (ModelError, UnsupportedError) as error:
@@ -51,10 +65,58 @@ def import_decoder(
         module = import_model(ModelFile(model, path), sizes, Selection())
         _return_last_logits(signature.main_function(module), str(path))
         set_state(module, [Carried(*pair) for pair in step.states.items()])
-        return module
+        return module, is_merged
 
-    module = imported({})
-    return imported(windows) if (windows := _windows(module)) else module
+    module, is_merged = imported({})
+    if windows := _windows(module):
+        module, _ = imported(windows)
+    if sequences > 1:
+        for step in Optimize(), BatchSequences(sequences):
+            step.apply(text.new_context(), module)
+    else:
+        _note_limits(module, is_merged and NEW not in sizes and not _reads_several(module))
+    return module
+
+
+def _reads_several(module: ModuleOp) -> bool:
+    """Whether a call on three tokens is as good as three calls.
+
+    The branch of a merged graph that takes a cache may have been traced on one token, and then
+    lacks the causal mask.
+    """
+    ports = signature_of(module)
+    tokens = np.arange(3).astype(ports.inputs[0].dtype)[None] % int(ports.outputs[0].shape[0])
+
+    def outputs(*calls: Array) -> list[Array]:
+        firsts = ([n if isinstance(n, int) else 0 for n in p.shape] for p in ports.inputs[1:])
+        arrays = [tokens, *map(np.zeros, firsts, (port.dtype for port in ports.inputs[1:]))]
+        for call in calls:
+            arrays = reference.run(module, [call, *arrays[1:]])
+        return [x.astype(F32) for x in arrays]
+
+    try:
+        pairs = zip(outputs(tokens), outputs(*tokens.T[:, None]), strict=True)
+    except InputError:
+        return False
+    return all(abs(x - y).max(initial=0) <= 2e-3 * abs(y).max(initial=0) for x, y in pairs)
+
+
+def _note_limits(module: ModuleOp, is_single: bool) -> None:
+    """The metadata tells a `Decoder` which calls would be wrong, and guards refuse them."""
+    function = signature.main_function(module)
+    switches, block = switches_of(function, NEW, PAST), function.body.block
+    notes = {SWITCHES: " ".join(map(str, switches)), CHUNK: "1" * is_single}
+    notes = {key: note for key, note in notes.items() if note}
+    signature.set_metadata(module, signature.metadata_of(module) | notes)
+    assert block.first_op is not None
+    b, past = nn.Builder(block.first_op, facts_of(block)), dims.symbol(PAST)
+    total = past + (new := arguments(block)[0].type.shape[1])
+    if is_single:
+        b.require(at_most(new, 1), "this model reads one token in a call")
+    for length in switches:
+        crossing = dims.minimum(past, dims.minimum(length - past, total + 1 - length))
+        reason = f"at {length} tokens this model must read the whole sequence again, in one call"
+        b.require(at_most(crossing, 0), reason)
 
 
 def _windows(module: ModuleOp) -> dict[str, str]:
@@ -100,12 +162,14 @@ class _Step:
         batch = [size.dim_param for size in inputs[self.ids].type.tensor_type.shape.dim[:1]]
         kept = [_with_shape(inputs.pop(self.ids), [1, NEW])]
         kept += [self._cache(inputs.pop(n), batch, windows.get(n, PAST)) for n in self.states]
-        if windows:  # No cache may be left that tells the position, so an empty tensor does.
+        lengths = {size.dim_param for x in kept for size in x.type.tensor_type.shape.dim}
+        # Where no cache is sure to tell the position, an empty tensor does.
+        if needs_position := bool(windows) or PAST not in lengths:
             kept.append(helper.make_tensor_value_info(_POSITION, onnx.TensorProto.INT64, [0, PAST]))
         self.past = self._size_of(kept, PAST)
         self.new = self._size_of(kept, NEW)
         self.total = self._node("Add", self.past, self.new)
-        if windows:
+        if needs_position:
             self.states[_POSITION] = self._ones(0)
         for x in inputs.values():
             cast = helper.make_node("Cast", [self._value(x)], [x.name])
@@ -143,11 +207,13 @@ class _Step:
         return _with_shape(x, shape)
 
     def _size_of(self, inputs: Sequence[ValueInfoProto], symbol: str) -> str:
-        for x in inputs:
-            for axis, size in enumerate(x.type.tensor_type.shape.dim):
-                if size.dim_param == symbol:
-                    return self._node("Gather", self._node("Shape", x.name), self._constant(axis))
-        raise UnsupportedError("the cache has a fixed size; export the model with one that grows")
+        name, axis = next(
+            (x.name, axis)
+            for x in inputs
+            for axis, size in enumerate(x.type.tensor_type.shape.dim)
+            if size.dim_param == symbol
+        )
+        return self._node("Gather", self._node("Shape", name), self._constant(axis))
 
     def _value(self, x: ValueInfoProto) -> str:
         """What an input is for one sequence without padding."""
@@ -156,8 +222,10 @@ class _Step:
             return self._ones(1)
         if x.name in (self._name("position_ids"), "cache_position"):
             positions = self._node("Range", self.past, self.total, self._constant(1))
-            return self._node("Reshape", positions, self._constant([*leading, -1]))
-        if x.name in ("use_cache_branch", "num_logits_to_keep", "logits_to_keep"):
+            # A fixed leading axis holds the positions along each axis of an image.
+            copies = [max(size.dim_value, 1) for size in x.type.tensor_type.shape.dim[:-1]]
+            return self._node("Expand", positions, self._constant([*copies, 1]))
+        if x.name in (_BRANCH, "num_logits_to_keep", "logits_to_keep"):
             return self._constant(np.ones([1] * len(x.type.tensor_type.shape.dim)))
         notes = ["tenfold.compile with state= runs a model whose inputs you give yourself"]
         raise UnsupportedError(f"a decoder cannot tell what to feed as '{x.name}'", notes=notes)

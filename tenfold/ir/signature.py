@@ -103,7 +103,12 @@ class Signature:
         return len(self.lengths) == 1 and all(state.length is not None for state in self.states)
 
     def numbers(self, input_: str, output: str) -> tuple[int, int]:
-        return self.inputs.index(self.input(input_)), self.outputs.index(self.output(output))
+        return self._numbers[0][input_], self._numbers[1][output]
+
+    @cached_property
+    def _numbers(self) -> list[dict[str, int]]:
+        sides = self.inputs, self.outputs
+        return [{port.name: n for n, port in reversed([*enumerate(side)])} for side in sides]
 
     @cached_property
     def streamed(self) -> tuple[list[int], list[int]]:

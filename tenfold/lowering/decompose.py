@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn.scheduling import has_schedule
+from tenfold.dialects.nn.sizes import from_symbols
 from tenfold.errors import UnsupportedError
 from tenfold.ir.declarative import describe
 from tenfold.lowering.machine import machine_of
@@ -41,11 +42,7 @@ pattern = Patterns()
 
 def forget_sources(op: nn.Op, b: Rewriter) -> Replacement:
     """Drops the operands that only give sizes. From here on, code reads sizes from their symbols."""
-    if isinstance(op, nn.ShapeOf):
-        return nn.GenerateShape((), op.input.type.shape, (op.input.type.rank,))
-    if isinstance(op, nn.GenerateShape):
-        return op.replace(inputs=()) if op.inputs else None
-    return op.without_size_sources()
+    return from_symbols(op)
 
 
 @pattern

@@ -126,6 +126,26 @@ def _emit(schedule: BaseSchedule, b: BaseKernelBuilder) -> None:
         raise ModelError(message, describe(op.location), notes)
 
 
+def _elements_read(x: nn.Value) -> Dim:
+    """All, unless only gathers read it: then those that they pick."""
+
+    def picked(value: nn.Value) -> Dim | None:
+        total = dims.ZERO
+        for use in value.uses:
+            match op := use.operation:
+                case nn.Gather() | nn.GatherND() | nn.GatherElements() if use.index == 0:
+                    total += op.result.type.size
+                case nn.Reshape() | nn.Transpose() | nn.Slice() | nn.Cast() if n := picked(
+                    op.result
+                ):
+                    total += n
+                case _:
+                    return None
+        return total
+
+    return x.type.size if (count := picked(x)) is None else dims.minimum(count, x.type.size)
+
+
 class _Call:
     """Rewrites one call of a kernel for the buffers that its new body takes."""
 
@@ -164,7 +184,7 @@ class _Call:
             case Input(number, pack):
                 buffer, type_ = self.passed[self.compute.inputs[number]], b.inputs[number].type
                 if pack is None:
-                    return buffer, type_.size
+                    return buffer, _elements_read(b.inputs[number])
                 recipe = cast(loop.Weight, buffer.owner).recipe
                 if recipe.type.shape != type_.shape:
                     recipe = computed(nn.Reshape, recipe, shape=type_.shape)

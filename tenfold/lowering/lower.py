@@ -14,10 +14,13 @@ from tenfold.lowering.bufferize import Bufferize
 from tenfold.lowering.decompose import Decompose
 from tenfold.lowering.expand_schedules import ExpandSchedules
 from tenfold.lowering.fuse_kernels import FuseKernels
+from tenfold.lowering.keep_float import KeepFloat
 from tenfold.lowering.machine import Machine, machine_of
 from tenfold.lowering.narrow_weights import NarrowWeights
 from tenfold.lowering.plan_memory import PlanMemory
+from tenfold.lowering.quantize_weights import QuantizeWeights
 from tenfold.lowering.select_schedules import SelectSchedules
+from tenfold.lowering.share_weights import ShareWeights
 from tenfold.lowering.state_in_place import StateInPlace
 from tenfold.lowering.tuning import LoweringPass, entries, recorded_options
 from tenfold.targets import get_target
@@ -38,8 +41,8 @@ class _MachinePipeline(LoweringPass, Pipeline):
 
 def _graph_steps(machine: Machine) -> list[type[ModulePass]]:
     before, after = machine.before_decompose, machine.after_decompose
-    steps = [SelectMain, StateInPlace, *before, Decompose, CSE, *after, NarrowWeights]
-    return [*steps, SelectSchedules, FuseKernels]
+    steps = [SelectMain, StateInPlace, *before, Decompose, CSE, *after, QuantizeWeights]
+    return [*steps, NarrowWeights, SelectSchedules, ShareWeights, FuseKernels]
 
 
 def _loop_steps(machine: Machine) -> list[type[ModulePass]]:
@@ -91,9 +94,11 @@ class Lower(_MachinePipeline):
 
     name = "lower"
     tuning: str = ""
+    keep_float: tuple[str, ...] = ()
 
     def stages(self) -> Sequence[ModulePass]:
         return [
+            *[_like(KeepFloat, self)] * bool(self.keep_float),
             *_with_plugins(_graph_steps(machine_of(get_target(self.target))), self),
             *[_like(ApplyTuning, self)] * bool(self.tuning),
             _like(ConvertToLoops, self),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tenfold.backend.entry import EntryPrinter
@@ -22,6 +22,8 @@ class Machine:
     decompositions: Sequence[Pattern]
     """They join the patterns of `decompose`."""
     after_decompose: Sequence[type[LoweringPass]]
+    rounded_bits: Callable[[BaseTarget], Sequence[int]] = lambda target: ()
+    """The widths of weights in blocks that a target multiplies faster by activations of 8 bits."""
     schedules: Mapping[str, type[BaseSchedule]]
     builder: type[BaseKernelBuilder]
     """What its schedules write their loops with."""

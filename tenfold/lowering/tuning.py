@@ -22,7 +22,7 @@ class Tuning:
     nominal: Nominal
     optimize: Goal
     precision: str = "model"
-    """What products may be rounded to: as the `model` says, `float`, `half` or `int8`."""
+    """What products may be rounded to: as the `model` says, `float`, `half`, `int8` or `int4`."""
 
 
 def recorded_options(module: ModuleOp) -> TuningOptions | None:

@@ -72,11 +72,7 @@ def fetch(
     with _scratch() as new:
         stamps.note_all(_record(new, build(new), home))
         value, size = read(new), _size(new)
-        # Of several processes that get here at once, any may win.
-        with suppress(OSError):
-            entry.rename(new.with_name("old"))
-        with suppress(OSError):
-            new.rename(entry)
+        _install(new, entry)
     # Measuring the whole cache is slow, so a small entry does it one time in 256.
     if size * 1000 > limit or entry.name.endswith("00"):
         _trim(root, limit, entry)
@@ -88,6 +84,24 @@ def uncached(build: Callable[[Path], Stamps], read: Callable[[Path], T]) -> T:
     with _scratch() as new:
         stamps.note_all(build(new))
         return read(new)
+
+
+def kept(key: object, build: Callable[[Path], Stamps]) -> Path:
+    """Like `fetch`, for a folder that is read later. It is never removed to make room."""
+    entry = directory() / f"kept-{_name(key)}"
+    if _sources_if_sound(entry, None) is None:
+        with _scratch() as new:
+            _record(new, build(new), None)
+            _install(new, entry)
+    return entry
+
+
+def _install(new: Path, entry: Path) -> None:
+    """Of several processes that get here at once, any may win."""
+    with suppress(OSError):
+        entry.rename(new.with_name("old"))
+    with suppress(OSError):
+        new.rename(entry)
 
 
 @contextmanager

@@ -36,9 +36,9 @@ PLATFORM = "tenfold_platform.h"
 
 _RUNTIME = *HEADERS, PLATFORM, "runtime.c"
 """The support files that a library for Python is built from."""
-_COMPANIONS = (
+COMPANIONS = (
     *("genai_config.json", "config.json", "generation_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("chat_template.jinja", "chat_template.json"),
 )
 
@@ -232,14 +232,14 @@ class Code:
 
 def _is_support(name: str) -> bool:
     """Whether a folder's file is C, or builds it, and does not follow from the weights."""
-    return name not in (MANIFEST, WEIGHTS, EMBEDDED, CHECKSUM, *_COMPANIONS) and not name.endswith(
+    return name not in (MANIFEST, WEIGHTS, EMBEDDED, CHECKSUM, *COMPANIONS) and not name.endswith(
         ".so"
     )
 
 
 def read_companions(path_of: Callable[[str], Path]) -> dict[str, bytes]:
     """The contents of those that exist."""
-    return {n: path_of(n).read_bytes() for n in _COMPANIONS if os.path.lexists(path_of(n))}
+    return {n: path_of(n).read_bytes() for n in COMPANIONS if os.path.lexists(path_of(n))}
 
 
 def map_weights(folder: Path) -> Array:

@@ -38,7 +38,7 @@ class Native:
         device_number: int | None = None,
     ) -> None:
         """`built` is a shared library of the code, which spares a compiler if it suits this system."""
-        self._built, self._asked_for = built, device_number
+        self._built, self.device_number = built, device_number
         self.code, self.weights, self.threads = code, weights, 1 if code.has_device else threads
         self.signature = code.signature
         self._idle: list[Session] = []
@@ -50,14 +50,20 @@ class Native:
 
     def __reduce__(self) -> tuple[Callable[..., Native], tuple[object, ...]]:
         built = self._built if self._opened else None
-        return _unpickle, (replace(self.code), self.weights, self.threads, built, self._asked_for)
+        return _unpickle, (
+            replace(self.code),
+            self.weights,
+            self.threads,
+            built,
+            self.device_number,
+        )
 
     def _open(self) -> Opened:
         if self._opened is None:
             code, handle, report = self.code, abi.Handle(), abi.Report()
             if code.architecture not in (None, host.architecture()):
                 raise UnsupportedError(f"this machine cannot run code for {code.target}")
-            device = code.toolchain.device(self._asked_for)
+            device = code.toolchain.device(self.device_number)
             library = code.toolchain.load(code, self._built)
             services.offer(library, code.name)
             if code.backends:

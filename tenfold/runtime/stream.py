@@ -140,12 +140,23 @@ class Carrier:
         signature = self._signature
         if capacity is None and signature.lengths:
             capacity = 2 * max(final_lengths(signature, inputs).values())
-        arrays = to_buffers(signature, inputs, capacity, self.engine.device)
+        self._bind(to_buffers(signature, inputs, capacity, self.engine.device))
+        self._capacity = capacity or 0
+
+    @classmethod
+    def around(cls, engine: Engine, arrays: list[Array]) -> Carrier:
+        """One that works on the buffers of others. `arrays` are the code's inputs."""
+        self = cls.__new__(cls)
+        self.engine, self._signature, self._grows = engine, engine.signature, False
+        self._bind(arrays)
+        return self
+
+    def _bind(self, arrays: list[Array]) -> None:
+        signature = self._signature
         pairs = [signature.numbers(s.input, s.output) for s in signature.states if s.length]
         buffers = {pair: arrays[pair[0]] for pair in pairs}
         session = self.engine.new_session(buffers) if isinstance(self.engine, Native) else None
-        self._arrays, self._buffers, self._session = arrays, buffers, session
-        self._capacity = capacity or 0
+        self.arrays, self._buffers, self._session = arrays, buffers, session
         # A step handles only the ports that are not buffers, however many those are.
         self._passed = sorted(set(range(len(arrays))) - {number for number, _ in buffers})
         self._returned = sorted(
@@ -159,12 +170,12 @@ class Carrier:
 
     def step(self, inputs: Sequence[Array], seed: int = 0) -> list[Array]:
         """Takes and returns the tensors that are not states."""
-        arrays = self._arrays.copy()
+        arrays = self.arrays.copy()
         for number, array in zip(self._signature.streamed[0], inputs, strict=True):
             arrays[number] = array
         if self._grows and self._final_length(arrays) > self._capacity:
             self._hold(from_buffers(self._signature, arrays, are_outputs=False))
-            arrays = self._arrays.copy()
+            arrays = self.arrays.copy()
         try:
             outputs = self._run(arrays, seed, any_on_device(inputs))
         except InputError:
@@ -173,7 +184,7 @@ class Carrier:
             raise
         for number, position in self._carried:
             arrays[number] = outputs[position]
-        self._arrays = arrays
+        self.arrays = arrays
         return [outputs[position] for position in self._shown]
 
     def _final_length(self, arrays: Sequence[Array]) -> int:
@@ -199,10 +210,10 @@ class Carrier:
 
     def state(self) -> dict[str, Array]:
         """The states as the model declares them, by the names of their inputs."""
-        arrays = from_buffers(self._signature, self._arrays, are_outputs=False)
+        arrays = from_buffers(self._signature, self.arrays, are_outputs=False)
         named = dict(zip((port.name for port in self._signature.inputs), arrays, strict=False))
         return {state.input: named[state.input] for state in self._signature.states}
 
     def rewind(self, length: int) -> None:
-        assert self._signature.can_rewind and length <= self._arrays[-1].shape[1]
-        self._arrays[-1] = length_of(length)
+        assert self._signature.can_rewind and length <= self.arrays[-1].shape[1]
+        self.arrays[-1] = length_of(length)

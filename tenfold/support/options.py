@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from tenfold.errors import InputError
 
 Goal = Literal["speed", "size"]
-Precision = Literal["model", "float", "half", "int8"]
+Precision = Literal["model", "float", "half", "int8", "int4"]
 
 
 def check_choice(option: str, value: object, choices: Any) -> None:

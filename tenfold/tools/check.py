@@ -28,7 +28,7 @@ from tenfold.dialects.signature import signature_of
 from tenfold.errors import BuildError, Error, InputError, UnsupportedError
 from tenfold.interpreters import loop as loop_interpreter
 from tenfold.interpreters import reference
-from tenfold.ir.dtypes import Array
+from tenfold.ir.dtypes import Array, is_float
 from tenfold.lowering.nominal import Nominal
 from tenfold.runtime.buffers import from_buffers, to_buffers
 from tenfold.tools import blame, rounding
@@ -96,6 +96,8 @@ class Checker:
         self.allowance = 0.0
         """What the rounding of products may add to the tolerance, from the pass that brought it."""
         self.losses: list[rounding.Loss] = []
+        self.deviations: list[rounding.Deviation] = []
+        """Those of the float outputs on the first inputs, at the last stage that rounds."""
 
     def _trial(self, feeds: Mapping[str, Array]) -> Trial:
         inputs = self.signature.arrange(feeds)
@@ -184,9 +186,9 @@ class Checker:
 
         Those round other sums up or down, so they may be twice as far off as this one.
         """
-        self.allowance = 1.0
+        earlier, self.allowance = self.allowance, 1.0
         verdict = self._interpreted(stage, module)
-        self.allowance = 2 * (verdict.difference or 0)
+        self.allowance = max(2 * (verdict.difference or 0), earlier)
         if stage != "edit":
             self.losses += rounding.losses(self.sound, module, self.trials[0].inputs)
         return verdict if verdict.is_fault else replace(verdict, status="rounds")
@@ -214,16 +216,21 @@ class Checker:
         run: Callable[[Trial], Sequence[Array]],
         trials: Sequence[Trial] = (),
     ) -> Verdict:
-        largest = 0.0
+        """Only what is within the tolerance itself agrees. What needs the allowance rounds."""
+        largest, is_exact = 0.0, True
         for trial in trials or self.trials:
             self.trial = trial
-            outputs = zip(self.signature.outputs, run(trial), trial.expected, strict=True)
+            outputs = list(zip(self.signature.outputs, run(trial), trial.expected, strict=True))
             for port, actual, expected in outputs:
                 largest = max(largest, gap := difference(actual, expected))
                 if not self._agree(actual, expected):
                     detail = f"output '{port.name}' {_explain(actual, expected)}"
                     return Verdict(stage, engine, "differs", gap, detail)
-        return Verdict(stage, engine, "agrees", largest)
+                is_exact &= agree(actual, expected, self.subject.args.tolerance)
+            if self.allowance and trial is self.trials[0]:
+                floats = (each for each in outputs if is_float(each[0].dtype) and each[2].size)
+                self.deviations = [rounding.Deviation.of(p.name, *pair) for p, *pair in floats]
+        return Verdict(stage, engine, "agrees" if is_exact else "rounds", largest)
 
     def against_onnxruntime(self, path: Path) -> Verdict:
         def skipped(why: str) -> Verdict:
@@ -297,13 +304,21 @@ def command(args: Namespace) -> int:
     faults = [verdict for verdict in verdicts if verdict.is_fault]
     losses = sorted(checker.losses, reverse=True)
     if args.json:
-        report = {"ok": not faults, "stages": [vars(verdict) for verdict in verdicts]}
+        report: dict[str, object] = {
+            "ok": not faults,
+            "stages": [vars(verdict) for verdict in verdicts],
+        }
+        report["outputs"] = [each._asdict() for each in checker.deviations]
         print_json(report | {"rounding": [loss._asdict() for loss in losses]})
     else:
         print_table(["stage", "engine", "result", "difference"], map(_cells, verdicts))
+        if deviations := checker.deviations[:_SHOWN_LOSSES]:
+            heads = "relative error", "least cosine", "same largest", "divergence as logits"
+            print("\nWhat rounding does to the outputs:")
+            print_table(["output", *(f">{h}" for h in heads)], (d.cells() for d in deviations))
         if losses:
             rows = ([f"{error:.1e}", place] for error, place in losses[:_SHOWN_LOSSES])
-            print(f"\n{len(losses)} products round their operands. These lose most:")
+            print(f"\n{len(losses)} ops round their operands. These lose most:")
             print_table(["relative error", "nodes"], rows)
     for fault in faults:
         if fault.engine != "onnxruntime" and not args.against:

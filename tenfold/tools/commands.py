@@ -1,16 +1,12 @@
-"""The commands that are a few calls of the Python API: import, compile, run, generate and bench."""
+"""The commands that are a few calls of the Python API: import, compile, run and bench."""
 
 from __future__ import annotations
 
-import sys
 import time
 from argparse import Namespace
 
 import numpy as np
 
-import tenfold
-from tenfold.generation.files import DecoderFiles
-from tenfold.support.terminal import unescaped
 from tenfold.tools.arrays import write_arrays
 from tenfold.tools.display import milliseconds, print_json, print_table
 from tenfold.tools.subject import Subject
@@ -30,10 +26,8 @@ def import_model(args: Namespace) -> int:
 def compile_model(args: Namespace) -> int:
     from tenfold.compiler.driver import export
 
-    request, files = Subject(args).request, None
-    if args.model.is_dir():
-        files = DecoderFiles(args.model)
-        request = files.request(request)
+    subject = Subject(args)
+    request, files = subject.request, subject.language_model
     options = {"name": args.name, "embed_weights": args.embed_weights, "build": args.build}
     export(request, args.output, **options, others=files.companions() if files else {})
     return 0
@@ -69,41 +63,15 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def generate(args: Namespace) -> int:
-    decoder = tenfold.Decoder(
-        args.model,
-        args.threads,
-        args.context,
-        args.precision,
-        target=args.target,
-        device=args.device,
-    )
-    options = {
-        "top_k": args.top_k,
-        "top_p": args.top_p,
-        "seed": args.seed,
-        "chat": not args.no_chat,
-    }
-    pieces = decoder.generate(args.prompt, args.max_tokens, args.temperature, **options)
-    pipe = unescaped(sys.stdout)
-    try:
-        for text in pieces:
-            # No escape would keep the meaning of this text, so a program gets it as it is.
-            print(text, end="", file=sys.stdout if pipe.isatty() else pipe, flush=True)
-    finally:
-        print()
-    return 0
-
-
 def bench(args: Namespace) -> int:
     subject = Subject(args)
-    model, feeds = subject.compiled()
-    model.run(None, feeds)
+    run = subject.repeatable()
+    run()
     times: list[float] = []
     end = time.perf_counter() + _BENCH_SECONDS
     while len(times) < (args.runs or 3) or (not args.runs and time.perf_counter() < end):
         start = time.perf_counter()
-        model.run(None, feeds)
+        run()
         times.append(time.perf_counter() - start)
     figures = {"median": float(np.median(times)), "fastest": min(times), "slowest": max(times)}
     if args.json:

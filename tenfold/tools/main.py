@@ -1,4 +1,5 @@
-"""tenfold compiles, runs and examines models. MODEL is a .onnx, .onnxtxt or .mlir file."""
+"""tenfold compiles, runs and examines models. MODEL is a .onnx, .onnxtxt or .mlir file, or
+the folder of a language model."""
 
 from __future__ import annotations
 
@@ -76,8 +77,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "size gives up the schedules that enlarge weights (default: speed)",
     },
     "--precision": {
-        "metavar": "{model,float,half,int8}",
+        "metavar": "{model,float,half,int8,int4}",
         "help": "what the operands of products are rounded to (default: as the model says)",
+    },
+    "--keep-float": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "a node that --precision leaves alone; * matches any text",
     },
     "--tuning": {
         "type": Path,
@@ -116,7 +122,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--max-tokens": {"type": int, "default": 256, "metavar": "N", "help": "default: 256"},
     "--temperature": {"type": _share, "default": 0, "metavar": "T", "help": "default: 0, greedy"},
     "--top-k": {"type": _count, "metavar": "K", "help": "draw from the K likeliest tokens"},
-    "--top-p": {"type": _share, "default": 1, "metavar": "P", "help": "or from a share P of all"},
+    "--top-p": {"type": _share, "metavar": "P", "help": "or from a share P of all"},
+    "--min-p": {
+        "type": _share,
+        "metavar": "P",
+        "help": "or from those P times as likely as the best",
+    },
+    "--repetition-penalty": {"type": _share, "metavar": "X", "help": "default: the model's, or 1"},
+    "--presence-penalty": {"type": float, "default": 0, "metavar": "X", "help": "default: 0"},
+    "--frequency-penalty": {"type": float, "default": 0, "metavar": "X", "help": "default: 0"},
+    "--stop": {"action": "append", "metavar": "TEXT", "help": "end before this"},
+    "--system": {"metavar": "TEXT", "help": "the system prompt"},
     "--context": {"type": _count, "default": 2048, "metavar": "N", "help": "tokens; default: 2048"},
     "--no-chat": {"action": "store_true", "help": "continue the text, without the chat template"},
     "--build": {
@@ -127,13 +143,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--markdown": {"action": "store_true", "help": "print the reference page"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
-_OPEN = "--dim --hint --target --device --optimize --precision --outputs --plugin"
+_OPEN = "--dim --hint --target --device --optimize --precision --keep-float --outputs --plugin"
 _COMPILING = f"{_OPEN} --tuning"
 _RUNNING = f"{_COMPILING} --inputs --threads"
 _CACHED = (
     "commands:run",
     "commands:bench",
-    "commands:generate",
+    "generate:command",
     "profile:command",
     "tune.search:command",
 )
@@ -158,8 +174,10 @@ def argument_parser() -> argparse.ArgumentParser:
         if name == "ops":
             sub.add_argument("names", nargs="*", metavar="NAME", help="ops to describe in full")
         elif name == "generate":
-            sub.add_argument("model", type=Path, metavar="PATH", help="a folder, or a graph in one")
-            sub.add_argument("prompt", metavar="PROMPT")
+            where = "a name on the Hugging Face hub, a folder, or a graph in one"
+            sub.add_argument("model", metavar="MODEL", help=where)
+            what = "default: standard input, or on a terminal a chat"
+            sub.add_argument("prompt", nargs="?", metavar="PROMPT", help=what)
         else:
             sub.add_argument("model", type=Path, metavar="MODEL")
         if output:
@@ -171,7 +189,7 @@ def argument_parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=function, dim=[], hint=[], plugin=[], target="native")
         sub.set_defaults(precision="model", state=[], shape=[], outputs=None, device=None)
         sub.set_defaults(optimize="speed", engine="c", name="model", tolerance=2e-4, threads=None)
-        sub.set_defaults(tuning=None, inputs=None)
+        sub.set_defaults(tuning=None, inputs=None, keep_float=[])
 
     command(
         "import",
@@ -184,7 +202,7 @@ def argument_parser() -> argparse.ArgumentParser:
     command(
         "compile",
         "commands:compile_model",
-        "write a folder of standalone C. MODEL may be the folder of a language model",
+        "write a folder of standalone C",
         f"{_COMPILING} --shape --state --name --embed-weights --build",
         "model.onnx -o out --target aarch64 --dim batch=1",
         "DIR",
@@ -199,11 +217,12 @@ def argument_parser() -> argparse.ArgumentParser:
     )
     command(
         "generate",
-        "commands:generate",
+        "generate:command",
         "print what a language model answers",
-        "--max-tokens --temperature --top-k --top-p --seed --no-chat --context --precision --threads"
-        " --target --device --tuning",
-        "smollm2 'Why is the sky blue?' --temperature 0.7",
+        "--system --max-tokens --stop --temperature --top-k --top-p --min-p --repetition-penalty"
+        " --presence-penalty --frequency-penalty --seed --no-chat --context --precision"
+        " --keep-float --threads --target --device --tuning",
+        "HuggingFaceTB/SmolLM2-135M-Instruct 'Why is the sky blue?'",
     )
     command(
         "bench",
@@ -263,7 +282,12 @@ def argument_parser() -> argparse.ArgumentParser:
 @escaping()
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argument_parser()
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    # argparse gives up on an optional PROMPT once an option comes before it.
+    if getattr(args, "prompt", "") is None and len(rest) == 1 + (rest[:1] == ["--"]):
+        args.prompt = rest[-1] if rest[0] == "--" or " " in rest[0] or rest[0][:1] != "-" else None
+    if rest and getattr(args, "prompt", None) is not rest[-1]:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if args.version:
         print(f"tenfold {import_module('importlib.metadata').version('tenfold')}")
         return 0

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import tenfold
+from tenfold.compiler.engines import engine_for
 from tenfold.compiler.model import Engines
 from tenfold.compiler.request import (
     Options,
@@ -24,10 +25,12 @@ from tenfold.compiler.request import (
 )
 from tenfold.compiler.variants import Variants
 from tenfold.errors import InputError, NeedsInputs
+from tenfold.generation.files import DecoderFiles, is_source_folder
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import Array
 from tenfold.ir.signature import Signature, dims_of
 from tenfold.runtime.native import open_folder
+from tenfold.runtime.stream import Carrier
 from tenfold.support.selection import Selection
 from tenfold.tools.arrays import read_arrays
 from tenfold.tools.display import show_shapes
@@ -51,22 +54,50 @@ class Subject:
             state=state,
         )
         hints = checked_sizes("--hint", dict(args.hint))
-        options = Options(
-            args.target, hints, args.optimize, args.precision, checked_tuning(args.tuning)
-        ).on(self.device)
-        self.request = Request(args.model, selection, options, args.plugin)
+        log, kept = checked_tuning(args.tuning), tuple(args.keep_float)
+        options = Options(args.target, hints, args.optimize, args.precision, log, kept)
+        self.request = Request(args.model, selection, options.on(self.device), args.plugin)
+        self._sizes = hints
+        """Those that made-up inputs must have."""
+        self.language_model = DecoderFiles(args.model) if is_source_folder(args.model) else None
+        if self.language_model:
+            if args.outputs or args.shape:
+                raise InputError("--outputs and --shape do not apply to a language model's folder")
+            self.request = self.language_model.request(self.request)
         if len(state) < len(set(args.state)):
             raise InputError("--state gives one input two outputs")
 
     def compiled(self) -> tuple[tenfold.Model, Mapping[str, Array]]:
         """The model, ready to run, and its feeds."""
+        engines, feeds = self._engines()
+        return tenfold.Model(engines), feeds
+
+    def _engines(self) -> tuple[Engines, Mapping[str, Array]]:
         args, given = self.args, self._given
-        if args.model.is_dir():
+        if self.language_model:
+            engines = Engines(engine_for(self.request, args.engine, self.threads, self.device))
+        elif args.model.is_dir():
             engines = self._loaded()
         else:
             engines = Variants(self.request, args.engine, self.threads, self.device)
-        feeds = self._made_up(engines.last().signature) if given is None else given
-        return tenfold.Model(engines), feeds
+        return engines, self._made_up(engines.last().signature) if given is None else given
+
+    def repeatable(self) -> Callable[[], object]:
+        """A function that runs the model on its feeds. States stay in their buffers, as in a stream."""
+        engines, feeds = self._engines()
+        if not (signature := engines.last().signature).lengths:
+            return partial(tenfold.Model(engines).run, None, feeds)
+        arrays = dict(zip(signature.inputs, signature.declared.arrange(feeds), strict=False))
+        states = {port.name: x for port, x in arrays.items() if port.name in signature.state_inputs}
+        inputs = [x for port, x in arrays.items() if port.name not in states]
+        carrier = Carrier(engines.last(), inputs, states)
+        start = carrier.arrays
+
+        def step() -> object:
+            carrier.arrays = start
+            return carrier.step(inputs)
+
+        return step
 
     def built(self, module: ModuleOp) -> tenfold.Model:
         """The model of IR that a command has lowered."""
@@ -76,9 +107,16 @@ class Subject:
     def _loaded(self) -> Engines:
         args = self.args
         chosen = args.engine, args.target, args.optimize, args.precision
-        if args.dim or args.plugin or args.outputs or args.tuning or chosen != _DEFAULTS:
-            options = "--dim, --engine, --optimize, --outputs, --plugin, --precision, --target and --tuning"
-            raise InputError(f"{options} do not apply to a compiled folder", str(args.model))
+        if (
+            args.dim
+            or args.plugin
+            or args.outputs
+            or args.tuning
+            or args.keep_float
+            or chosen != _DEFAULTS
+        ):
+            message = "the options of compiling do not apply to a compiled folder"
+            raise InputError(message, str(args.model))
         engine = open_folder(args.model, self.threads, self.device)
         if args.hint:
             from tenfold.frontend.specialization import expect_dims
@@ -122,9 +160,7 @@ class Subject:
         if self._given is not None or is_lowered(module):
             return module, [feeds]
         signature = signature_of(module)
-        others = InputSizes(module).unlike(
-            self._typical_sizes(signature), self.request.options.hints
-        )
+        others = InputSizes(module).unlike(self._typical_sizes(signature), self._sizes)
         return module, [feeds, *(self._made_up(signature, sizes) for sizes in others)]
 
     def stages(self, module: ModuleOp, pipeline: str | None = None) -> list[ModulePass]:
@@ -172,7 +208,9 @@ class Subject:
         from tenfold.lowering.nominal import Nominal
         from tenfold.tools.input_sizes import accepted
 
-        declared, hints = signature.declared, self.request.options.hints
+        declared, hints = signature.declared, self._sizes
+        if signature.states and declared.sources.keys() >= {"new", "past"}:
+            hints = {"new": 1, **hints}  # Most steps of a language model read one token.
         nominal = Nominal((tensor(dims_of(port)) for port in declared.inputs), signature.hints)
         wanted = {name: hints.get(name, nominal[name]) for name in declared.sources}
         return accepted(wanted, signature.guards, hints)

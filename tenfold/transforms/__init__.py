@@ -26,6 +26,7 @@ def define_passes(package: str, classes: dict[str, str]) -> None:
 define_passes(
     __name__,
     {
+        "batch-sequences": "batch_sequences:BatchSequences",
         "canonicalize": "canonicalize:Canonicalize",
         "convert-layout": "convert_layout:ConvertLayout",
         "cse": "cse:CSE",

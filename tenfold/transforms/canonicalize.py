@@ -120,6 +120,23 @@ def constant_branch(op: nn.If, b: Rewriter) -> Replacement:
     return yielded(region)
 
 
+@pattern
+def choice_of_constants(op: nn.If, b: Rewriter) -> Replacement:
+    """A branch would copy the whole constant, of which the readers may need a row."""
+    inner = [each for region in op.regions for each in region.block.ops]
+    pairs = list(zip(yielded(op.then), yielded(op.otherwise), strict=True))
+    if not all(isinstance(each, nn.Constant | nn.Weight | nn.Yield) for each in inner):
+        return None
+    if any(x.type != y.type or not (is_constant(x) and is_constant(y)) for x, y in pairs):
+        return None
+
+    def outside(x: nn.Value) -> nn.Value:
+        return b(source.replace()) if (source := nn.producer(x)) in inner and source else x
+
+    condition = b.reshape(op.condition, ())
+    return [b(nn.Where(condition, outside(x), outside(y))) for x, y in pairs]
+
+
 # Data movement
 
 

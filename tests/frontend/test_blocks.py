@@ -24,7 +24,7 @@ def matmul(bits=4, block=16, zeros=None, dtype=np.float32, rows=(2, 3), fed=("x"
             "packed": draw(width * -(-blocks * bits // 8), dtype=np.uint8),
             "float": draw(width, blocks, dtype=dtype) + 8,
         }[zeros],
-        "g_idx": attributes.pop("g_idx", None),
+        "g_idx": None,
         "bias": draw(width, dtype=dtype) if zeros else None,
     }
     sizes = {"K": depth, "N": width, "bits": bits, "block_size": block}
@@ -60,8 +60,7 @@ def test_a_weight_stays_packed(level, int8_products):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"bits": 2}, UnsupportedError, "with bits = 2"),
-        ({"g_idx": np.zeros(40, np.int32)}, UnsupportedError, "with g_idx"),
+        ({"bits": 3}, UnsupportedError, "with bits = 3"),
         ({"weight_prepacked": 1}, UnsupportedError, "with weight_prepacked"),
         ({"novel": 1}, UnsupportedError, "'novel'"),
         ({"K": 100}, ModelError, "cannot reshape"),

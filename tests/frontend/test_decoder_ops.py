@@ -57,6 +57,7 @@ SLIDING = {"sliding_window_cache": 1, "local_window_size": 3, "pairs": 16}
         {"pairs": 8, "local_window_size": 2, "softcap": 1.5},
         {"pairs": 16, "dtype": np.float16},
         {"causal": 0},
+        {"extra": ("head_sink",), "lengths": (6, 2), "tokens": 1},
         {"extra": ("bias",), "softcap": 2.0},
         {"extra": ("positions",), "pairs": 16},
         {"extra": ("positions",), "pairs": 16, "lengths": (3, 3), "held": 0},
@@ -117,8 +118,6 @@ def test_lengths_that_do_not_fit(changes, message):
 @pytest.mark.parametrize(
     ("options", "name"),
     [
-        ({"extra": ("head_sink",)}, "head_sink"),
-        ({"smooth_softmax": 1}, "smooth_softmax"),
         ({"k_quant_type": "PER_TENSOR"}, "k_quant_type"),
         ({"q_norm_epsilon": 0.1}, "q_norm_epsilon"),
     ],

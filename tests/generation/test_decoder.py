@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import tenfold
@@ -190,3 +192,156 @@ def test_a_warm_start_imports_little(folder):
 tenfold.Decoder({str(folder)!r}).feed([1, 2])
 assert not {{"xdsl", "onnx", "tokenizers", "jinja2"}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def check_forks(decoder, expected, lengths):
+    forks = [decoder.fork() for _ in lengths]
+    for step in range(3):
+        counts = lengths if step == 0 else [1] * len(lengths)
+        ends = [length + step for length in lengths]
+        rows = tenfold.feed_many(
+            forks, [TOKENS[e - n : e] for e, n in zip(ends, counts, strict=True)]
+        )
+        assert_close(rows, expected[np.subtract(ends, 1)])
+    # Other company, a rewind, and a fork of a fork.
+    forks[0].rewind(1)
+    rows = tenfold.feed_many([forks[1].fork(), forks[0]], [TOKENS[ends[1] :][:1], TOKENS[1:2]])
+    assert_close(rows, expected[[ends[1], 1]])
+    assert_close(forks[1].feed(TOKENS[ends[1] :][:2]), expected[ends[1] + 1])
+
+
+@pytest.mark.parametrize("target", ["native", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_forks_take_their_steps_together_at_their_own_lengths(folder, expected, target):
+    decoder = tenfold.Decoder(folder, target=target)
+    check_forks(decoder, expected, [1, 7, 3, 300, 1, 2, 9, 4, 20, 5, 6])
+    assert decoder._context.program._batch
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", [grouped, partial(tiny.decoder, window=5)])
+def test_forks_of_other_caches(build, tmp_path):
+    decoder = tenfold.Decoder(tiny.hugging_face_folder(tmp_path, model := build()))
+    check_forks(decoder, tiny.logits_of(model, TOKENS[:40]), [8, 2, 20])
+
+
+def test_forks_of_a_compiled_folder_or_a_replaced_model_step_one_by_one(folder, expected, tmp_path):
+    assert main(["compile", str(folder), "-o", str(tmp_path / "out")]) == 0
+    check_forks(tenfold.Decoder(tmp_path / "out"), expected, [2, 5])
+    decoder = tenfold.Decoder(tiny.hugging_face_folder(tmp_path / "own"))
+    onnx.save(tiny.decoder(favourites=[1]), tmp_path / "own/onnx/model.onnx")
+    check_forks(decoder, expected, [2, 5])
+
+
+def test_a_wrong_list_for_one_decoder_leaves_all_as_they_were(folder, expected):
+    first = tenfold.Decoder(folder)
+    first.feed(TOKENS[:2])
+    both = [first, first.fork()]
+    for decoders, tokens in (both, [[1], [300]]), (both, [[1]]), ([first] * 2, [[1]] * 2), ([], []):
+        with pytest.raises(tenfold.InputError):
+            tenfold.feed_many(decoders, tokens)
+    assert_close(tenfold.feed_many(both, [TOKENS[2:4]] * 2), expected[[3, 3]])
+
+
+SWITCHING = """
+g (int64[B, T] input_ids, int64[B, T] position_ids, float[B, P] past) => (float[B, T, 300] logits, float[B, S] present)
+  <int64[1] last = {2}, int64 limit = {280}, float short = {0.01}, float long = {0.0025}> {
+  newest = ReduceMax<keepdims = 0>(position_ids)
+  is_long = GreaterOrEqual(newest, limit)
+  rate = CHOICE
+  positions = Cast<to = 1>(position_ids)
+  angles = Mul(positions, rate)
+  turned = Sin(angles)
+  ids = Cast<to = 1>(input_ids)
+  keys = Mul(ids, turned)
+  present = Concat<axis = 1>(past, keys)
+  mean = ReduceMean<keepdims = 0>(present)
+  column = Unsqueeze(ids, last)
+  row = Constant<value_floats = ROW>()
+  scaled = Mul(mean, row)
+  logits = Add(column, scaled)
+}""".replace("ROW", str(np.linspace(1, 2, 300).tolist()))
+BRANCH = """If(is_long) <then_branch = a () => (float r1) { r1 = Identity(long) },
+                         else_branch = b () => (float r2) { r2 = Identity(short) }>"""
+
+
+@pytest.mark.parametrize("choice", [BRANCH, "Where(is_long, long, short)"], ids=["if", "where"])
+def test_a_model_that_reads_a_long_sequence_in_another_way(choice, tmp_path):
+    folder = tiny.hugging_face_folder(
+        tmp_path, model := tiny.parse(SWITCHING.replace("CHOICE", choice))
+    )
+    decoder, session = (
+        tenfold.Decoder(folder),
+        onnxruntime.InferenceSession(model.SerializeToString()),
+    )
+    for start, end in (
+        (0, 590),
+        (270, 280),
+        (280, 281),
+        (281, 282),
+        (100, 101),
+        (101, 400),
+        (279, 281),
+    ):
+        decoder.rewind(start)
+        feeds = {
+            "input_ids": [TOKENS[:end]],
+            "position_ids": [range(end)],
+            "past": np.zeros((1, 0), "f"),
+        }
+        (wanted,) = session.run(["logits"], {name: np.array(x) for name, x in feeds.items()})
+        assert_close(decoder.feed(TOKENS[start:end]), wanted[0, -1])
+    assert main(["compile", str(folder), "-o", str(tmp_path / "out")]) == 0
+    (stream := tenfold.load(tmp_path / "out").stream()).run(None, {"input_ids": [TOKENS[:280]]})
+    with pytest.raises(tenfold.InputError, match="at 281 tokens this model must read the whole"):
+        stream.run(None, {"input_ids": [[1]]})
+
+
+def test_a_model_whose_state_does_not_grow(tmp_path):
+    model = tiny.parse("""
+      g (int64[B, T] input_ids, float[B, 2] past_state) => (float[B, T, 2] logits, float[B, 2] present_state)
+        <float[2, 2] table = {1, -2, 0.5, 3}, float decay = {0.5}> {
+        x = Gather(table, input_ids)
+        present_state, logits = Scan(past_state, x) <num_scan_inputs = 1, scan_input_axes = [1],
+          scan_output_axes = [1], body = step (float[B, 2] h, float[B, 2] u) => (float[B, 2] h2, float[B, 2] y) {
+            kept = Mul(h, decay)
+            h2 = Add(kept, u)
+            y = Identity(h2)
+          }>
+      }""")
+    decoder = tenfold.Decoder(tiny.hugging_face_folder(tmp_path, model))
+    assert decoder.feed([0, 1]).tolist() == [1, 2]
+    other = decoder.fork()
+    decoder.rewind(1)
+    assert (decoder.feed([0]).tolist(), other.feed([0]).tolist()) == ([1.5, -3], [1.5, -1])
+
+
+def test_a_merged_graph_whose_cached_branch_lacks_the_causal_mask(tmp_path):
+    model = tiny.parse("""
+      g (int64[b, s] input_ids, float[b, p, 3] past_0, float[b, p, 3] past_1, bool[1] use_cache_branch)
+        => (float[b, s, 3] logits, float[b, t, 3] present_0, float[b, t, 3] present_1)
+        <int64[1] one = {1}, int64 axis = {1}, float[3, 3] table = {1, 0, 0, 0, 1, 0, 0, 0, 1}> {
+        words = Gather(table, input_ids)
+        present_0 = Concat<axis = 1>(past_0, words)
+        hidden = If(use_cache_branch) <
+          then_branch = a () => (float[b, s, 3] x) { all = ReduceSum(present_0, one) x = Add(words, all) },
+          else_branch = c () => (float[b, s, 3] y) { before = CumSum(words, axis) y = Add(words, before) }>
+        present_1 = Concat<axis = 1>(past_1, hidden)
+        seen = ReduceSum(present_1, one)
+        logits = Add(hidden, seen)
+      }""")
+    decoder = tenfold.Decoder(tiny.hugging_face_folder(tmp_path, model))
+    assert decoder.feed([0, 1, 2]).tolist() == [5, 4, 4]
+
+
+def test_the_tools_take_a_language_models_folder(folder, capsys):
+    def report(*arguments):
+        assert main([*arguments, str(folder), "--json"]) == 0
+        out, err = capsys.readouterr()
+        assert "input_ids" in err
+        return json.loads(out)
+
+    assert report("bench", "--runs", "2")["runs"] == 2
+    assert report("check", "--hint", "past=3", "--passes", "optimize")["ok"]
+    kernels = report("profile", "--runs", "1")["kernels"]
+    (lookup,) = [each for each in kernels if "gather" in each["kernel"]]
+    assert lookup["traffic"] < 4 * 8 * tiny.WIDTH

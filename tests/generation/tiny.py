@@ -142,3 +142,58 @@ def logits_of(model, tokens, head_size=None):
             dtype = np.float16 if x.type == "tensor(float16)" else np.float32
             feeds[x.name] = np.zeros((1, x.shape[1], 0, size), dtype)
     return session.run(["logits"], feeds)[0][0].astype(np.float32)
+
+
+TEMPLATE = "{% for m in messages %}{{ bos_token }}{{ m.role[0] }}:{{ m.content }}{% endfor %}>"
+END, START = 256, 257
+
+
+def write_tokenizer(folder, **config):
+    """A token's number is its byte. Those that follow the two special ones say their numbers."""
+    special = {"<e>": END, "<s>": START}
+    vocabulary = {f"<0x{n:02X}>": n for n in range(256)} | special
+    vocabulary |= {f"({n})": n for n in range(258, VOCABULARY)}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    tokenizer = {
+        "version": "1.0",
+        **dict.fromkeys(["truncation", "padding", "normalizer", "pre_tokenizer", "post_processor"]),
+        "added_tokens": [
+            {"id": n, "content": s, "special": True, **flags} for s, n in special.items()
+        ],
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    config = {"eos_token": "<e>", "bos_token": {"content": "<s>"}, **config}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config), "utf-8-sig")
+
+
+def speaking_folder(folder):
+    """The model says only the tokens that are numbers."""
+    hugging_face_folder(folder, decoder(favourites=range(258, VOCABULARY)))
+    write_tokenizer(folder, chat_template=TEMPLATE)
+    return folder
+
+
+def scripted_folder(folder, script, **files):
+    """After n tokens the model says script[n], and then the end token. Its second choice is "?"."""
+    script = [*script, *[END] * 64][:64]
+    model = parse(f"""
+      g (int64[B, T] input_ids, float[B, P] past) => (float[B, T, {VOCABULARY}] logits, float[B, S] present)
+      <int64 size = {{{VOCABULARY}}}, float[2] hot = {{0, 10}}, float[2] warm = {{0, 8}}, int64 second = {{63}},
+       int64[64] script = {{{str(script)[1:-1]}}}> {{
+        ids = Cast<to = 1>(input_ids)
+        present = Concat<axis = 1>(past, ids)
+        count = Shape<start = 1>(present)
+        next = Gather(script, count)
+        shape = Shape(input_ids)
+        each = Expand(next, shape)
+        best = OneHot(each, size, hot)
+        other = OneHot(second, size, warm)
+        logits = Add(best, other)
+      }}""")
+    onnx.save(model, folder / "model.onnx")
+    write_tokenizer(folder)
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder

@@ -29,7 +29,7 @@ def run(body, threads=1):
         ("%v = loop.load %x[0] : 4xf32", "elements 0 to 3 are outside"),
         ("%v = loop.load %x[0] stride -1 : 2xf32", "elements 0 to -1 are outside"),
         ("%v = loop.load %x[0] : f32 loop.store %v, %y[-1]", "elements -1 to -1 are outside"),
-        ("%v = loop.load %x[0] : f32 loop.store %v, %x[0]", "inputs and weights cannot be written"),
+        ("%v = loop.load %x[0] : f32 loop.store %v, %x[0]", "writes to the model.s input 0"),
         ("%w = loop.view %x[1] : f64", "byte 4 is misaligned for f64"),
         ("loop.let m = n - 4", "out of range: -1"),
     ],

@@ -199,8 +199,8 @@ def test_check_reports_what_a_lower_precision_costs_and_where(cli):
     np.savez("in.npz", x=random.uniform(0, 1, (5, 128)).astype(np.float32))
     line = "tenfold check two.onnx --inputs in.npz --precision half --target x86-64-v3 --hint n=128"
     report = json.loads(cli(f"{line} --json").out)
-    (stage,) = (stage for stage in report["stages"] if stage["status"] == "rounds")
+    stage, *_ = (stage for stage in report["stages"] if stage["status"] == "rounds")
     assert report["ok"] and stage["stage"] == "lower-precision" and stage["difference"] > 1e-3
     first, second = report["rounding"]
     assert "wild" in first["place"] and first["error"] > 10 * second["error"]
-    assert "2 products round their operands" in cli(line).out
+    assert "2 ops round their operands" in cli(line).out

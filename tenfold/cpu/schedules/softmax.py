@@ -17,6 +17,7 @@ from tenfold.cpu.maths import exp_of_nonpositive
 from tenfold.cpu.schedules.base import Schedule
 from tenfold.dialects import nn
 from tenfold.dialects.nn.movement import delinearize
+from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.schedules.base import parameter
@@ -31,18 +32,26 @@ _STRIP = 32
 
 
 def exponentiate(
-    b: CpuBuilder, row: Address, length: Dim, element: Callable[[Dim], Scalar]
+    b: CpuBuilder,
+    row: Address,
+    length: Dim,
+    element: Callable[[Dim], Scalar],
+    extra: Scalar | None = None,
 ) -> Scalar:
-    """Leaves exp(element - maximum) in `row`, and returns the sum. A NaN makes the sum NaN."""
+    """Leaves exp(element - maximum) in `row`, and returns the sum. A NaN makes the sum NaN.
+
+    An `extra` element counts in the maximum and the sum.
+    """
 
     def staged(i: Dim) -> Scalar:
         return row[i] if element(i) is row[i] else row.write(i, element(i))
 
-    peak = b.compute(b.reduce("larger", [length], lambda i: staged(*i)))
+    peak = b.reduce("larger", [length], lambda i: staged(*i))
+    peak = b.compute(peak if extra is None else scalar.apply("larger", peak, extra))
     total = b.reduce(
         "sum", [length], lambda i: row.write(i[0], exp_of_nonpositive(row[i[0]] - peak))
     )
-    return b.compute(total)
+    return b.compute(total if extra is None else total + exp_of_nonpositive(extra - peak))
 
 
 def exponentiate_column(

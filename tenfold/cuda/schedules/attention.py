@@ -71,6 +71,8 @@ class TiledAttention(AttentionInParts):
 
     def check(self) -> None:
         self.expect_f32()
+        rows = self.op.sinks.type.shape[-2:-1] if self.op.sinks else ()
+        self.expect(rows in ((), (1,)), "the sinks differ between queries")
         self.expect(self.queries in (64, 128), "a block takes 64 queries or 128")
         widths = [x.type.shape[-1].constant for x in (self.op.key, self.op.value)]
         self.expect(
@@ -263,6 +265,9 @@ class _Block:
         b, op, top = self.b, self.op, self.top
         with b.loop("r", 2, unroll=True) as r:
             total = b.across("add", self.softmax.totals[r], 4)
+            total = self.softmax.with_sink(
+                total, self.softmax.peaks[r], op.sink(b, [*self.at, top])
+            )
             total = scalar.where(total.equals(0), 1, total) if op.zero_nan else total
             if probe:
                 total += b.choose(

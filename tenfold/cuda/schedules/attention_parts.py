@@ -48,5 +48,5 @@ class AttentionInParts(GpuSchedule):
             return lambda t: tensor[linearize([*index[:-1], *t], shape)]
 
         b.write_array(scores, shape, lambda i: op.score(b, i))
-        b.write_array(weights, shape, lambda i: op.weights(b, row_of(scores, i))(i[-1:]))
+        b.write_array(weights, shape, lambda i: op.weights(b, i[:-1], row_of(scores, i))(i[-1:]))
         b.nest(op.result.type.shape, lambda i: b.finish(i, op.mixed(b, row_of(weights, i), i)))

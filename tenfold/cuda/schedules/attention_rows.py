@@ -76,7 +76,8 @@ class AttentionRows:
                     ),
                 )
             with b.when(*whole, at_most(self.thread, self.width - 1)):
-                index, value = [*self.index, self.thread], b.compute(joined[2] / joined[1])
+                total = self.softmax.with_sink(joined[1], joined[0], op.sink(b, self.index))
+                index, value = [*self.index, self.thread], b.compute(joined[2] / total)
                 for is_finite in b.versions(b.holds((value * 0).equals(0))):
                     b.compute(b.finish(index, value if is_finite else op.element(b, index)))
 

@@ -46,7 +46,7 @@ class _BlockProduct(TiledProduct):
 
     def check(self) -> None:
         op = self.op
-        self.expect(op.matrices == 1, "it multiplies by one matrix")
+        self.expect(op.matrices == 1 and not op.choice, "it multiplies by one matrix")
         constants = filter(None, (op.data, op.scales, op.zero_points))
         self.expect(all(map(is_weight, constants)), "its weights must be constants")
         self.expect(self.shape.depth.constant, "its depth must be fixed")

@@ -53,6 +53,11 @@ class RunningSoftmax:
             "exp2", (score - scalar.where(peak.equals(-np.inf), 0, peak)) * math.log2(math.e)
         )
 
+    @classmethod
+    def with_sink(cls, total: Scalar, peak: Scalar, sink: Scalar | None) -> Scalar:
+        """What a row's sums are divided by. Beside a far larger sink it is infinite, and they become 0."""
+        return total if sink is None else total + cls.share(sink, peak)
+
     def add(self, row: Dim, scores: Address, count: int, members: int) -> Scalar:
         """Turns scores into their exponentials, with the peak of as many threads as share the row.
 

@@ -35,6 +35,7 @@ from tenfold.dialects.nn.elementwise import (
     Where,
     Xor,
 )
+from tenfold.dialects.nn.experts import ExpertMatMul as ExpertMatMul
 from tenfold.dialects.nn.extern import Extern
 from tenfold.dialects.nn.function import Bind, Fused, Guard, Seed, Yield
 from tenfold.dialects.nn.indexing import (
@@ -46,6 +47,7 @@ from tenfold.dialects.nn.indexing import (
 )
 from tenfold.dialects.nn.integer import IntegerConv, IntegerMatMul, IntegerProduct
 from tenfold.dialects.nn.linear import Attention, MatMul
+from tenfold.dialects.nn.linear_attention import LinearAttention as LinearAttention
 from tenfold.dialects.nn.mathematics import (
     Acos,
     Acosh,

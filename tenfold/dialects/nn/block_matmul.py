@@ -8,6 +8,7 @@ import numpy as np
 
 from tenfold.dialects.nn.blocks import dequantized_rows, load_value
 from tenfold.dialects.nn.elementwise import widen
+from tenfold.dialects.nn.experts import chosen_products
 from tenfold.dialects.nn.op import Op, Run
 from tenfold.dialects.nn.types import TensorType, Value
 from tenfold.ir import dtypes
@@ -26,7 +27,7 @@ class BlockMatMul(Op):
     bits take a byte each. Those of 13 are signed, in i16, and have no zero points. If `rounded`, each
     block of the input is first rounded to a multiple of its largest magnitude over 127, or over 2047
     against 13 bits. With several `matrices`, their rows follow each other in `data`, and each position
-    on the input's first axis has its own.
+    on the input's first axis has its own. Or else `choice` gives the matrix for each row of the input.
     """
 
     name = "nn.block_matmul"
@@ -39,6 +40,7 @@ class BlockMatMul(Op):
     bias: Value | None = None
     rounded: bool = False
     matrices: int = 1
+    choice: Value | None = None
 
     folds = False
 
@@ -70,7 +72,10 @@ class BlockMatMul(Op):
         for field in "scales", "zero_points":
             self.expect_shape(facts, field, (columns, self.blocks))
         *outer, _ = self.input.type.shape
-        is_batch = self.matrices > 1 and outer[:1] == [self.matrices]
+        if self.choice:
+            self.expect_alike(self.choice, kinds="i")
+            self.expect_shape(facts, "choice", tuple(outer))
+        is_batch = self.matrices > 1 and (self.choice or outer[:1] == [self.matrices])
         fits = self.matrices == 1 or (is_batch and columns.is_multiple_of(self.matrices))
         self.expect(fits, "matrices must be the input's first size, and divide the rows of data")
         self.expect_shape(facts, "bias", (columns // self.matrices,))
@@ -88,16 +93,26 @@ class BlockMatMul(Op):
             scale = np.maximum(np.abs(x).max(-1, keepdims=True), LEAST_PEAK) / self.values.steps
             x = (np.rint(x * (1 / scale)) * scale).reshape(*rows, depth)
         count, columns = self.matrices, columns // self.matrices
-        left = x.reshape(count, math.prod(rows) // count, depth)
-        y = (left @ weights.reshape(count, columns, depth).swapaxes(1, 2)).reshape(*rows, columns)
+        weights = weights.reshape(count, columns, depth)
+        if self.choice:
+            y = chosen_products(x, weights, run[self.choice])
+        else:
+            left = x.reshape(count, math.prod(rows) // count, depth)
+            y = (left @ weights.swapaxes(1, 2)).reshape(*rows, columns)
         return y if self.bias is None else y + widen(run[self.bias])
 
     def flops(self) -> dims.Dim:
         return 2 * self.result.type.size * self.input.type.shape[-1]
 
+    def matrix(self, b: ElementBuilder, row: Index) -> Dim:
+        """The number of the one that a row of the input is multiplied by."""
+        if self.choice:
+            return b.index(b.load(self.choice, row).to(dtypes.I64), self.matrices)
+        return row[0] if self.matrices > 1 else dims.ZERO
+
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         *row, own = index
-        column = own + (row[0] * self.result.type.shape[-1] if self.matrices > 1 else 0)
+        column = own + self.matrix(b, row) * self.result.type.shape[-1]
 
         def block_sum(block: Index) -> Scalar:
             def x(j: Index) -> Scalar:

@@ -190,10 +190,22 @@ class Computed(Recipe):
         return self.op.result.type
 
     def evaluate(self, weights: WeightStore | None) -> Array:
-        arrays = [part.evaluate(weights) for part in self.operands]
+        return self._evaluate(weights, {})
+
+    def _evaluate(self, weights: WeightStore | None, known: dict[int, Array]) -> Array:
+        """A part may occur several times. One that is smaller than its operand is computed once."""
+        if id(self) in known:
+            return known[id(self)]
+        arrays = [
+            part._evaluate(weights, known) if isinstance(part, Computed) else part.evaluate(weights)
+            for part in self.operands
+        ]
         with np.errstate(all="ignore"):
             result = self.op.evaluate(Run(dict(zip(self.op.operands, arrays, strict=True)), {}))
-        return dtypes.convert(np.asarray(result), self.type.dtype)
+        result = dtypes.convert(np.asarray(result), self.type.dtype)
+        if arrays and 8 * result.size <= arrays[0].size:
+            known[id(self)] = result
+        return result
 
     def __str__(self) -> str:
         call = f"{self.kind.name.removeprefix('nn.')}({', '.join(map(str, self.operands))})"

@@ -69,6 +69,8 @@ class Attention(Op):
     With `causal`, query i sees the keys up to T - S + i, and with a `window` only that many of the
     last of those. The others have a score of -inf, and values that lie before every query's window
     count as 0. A `softcap` c turns each scaled product x into c * tanh(x / c), before any mask.
+
+    `sinks`, which broadcasts to [..., H, S, 1], is the score of one more key, whose value is 0.
     """
 
     name = "nn.attention"
@@ -82,6 +84,7 @@ class Attention(Op):
     causal: bool = False
     window: int = 0
     softcap: float = 0.0
+    sinks: Value | None = None
 
     def sharing(self, operand: Value) -> int:
         """How many heads of the query share each head of the key or the value."""
@@ -111,7 +114,7 @@ class Attention(Op):
 
     def infer_types(self, facts: Facts) -> TensorType:
         operands = self.query, self.key, self.value
-        self.expect_alike(*operands, self.mask, kinds="f")
+        self.expect_alike(*operands, self.mask, self.sinks, kinds="f")
         q, k, v = (operand.type.shape for operand in operands)
         self.expect(min(len(q), len(k), len(v)) >= 2, "operands must have rank 2 or more")
         facts.unify(q[-1], k[-1], "query and key differ in depth")
@@ -120,7 +123,10 @@ class Attention(Op):
         self.expect(is_bool, "keep must have elements of type i1")
         self.expect(self.window >= 0 and self.softcap >= 0, "window and softcap cannot be negative")
         self.expect(self.causal or not self.window, "a window needs causal")
-        masks = [mask.type.shape for mask in (self.mask, self.keep) if mask]
+        self.expect(
+            not self.sinks or self.sinks.type.shape[-1:] in ((), (1,)), "a query has one sink"
+        )
+        masks = [mask.type.shape for mask in (self.mask, self.keep, self.sinks) if mask]
         for mask in masks:
             for size, full in zip(reversed(mask), (k[-2], q[-2]), strict=False):
                 fits = Condition(size, "broadcasts_to", full)
@@ -143,7 +149,11 @@ class Attention(Op):
             scores = np.where((age >= 0) & (age < (self.window or keys)), scores, -np.inf)
             least_ages = keys - queries - np.arange(keys)[:, None]
             v = np.where(least_ages < self.window, v, 0) if self.window else v
-        weights = softmax(scores, -1)
+        if self.sinks:
+            rows = run.shape(self.scores_shape[:-1])
+            parts = (scores, k.shape[-2]), (widen(run[self.sinks]), 1)
+            scores = np.concatenate([np.broadcast_to(x, (*rows, n)) for x, n in parts], -1)
+        weights = softmax(scores, -1)[..., : k.shape[-2]]
         return (np.where(np.isnan(weights), 0, weights) if self.zero_nan else weights) @ v
 
     def biased(self, b: ElementBuilder, score: Scalar, index: Index) -> Scalar:
@@ -185,13 +195,22 @@ class Attention(Op):
 
         return self.masked(b, b.reduce("sum", self.key.type.shape[-1:], term), index)
 
+    def sink(self, b: ElementBuilder, query: Index) -> Scalar | None:
+        """That of a query, by its index into the scores."""
+        if self.sinks is None:
+            return None
+        index = broadcast_index([*query, dims.ZERO], self.scores_shape, self.sinks.type.shape)
+        return b.load(self.sinks, index)
+
     def weights(
-        self, b: ElementBuilder, score: Callable[[Index], Scalar]
+        self, b: ElementBuilder, query: Index, score: Callable[[Index], Scalar]
     ) -> Callable[[Index], Scalar]:
         """One query's softmax, as a function of the key, like its scores."""
         keys = self.key.type.shape[-2:-1]
-        peak = b.reduce("max", keys, score)
+        peak, sink = b.reduce("max", keys, score), self.sink(b, query)
+        peak = peak if sink is None else scalar.maximum(peak, sink)
         total = b.reduce("sum", keys, lambda t: scalar.exp(score(t) - peak))
+        total = total if sink is None else total + scalar.exp(sink - peak)
 
         def weight(t: Index) -> Scalar:
             share = scalar.exp(score(t) - peak) / total
@@ -213,4 +232,5 @@ class Attention(Op):
         return b.reduce("sum", [length], term)
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        return self.mixed(b, self.weights(b, lambda t: self.score(b, [*index[:-1], *t])), index)
+        query = index[:-1]
+        return self.mixed(b, self.weights(b, query, lambda t: self.score(b, [*query, *t])), index)

@@ -59,3 +59,12 @@ class GenerateShape(Op):
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
         return _pick(b, self.values, linearize(index, shape_of(self.shape)))
+
+
+def from_symbols(op: Op) -> Op | None:
+    """An equal op that has no operands which only give sizes, or None if this one has none."""
+    if isinstance(op, ShapeOf):
+        return GenerateShape((), op.input.type.shape, (op.input.type.rank,))
+    if isinstance(op, GenerateShape):
+        return op.replace(inputs=()) if op.inputs else None
+    return op.without_size_sources()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
 from tenfold.dialects.nn.movement import replaced
@@ -11,8 +13,9 @@ from tenfold.ir import dtypes
 from tenfold.ir.dtypes import I8, U8
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
+from tenfold.shapes.facts import equal
 
-_INT8_ACCURACY = 4
+INT8_ACCURACY = 4
 """The `accuracy_level` at which onnxruntime rounds a product's other operand to 8 bits."""
 
 
@@ -54,17 +57,78 @@ def _packed(
 def _unpacked(b: NodeBuilder, packed: Value, bits: int, count: Dim) -> Value:
     """The first `count` values of each row of bytes, with a byte for each."""
     *rows, width = packed.type.shape
-    if bits == 4:
-        pairs = b.lazy(nn.Reshape(packed, (*rows, width, dims.ONE)))
-        pairs = b.both(b.lazy(nn.ShiftRight(pairs, b.constant([0, 4], U8))), 15)
-        packed = b.reshape(pairs, (*rows, 2 * width))
-    return b.slice(packed, len(rows), 0, count)
+    if bits < 8:
+        shifts = b.constant(range(0, 8, bits), U8)
+        values = b.lazy(nn.ShiftRight(b.lazy(nn.Reshape(packed, (*rows, width, dims.ONE))), shifts))
+        values = b.lazy(nn.And(values, b.constant(2**bits - 1, U8)))
+        packed = b.lazy(nn.Reshape(values, (*rows, width * (8 // bits))))
+    return b.lazy(nn.Slice(packed, len(rows), dims.ZERO, count))
 
 
 def _expect_blocks(b: NodeBuilder, bits: int, block_size: int) -> None:
-    if bits not in (4, 8):
+    if bits not in (2, 4, 8):
         b.refuse(f"with bits = {bits}")
     b.expect(block_size > 0 and block_size * bits % 8 == 0, "a block must be whole bytes")
+
+
+def _widened(b: NodeBuilder, data: Value, size: Dim, block: int, has_zero_points: bool) -> Value:
+    """Values of 2 bits as such of 4. They are raised if they go by the default zero point."""
+    values = _unpacked(b, data, 2, size)
+    values = values if has_zero_points else b.lazy(nn.Add(values, b.constant(8 - 2, U8)))
+    return b.lazy(nn.PackBlocks(values, 4, block))
+
+
+def weights_in_blocks(
+    b: NodeBuilder,
+    data: Value,
+    scales: Value,
+    zero_points: Value | None,
+    rows: Dim,
+    size: int,
+    bits: int,
+    block: int,
+    int8_products: bool,
+) -> nn.DequantizeBlocks:
+    """The op that gives a matrix [rows, size], from onnxruntime's packed rows in any shape."""
+    _expect_blocks(b, bits, block)
+    blocks = dims.ceildiv(dims.dim(size), block)
+    if zero_points and zero_points.type.dtype == U8:
+        zero_points = b.lazy(nn.Reshape(zero_points, (rows, dims.ceildiv(blocks * bits, 8))))
+        zero_points = _unpacked(b, zero_points, bits, blocks)
+    shape = rows, blocks * block * bits // 8
+    if bits == 2:
+        packed = b.lazy(nn.Reshape(data, shape))
+        data, bits = _widened(b, packed, blocks * block, block, bool(zero_points)), 4
+    else:
+        data = b.reshape(data, shape)
+    zero_points = zero_points and b.reshape(zero_points, (rows, blocks))
+    parts = data, b.reshape(scales, (rows, blocks)), dims.dim(size)
+    return nn.DequantizeBlocks(*parts, bits, block, zero_points, int8_products)
+
+
+def _in_groups(
+    b: NodeBuilder, x: Value, weight: nn.DequantizeBlocks, groups: Value
+) -> tuple[Value, Value]:
+    """The input and the matrix, where `groups` says which scale each position of a row has.
+
+    Usually the groups are blocks whose members were shuffled. Both operands are then sorted.
+    """
+    rows, size = weight.data.type.shape[0], weight.size
+    groups = b.lazy(nn.Slice(b.lazy(nn.Reshape(groups, (groups.type.size,))), 0, dims.ZERO, size))
+    values = _unpacked(
+        b, b.lazy(nn.Reshape(weight.data, weight.data.type.shape)), weight.bits, size
+    )
+    known = (recipe := nn.recipe_of(groups)) and recipe.evaluate(b.contents.weights)
+    if known is not None and np.array_equal(np.sort(known), np.arange(len(known)) // weight.block):
+        order = b.lazy(nn.TopK(groups, 0, size, largest=False))
+        data = b.lazy(nn.PackBlocks(b.lazy(nn.Gather(values, order, 1)), weight.bits, weight.block))
+        weight.operands[0] = data
+        return b.take(x, order, x.type.rank - 1), b(weight)
+    scales, zeros = weight.scales, weight.zero_points
+    weight.drop_all_references()
+    zero = b.cast(b.take(zeros, groups, 1), scales.type.dtype) if zeros else 2 ** (weight.bits - 1)
+    steps = b.sub(b.cast(values, scales.type.dtype), zero)
+    return x, b.reshape(b.mul(steps, b.take(scales, groups, 1)), (rows, size))
 
 
 @converter("MatMulNBits", domain=MICROSOFT)
@@ -84,24 +148,13 @@ def matmul_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    _expect_blocks(b, bits, block_size)
-    b.refuse_any(g_idx=g_idx, weight_prepacked=weight_prepacked)
-    blocks = dims.ceildiv(dims.dim(K), block_size)
-    if zero_points and zero_points.type.dtype == U8:
-        rows = dims.dim(N), dims.ceildiv(blocks * bits, 8)
-        zero_points = b.lazy(nn.Reshape(zero_points, rows))
-        zero_points = _unpacked(b, zero_points, bits, blocks)
-    weight = nn.DequantizeBlocks(
-        b.reshape(data, (N, blocks * block_size * bits // 8)),
-        b.reshape(scales, (N, blocks)),
-        dims.dim(K),
-        bits,
-        block_size,
-        zero_points and b.reshape(zero_points, (N, blocks)),
-        int8_products=accuracy_level == _INT8_ACCURACY,
-    )
+    b.refuse_any(weight_prepacked=weight_prepacked)
+    parts, rounds = (data, scales, zero_points), accuracy_level == INT8_ACCURACY
+    weight = weights_in_blocks(b, *parts, dims.dim(N), K, bits, block_size, rounds)
     matrix = x if x.type.rank > 1 else b.unsqueeze(x, 0)
-    y = b(nn.MatMul(matrix, b.transpose(b(weight), (1, 0)), bias))
+    b.require(equal(matrix.type.shape[-1], K), "the inner sizes differ")
+    matrix, rows = _in_groups(b, matrix, weight, g_idx) if g_idx else (matrix, b(weight))
+    y = b(nn.MatMul(matrix, b.transpose(rows, (1, 0)), bias))
     return b.reshape(y, (*x.type.shape[:-1], N))
 
 
@@ -135,6 +188,8 @@ def gather_blocks(
             none = (dims.ZERO,) * rank
             data = b.lazy(nn.Pad(data, none, replaced(none, blocked, dims.dim(missing))))
         zero_points = zero_points and _unpacked(b, zero_points, bits, blocks)
+        if bits == 2:
+            data, bits = _widened(b, data, blocks * block_size, block_size, bool(zero_points)), 4
         table = nn.DequantizeBlocks(data, scales, size, bits, block_size, zero_points)
     if axis == blocked:
         return b.take(b.move_axis(b(table), rank - 1, blocked), indices, axis)

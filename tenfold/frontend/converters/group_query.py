@@ -64,8 +64,6 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
 ) -> list[Value]:
     b.refuse_any(
-        head_sink=head_sink,
-        smooth_softmax=smooth_softmax == 1,
         query_seqlens=query_seqlens,
         qk_output=qk_output,
         k_quant_type=k_quant_type != "NONE",
@@ -78,12 +76,24 @@ def group_query_attention(
     b.expect(local_window_size, "local_window_size must be positive, or -1")
     b.expect(causal or not window, "local_window_size needs causal")
     b.expect(bool(past_key) == bool(past_value), "past_key and past_value go together")
-    query, key, value = _heads(b, query, key, value, num_heads, kv_num_heads)
+    # A layer that reads another's cache brings no keys: those of its tokens are there already.
+    is_shared = bool(key and past_key) and key.type.shape[1:2] == (0,) != query.type.shape[1:2]  # pyright: ignore[reportOptionalMemberAccess]
+    query, key, value = _heads(b, query, key, value, num_heads, kv_num_heads, is_shared)
     batch, tokens, _, depth = query.type.shape
     (total,) = b.sizes(b.reshape(total_sequence_length, ()))
     held = past_key.type.shape[2] if past_key else dims.ZERO
     seqlens_k = b.reshape(seqlens_k, [batch])
-    if sliding_window_cache:
+    if is_shared:
+        b.refuse_any(**{"both sliding_window_cache and an empty key": sliding_window_cache})
+        b.require(at_most(tokens, total), "total_sequence_length must count the new tokens")
+        b.require(at_most(total, held), "past_key is shorter than total_sequence_length")
+        is_full = b.facts.same(held, total) and _are_all(b, seqlens_k, total - 1)
+        cache = (
+            _FullCache(b, tokens, held - tokens)
+            if is_full
+            else _PaddedCache(b, seqlens_k, tokens, held, total)
+        )
+    elif sliding_window_cache:
         b.expect(window and past_key, "sliding_window_cache needs local_window_size and past_key")
         b.refuse_any(**{"both sliding_window_cache and attention_bias": attention_bias})
         cache = _SlidingCache(b, seqlens_k, tokens, held, total, window)
@@ -104,17 +114,29 @@ def group_query_attention(
         query, key = rotation.apply(b, query), rotation.apply(b, key)
 
     query, key, value = (b.transpose(x, (0, 2, 1, 3)) for x in (query, key, value))
-    keys, present_key = cache.update(b.concat(filter(None, (past_key, key)), 2))
-    values, present_value = cache.update(b.concat(filter(None, (past_value, value)), 2))
+    if is_shared and past_key and past_value:
+        present_key, present_value = past_key, past_value
+        keys, values = (b.slice(x, 2, 0, total) for x in (past_key, past_value))
+    else:
+        keys, present_key = cache.update(b.concat(filter(None, (past_key, key)), 2))
+        values, present_value = cache.update(b.concat(filter(None, (past_value, value)), 2))
     scale = scale or b.static(depth, "the size of a head") ** -0.5
     bias = attention_bias and b.slice(b.slice(attention_bias, 2, 0, tokens), 3, 0, total)
     masks = cache.masks(keys, bias, bool(causal), window)
-    y = b(nn.Attention(query, keys, values, scale, softcap=max(softcap, 0.0), **masks))
+    sinks = b.reshape(head_sink, (num_heads, 1, 1)) if head_sink else None
+    sinks = sinks or (b.like(0, query) if smooth_softmax == 1 else None)
+    y = b(nn.Attention(query, keys, values, scale, softcap=max(softcap, 0.0), sinks=sinks, **masks))
     return [join_heads(b, y), present_key, present_value]
 
 
 def _heads(
-    b: NodeBuilder, query: Value, key: Value | None, value: Value | None, heads: int, groups: int
+    b: NodeBuilder,
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    heads: int,
+    groups: int,
+    is_shared: bool,
 ) -> list[Value]:
     """Query, key and value as [batch, tokens, heads, depth]. The first may hold all three."""
     b.expect(query.type.rank == 3, "the query must have rank 3")
@@ -122,7 +144,10 @@ def _heads(
     b.expect(bool(key) == bool(value), "key and value go together")
     batch, tokens, width = query.type.shape
     counts = heads, groups, groups
-    if key and value:
+    if is_shared:  # Nothing will read these zeros.
+        depth, zeros = width // heads, (batch, tokens, width // heads * groups)
+        parts = [query, *[b.full(zeros, 0, query.type.dtype)] * 2]
+    elif key and value:
         depth, parts = width // heads, [query, key, value]
     else:
         depth = width // sum(counts)

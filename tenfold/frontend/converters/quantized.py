@@ -17,7 +17,7 @@ from tenfold.frontend.converters.windows import filter_window
 from tenfold.frontend.registry import converter
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import F32, F64, I8, I32, U8
-from tenfold.ir.weights.onnx_file import FOUR_BIT_TYPES, element_type
+from tenfold.ir.weights.onnx_file import FLOAT8_TYPES, FOUR_BIT_TYPES, element_type
 from tenfold.shapes import dims
 
 _BLOCK = 32
@@ -64,7 +64,9 @@ def quantize(
         x, scale = b.rounded(b.div(x, scale)), b.like(1, scale)
     y = b(nn.Quantize(x, scale, zero))
     if output_dtype in FOUR_BIT_TYPES or b.is_4_bit(zero_point):
-        return b.as_4_bit(b.min(y, 15) if y.type.dtype == U8 else b.min(b.max(y, -8), 7))
+        if y.type.dtype == U8:
+            return b.as_narrow(b.min(y, 15), TensorProto.UINT4)
+        return b.as_narrow(b.min(b.max(y, -8), 7), TensorProto.INT4)
     return y
 
 
@@ -90,6 +92,8 @@ def dequantize(
     zero = (
         b.like(0, x) if zero_point is None else _broadcastable(b, zero_point, x, axis, block_size)
     )
+    if b.narrow_type(x) in FLOAT8_TYPES:
+        return b.cast(b.mul(b.sub(x, zero), b.cast(scale, x.type.dtype)), scale.type.dtype)
     return b(nn.Dequantize(x, scale, zero))
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from tenfold.dialects import nn
 from tenfold.dialects.nn import Value
@@ -88,15 +91,62 @@ def rotary_embedding(
     """x is [batch, tokens, heads * depth] or [batch, heads, tokens, depth]."""
     b.refuse_any(scale=scale != 1, is_packed_batching=is_packed_batching)
     b.expect(x.type.rank in (3, 4), "the input must have rank 3 or 4")
-    batch, tokens = x.type.shape[0], x.type.shape[-2]
+    tokens = x.type.shape[-2]
     if position_ids.type.rank < 2:
         position_ids = counted_from(b, b.reshape(position_ids, ()), tokens)
     b.require(equal(position_ids.type.shape[1], tokens), "each token must have a position")
     rotation = Rotation.at(b, position_ids, cos_cache, sin_cache, interleaved)
-    rotated, width = (
-        2 * b.static(cos_cache.type.shape[1], "the width of cos_cache"),
-        x.type.shape[-1],
+    return _rotated(b, x, rotation, num_heads, rotary_embedding_dim)
+
+
+@converter("MRotaryEmbedding", domain=MICROSOFT)
+def multimodal_rotary_embedding(
+    b: NodeBuilder,
+    x: Value,
+    position_ids: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+) -> Value:
+    """A token has three positions, in time, height and width. Each pair goes by one of them."""
+    b.refuse_any(scale=scale != 1, is_packed_batching=is_packed_batching)
+    b.expect(x.type.rank in (3, 4), "the input must have rank 3 or 4")
+    b.expect(len(mrope_section) == 3 and min(mrope_section) >= 0, "mrope_section needs 3 sizes")
+    b.expect(mrope_layout in (0, 1), "mrope_layout must be 0 or 1")
+    b.expect(position_ids.type.rank == 3, "position_ids must have rank 3")
+    b.require(equal(position_ids.type.shape[0], 3), "a token must have three positions")
+    b.require(
+        equal(position_ids.type.shape[2], x.type.shape[-2]), "each token must have a position"
     )
+    ways = [
+        Rotation.at(b, b.pick(position_ids, 0, axis), cos_cache, sin_cache, interleaved)
+        for axis in range(3)
+    ]
+    b.require(
+        equal(cos_cache.type.shape[1], sum(mrope_section)), "the sections must fill cos_cache"
+    )
+    axes, pair = np.repeat(range(3), mrope_section), np.arange(sum(mrope_section))
+    if mrope_layout:
+        axes = np.where(pair // 3 < np.take(mrope_section, pair % 3), pair % 3, 0)
+    cos, sin = ways[0].cos, ways[0].sin
+    for axis in 1, 2:
+        is_own = b.constant(axes == axis)
+        cos, sin = b.where(is_own, ways[axis].cos, cos), b.where(is_own, ways[axis].sin, sin)
+    return _rotated(b, x, Rotation(cos, sin, bool(interleaved)), num_heads, rotary_embedding_dim)
+
+
+def _rotated(
+    b: NodeBuilder, x: Value, rotation: Rotation, num_heads: int, rotary_embedding_dim: int
+) -> Value:
+    batch, tokens, width = x.type.shape[0], *x.type.shape[-2:]
+    rotated = 2 * b.static(rotation.cos.type.shape[-1], "the width of cos_cache")
     if x.type.rank == 4:
         heads = b.transpose(x, (0, 2, 1, 3))
     else:

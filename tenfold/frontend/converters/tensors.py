@@ -12,7 +12,13 @@ from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import OnnxValue, TensorSequence, converter
 from tenfold.ir import dtypes
 from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64, DType
-from tenfold.ir.weights.onnx_file import FOUR_BIT_TYPES, AnyTensor, element_type, has_4_bits
+from tenfold.ir.weights.onnx_file import (
+    FOUR_BIT_TYPES,
+    AnyTensor,
+    element_type,
+    narrow_type,
+    type_name,
+)
 from tenfold.shapes import dims
 
 
@@ -31,7 +37,7 @@ def constant(b: NodeBuilder, **attributes: Any) -> Value:
 def constant_of_shape(b: NodeBuilder, shape: Value, *, value: AnyTensor | None = None) -> Value:
     fill = np.zeros(1, F32) if value is None else b.translation.file.read(value)
     y = b(nn.Expand(b.constant(fill.reshape(())), b.sizes(shape), b.sources(shape)))
-    return b.as_4_bit(y) if value is not None and has_4_bits(value) else y
+    return y if value is None else b.as_narrow(y, narrow_type(value))
 
 
 @converter("Identity", "OptionalGetElement")
@@ -51,9 +57,11 @@ def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: st
 def cast_like(
     b: NodeBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
-    if b.is_4_bit(like):
-        b.refuse("into int4 or uint4")
-    return _cast(b, x, like.type.dtype) if b.is_4_bit(x) or x.type.dtype != like.type.dtype else x
+    if code := b.narrow_type(like):
+        b.refuse(f"into {type_name(code)}")
+    return (
+        _cast(b, x, like.type.dtype) if b.narrow_type(x) or x.type.dtype != like.type.dtype else x
+    )
 
 
 def _cast(b: NodeBuilder, x: Value, dtype: DType) -> Value:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from tenfold.errors import ModelError, UnsupportedError
 from tenfold.ir import dtypes
@@ -34,6 +34,13 @@ TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
 FOUR_BIT_TYPES: dict[int, DType] = {TensorProto.INT4: dtypes.I8, TensorProto.UINT4: dtypes.U8}
 """Files pack two of these into a byte. They are read with a byte for each."""
+_FLOAT8 = "E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ"
+FLOAT8_TYPES = frozenset(TensorProto.DataType.Value(f"FLOAT8{name}") for name in _FLOAT8)
+"""These are read as f32."""
+
+
+def type_name(code: int) -> str:
+    return "int4 or uint4" if code in FOUR_BIT_TYPES else TensorProto.DataType.Name(code).lower()
 
 
 def element_type(code: int) -> DType:
@@ -48,11 +55,15 @@ def element_type(code: int) -> DType:
 def tensor_type(tensor: AnyTensor) -> tuple[tuple[int, ...], DType]:
     expect_possible(shape := tuple(tensor.dims))
     code = _values(tensor).data_type
+    if code in FLOAT8_TYPES:
+        return shape, dtypes.F32
     return shape, FOUR_BIT_TYPES[code] if code in FOUR_BIT_TYPES else element_type(code)
 
 
-def has_4_bits(tensor: AnyTensor) -> bool:
-    return _values(tensor).data_type in FOUR_BIT_TYPES
+def narrow_type(tensor: AnyTensor) -> int | None:
+    """The code of its type, if that is read as a wider one."""
+    code = _values(tensor).data_type
+    return code if code in FOUR_BIT_TYPES or code in FLOAT8_TYPES else None
 
 
 def _values(tensor: AnyTensor) -> TensorProto:
@@ -117,11 +128,14 @@ class ModelFile:
                 flat = np.ravel_multi_index(tuple(places.T), shape) if places.ndim == 2 else places
                 dense.flat[flat] = self.read(tensor.values)
                 return dense
-            if has_4_bits(tensor):
+            if tensor.data_type in FOUR_BIT_TYPES:
                 return self._nibbles(tensor, name)
             if tensor.data_location == TensorProto.EXTERNAL:
-                return self._external_bytes(tensor, name).view(dtype).reshape(shape)
-            return numpy_helper.to_array(tensor)
+                stored = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+                array = self._external_bytes(tensor, name).view(stored).reshape(shape)
+            else:
+                array = numpy_helper.to_array(tensor)
+            return array.astype(dtype, copy=False)
         except (ValueError, IndexError, TypeError, MemoryError, OverflowError):
             message = f"the data of '{name}' does not make {dtype}{list(shape)}"
             raise ModelError(message, str(self.path or "")) from None
@@ -142,9 +156,8 @@ class ModelFile:
         fields = {entry.key: entry.value for entry in tensor.external_data}
         path = self._external_path(fields.get("location", ""), name)
         shape, dtype = tensor_type(tensor)
-        size = (
-            (math.prod(shape) + 1) // 2 if has_4_bits(tensor) else math.prod(shape) * dtype.itemsize
-        )
+        bits = 4 if tensor.data_type in FOUR_BIT_TYPES else 8 * dtype.itemsize
+        size = -(-math.prod(shape) * (8 if tensor.data_type in FLOAT8_TYPES else bits) // 8)
         try:
             if path not in self._maps:
                 self._maps[path] = np.frombuffer(map_file(path), np.uint8)

@@ -19,6 +19,7 @@ from tenfold.ir.declarative import describe
 from tenfold.ir.syntax import Codec, TextError, codec_for, read_all
 from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.tuning import Tuning
+from tenfold.lowering.weights import Packer
 from tenfold.shapes.dims import DimLike
 from tenfold.shapes.facts import Facts
 from tenfold.support.faults import blame_plugin
@@ -108,6 +109,10 @@ class BaseSchedule(ABC):
                     yield {name: Tile(rows, math.ceil(columns * factor))}
                 case _:
                     yield from [{name: math.ceil(value * factor)}] if value else ()
+
+    def packers(self) -> Mapping[nn.Value, Packer]:
+        """How `emit` packs weights by moves, pads and exact casts. A gather may then read them there."""
+        return {}
 
     @property
     def fuses(self) -> bool:

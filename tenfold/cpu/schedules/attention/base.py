@@ -22,7 +22,7 @@ from tenfold.dialects import nn
 from tenfold.ir import scalar
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.compose import Source
-from tenfold.lowering.builders.function import Address
+from tenfold.lowering.builders.function import Address, atom_of
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim, DimLike, product
 from tenfold.shapes.facts import Condition, at_most, equal
@@ -77,7 +77,7 @@ class Attention(Schedule):
 
     def reuse(self, operand: nn.Value) -> float:
         nominal = self.nominal
-        if operand in (self.op.mask, self.op.keep):
+        if operand in (self.op.mask, self.op.keep, self.op.sinks):
             return nominal(product(self.op.scores_shape)) / nominal(operand.type.size)
         return self.op.sharing(operand)
 
@@ -157,7 +157,10 @@ class Attention(Schedule):
             b.write_array(
                 staged, [group, depth], lambda i: self.scaled_query(b, head(i[0]), query, i[1])
             )
-            b.nest([stop - start, group], score)
+            dots = self._along_rows(
+                b, op.key, "lanes = none, unroll = [i0 by {steps}, i1 by {heads}]", 4
+            )
+            b.nest([stop - start, group], score, schedule=dots)
             with b.loop("g", group) as g:
                 line = b.view(scores + g * length)
                 self.weigh(b, line, [*head(g), query], start, stop, factors + g)
@@ -178,13 +181,33 @@ class Attention(Schedule):
                         g * width + e, sums[g * width + e] + b.reduce("sum", [count], term)
                     )
 
-                b.nest([group, width], add)
+                mixes = "lanes = i1, unroll = [i0 by {heads}, i1 by {steps}]"
+                b.nest([group, width], add, schedule=self._along_rows(b, op.value, mixes, 12))
 
             def store(index: Index) -> Scalar:
                 g, e = index
                 return b.finish([*head(g), query, e], sums[g * width + e] * factors[g])
 
             b.nest([group, width], store)
+
+    def _along_rows(
+        self, b: KernelBuilder, operand: nn.Value, schedule: str, sums: int
+    ) -> str | None:
+        """The schedule of a single query's nest, if the operand's rows can fill the lanes.
+
+        Several `{heads}` share each load, and with `{steps}` of the other loop they have about `sums` sums.
+        """
+        *outer, size = operand.type.shape
+        column = b.symbol("column", size)
+        nodes = b.graph.walk([b.load(operand, [*(dims.ZERO for _ in outer), column])])
+        strides = {
+            b.graph.stride(n.data.offset, atom_of(column)) for n in nodes if n.kind == "load"
+        }
+        heads = next(n for n in (4, 3, 2, 1) if self.group % n == 0)
+        is_dense = strides <= {dims.ZERO, dims.ONE} and size.is_multiple_of(4 * self.target.lanes)
+        return (
+            schedule.format(heads=heads, steps=4 if heads * 4 <= sums else 2) if is_dense else None
+        )
 
     def weigh(
         self,
@@ -198,7 +221,11 @@ class Attention(Schedule):
         """Turns one query's scores into weights, which still have to be multiplied by `factor`."""
         op, seen = self.op, scores + start
         total = exponentiate(
-            b, seen, stop - start, lambda t: op.biased(b, seen[t], [*query, start + t])
+            b,
+            seen,
+            stop - start,
+            lambda t: op.biased(b, seen[t], [*query, start + t]),
+            op.sink(b, query),
         )
         b.compute(factor.write(0, self.factor(total)))
         if op.zero_nan:

@@ -50,6 +50,7 @@ class ByColumns(Attention):
     def check(self) -> None:
         self.expect_f32()
         self.expect_tile(self.tile)
+        self.expect(not self.op.sinks, "it has sinks")
         self.expect(not self.op.causal, "causal queries see different keys")
         masks = (mask.type.shape[-2:-1] for mask in (self.op.mask, self.op.keep) if mask)
         self.expect(all(shape in ((), (1,)) for shape in masks), "the mask differs between queries")

@@ -93,6 +93,10 @@ class BlockedGemm(Schedule):
         """Which of the right operand's matrices a batch index uses, and how many there are."""
         return batch, self.shape.batch
 
+    def chosen(self, b: KernelBuilder, batch: Index) -> tuple[Index, Shape]:
+        """Like `right_batch`, but it may read data."""
+        return self.right_batch(batch)
+
     def correction(self, b: KernelBuilder) -> Correction:
         return lambda total, matrix, column: total
 
@@ -221,7 +225,7 @@ class _Emission:
             )
             columns = b.part_size(stop - column, shape.columns, tile.columns)
             rows = rows_of(unit, batch, row, count, [is_new] if self.weights else [])
-            matrix, matrices = gemm.right_batch(batch)
+            matrix, matrices = gemm.chosen(b, batch)
             if self.weights:
                 start = linearize(matrix, matrices) * self.panels * tile.columns + column
                 right = self.weights[0] + start * gemm.column_size

@@ -27,9 +27,9 @@ from tenfold.ir.dtypes import F32, I32, U8, DType
 from tenfold.ir.scalar import Index, Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.lowering.schedules.base import parameter
-from tenfold.lowering.weights import computed, is_weight, narrowed, narrowest
+from tenfold.lowering.weights import Packer, computed, is_weight, narrowed, narrowest
 from tenfold.shapes import dims
-from tenfold.shapes.dims import Dim, product
+from tenfold.shapes.dims import Dim, Shape, product
 
 _ROUNDING = 4
 """Rounding an element takes as long as copying it this many times."""
@@ -78,8 +78,16 @@ class BlockwiseGemm(BlockedGemm):
     @cached_property
     def shape(self) -> GemmShape:  # pyright: ignore[reportIncompatibleMethodOverride]
         op, (*rows, columns) = self.op, self.op.result.type.shape
+        if op.choice:  # Each row is a product of its own.
+            return GemmShape((product(rows),), dims.ONE, (op.blocks * op.block,), columns)
         batch = dims.shape_of([op.matrices] * (op.matrices > 1))
         return GemmShape(batch, product(rows) // op.matrices, (op.blocks * op.block,), columns)
+
+    def chosen(self, b: KernelBuilder, batch: Index) -> tuple[Index, Shape]:
+        if not self.op.choice:
+            return self.right_batch(batch)
+        matrix = b.writer.size(self.op.matrix(b, self._position(batch, dims.ZERO)))
+        return [matrix], (dims.dim(self.op.matrices),)
 
     @cached_property
     def format(self) -> OperandFormat:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -116,7 +124,7 @@ class BlockwiseGemm(BlockedGemm):
 
     def cost(self) -> float:
         """Starting and ending the blocks costs about as much as 16 more elements."""
-        target, format_, count = self.target, self.format, self.op.matrices
+        target, format_, count = self.target, self.format, self.nominal(product(self.shape.batch))
         rows, depth, columns = map(
             self.nominal, (self.shape.rows, self.padded_depth, self.shape.columns)
         )
@@ -128,7 +136,7 @@ class BlockwiseGemm(BlockedGemm):
         )
 
     def reuse(self, operand: nn.Value) -> float:
-        return self.nominal(self.shape.rows) if operand is self.op.bias else 1
+        return self.nominal(self.shape.rows) if operand in (self.op.bias, self.op.choice) else 1
 
     def tasks_per_thread(self, is_staged: bool) -> int:
         return 4 if self.shares_rows else 2
@@ -151,8 +159,22 @@ class BlockwiseGemm(BlockedGemm):
         total = total if self.op.bias is None else total + b.load(self.op.bias, [column])
         return b.finish([*self._position(batch, row), column], total)
 
+    def packers(self) -> dict[nn.Value, Packer]:
+        """The scales and any zero points become [panels, blocks, columns of a panel]."""
+        per_block = {x: partial(self._pack_per_block, dtype) for x, dtype in self._types.items()}
+        return {self.op.data: self._pack_data, **per_block}
+
+    @cached_property
+    def _types(self) -> dict[nn.Value, DType]:
+        types = {self.op.scales: dtypes.BY_NAME[self.scales]}
+        if zeros := self.op.zero_points:
+            types[zeros] = zeros.type.dtype if zeros.type.dtype == U8 else F32
+        return types
+
     def packed(self, b: KernelBuilder) -> list[Address]:
-        return [b.packed(self.op.data, self._pack_data, self.op.values.dtype), *self._per_block(b)]
+        types = {self.op.data: self.op.values.dtype, **self._types}
+        parts = [b.packed(x, pack, types[x]) for x, pack in self.packers().items()]
+        return [*parts, b.packed(self.op.data, self._excess, I32)] if self.paired else parts
 
     def _pack_data(self, data: Recipe) -> Recipe:
         """Each column keeps its values in their order, four bytes at a time."""
@@ -166,23 +188,15 @@ class BlockwiseGemm(BlockedGemm):
         )
         return packed_panels(computed(nn.Transpose, split, perm=(0, 2, 1)), self.tile, format_)
 
-    def _per_block(self, b: KernelBuilder) -> list[Address]:
-        """The scales and any zero points or excess, as [panels, blocks, columns of a panel]."""
+    def _pack_per_block(self, dtype: DType, recipe: Recipe) -> Recipe:
+        return self._panels(narrowed(recipe, dtype, self.op), OperandFormat(rhs=dtype))
 
-        def pack(dtype: DType, recipe: Recipe) -> Recipe:
-            return self._panels(narrowed(recipe, dtype, self.op), OperandFormat(rhs=dtype))
-
-        types = {self.op.scales: dtypes.BY_NAME[self.scales]}
-        if zeros := self.op.zero_points:
-            types[zeros] = zeros.type.dtype if zeros.type.dtype == U8 else F32
-        parts = [b.packed(value, partial(pack, dtype), dtype) for value, dtype in types.items()]
-
-        def excess(data: Recipe) -> Recipe:
-            shape = self.op.scales.type.shape
-            blocks = computed(nn.Reshape, data, shape=(product(shape), self.op.block, 1))
-            return pack(I32, computed(nn.Reshape, excess_of_columns(blocks, 2), shape=shape))
-
-        return [*parts, b.packed(self.op.data, excess, I32)] if self.paired else parts
+    def _excess(self, data: Recipe) -> Recipe:
+        shape = self.op.scales.type.shape
+        blocks = computed(nn.Reshape, data, shape=(product(shape), self.op.block, 1))
+        return self._pack_per_block(
+            I32, computed(nn.Reshape, excess_of_columns(blocks, 2), shape=shape)
+        )
 
     def stage(self, b: KernelBuilder, rows: Rows, worker: Dim) -> None:
         size, depth, spare = (
