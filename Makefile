@@ -56,8 +56,8 @@ test-models: $(VENV)/.installed-dev | $(ZOO_VENV)/bin/python  ## three real mode
 	$(ZOO_VENV)/bin/python -m benchmarks.export_zoo $(MODELS)
 	$(BIN)/pytest -q -m zoo tests/zoo -k "(both_shapes or float64) and ($(subst $() , or ,$(MODELS))) and not _ts"
 
-test-peers: | $(ZOO_VENV)/bin/python  ## the slow tests against transformers, which needs an older tokenizers
-	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[export,testing]" pytest pytest-xdist
+test-peers: | $(ZOO_VENV)/bin/python  ## against transformers and the makers of classical models, in an environment of their own
+	$(ZOO_VENV)/bin/python $(INSTALL) -e ".[export,testing]" pytest pytest-xdist skl2onnx onnxmltools xgboost-cpu lightgbm
 	$(ZOO_VENV)/bin/pytest -q -n auto tests/peers
 
 fuzz: $(VENV)/.installed-dev  ## 10,000 random graphs

@@ -18,6 +18,7 @@ from tenfold.runtime.code import HEADERS, PLATFORM, Code
 from tenfold.runtime.loader import Built, SharedLibrary, load_library
 from tenfold.runtime.manifest import encoded
 from tenfold.support import host
+from tenfold.support.progress import progress
 
 T = TypeVar("T")
 
@@ -68,6 +69,19 @@ def preparing() -> Generator[None]:
         executor.submit(_objects, {"runtime.c": support_file("runtime.c")}, _headers("model"))
         executor.submit(_objects, _services(), _headers("model"))
         yield
+
+
+@contextmanager
+def building(code: Code) -> Generator[None]:
+    """Like `preparing`, for a model's own library. That is built while its weights are packed."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as executor:
+        future = executor.submit(build, code)
+        yield
+        with progress() as show:
+            show("compiling C")
+            future.exception()
 
 
 def _fetch(code: Code, use: Callable[[Built, Path], T], device: DeviceCompiler | None) -> T:
@@ -181,8 +195,6 @@ def _run(folder: Path, jobs: Sequence[Sequence[str]]) -> list[str]:
     """Runs the compiler with each list of arguments, on all cores, and returns what it printed."""
     import subprocess
     from concurrent.futures import ThreadPoolExecutor
-
-    from tenfold.support.progress import progress
 
     compiler = host.c_compiler()
     baseline = host.baseline_flags(compiler)

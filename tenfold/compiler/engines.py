@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -81,6 +82,8 @@ def _compiled(request: Request) -> tuple[Code, Array]:
                     from tenfold.compiler.driver import generate
 
                     with generate(request, is_cached=True) as (code, weights):
+                        if code.architecture in (None, host.architecture()) and not code.has_device:
+                            pending.enter_context(toolchain.building(code))
                         fill(folder, code, weights)
             except NeedsInputs as needs:
                 (folder / _NEEDS).write_text(json.dumps(needs.args))
@@ -91,12 +94,12 @@ def _compiled(request: Request) -> tuple[Code, Array]:
             return NeedsInputs(*json.loads((folder / _NEEDS).read_bytes()))
         return Code.read(folder), map_weights(folder)
 
-    if (key := key_of(request)) is None:
-        found = cache.uncached(build, read)
-    else:
-        found = cache.fetch(
-            key, build, read, setting_of(request), path.parent if path else Path.cwd()
-        )
+    with ExitStack() as pending:
+        if (key := key_of(request)) is None:
+            found = cache.uncached(build, read)
+        else:
+            home = path.parent if path else Path.cwd()
+            found = cache.fetch(key, build, read, setting_of(request), home)
     if isinstance(found, Error):
         raise found
     return found

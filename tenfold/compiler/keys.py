@@ -28,7 +28,7 @@ def key_of(request: Request) -> object | None:
     elif (source := digest_of(request.source)) is None:
         return None
     options = request.selection.key(), request.options.of_passes(), request.plugin_files()
-    return _installation(), source, options, request.layout and request.layout["fingerprint"]
+    return installation(), source, options, request.layout and request.layout["fingerprint"]
 
 
 def setting_of(request: Request) -> object:
@@ -64,7 +64,7 @@ def _digest(message: Any) -> str:
 
 
 @cache
-def _installation() -> object:
+def installation() -> object:
     """Changes with the contents of Tenfold, with its libraries, and with packages that bring plugins."""
     digest, packages = hashlib.sha256(), set[str]()
     for folder, inner, names in os.walk(Path(__file__).parent.parent):

@@ -1,29 +1,30 @@
 """`torch.compile(module, backend="tenfold")`. PyTorch finds this by an entry point.
 
-Each graph that Dynamo captures is exported to ONNX and compiled. Dynamo hands a module's parameters
-in as inputs. They become constants here, so that they are packed, and a change of one leads to
-another compile. It is noticed by the tensor's version, or by a sample of its bytes where PyTorch keeps
-none: after a write through `.data`, and in a tensor made in inference mode.
+AOTAutograd makes each graph that Dynamo captures a pure function, and itself applies its writes and
+makes its views of inputs. That function is exported to ONNX and compiled. Parameters are inputs like
+any others, unless the user freezes them: they then become constants, so that they are packed.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from tenfold.compiler.api import compile as compile_model
 from tenfold.compiler.model import Model
-from tenfold.compiler.pytorch import export
+from tenfold.compiler.torch_export import Exporter
+from tenfold.compiler.torch_values import Results, to_array
 from tenfold.errors import UnsupportedError
-from tenfold.runtime.devices import DeviceArray
 
 _MOST_COMPILES = 32
 """Dynamo uses one graph for all modules of a class, each with its own parameters."""
-
-_SAMPLES = 256
-"""How many of a parameter's bytes are compared in each call. All would take as long as the model."""
+_MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+"""They choose among Inductor's ways to be fast, and none changes a result."""
 
 
 def _device_of(tensors: Iterable[Any]) -> int | None:
@@ -36,108 +37,78 @@ def _device_of(tensors: Iterable[Any]) -> int | None:
     return next((index for kind, index in places if kind == "cuda"), None)
 
 
-def _tensor(torch: Any, array: object) -> Any:
-    return (torch.from_dlpack if isinstance(array, DeviceArray) else torch.from_numpy)(array)
-
-
-class _Samples:
-    """Some bytes of each parameter, as they were."""
-
-    def __init__(self, torch: Any, tensors: Sequence[Any]) -> None:
-        memories = (x.new_empty(0, dtype=torch.uint8).set_(x.untyped_storage()) for x in tensors)
-        self._torch, self._views = torch, [m[:: len(m) // _SAMPLES | 1] for m in memories]
-        self._were = torch.cat(self._views) if tensors else None
-
-    def have_changed(self) -> bool:
-        return bool(self._views) and not self._torch.equal(self._torch.cat(self._views), self._were)
-
-
 class _Compiled:
-    """Runs one captured graph. `options` are keywords of `tenfold.compile`."""
+    """Runs one pure graph. `options` are keywords of `tenfold.compile`."""
 
-    def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
-        self._graph, self._options = graph, options
-        self._torch: Any = sys.modules["torch"]
-        torch = self._torch
-        tensors = {i: x for i, x in enumerate(examples) if isinstance(x, torch.Tensor)}
-        self._device = _device_of(tensors.values())
+    _boxed_call = True
+    """Tells AOTAutograd that a call takes one list."""
+
+    def __init__(self, torch: Any, graph: Any, options: Mapping[str, Any], is_frozen: bool) -> None:
+        self._torch, self._options = torch, options
+        self._exporter = exporter = Exporter(torch, graph)
+        self._results = Results(torch, graph)
+        self._device = _device_of(exporter.traced[i] for i in exporter.tensors)
         if self._device is not None:
             self._options = {"target": "cuda", **options, "device": self._device}
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()):
-            notes = ["call the model under torch.no_grad() or torch.inference_mode()"]
-            raise UnsupportedError("the back end 'tenfold' computes no gradients", notes=notes)
-        nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
-        traced = [node.meta["example_value"] for node in nodes]
-        results = (node.meta["example_value"] for node in graph.graph.output_node().args[0])
-        self._places = [getattr(y, "device", "cpu") for y in results]
-        self._held = [
-            i
-            for i, x in tensors.items()
-            if isinstance(x, torch.nn.Parameter) or hasattr(x, "_dynamo_static_input_type")
-        ]
-        self._fed = {
-            i: {
-                axis: str(n)
-                for axis, n in enumerate(traced[i].shape)
-                if isinstance(n, torch.SymInt)
-            }
-            for i in tensors
-            if i not in self._held
-        }
-        """For each true input, the axes whose sizes may change, with their symbols."""
-        places = {name: (i, axis) for i, axes in self._fed.items() for axis, name in axes.items()}
-        numbers = {i: str(x) for i, x in enumerate(traced) if i not in tensors}
-        self._sizes = {i: places[name] for i, name in numbers.items() if name in places}
-        self._constants = [i for i in numbers if i not in self._sizes]
-        self._models: dict[object, tuple[Model, _Samples]] = {}
-        """Each keeps views of its parameters, so that no others come to lie at their addresses."""
+        static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        self._frozen = [i for i in exporter.tensors if is_frozen and i in static]
+        self._fed = [i for i in exporter.tensors if i not in self._frozen]
+        tags = (getattr(node.target, "tags", ()) for node in graph.graph.nodes)
+        self._draws = any(torch.Tag.nondeterministic_seeded in each for each in tags)
+        self._models: dict[object, tuple[Model, object]] = {}
+        """Each keeps its frozen tensors' memory, so that no others come to lie at their addresses."""
 
-    def __call__(self, *arguments: Any) -> tuple[Any, ...]:
-        held = [arguments[i] for i in self._held]
-        key = (
-            *(arguments[i] for i in self._constants),
-            *((x.data_ptr(), 0 if x.is_inference() else x._version) for x in held),
-        )
-        known = self._models.get(key)
-        if known is None or known[1].have_changed():
-            found = key, (self._compiled(arguments), _Samples(self._torch, held))
-            self._models = dict([*self._models.items(), found][-_MOST_COMPILES:])
-        torch, model = self._torch, self._models[key][0]
-        fed = {f"input{i}": arguments[i].detach() for i in self._fed}
-        feeds = {name: x.contiguous() if x.is_cuda else x.numpy() for name, x in fed.items()}
-        # PyTorch shares tensors of its current device alone.
-        with nullcontext() if self._device is None else torch.cuda.device(self._device):
-            outputs = zip(model.run(None, feeds), self._places, strict=True)
-            return tuple(_tensor(torch, y).to(place) for y, place in outputs)
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        torch, arrays = self._torch, list[Any]()
+        if self._results.computed:
+            feeds = {f"input{i}": to_array(torch, arguments[i]) for i in self._fed}
+            seed = int(torch.randint(2**63 - 1, ())) if self._draws else 0
+            # PyTorch shares tensors of its current device alone.
+            with nullcontext() if self._device is None else torch.cuda.device(self._device):
+                arrays = self._model(arguments).run(None, feeds, seed=seed)
+                return self._results.of(arrays, arguments)
+        return self._results.of(arrays, arguments)
 
-    def _compiled(self, arguments: Sequence[Any]) -> Model:
-        torch, graph, fed, sizes = self._torch, self._graph, self._fed, self._sizes
+    def _model(self, arguments: Sequence[Any]) -> Model:
+        frozen = {i: arguments[i] for i in self._frozen}
+        versions = ((x.data_ptr(), 0 if x.is_inference() else x._version) for x in frozen.values())
+        key = self._exporter.case(arguments), *versions
+        if key not in self._models:
+            arrays = {f"input{i}": to_array(self._torch, x.cpu()) for i, x in frozen.items()}
+            # AOTAutograd watches a first call through a dispatch mode, which tracing must not meet.
+            with self._torch.utils._python_dispatch._disable_current_modes():
+                source = self._exporter.model(arguments, self._results.computed, arrays)
+            key = self._exporter.case(arguments), *key[1:]
+            found = compile_model(source, **self._options), [x.detach() for x in frozen.values()]
+            self._models = dict([*self._models.items(), (key, found)][-_MOST_COMPILES:])
+        return self._models[key][0]
 
-        def forward(*inputs: Any) -> Any:
-            given = dict(enumerate(arguments)) | dict(zip(fed, inputs, strict=True))
-            given |= {i: getattr(module, f"held{i}") for i in self._held}
-            given |= {i: given[tensor].shape[axis] for i, (tensor, axis) in sizes.items()}
-            return module.graph(*given.values())
 
-        module = torch.nn.Module()
-        module.forward, module.graph = forward, graph
-        for i in self._held:
-            module.register_buffer(f"held{i}", arguments[i].detach())
-        loose = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in fed.values())
-        inputs = tuple(arguments[i].clone() for i in fed)
-        program = torch.export.export(
-            module.eval(), inputs, dynamic_shapes=(loose,) if fed else None
-        )
-        signature = program.run_decompositions({}).graph_signature
-        if signature.buffers_to_mutate or signature.user_inputs_to_mutate:
-            raise UnsupportedError(
-                "the back end 'tenfold' does not change inputs or buffers in place"
-            )
-        exported = export(torch, program, input_names=[f"input{i}" for i in fed])
-        return compile_model(exported, **self._options)
+def _refuse_gradients(graph: Any, examples: Sequence[Any]) -> None:
+    notes = ["call the model under torch.no_grad() or torch.inference_mode()"]
+    raise UnsupportedError("the back end 'tenfold' computes no gradients", notes=notes)
 
 
 def backend(
-    graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None
-) -> _Compiled:
-    return _Compiled(graph, examples, options or {})
+    graph: Any,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    torch: Any = sys.modules["torch"]
+    options = dict(options or {})
+    is_frozen = options.pop("freezing", import_module("torch._inductor.config").freezing)
+    if mode not in _MODES:
+        raise UnsupportedError(f"the back end 'tenfold' has no mode {mode!r}")
+    for name in options.keys() - (signature(compile_model).parameters.keys() - {"source"}):
+        raise UnsupportedError(f"the back end 'tenfold' has no option {name!r}")
+    if not is_frozen and options.get("precision", "model") not in ("model", "float"):
+        warnings.warn(
+            "precision rounds only frozen weights: add the option freezing=True", stacklevel=1
+        )
+
+    def compiled(pure: Any, examples: Sequence[Any]) -> _Compiled:
+        return _Compiled(torch, pure, options, is_frozen)
+
+    aot_autograd = import_module("torch._dynamo.backends.common").aot_autograd
+    return aot_autograd(fw_compiler=_refuse_gradients, inference_compiler=compiled)(graph, examples)

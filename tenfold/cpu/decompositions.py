@@ -28,14 +28,14 @@ def _runs_along_rows(op: nn.Op | None, facts: Facts) -> TypeGuard[nn.Spatial]:
             suits = window.rank > 1 or (not window.leaves_image and window.all_strides[-1] <= 2)
         case nn.Resize():
             suits = all(op.repeats(axis, facts) is not None for axis in range(len(op.sizes)))
-        case nn.GroupNorm():
+        case nn.GroupNorm() | nn.Fold():
             suits = True
         case _:
             return False
     before, after = sole_producer(op.input), op.result.get_user_of_unique_use()
-    perm = to_channels_last(op.input.type.rank)
+    into, back = (to_channels_last(x.type.rank) for x in (op.input, op.result))
     perms = [step.perm for step in (before, after) if isinstance(step, nn.Transpose)]
-    return suits and op.is_channels_last and perms == [perm, invert(perm)]
+    return suits and op.is_channels_last and perms == [into, invert(back)]
 
 
 @pattern

@@ -93,6 +93,10 @@ class GpuMemory(Device):
         with self.current():
             call("cuStreamSynchronize", self.gpu.stream)
 
+    def wait_for_all(self) -> None:
+        with self.current():
+            call("cuCtxSynchronize")
+
     def allocate(self, size: int) -> Block:
         if not size:
             return Block(0)

@@ -72,6 +72,10 @@ class Translation:
     """The counters of the loops that are being built."""
     narrow_types: dict[OnnxValue, int] = field(default_factory=dict[OnnxValue, int])
     """The code of each tensor's type in the model, where the IR has only a wider one."""
+    maps: dict[OnnxValue, list[int | str]] = field(default_factory=dict[OnnxValue, list[int | str]])
+    """The tensors that stand for a ZipMap's result, with its labels."""
+    counts_runs: bool = False
+    """See `Selection`."""
     casts: set[Value] = field(default_factory=set[Value])
     """The results of the model's own casts."""
     roundings: set[Value] = field(default_factory=set[Value])

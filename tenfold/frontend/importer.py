@@ -6,6 +6,7 @@ ONNX standard gives the op.
 
 from __future__ import annotations
 
+import json
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -95,6 +96,7 @@ class _Importer:
         self.translation.inputs = dict(zip(arguments(block), inputs, strict=True))
         self.translation.fixed = list(fixed)
         self.translation.reversed_choices = selection.reversed_choices
+        self.translation.counts_runs = selection.counts_runs
         b = NodeBuilder(self.translation, block, Facts())
         self.translation.seed = b(nn.Seed())
         values: dict[str, OnnxValue | AnyTensor] = {}
@@ -107,7 +109,11 @@ class _Importer:
         outputs = b.tensors(items)
         store = self.translation.contents.weights
         module = new_module(block, outputs, list(inputs), names, store)
-        set_metadata(module, {str(p.key): str(p.value) for p in self.model.metadata_props})
+        metadata = {str(p.key): str(p.value) for p in self.model.metadata_props}
+        for name, y in zip(names, outputs, strict=True):
+            if y in self.translation.maps:
+                metadata[f"tenfold.labels.{name}"] = json.dumps(self.translation.maps[y])
+        set_metadata(module, metadata)
         widen_halves(module, self.translation.roundings)
         for op in list(block.walk()):
             if isinstance(op, nn.Constant | nn.Weight | nn.Seed) and op.result.first_use is None:
@@ -189,6 +195,8 @@ class _Importer:
         schema = find_schema(domain, node.op_type, b.opset)
         if schema := schema or find_schema(domain, node.op_type, NEWEST_OPSET):
             schema.check(node, attributes)
+        if node.op_type != "Identity" and not self.translation.maps.keys().isdisjoint(inputs):
+            b.refuse("on the result of a ZipMap, which must be an output")
         for position, value in enumerate(inputs):
             kind = "sequence" if isinstance(value, TensorSequence) else "tensor"
             if value is not None and kind not in (schema.kinds(position) if schema else ["tensor"]):

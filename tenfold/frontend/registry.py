@@ -50,6 +50,8 @@ ConverterFunction = TypeVar("ConverterFunction", bound=Callable[..., Results])
 
 MICROSOFT = "com.microsoft"
 """The domain of onnxruntime's own ops."""
+ML = "ai.onnx.ml"
+"""The domain of classical models."""
 
 CONVERTERS = Table["Converter"]("converter")
 

@@ -11,6 +11,7 @@ It adds these kinds of node to those of scalar.py:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -142,6 +143,15 @@ def work(node: Scalar) -> int:
     return 100 if node.kind in _LANE_BY_LANE else _WORK.get(node.kind, 1)
 
 
+def _largest(value: Scalar) -> float:
+    """A bound on an integer that cannot be negative, if its form shows one, and else infinity."""
+    if value.kind == "cast" and value.args[0].dtype == dtypes.BOOL:
+        return 1
+    if value.kind == "smaller" and value.dtype.kind == "u":
+        return min((int(x.value) for x in value.args if x.kind == "constant"), default=math.inf)
+    return math.inf
+
+
 class Graph:
     """The expressions of one function."""
 
@@ -154,12 +164,13 @@ class Graph:
 
     def position(self, value: Scalar, below: DimLike, symbol: Callable[[], Dim]) -> Dim:
         """An integer as an index, which is checked at run time. `symbol` names a new one."""
+        is_safe = _largest(value) < dims.dim(below).bounds()[0]
         key = value, below = value.to(dtypes.I64), dims.dim(below)
         if key not in self._positions:
             valid = value.bits_as(dtypes.U64) < scalar.size(below, dtypes.U64)
             safe = scalar.check(valid, scalar.where(valid, value, 0), "an index is out of range")
             self._positions[key] = symbol()
-            self.derived[self._positions[key].atoms[0]] = safe
+            self.derived[self._positions[key].atoms[0]] = value if is_safe else safe
         return self._positions[key]
 
     def positions(self, node: Scalar) -> list[Scalar]:

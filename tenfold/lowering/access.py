@@ -38,6 +38,8 @@ class Access:
     branches: bool = False
     strides: bool = False
     """Whether walking the result in order jumps through an operand, as a transpose does."""
+    gathers: bool = False
+    """Whether data decides where it reads."""
 
 
 def access_of(op: nn.Op, facts: Facts, nominal: Nominal) -> Access:
@@ -139,4 +141,5 @@ class _Probe(ElementBuilder):
 
     def index(self, position: Scalar, extent: DimLike) -> Dim:
         self.access.work += 2
+        self.access.gathers |= any(node.kind == "probe" for node in Graph().walk([position]))
         return dims.symbol(f"data {self.access.work}", extent)

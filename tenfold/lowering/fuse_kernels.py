@@ -85,6 +85,8 @@ class _Fuser:
     schedules: dict[Operation, BaseSchedule] = field(default_factory=dict[Operation, BaseSchedule])
     anchors: dict[object, nn.Op] = field(default_factory=dict[object, nn.Op])
     """For each op that can be an epilogue, the anchor that it follows. An anchor maps to itself."""
+    gathered: set[object] = field(default_factory=set[object])
+    """The gathers of whole rows, and the ops that follow them pointwise."""
 
     def run(self) -> None:
         ops = [op for op in self.block.ops if isinstance(op, nn.Op)]
@@ -93,6 +95,8 @@ class _Fuser:
         for op in ops:
             if (anchor := self._anchor_before(op)) is not None:
                 self.anchors[op] = anchor
+            if self._follows_gather(op):
+                self.gathered.add(op)
         demands: dict[SSAValue, dict[_Route, float]] = defaultdict(lambda: defaultdict(float))
         """For each value, the routes that reach it, and how many elements each of them reads."""
         kernels: list[_Kernel] = []
@@ -174,6 +178,11 @@ class _Fuser:
                 return self.anchors[x.owner]
         return None
 
+    def _follows_gather(self, op: nn.Op) -> bool:
+        if op in self.accesses and self.accesses[op].gathers:
+            return any(x.type.shape[-1:] == op.result.type.shape[-1:] for x in op.tensors[:1])
+        return any(x.owner in self.gathered and self._is_pointwise(op, x) for x in op.operands)
+
     def _is_absorbed(self, op: nn.Op, route: _Route) -> bool:
         """Whether the kernel's anchor takes the anchor that `op` follows into its prologue."""
         anchor = route.kernel.anchor
@@ -210,6 +219,10 @@ class _Fuser:
         # What widens its elements, as dequantizing does, is better done after they are stored.
         if op in self.anchors and access.work and not _widens(op):
             return follows and not route.kernel.reduces
+        # Gathered rows cannot be transposed in registers, so each element would be stored alone.
+        is_transposed = any(self.accesses[reader].strides for reader, _ in route.reindexings)
+        if op in self.gathered and access.work and is_transposed and route.kernel.anchor is None:
+            return False
         repeats = sum(routes.values()) / self.tuning.nominal(op.result.type.size)
         if access.reduces:
             staged = not others and route.is_prologue and len(route.reindexings) == 1

@@ -63,6 +63,10 @@ class Device(ABC):
         """Until that queue is empty."""
 
     @abstractmethod
+    def wait_for_all(self) -> None:
+        """Until every queue of the device is empty, those of other libraries too."""
+
+    @abstractmethod
     def allocate(self, size: int) -> Block: ...
 
     @abstractmethod
@@ -111,7 +115,7 @@ class DeviceArray:
     `numpy.asarray` copies it to the host."""
 
     def __init__(self, device: Device, block: Block, shape: Sequence[int], dtype: DType) -> None:
-        self._device, self._block = device, block
+        self.device, self._block = device, block
         self.shape, self.dtype = tuple(shape), dtype
         self.ndim, self.size = len(self.shape), math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
@@ -122,8 +126,13 @@ class DeviceArray:
         self._block.settle()
         return self._block.address
 
+    def shared(self) -> int:
+        """The address, for another library, which may queue work on it."""
+        self._block.share()
+        return self._block.address
+
     def __repr__(self) -> str:
-        return f"DeviceArray({self.dtype}{list(self.shape)} on GPU {self._device.number})"
+        return f"DeviceArray({self.dtype}{list(self.shape)} on GPU {self.device.number})"
 
     def __reduce__(self) -> Any:
         raise TypeError("a DeviceArray does not pickle; numpy.asarray copies it to the host")
@@ -132,25 +141,25 @@ class DeviceArray:
         if copy is False:
             raise ValueError("a DeviceArray reaches the host only as a copy")
         array = np.empty(self.shape, self.dtype)
-        self._device.copy(Rows(array.ctypes.data), Rows(self.address), self.nbytes)
+        self.device.copy(Rows(array.ctypes.data), Rows(self.address), self.nbytes)
         return array.astype(dtype or self.dtype, copy=False)
 
     def copy(self) -> DeviceArray:
-        result = self._device.empty(self.shape, self.dtype)
-        self._device.copy(Rows(result.address), Rows(self.address), self.nbytes)
+        result = self.device.empty(self.shape, self.dtype)
+        self.device.copy(Rows(result.address), Rows(self.address), self.nbytes)
         return result
 
     def resized(self, axis: int, size: int) -> DeviceArray:
         """A copy that is cut short on an axis, or has undefined elements at its end."""
         before, old, after = self.shape[:axis], self.shape[axis], self.shape[axis + 1 :]
-        result = self._device.empty((*before, size, *after), self.dtype)
+        result = self.device.empty((*before, size, *after), self.dtype)
         step = math.prod(after) * self.dtype.itemsize
         sides = Rows(result.address, size * step), Rows(self.address, old * step)
-        self._device.copy(*sides, min(old, size) * step, math.prod(before))
+        self.device.copy(*sides, min(old, size) * step, math.prod(before))
         return result
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device.dlpack_types[0], self._device.number
+        return self.device.dlpack_types[0], self.device.number
 
     def __dlpack__(
         self,

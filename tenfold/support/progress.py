@@ -1,7 +1,9 @@
-"""Says on a terminal what a long compile is doing."""
+"""Says what a long compile is doing: through `logging`, and on a terminal."""
 
+import logging
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 
@@ -13,10 +15,27 @@ _DELAY = 1.0
 
 @contextmanager
 def progress() -> Generator[Callable[[str], None]]:
-    """Yields a function that takes the current step. A quick compile shows nothing.
+    """Yields a function that takes the current step.
 
-    Nor does another thread than the main one, since a terminal has room for one such line.
+    The logger `tenfold` gets each step. The first, and one a second after that, have the level INFO.
     """
+    due = time.monotonic()
+    with _on_terminal() as display:
+
+        def show(step: str) -> None:
+            nonlocal due
+            is_due = time.monotonic() >= due
+            due = time.monotonic() + _DELAY if is_due else due
+            level = logging.INFO if is_due else logging.DEBUG
+            logging.getLogger("tenfold").log(level, "%s", printable(step))
+            display(step)
+
+        yield show
+
+
+@contextmanager
+def _on_terminal() -> Generator[Callable[[str], None]]:
+    """Quick work shows nothing. Nor does any thread but the main one: there is room for one such line."""
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and (stream := unescaped(sys.stderr)) and stream.isatty()):
         yield lambda step: None

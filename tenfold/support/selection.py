@@ -12,6 +12,8 @@ from tenfold.errors import NeedsInputs
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+COUNTER_BITS = 32
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -30,11 +32,14 @@ class Selection:
     """For each input that is a state, the output that it is taken from."""
     importer: Callable[[Path, Mapping[str, int]], Any] | None = None
     """Makes the module of a file and `dims`, in place of the usual import. Its `repr` is a key."""
+    counts_runs: bool = False
+    """Whether the low `COUNTER_BITS` of a run's seed count the runs. A random op with a seed of its
+    own then goes on with its sequence in each run, where it would start again."""
 
     def key(self) -> object:
         fixed = [(name, a.dtype.name, a.shape, a.tobytes()) for name, a in self.fixed.items()]
         parts = fixed, self.shapes.items(), self.reversed_choices, self.dims.items()
-        ordered = self.outputs, tuple(self.state.items()), self.importer
+        ordered = self.outputs, tuple(self.state.items()), self.importer, self.counts_runs
         return *ordered, *(tuple(sorted(part)) for part in parts)
 
     def meeting(self, needs: NeedsInputs, arrays: Mapping[str, NDArray[Any]]) -> Selection:

@@ -253,11 +253,16 @@ class Checker:
         try:
             session = peer.InferenceSession(path, options)
             for trial in self.trials:
-                outputs[trial] = session.run(None, dict(trial.feeds))
+                outputs[trial] = [*map(_as_tensor, session.run(None, dict(trial.feeds)))]
         except Exception as error:
             if not outputs:
                 return skipped(f"it refuses: {str(error).splitlines()[0]}")
         return self._compare("import", "onnxruntime", outputs.__getitem__, list(outputs))
+
+
+def _as_tensor(output: Array | list[dict[object, float]]) -> Array:
+    """onnxruntime gives the result of a ZipMap as a dict for each row."""
+    return np.array([[*r.values()] for r in output], "f") if isinstance(output, list) else output
 
 
 def _or_failure(stage: str, engine: str, judge: Callable[[], Verdict]) -> Verdict:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnx import defs
 
-from tenfold.frontend.registry import CONVERTERS, MICROSOFT, find_converter
+from tenfold.frontend.registry import CONVERTERS, MICROSOFT, ML, find_converter
 from tenfold.frontend.schemas import NEWEST_OPSET
 from tenfold.frontend.supported import is_supported
 from tests.conformance.expected import EXPECTED
@@ -32,9 +32,10 @@ def tables():
             converted if find_converter("", op, NEWEST_OPSET) else expanded if opsets else refused
         )
         group.append(f"{op} (from opset {opsets[0]})" if opsets and opsets[0] != first else op)
-    groups[f"A converter, for `{MICROSOFT}`"] = sorted(
-        name.partition("::")[2] for name in CONVERTERS if name.startswith(f"{MICROSOFT}::")
-    )
+    for domain in ML, MICROSOFT:
+        groups[f"A converter, for `{domain}`"] = sorted(
+            name.partition("::")[2] for name in CONVERTERS if name.startswith(f"{domain}::")
+        )
     lines = ["", "## Ops", "", "| Imported by | Count | Ops |", "|---|---|---|"]
     lines += [f"| {title} | {len(ops)} | {', '.join(ops)} |" for title, ops in groups.items()]
     lines += [

@@ -5,7 +5,6 @@ import numpy as np
 EXPECTED = {
     r"(adagrad|adam|momentum|nesterov_momentum).*": ("refused", "an optimizer for training"),
     r"training_dropout(_default)?(_mask)?": ("refused", "dropout in training mode"),
-    r"ai_onnx_ml_.*": ("refused", "the ai.onnx.ml domain"),
     r"image_decoder_.*": ("refused", "ImageDecoder"),
     r"tfidfvectorizer_.*": ("refused", "TfIdfVectorizer"),
     r"dequantize_?packed.*": ("refused", "DequantizePacked"),

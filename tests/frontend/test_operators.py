@@ -237,6 +237,44 @@ CASES = {
         }""",
         LENGTHS[1:],
     ),
+    "a few of many boxes, which may or may not be among the best": (
+        20,
+        each(
+            "float[2, n, 4] boxes, float[2, 2, n] scores, float[1] overlap",
+            "int64[1] most = {9}",
+            ["NonMaxSuppression (boxes, scores, most, overlap)"],
+        ),
+        [{"n": n, "overlap": [overlap]} for n, overlap in product((3, 300), (0, 0.02, 0.9))],
+    ),
+    "columns to images": (
+        20,
+        each(
+            "float[n, 12, 20] x, float[n, 12, 130] long",
+            "int64[2] image = {7, 6}, int64[2] block = {2, 3}, int64[1] row = {132}, int64[1] taps = {3}",
+            [
+                "Col2Im <strides = [2, 1], dilations = [1, 2], pads = [1, 2, 0, 1]> (x, image, block)",
+                "Col2Im (long, row, taps)",
+            ],
+        ),
+        LENGTHS[1:3],
+    ),
+    "deformed groups": (
+        20,
+        each(
+            "float[2, 12, 5, 6] x, float[4, 6, 2, 3] w, float[2, 36, 4, 4] o, float[2, 18, 4, 4] m",
+            "",
+            ['DeformConv <group = 2, offset_group = 3> (x, w, o, "", m)'],
+        ),
+        [{}],
+    ),
+    "the best of a long row": (
+        20,
+        """(float[3, n] x) => (high, at_high, low, at_low) <int64[1] k = {5}> {
+            high, at_high = TopK (x, k)
+            low, at_low = TopK <largest = 0> (x, k)
+        }""",
+        [{"n": n} for n in (5, 69, 70, 500)],
+    ),
     "detection": (
         20,
         """(float[2, n, 4] boxes, float[2, 3, n] scores, float[2, 2, 6, 7] x, float[2, 4] rois)

@@ -196,3 +196,10 @@ def test_a_long_sum_of_equal_terms(target):
     x = np.full(65536, 0.1, np.float32)
     (total,) = tenfold.compile(low).run(None, {"x0": x})
     np.testing.assert_allclose(total, x.sum(dtype=float), 5e-6)
+
+
+def test_what_follows_gathered_rows_is_stored_before_it_is_transposed():
+    g = Graph()
+    rows = g(nn.Gather(g.input(5, 16), g.constant([4, 0, 2] * 6, np.int64), 0))
+    y = g.transpose(g(nn.Relu(rows)), (1, 0))
+    assert "transpose" in check(g, [y], target="x86-64-v3", threads=[1])

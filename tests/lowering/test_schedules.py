@@ -117,6 +117,11 @@ def test_winograd_keeps_inside_its_buffers(target):
     assert "winograd" in check(g, [y], {"n": 1, "h": 5, "w": 2}, target=target, threads=[3])
 
 
+def test_many_threads_share_out_the_planes_of_winograd():
+    g, y = winograd_block(43, 37)
+    assert "winograd" in check(g, [y], {"n": 2, "h": 5, "w": 3}, target="x86-64-v3", threads=[64])
+
+
 @pytest.mark.parametrize(("channels", "side", "planes"), [(75, 64, 6), (256, 6, 4)])
 def test_winograd_tiles_follow_the_size_of_the_image(channels, side, planes):
     g, y = winograd_block(channels, channels)
@@ -269,6 +274,14 @@ def test_rows_are_padded_around_a_plain_copy(mode):
     pads = (dims.dim(1), dims.dim(3)), (dims.ZERO, dims.dim(2))
     y = g(nn.Neg(g(nn.Pad(g(nn.Relu(g.input("h", "w"))), *pads, mode))))
     assert "pad" in check(g, [y], {"h": 2, "w": 19}, {"h": 1, "w": 1}, target="x86-64-v3")
+
+
+def test_a_constant_border_is_filled_while_other_axes_are_cropped():
+    g = Graph()
+    pads = dims.shape_of((2, -1, 3)), dims.shape_of((-1, 1, 10))
+    y = g(nn.Pad(g(nn.Relu(g.input("c", "h", "w"))), *pads, value=g.constant(7, np.float32)))
+    cases = {"c": 2, "h": 3, "w": 19}, {"c": 0, "h": 1, "w": 0}
+    assert "pad" in check(g, [y], *cases, target="x86-64-v3")
 
 
 @pytest.mark.parametrize("kind", ["sum", "prod"])

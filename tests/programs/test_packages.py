@@ -14,6 +14,9 @@ pytestmark = pytest.mark.zoo
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = "rapidocr", "magika", "faster-whisper", "fastembed", "piper-tts"
+PACKAGES += "optimum-onnx", "sentence-transformers", "onnx-asr", "kokoro-onnx"
+PROGRAMS = """rapidocr magika faster_whisper fastembed piper optimum_encoder optimum_t5 optimum_decoder
+    sentence_transformers onnx_asr kokoro_onnx"""
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,7 @@ def python():
     return folder / "bin/python"
 
 
-@pytest.mark.parametrize("package", ["rapidocr", "magika", "faster_whisper", "fastembed", "piper"])
+@pytest.mark.parametrize("package", PROGRAMS.split())
 def test_the_same_results(python, package, tmp_path):
     need("espeak-ng")
     call("espeak-ng", "-w", speech := tmp_path / "speech.wav", "Is anybody there?")

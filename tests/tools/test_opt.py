@@ -114,6 +114,6 @@ def test_statistics_as_json(cli, small):
 
 def test_list_of_passes(cli):
     assert (
-        "lower{target=native hints=... optimize=speed precision=model tuning=... keep_float=...}\n    Lowers"
+        "lower{target=native hints=... optimize=speed precision=model tuning=... keep-float=...}\n    Lowers"
         in cli("tenfold-opt --list-passes").out
     )

@@ -41,6 +41,15 @@ def test_progress_shows_on_a_terminal(monkeypatch):
             assert wanted in read_until(shown, wanted)
 
 
+def test_progress_is_logged_but_at_most_once_a_while_as_info(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "_DELAY", 1e9)
+    with caplog.at_level("DEBUG", "tenfold"), progress.progress() as show:
+        show("first\x1b")
+        show("second")
+    logged = [(record.levelname, record.message) for record in caplog.records]
+    assert logged == [("INFO", r"first\u001b"), ("DEBUG", "second")]
+
+
 def named(op="Softmax", name=NAME):
     """A model with that in every name."""
     x, y = (onnx.helper.make_tensor_value_info(n + name, 1, [f"n{name}", 2]) for n in "xy")

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -75,9 +76,12 @@ def test_the_search_skips_what_is_wrong_or_crashes_and_logs_the_winner(cli):
 def test_the_search_skips_what_hangs_and_goes_on_after_ctrl_c(cli):
     prepare("fast", "hang")
     command = [sys.executable, "-m", *TUNE.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background jobs inherit that the signal is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         next(line for line in process.stderr if "how = fast" in line)
         process.send_signal(signal.SIGINT)
+        process.communicate()
     assert process.returncode == 130 and entry()["schedule"] == "way, how = fast"
     found = cli(TUNE)
     assert "how = hang> skipped, hung" in found.err and found.err.count("how = fast") == 1

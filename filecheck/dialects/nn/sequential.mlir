@@ -121,3 +121,20 @@ func.func @main(%b: !nn.tensor<[1, 3, 4], f32>, %c: !nn.tensor<[1, 3], f32>, %t:
   %0 = nn.suppress %b, %c, %t, %l
   func.return
 }
+
+// -----
+
+// CHECK-LABEL: @tree_ensemble(
+func.func @tree_ensemble(%x: !nn.tensor<[n, 4], f32>, %limits: !nn.tensor<[3], f32>, %links: !nn.tensor<[3, 3], ui32>, %leaves: !nn.tensor<[2, 1], f32>, %trees: !nn.tensor<[1, 8, 3], ui32>) {
+  // CHECK-NEXT: nn.tree_ensemble %x, %limits, %links, %leaves, %trees {targets = 2} : !nn.tensor<[n, 2], f32>
+  %0 = nn.tree_ensemble %x, %limits, %links, %leaves, %trees {targets = 2}
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !nn.tensor<[n, 4], f32>, %limits: !nn.tensor<[3], f32>, %links: !nn.tensor<[2, 3], ui32>, %leaves: !nn.tensor<[2, 1], f32>, %trees: !nn.tensor<[1, 8, 3], ui32>) {
+  // expected-error @below {{links must have the shape [3, 3]}}
+  %0 = nn.tree_ensemble %x, %limits, %links, %leaves, %trees {targets = 2}
+  func.return
+}

@@ -1,7 +1,7 @@
-"""A pad that folds the last axis back, whose rows would otherwise be gathered a lane at a time.
+"""A pad of the last axis, whose rows would otherwise be read a lane at a time.
 
 for each row: copy its middle, in vectors
-for each row: gather the borders
+for each row: gather or fill the borders
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from tenfold.cpu.builders import KernelBuilder
 from tenfold.cpu.schedules.base import Schedule
 from tenfold.dialects import nn
 from tenfold.ir.scalar import Index, Scalar
+from tenfold.shapes.facts import at_least
 
 
 class Pad(Schedule):
@@ -18,12 +19,15 @@ class Pad(Schedule):
 
     def check(self) -> None:
         op = self.op
-        self.expect(op.mode != "constant", "a constant border needs no gathering")
         self.expect(op.before and (op.before[-1], op.after[-1]) != (0, 0), "rows stay as they are")
+        grows = (self.facts.proves(at_least(n, 0)) for n in (op.before[-1], op.after[-1]))
+        self.expect(all(grows), "rows may be cropped")
 
     def cost(self) -> float:
         lanes, shape = self.target.lanes, self.op.input.type.shape
         self.expect(self.nominal.generous(shape[-1]) >= lanes, "a row would not fill the lanes")
+        is_read = any(isinstance(use.operation, nn.Op) for use in self.op.result.uses)
+        self.expect(self.op.mode != "constant" or not is_read, "its readers can compute it")
         return self.nominal(self.op.result.type.size) / lanes
 
     def emit(self, b: KernelBuilder) -> None:
@@ -32,10 +36,10 @@ class Pad(Schedule):
 
         def middle(index: Index) -> Scalar:
             at = [*index[:-1], index[-1] + left]
-            return b.finish(at, b.load(op.input, [*op.folded_back(at)[:-1], index[-1]]))
+            return b.finish(at, op.read(b, [*op.source(at)[:-1], index[-1]]))
 
         def border(index: Index) -> Scalar:
-            return b.finish(index, b.load(op.input, op.folded_back(index)))
+            return b.finish(index, op.element(b, index))
 
         b.nest([*rows, width], middle, parallel=True)
         b.nest([*rows, left], border, parallel=True)

@@ -92,6 +92,7 @@ from tenfold.dialects.nn.sizes import GenerateShape, ShapeOf
 from tenfold.dialects.nn.spatial import Conv, Fold, Pool, Unfold
 from tenfold.dialects.nn.state import Append as Append
 from tenfold.dialects.nn.tensor_floats import SplitFloats
+from tenfold.dialects.nn.trees import TreeEnsemble as TreeEnsemble
 from tenfold.dialects.nn.types import TensorType, Value, tensor
 from tenfold.dialects.nn.variables import Read as Read
 from tenfold.dialects.nn.variables import Write as Write

@@ -335,18 +335,22 @@ class Pad(Op):
         return y[tuple(kept)]
 
     def element(self, b: ElementBuilder, index: Index) -> Scalar:
-        if self.mode != "constant":
-            return b.load(self.input, self.folded_back(index))
-        source = [i - before for i, before in zip(index, self.before, strict=True)]
-        border = self.input.type.zero_point if self.value is None else b.load(self.value, ())
-        return b.load(self.input, source, outside=border)
+        return self.read(b, self.source(index))
 
-    def folded_back(self, index: Index) -> Index:
-        """Where in the input an element of the result lies, unless the border is constant."""
+    def source(self, index: Index) -> Index:
+        """Where in the input an element of the result lies. A constant border lies outside it."""
         return [
-            i if (before, after) == (0, 0) else self._fold_back(i - before, size)
+            self._fold_back(i - before, size)
+            if self.mode != "constant" and (before, after) != (0, 0)
+            else i - before
             for i, (size, before, after) in zip(index, self._axes(), strict=True)
         ]
+
+    def read(self, b: ElementBuilder, source: Index) -> Scalar:
+        if self.mode != "constant":
+            return b.load(self.input, source)
+        border = self.input.type.zero_point if self.value is None else b.load(self.value, ())
+        return b.load(self.input, source, outside=border)
 
     def _fold_back(self, position: Dim, size: Dim) -> Dim:
         if self.mode == "edge":

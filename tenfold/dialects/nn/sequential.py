@@ -18,6 +18,8 @@ from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import Facts, at_least, at_most
 
+_RUN = 64
+
 
 class Cumulate(Op):
     """Running sums or products along an axis. With `exclusive`, each leaves its own element out."""
@@ -159,10 +161,18 @@ class TopK(Op):
             sink(scalar.size(count - 1 - i), scalar.size(count - 1 - i), count)
         worst = b.scratch((), dtypes.computed_in(self.input.type.dtype))
         worst[()] = key(heap[slot(top)])
-        with b.loop(size - count) as i:
-            x = b.load(self.input, replaced(index, self.axis, count + i))
-            with b.when(_is_below(worst[()], x) if self.largest else _is_below(x, worst[()])):
-                sink(scalar.size(count + i), top, count)
+
+        def is_better(i: Dim) -> Scalar:
+            x = b.load(self.input, replaced(index, self.axis, i))
+            return _is_below(worst[()], x) if self.largest else _is_below(x, worst[()])
+
+        # Few elements are better than the worst so far, and vectors rule out whole runs.
+        with b.loop(dims.ceildiv(size - count, _RUN)) as run:
+            first = count + run * _RUN
+            length = dims.minimum(_RUN, size - first)
+            found = b.reduce("sum", [length], lambda i: is_better(first + i[0]).to(I32))
+            with b.when(found > 0), b.loop(length) as i, b.when(is_better(first + i)):
+                sink(scalar.size(first + i), top, count)
                 worst[()] = key(heap[slot(top)])
         with b.loop(count) as i:
             result[replaced(index, self.axis, count - 1 - i)] = heap[slot(top)]

@@ -11,6 +11,7 @@ from tenfold.frontend.converters import (
     detection,
     encoders,
     experts,
+    features,
     fused,
     group_query,
     indexing,
@@ -22,6 +23,7 @@ from tenfold.frontend.converters import (
     normalization,
     ordering,
     pools,
+    predictors,
     quantized,
     quantized_operators,
     random,
@@ -34,4 +36,5 @@ from tenfold.frontend.converters import (
     sequences,
     signal,
     tensors,
+    trees,
 )

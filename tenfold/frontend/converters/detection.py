@@ -10,7 +10,11 @@ from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.converters.ordering import coordinates, true_positions
 from tenfold.frontend.registry import converter
 from tenfold.ir.dtypes import BOOL, I64
+from tenfold.shapes import dims
+from tenfold.shapes.dims import Dim
 from tenfold.shapes.facts import equal
+
+_FEW = 512
 
 
 @converter("NonMaxSuppression")
@@ -36,16 +40,25 @@ def non_max_suppression(
         passes = b.less(b.reshape(least_score, ()), scores)
         most = b.reduce("max", b.reduce("sum", b.cast(passes, I64), [2]), [0, 1])
         (size,) = b.sizes(b.max(most, 0))
-    order = b(nn.TopK(b.where(passes, scores, -math.inf), 2, size))
-    ordered = b(nn.GatherND(corners, b.unsqueeze(order, 3), 1))
-    candidates = b(nn.GatherElements(passes, order, 2))
-    stays = nn.Suppress(
-        b.reshape(ordered, (batch * classes, size, 4)),
-        b.reshape(candidates, (batch * classes, size)),
-        b.like(0, boxes) if overlap is None else b.reshape(overlap, ()),
-        b.constant(0, I64) if limit is None else b.reshape(limit, ()),
-    )
-    positions = true_positions(b, b(stays))
+    overlap = b.like(0, boxes) if overlap is None else b.reshape(overlap, ())
+    limit = b.constant(0, I64) if limit is None else b.reshape(limit, ())
+
+    def among_the_best(count: Dim) -> tuple[Value, Value]:
+        """Their order, and which of them stay."""
+        order = b(nn.TopK(b.where(passes, scores, -math.inf), 2, count))
+        ordered = b(nn.GatherND(corners, b.unsqueeze(order, 3), 1))
+        candidates = b.reshape(b(nn.GatherElements(passes, order, 2)), (batch * classes, count))
+        rows = b.reshape(ordered, (batch * classes, count, 4))
+        return order, b(nn.Suppress(rows, candidates, overlap, limit))
+
+    if least_score is None and (known := b.known(limit)) is not None and 0 < known < _FEW:
+        # Sorting all would take longest. A trial shows whether the best few reach the limit.
+        few = dims.minimum(2 * int(known) + 16, size)
+        stayed = b.reduce("sum", b.cast(among_the_best(few)[1], I64), [1])
+        is_enough = b.less_equal(limit, b.reduce("min", stayed, [0, 1], keep=False))
+        (size,) = b.sizes(b.where(is_enough, b.scalar(few), b.scalar(size)))
+    order, stays = among_the_best(size)
+    positions = true_positions(b, stays)
     image, class_, _ = coordinates(b, positions, order.type.shape)
     return b.stack([image, class_, b.take(b.flatten(order), positions)], 1)
 

@@ -20,6 +20,7 @@ from tenfold.ir.dtypes import BOOL, F32, I64
 from tenfold.ir.weights.onnx_file import element_type
 from tenfold.shapes import dims
 from tenfold.shapes.dims import DimLike
+from tenfold.support.selection import COUNTER_BITS
 
 _STRIDE = 0x5851F42D4C957F2D
 """Sets the counters of different iterations of a loop far apart."""
@@ -36,8 +37,10 @@ def _uniform(b: NodeBuilder, shape: Iterable[DimLike], seed: float | None, draw:
     counters = b.reshape(b.iota(dims.product(shape)), shape)
     for iteration in b.translation.iterations:
         counters = b.add(b.mul(counters, _STRIDE), iteration)
-    if seed is None:
-        counters = b.add(counters, b.cast(b.mul(b.translation.seed, _SEED_STRIDE), I64))
+    if seed is None or b.translation.counts_runs:
+        run = b.translation.seed
+        run = run if seed is None else b.both(run, 2**COUNTER_BITS - 1)
+        counters = b.add(counters, b.cast(b.mul(run, _SEED_STRIDE), I64))
     return b(nn.Random(counters, zlib.crc32(key.encode())))
 
 

@@ -73,6 +73,11 @@ def _integer_mean(b: NodeBuilder, x: Value, axes: Sequence[int], keep: bool) -> 
     return b.add(b.sub(whole, b.cast(too_high, dtype)), b.cast(too_low, dtype))
 
 
+def _index_type(b: NodeBuilder, x: Value, axis: int) -> dtypes.DType:
+    """Lanes of 32 bits are several times as fast as those of 64."""
+    return I64 if b.facts.proves(at_least(x.type.shape[axis], 2**31)) else I32
+
+
 def arg_reduce(
     b: NodeBuilder, kind: Literal["max", "min"], x: Value, axis: int, last: bool
 ) -> Value:
@@ -81,8 +86,7 @@ def arg_reduce(
     b.require(at_least(size, 1), f"axis {axis} is empty")
     found = b.equal(x, b.reduce(kind, x, [axis]))
     found = b.either(found, b(nn.IsNaN(x))) if dtypes.is_float(x.type.dtype) else found
-    # Lanes of 32 bits are several times as fast as those of 64.
-    dtype = I64 if b.facts.proves(at_least(size, 2**31)) else I32
+    dtype = _index_type(b, x, axis)
     b.require(at_most(size, highest := int(dtypes.limits(dtype)[1])), f"axis {axis} is too long")
     positions = b.where(found, b.iota(size, x.type.rank - 1 - axis, dtype), -1 if last else highest)
     return b.cast(b.reduce("max" if last else "min", positions, [axis]), I64)
@@ -102,8 +106,9 @@ def softmax(b: NodeBuilder, x: Value, *, axis: int = -1) -> Value:
     axis = b.axis(axis, x.type.rank)
     if b.op_type != "Hardmax":
         return b((nn.Softmax if b.op_type == "Softmax" else nn.LogSoftmax)(x, axis))
-    positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis)
-    return b.cast(b.equal(positions, arg_reduce(b, "max", x, axis, last=False)), x.type.dtype)
+    best = b.cast(arg_reduce(b, "max", x, axis, last=False), dtype := _index_type(b, x, axis))
+    positions = b.iota(x.type.shape[axis], x.type.rank - 1 - axis, dtype)
+    return b.where(b.equal(positions, best), b.like(1, x), 0)
 
 
 @converter("Softmax", "LogSoftmax", "Hardmax")

@@ -43,12 +43,15 @@ def _cubic_taps(b: NodeBuilder, position: Value) -> list[Tap]:
     return [(b.add(low, offset), weight(x, *polynomial)) for offset, x, polynomial in parts]
 
 
-def weighted_cells(b: NodeBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
-    """The terms that interpolate [N, C, *sizes] at [N, 1, P] places. Outside, the image is 0."""
+def interpolated(b: NodeBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> Value:
+    """[N, C, *sizes] at [N, P, 1] places, as [N, P, C]. Outside, the image is 0.
+
+    With the channels last, one index serves a vector of them.
+    """
     if math.prod(map(len, taps)) > _MOST_CELLS:
         b.refuse(f"with more than {_MOST_CELLS} cells for each sample")
     n, c, *sizes = x.type.shape
-    flat = b.reshape(x, (n, c, dims.product(sizes)))
+    flat = b.transpose(b.reshape(x, (n, c, dims.product(sizes))), (0, 2, 1))
     choices: list[list[tuple[Value, Value, Value | None]]] = []
     for axis, along in enumerate(taps):
         choices.append([])
@@ -60,12 +63,11 @@ def weighted_cells(b: NodeBuilder, x: Value, taps: Sequence[Sequence[Tap]]) -> l
     terms: list[Value] = []
     for corner in product(*choices):
         offsets, insides, weights = zip(*corner, strict=True)
-        offset = reduce(b.add, offsets)
-        cells = b(nn.GatherElements(flat, b.expand(offset, (n, c, offset.type.shape[2])), 2))
+        cells = b(nn.GatherND(flat, reduce(b.add, offsets), 1))
         cells = b.where(reduce(b.both, insides), cells, 0)
         factors: list[Value] = [weight for weight in weights if weight]
         terms.append(reduce(b.mul, factors, cells))
-    return terms
+    return reduce(b.add, terms)
 
 
 @converter("GridSample")
@@ -85,7 +87,7 @@ def grid_sample(
     b.require(equal(count, len(sizes)), "the grid needs a coordinate for each spatial axis")
     b.require(equal(n, batch), "the input and the grid differ in batch")
     wide = F64 if F64 in (x.type.dtype, grid.type.dtype) or dtypes.is_integer(x.type.dtype) else F32
-    grid = b.reshape(b.cast(grid, wide), (n, 1, dims.product(output), count))
+    grid = b.reshape(b.cast(grid, wide), (n, dims.product(output), 1, count))
 
     def padded(position: Value, size: Value) -> Value:
         last = b.sub(size, 1)
@@ -108,8 +110,8 @@ def grid_sample(
             taps.append(linear_taps(b, padded(position, size)))
         else:
             taps.append([(b(nn.Round(padded(position, size))), None)])
-    y = reduce(b.add, weighted_cells(b, x if mode == "nearest" else b.cast(x, wide), taps))
-    return b.reshape(b.cast(y, x.type.dtype), (n, c, *output))
+    y = interpolated(b, x if mode == "nearest" else b.cast(x, wide), taps)
+    return b.move_axis(b.reshape(b.cast(y, x.type.dtype), (n, *output, c)), len(output) + 1, 1)
 
 
 @converter("AffineGrid")
@@ -146,18 +148,28 @@ def deformable_conv(
     kernel = window.kernel
     (n, c, *sizes), rank, count = x.type.shape, window.rank, math.prod(kernel)
     output, images = window.output(tuple(sizes), b.facts), n * offset_group
-    flat = images, 1, dims.product(output) * count
+
+    def by_places(x: Value) -> Value:
+        """[images, taps, outputs] as [images, outputs * taps, 1]."""
+        moved = b.transpose(b.reshape(x, (images, count, dims.product(output))), (0, 2, 1))
+        return b.reshape(moved, (images, dims.product(output) * count, 1))
+
     offsets = b.reshape(b.widen(offsets), (images, *kernel, rank, *output))
     taps: list[list[Tap]] = []
     for axis in range(rank):
         tap = b.mul(b.iota(kernel[axis], 2 * rank - 1 - axis), window.all_dilations[axis])
         start = b.mul(b.iota(output[axis], rank - 1 - axis), window.all_strides[axis])
         cell = b.cast(b.sub(b.add(tap, start), b.scalar(window.before[axis])), offsets.type.dtype)
-        taps.append(linear_taps(b, b.reshape(b.add(cell, b.pick(offsets, 1 + rank, axis)), flat)))
+        taps.append(linear_taps(b, by_places(b.add(cell, b.pick(offsets, 1 + rank, axis)))))
     image = b.reshape(b.widen(x), (images, c // offset_group, *sizes))
-    cells = reduce(b.add, weighted_cells(b, image, taps))
-    cells = cells if mask is None else b.mul(cells, b.reshape(b.widen(mask), flat))
-    cells = b.reshape(cells, (n, c * count, *output))
-    w = b.reshape(b.widen(w), (w.type.shape[0], w.type.shape[1] * count, *[1] * rank))
+    cells = interpolated(b, image, taps)
+    cells = cells if mask is None else b.mul(cells, by_places(b.widen(mask)))
+    # The features of a group are its taps, each with all its channels.
+    cells = b.reshape(cells, (n, offset_group, dims.product(output), count, c // offset_group))
+    cells = b.reshape(b.transpose(cells, (0, 2, 3, 1, 4)), (n, *output, count, group, c // group))
+    cells = b.reshape(b.move_axis(cells, rank + 2, rank + 1), (n, *output, count * c))
+    outputs, inputs = w.type.shape[:2]
+    w = b.transpose(b.reshape(b.widen(w), (outputs, inputs, count)), (0, 2, 1))
+    cells, w = b.move_axis(cells, rank + 1, 1), b.reshape(w, (outputs, count * inputs, *[1] * rank))
     y = b(nn.Conv(cells, w, nn.Window((1,) * rank), bias and b.widen(bias), group))
     return b.cast(y, x.type.dtype)

@@ -11,7 +11,7 @@ from tenfold.dialects.nn import Value
 from tenfold.frontend.builder import NodeBuilder
 from tenfold.frontend.registry import OnnxValue, TensorSequence, converter
 from tenfold.ir import dtypes
-from tenfold.ir.dtypes import BOOL, F32, F64, I64, U8, U64, DType
+from tenfold.ir.dtypes import BOOL, F32, F64, I32, I64, U8, U64, DType
 from tenfold.ir.weights.onnx_file import (
     FOUR_BIT_TYPES,
     AnyTensor,
@@ -20,6 +20,7 @@ from tenfold.ir.weights.onnx_file import (
     type_name,
 )
 from tenfold.shapes import dims
+from tenfold.shapes.facts import at_most
 
 
 @converter("Constant")
@@ -133,22 +134,22 @@ def _steps(b: NodeBuilder, start: Value, limit: Value, delta: Value) -> Value:
     return b.where(b.less(low, high), b.add(b.div(b.sub(distance, 1), stride), 1), 0)
 
 
-def _diagonals(b: NodeBuilder, x: Value) -> Value:
-    """For each cell of the last two axes, its column minus its row."""
-    rows, columns = x.type.shape[-2:]
-    return b.sub(b.iota(columns), b.iota(rows, 1))
-
-
 @converter("EyeLike")
 def eye_like(b: NodeBuilder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     b.expect(x.type.rank == 2, "the input must be a matrix")
-    return b.cast(b.equal(_diagonals(b, x), k), element_type(dtype) if dtype else x.type.dtype)
+    diagonals = b.sub(b.iota(x.type.shape[1]), b.iota(x.type.shape[0], 1))
+    return b.cast(b.equal(diagonals, k), element_type(dtype) if dtype else x.type.dtype)
 
 
 @converter("Trilu")
 def triangle(b: NodeBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    diagonals, border = _diagonals(b, x), 0 if k is None else b.reshape(k, ())
-    kept = b.less_equal(border, diagonals) if upper else b.less_equal(diagonals, border)
+    rows, columns = x.type.shape[-2:]
+    shift = 0 if k is None else b.max(b.min(b.reshape(k, ()), 2**62), -(2**62))
+    border, places = b.add(b.iota(rows, 1), shift), b.iota(columns)
+    if b.facts.proves(at_most(columns, 2**31 - 1)):  # Lanes of 32 bits are faster.
+        border = b.cast(b.max(b.min(border, b.scalar(columns)), -1), I32)
+        places = b.cast(places, I32)
+    kept = b.less_equal(border, places) if upper else b.less_equal(places, border)
     return b.where(kept, x, 0)
 
 

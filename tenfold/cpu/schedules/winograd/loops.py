@@ -11,6 +11,9 @@ for each band of rows of tiles                        its transformed input stay
     for each row of tiles: transform the sums back, compute the uneven tiles again directly,
       and store the epilogue
 
+Where that last loop has too few parts for the threads, a loop over (group, plane, rows of tiles)
+comes before it, and leaves all the band's sums in shared memory.
+
 For integers the filter's transform is doubled on both axes, which makes its coefficients whole.
 """
 
@@ -32,7 +35,7 @@ from tenfold.lowering.builders.function import Address
 from tenfold.lowering.weights import computed
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
-from tenfold.shapes.facts import at_least
+from tenfold.shapes.facts import at_least, at_most
 
 
 def rows_of(tiles: int, across: Dim, rows: Dim) -> Dim:
@@ -81,6 +84,15 @@ class WinogradLoops:
         )
         self.private = b.private("scratch", dims.maximum(self.strip_size, needed), format_.sums)
         """It holds a strip of input, and later the sums and a strip of output."""
+        units = self.groups * self._parts(self.band)
+        idle = 7 * dims.ceildiv(units, loop.THREADS) * loop.THREADS - 8 * units
+        is_wide = dims.maximum(dims.minimum(dims.minimum(idle, loop.THREADS - 2), 1), 0)
+        wide_plane = _plane_size(self.band * across * self.width, format_.sums)
+        self.shared = b.scratch(
+            "sums", is_wide * self.groups * self.planes * wide_plane, format_.sums
+        )
+        self.is_wide, self.wide_plane = b.let("is_wide", is_wide), b.let("wide_plane", wide_plane)
+        """1 if more than an eighth of the threads would wait, unless they share out the planes."""
         self.plane, self.sums_plane = b.let("plane", plane), b.let("sums_plane", sums_plane)
         self.across = b.let("across", across)
 
@@ -110,21 +122,44 @@ class WinogradLoops:
                 with b.parallel_for(count, count * self.across * (chunks + 8)) as unit:
                     self.screen.judge(self._row(first, unit.number))
             cost = count * self.across * (self.planes * self.depth * self.columns // b.target.lanes)
-            wanted = dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2)
-            needed = dims.ceildiv(count, self.held)
-            parts = b.let("parts", dims.minimum(dims.maximum(wanted, needed), count))
+            with b.when(at_least(self.is_wide, 1)):
+                self._multiply_by_planes(count, cost)
+            parts = b.let("parts", dims.maximum(self._parts(count), self.is_wide * count))
             with b.parallel_for(parts * self.groups, cost) as unit:
                 group, part = b.indices(unit.number, (self.groups, parts))
-                row = b.let("row", part * count // parts)
-                rows, sums = (
-                    b.let("rows", (part + 1) * count // parts - row),
-                    self.private(unit.worker),
-                )
-                self._multiply(sums, row, rows, group)
+                row, rows = self._span(part, parts, count)
+                sums = self.private(unit.worker)
+                with b.when(at_most(self.is_wide, 0)), b.loop("p", self.planes) as p:
+                    self._multiply(sums + p * self.sums_plane, row, rows, group, p)
                 with b.loop("r", rows) as r:
                     patch = b.view(sums + self.planes * self.sums_plane)
-                    own = sums + r * self.across * self.width
-                    self._transform_output(own, patch, self._row(first, row + r), group)
+                    own = sums + r * self.across * self.width, self.sums_plane
+                    wide = self._shared_sums(group, dims.ZERO, row + r), self.wide_plane
+                    for is_wide in b.versions(at_least(self.is_wide, 1)):
+                        self._transform_back(patch, *(wide if is_wide else own))
+                    self._store(patch, self._row(first, row + r), group)
+
+    def _parts(self, rows: Dim) -> Dim:
+        """Into how many parts the rows of tiles of a band are cut, for each group."""
+        wanted = dims.ceildiv(wanted_tasks(1), self.groups) * (1 + self.groups % 2)
+        return dims.minimum(dims.maximum(wanted, dims.ceildiv(rows, self.held)), rows)
+
+    def _span(self, part: Dim, parts: Dim, count: Dim) -> tuple[Dim, Dim]:
+        """The first of `count` rows that a part takes, and how many."""
+        row = self.b.let("row", part * count // parts)
+        return row, self.b.let("rows", (part + 1) * count // parts - row)
+
+    def _shared_sums(self, group: Dim, p: Dim, row: Dim) -> Address:
+        start = (group * self.planes + p) * self.wide_plane
+        return self.shared + (start + row * self.across * self.width)
+
+    def _multiply_by_planes(self, count: Dim, cost: Dim) -> None:
+        b, products = self.b, self.groups * self.planes
+        parts = b.let("parts", dims.minimum(dims.ceildiv(wanted_tasks(2), products), count))
+        with b.parallel_for(products * parts, cost) as unit:
+            group, p, part = b.indices(unit.number, (self.groups, self.planes, parts))
+            row, rows = self._span(part, parts, count)
+            self._multiply(self._shared_sums(group, p, row), row, rows, group, p)
 
     def _row(self, first: Dim, number: Dim) -> TileRow:
         side, height = self.transform.outputs, self.op.result.type.shape[1]
@@ -161,21 +196,22 @@ class WinogradLoops:
         sizes = self.across, dims.ceildiv(channels, b.target.lanes), self.stride, self.plane
         b.call(b.routine(_to_planes, transform, strip.dtype), [strip, into], sizes)
 
-    def _multiply(self, sums: Address, row: Dim, rows: Dim, group: Dim) -> None:
-        b, size = self.b, self.depth * self.width
-        with b.loop("p", self.planes) as p:
-            b.gemm(
-                self.tile, self.transformed + (p * self.plane + row * self.across * self.stride),
-                self.weights + (group * self.planes + p) * size, sums + p * self.sums_plane,
-                rows=rows * self.across, panels=self.together, depth=self.depth,
-                a_stride=self.stride, c_stride=self.width, format=self.format,
-                prefetch=((self.groups - group) * self.planes - p - 1) * size,
-            )  # fmt: skip
+    def _multiply(self, sums: Address, row: Dim, rows: Dim, group: Dim, p: Dim) -> None:
+        size = self.depth * self.width
+        self.b.gemm(
+            self.tile, self.transformed + (p * self.plane + row * self.across * self.stride),
+            self.weights + (group * self.planes + p) * size, sums,
+            rows=rows * self.across, panels=self.together, depth=self.depth,
+            a_stride=self.stride, c_stride=self.width, format=self.format,
+            prefetch=((self.groups - group) * self.planes - p - 1) * size,
+        )  # fmt: skip
 
-    def _transform_output(self, sums: Address, patch: Address, row: TileRow, group: Dim) -> None:
+    def _transform_back(self, patch: Address, sums: Address, plane: Dim) -> None:
+        routine = self.b.routine(_from_planes, self.transform, self.width, sums.dtype)
+        self.b.call(routine, [sums, patch], [self.across, plane])
+
+    def _store(self, patch: Address, row: TileRow, group: Dim) -> None:
         b, first, channels = self.b, group * self.width, dims.dim(self.width)
-        routine = b.routine(_from_planes, self.transform, self.width, sums.dtype)
-        b.call(routine, [sums, patch], [self.across, self.sums_plane])
         if self.screen:
             self.screen.mend(patch, patch + self.patch_size, row, group)
         if self.columns % self.width:
