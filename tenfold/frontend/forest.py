@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tenfold.dialects.nn.trees import GROUP, NEUTRAL
+from tenfold.dialects.nn.trees import COMBINE, GROUP, NEUTRAL
 from tenfold.errors import ModelError
 from tenfold.ir.dtypes import U32, Array, DType
 
@@ -146,8 +146,9 @@ class Forest:
         if (starts[reached] != firsts[trees]).any() or (high - starts > width).any():
             width, firsts, starts = targets, 0 * firsts, 0 * starts  # Trees share a leaf.
         leaves = np.full((self.leaves, width), NEUTRAL[kind])
-        combine = {"sum": np.add, "min": np.minimum, "max": np.maximum}[kind]
-        combine.at(leaves, (votes.leaves, votes.targets - starts[votes.leaves]), votes.weights)
+        COMBINE[kind].at(
+            leaves, (votes.leaves, votes.targets - starts[votes.leaves]), votes.weights
+        )
         return leaves, firsts
 
 

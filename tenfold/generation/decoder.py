@@ -142,7 +142,7 @@ class Decoder:
             tokens = tokenizer.encode(prompt, add_special_tokens=True)
         else:
             raise InputError("messages and tools need a chat template; give the prompt as text")
-        ends = self._files.end_tokens or {tokenizer.end_token} - {None}
+        ends = self._files.end_tokens or {tokenizer.end_token}
         sampler = Sampler(settings, [end for end in ends if end is not None], seed, on_logits)
         tokens, text = self._context.checked(tokens, 0), TextStream(tokenizer, tokens)
         return Generation(self._context, tokens, count, sampler, text, stops)

@@ -180,7 +180,7 @@ class _Fuser:
 
     def _follows_gather(self, op: nn.Op) -> bool:
         if op in self.accesses and self.accesses[op].gathers:
-            return any(x.type.shape[-1:] == op.result.type.shape[-1:] for x in op.tensors[:1])
+            return op.tensors[0].type.shape[-1:] == op.result.type.shape[-1:]
         return any(x.owner in self.gathered and self._is_pointwise(op, x) for x in op.operands)
 
     def _is_absorbed(self, op: nn.Op, route: _Route) -> bool:

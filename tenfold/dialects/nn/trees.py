@@ -22,6 +22,7 @@ _ROWS = 64
 """How many rows go through a group of trees while that is in the cache."""
 
 NEUTRAL = {"sum": 0.0, "min": np.inf, "max": -np.inf}
+COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
 class TreeEnsemble(Op):
@@ -60,7 +61,6 @@ class TreeEnsemble(Op):
         x, thresholds, links, leaves, trees = (run[each] for each in self.tensors)
         rows, (count, width) = np.arange(len(x))[:, None], leaves.shape
         y = np.full((len(x), self.targets), NEUTRAL[self.kind], x.dtype)
-        combine = {"sum": np.add, "min": np.minimum, "max": np.maximum}[self.kind]
         for group in trees:
             at = np.tile(group[:, 0], (len(x), 1))
             for _ in range(min(group[0, 1], len(links) - 1)):
@@ -69,7 +69,7 @@ class TreeEnsemble(Op):
                 at = links[at, 2 - (feature <= thresholds[at])]
             for leaf, first in zip(np.minimum(at, count - 1).T, group[:, 2], strict=True):
                 part = y[:, min(first, self.targets - width) :][:, :width]
-                combine(part, leaves[leaf], out=part)
+                COMBINE[self.kind](part, leaves[leaf], out=part)
         return y
 
     def loops(self, b: LoopBuilder) -> None:

@@ -35,8 +35,8 @@ class _Array(scalar.Array):
     memory: Memory
 
     def _cell(self, index: Index) -> Cell:
-        if isinstance(index, Dim | int) or len(index) != (rank := len(self.memory.shape)):
-            rank = len(self.memory.shape)
+        rank = len(self.memory.shape)
+        if isinstance(index, Dim | int) or len(index) != rank:
             raise TypeError(f"an array of rank {rank} takes a list of as many indices")
         return Cell(self.memory, dims.shape_of(index))
 
