@@ -81,7 +81,7 @@ class Forest:
         return [
             np.pad(thresholds, (1, 0)),
             np.pad(links, ((1, 0), (0, 0))).astype(U32),
-            np.pad(leaves, ((1, 0), (0, 0)), constant_values=NEUTRAL[kind]).astype(dtype),
+            np.pad(leaves, ((1, 0), (0, 0)), constant_values=NEUTRAL[kind]),
             trees.astype(U32),
         ]
 

@@ -194,3 +194,18 @@ def test_refusals(changes, error, message):
         tenfold.compile(
             ml("TreeEnsembleClassifier", **LABELLED, **tree | changes)[0], engine="reference"
         )
+
+
+@pytest.mark.parametrize("trees", [10, 50, 100, 274])
+def test_a_tied_vote_goes_to_the_first_class_as_in_scikit_learn(trees):
+    each, zeros = list(range(trees)), [0] * trees
+    nodes = {f"nodes_{n}": zeros for n in ("nodeids", "featureids", "truenodeids", "falsenodeids")}
+    nodes |= {"nodes_treeids": each, "nodes_modes": ["LEAF"] * trees, "nodes_values": [0.0] * trees}
+    votes = {"class_treeids": each, "class_nodeids": zeros, "class_ids": zeros}
+    proto, feeds = ml(
+        "TreeEnsembleClassifier",
+        **LABELLED | nodes | votes,
+        classlabels_int64s=[3, 8],
+        class_weights=[1 / trees, 0.0] * (trees // 2),
+    )
+    assert {*tenfold.compile(proto).run(None, feeds)[0]} == {3}

@@ -42,12 +42,17 @@ OTHERS = [
 
 
 def exported(name, y):
-    package = name.partition(":")[0]
-    if package not in ("xgboost", "lightgbm"):
-        return skl2onnx.to_onnx(resolve_name(f"sklearn.{name}")().fit(X, y), X[:1])
+    """The fitted estimator, and its model."""
+    package, is_own = name.partition(":")[0], name.startswith(("xgboost", "lightgbm"))
+    estimator = resolve_name(name if is_own else f"sklearn.{name}")()
+    settings = {"random_state": 0, "n_jobs": 1}
+    estimator.set_params(**{k: settings[k] for k in settings.keys() & estimator.get_params()})
+    estimator.fit(X, y)
+    if not is_own:
+        return estimator, skl2onnx.to_onnx(estimator, X[:1])
     tensor = resolve_name("onnxmltools.convert.common.data_types:FloatTensorType")([None, 6])
     convert = resolve_name(f"onnxmltools:convert_{package}")
-    return convert(resolve_name(name)(n_jobs=1).fit(X, y), initial_types=[("X", tensor)])
+    return estimator, convert(estimator, initial_types=[("X", tensor)])
 
 
 @pytest.mark.parametrize(
@@ -55,15 +60,16 @@ def exported(name, y):
     [*((n, b) for n in CLASSIFIERS for b in ([0], [-1, 1])), *((name, None) for name in OTHERS)],
 )
 def test_a_default_export(name, borders):
-    source = exported(
-        name, SCORE if borders is None else np.digitize(SCORE, borders)
-    ).SerializeToString()
+    estimator, model = exported(name, SCORE if borders is None else np.digitize(SCORE, borders))
+    source = model.SerializeToString()
     x = np.concatenate([X[:20], 1.5 * X[::-3]])
     if "boost" in name or "gbm" in name or "impute" in name:
         x[::7, 2] = np.nan
-    outputs = (
+    outputs = [
         m.InferenceSession(source).run(None, {"X": x}) for m in (tenfold.onnxruntime, onnxruntime)
-    )
+    ]
+    if "Forest" in name:  # How onnxruntime breaks a tie depends on its threads.
+        outputs[1][0] = estimator.predict(x)
     for ours, theirs in zip(*outputs, strict=True):
         if isinstance(theirs, list):
             assert [*map(list, ours)] == [*map(list, theirs)]

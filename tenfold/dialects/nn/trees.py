@@ -32,7 +32,7 @@ class TreeEnsemble(Op):
     the threshold, and the next node otherwise. The first nodes are the leaves, which link to themselves
     and have a row of `leaves` each. `trees` is [groups, 8, 3], with each tree's root, its depth, and the
     first of the `targets` that its leaves go to. A group takes as many steps as its first tree is deep.
-    A number beyond its range counts as the last one.
+    A number beyond its range counts as the last one. The result has the type of the leaves.
     """
 
     name = "nn.tree_ensemble"
@@ -45,8 +45,9 @@ class TreeEnsemble(Op):
     kind: Literal["sum", "min", "max"] = "sum"
 
     def infer_types(self, facts: Facts) -> TensorType:
-        self.expect_alike(self.input, self.thresholds, self.leaves)
-        self.expect(self.input.type.dtype in (F32, F64), "it computes in f32 or f64")
+        self.expect_alike(self.input, self.thresholds)
+        floats = {self.input.type.dtype, self.leaves.type.dtype}
+        self.expect(floats <= {F32, F64}, "it computes in f32 or f64")
         self.expect(self.links.type.dtype == self.trees.type.dtype == U32, "numbers must be ui32")
         ranks = [x.type.rank for x in self.tensors]
         self.expect(ranks == [2, 1, 2, 2, 3], f"the ranks must be [2, 1, 2, 2, 3], not {ranks}")
@@ -55,12 +56,12 @@ class TreeEnsemble(Op):
         self.expect_shape(facts, "links", (self.thresholds.type.size, dims.dim(3)))
         self.expect_shape(facts, "trees", dims.shape_of((self.trees.type.shape[0], GROUP, 3)))
         self.expect(int(self.leaves.type.shape[1]) <= self.targets, "a leaf has too many values")
-        return self.input.type.with_shape((self.input.type.shape[0], self.targets))
+        return self.leaves.type.with_shape((self.input.type.shape[0], self.targets))
 
     def evaluate(self, run: Run) -> Array:
         x, thresholds, links, leaves, trees = (run[each] for each in self.tensors)
         rows, (count, width) = np.arange(len(x))[:, None], leaves.shape
-        y = np.full((len(x), self.targets), NEUTRAL[self.kind], x.dtype)
+        y = np.full((len(x), self.targets), NEUTRAL[self.kind], leaves.dtype)
         for group in trees:
             at = np.tile(group[:, 0], (len(x), 1))
             for _ in range(min(group[0, 1], len(links) - 1)):

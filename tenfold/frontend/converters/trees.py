@@ -67,7 +67,10 @@ def _listed_forest(b: NodeBuilder, given: Mapping[str, Any], prefix: str) -> For
     return Forest(leaves, splits, Votes(*(x[voters < leaves] for x in votes)), places[firsts])
 
 
-def _scores(b: NodeBuilder, x: Value, forest: Forest, targets: int, aggregate: str) -> Value:
+def _scores(
+    b: NodeBuilder, x: Value, forest: Forest, targets: int, aggregate: str, is_vote: bool = False
+) -> Value:
+    """A vote is counted in float64 and rounded once, so that a tie comes to a half and no more."""
     b.expect(aggregate in _AGGREGATES, f"there is no aggregate_function {aggregate}")
     b.expect(targets > 0, "there must be a target")
     kind = "min" if aggregate == "MIN" else "max" if aggregate == "MAX" else "sum"
@@ -77,8 +80,9 @@ def _scores(b: NodeBuilder, x: Value, forest: Forest, targets: int, aggregate: s
     arrays = forest.arrays(features, targets, kind, x.type.dtype)
     if arrays[1][:, 0].max() >= features:
         x = b.concat([x, b(nn.Neg(x))], 1)
+    arrays[2] = arrays[2].astype(F64 if is_vote else x.type.dtype)
     thresholds, links, leaves, trees = map(b.constant, arrays)
-    y = b(nn.TreeEnsemble(x, thresholds, links, leaves, trees, targets, kind))
+    y = b.cast(b(nn.TreeEnsemble(x, thresholds, links, leaves, trees, targets, kind)), x.type.dtype)
     if kind != "sum":  # A target that no leaf has given anything is 0.
         return b.where(b.equal(y, NEUTRAL[kind]), 0, y)
     return b.div(y, len(forest.roots)) if aggregate == "AVERAGE" else y
@@ -107,8 +111,9 @@ def classifier(b: NodeBuilder, x: Value, **given: Any) -> list[Value]:
         forest = Forest(
             forest.leaves, forest.splits, votes._replace(targets=0 * votes.targets), forest.roots
         )
-        y = _with_base(b, _scores(b, x, forest, 1, "SUM"), base[:1])
-        return two_classes(b, y, labels, transform, is_probability=bool((votes.weights >= 0).all()))
+        is_vote = bool((votes.weights >= 0).all())
+        y = _with_base(b, _scores(b, x, forest, 1, "SUM", is_vote), base[:1])
+        return two_classes(b, y, labels, transform, is_probability=is_vote)
     y = _with_base(b, _scores(b, x, forest, len(labels), "SUM"), base)
     return [best_label(b, y, labels), b.cast(transformed(b, y, transform), F32)]
 
