@@ -138,8 +138,9 @@ class BlockedGemm(Schedule):
         return size <= self.target.l2 // 2
 
     def instructions(self) -> Dim:
-        """About how many the whole product takes."""
-        return self.op.flops() // (2 * self.target.lanes)
+        """About how many the whole product takes. Waiting for b takes as long as two more rows."""
+        batch, rows, depth, columns = self.shape
+        return product((*batch, rows + 2, *depth, columns)) // self.target.lanes
 
     def stage(self, b: KernelBuilder, rows: Rows, worker: Dim) -> None:
         def store(index: Index) -> Scalar:

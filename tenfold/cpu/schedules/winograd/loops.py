@@ -11,7 +11,7 @@ for each band of rows of tiles                        its transformed input stay
     for each row of tiles: transform the sums back, compute the uneven tiles again directly,
       and store the epilogue
 
-Where that last loop has too few parts for the threads, a loop over (group, plane, rows of tiles)
+Where that last loop has too few parts for the threads, or too small ones, a loop over (group, plane, rows of tiles)
 comes before it, and leaves all the band's sums in shared memory.
 
 For integers the filter's transform is doubled on both axes, which makes its coefficients whole.
@@ -84,15 +84,18 @@ class WinogradLoops:
         )
         self.private = b.private("scratch", dims.maximum(self.strip_size, needed), format_.sums)
         """It holds a strip of input, and later the sums and a strip of output."""
-        units = self.groups * self._parts(self.band)
+        units = self.groups * (parts := self._parts(self.band))
         idle = 7 * dims.ceildiv(units, loop.THREADS) * loop.THREADS - 8 * units
-        is_wide = dims.maximum(dims.minimum(dims.minimum(idle, loop.THREADS - 2), 1), 0)
+        spared = (parts - 1) * self.depth - 4 * self.band * across
+        gains = dims.minimum(dims.maximum(idle, spared), loop.THREADS - 2)
+        is_wide = dims.maximum(dims.minimum(gains, 1), 0)
         wide_plane = _plane_size(self.band * across * self.width, format_.sums)
         self.shared = b.scratch(
             "sums", is_wide * self.groups * self.planes * wide_plane, format_.sums
         )
         self.is_wide, self.wide_plane = b.let("is_wide", is_wide), b.let("wide_plane", wide_plane)
-        """1 if more than an eighth of the threads would wait, unless they share out the planes."""
+        """1 if the threads share out the planes. They do where more than an eighth of them would
+        wait, or reading the weights for each part costs more than passing the sums between cores."""
         self.plane, self.sums_plane = b.let("plane", plane), b.let("sums_plane", sums_plane)
         self.across = b.let("across", across)
 
@@ -156,7 +159,8 @@ class WinogradLoops:
     def _multiply_by_planes(self, count: Dim, cost: Dim) -> None:
         b, products = self.b, self.groups * self.planes
         parts = b.let("parts", dims.minimum(dims.ceildiv(wanted_tasks(2), products), count))
-        with b.parallel_for(products * parts, cost) as unit:
+        # For the usual numbers of threads, such tasks have equally many planes.
+        with b.parallel_for(products * parts, cost, per_thread=self.planes // 4) as unit:
             group, p, part = b.indices(unit.number, (self.groups, self.planes, parts))
             row, rows = self._span(part, parts, count)
             self._multiply(self._shared_sums(group, p, row), row, rows, group, p)
