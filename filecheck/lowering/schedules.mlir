@@ -132,7 +132,7 @@ func.func @pool(%x: !nn.tensor<[1, 2, 34, 36], f32>) -> !nn.tensor<[1, 2, 32, 32
 // CHECK-LABEL: schedule "moments"
 // Each channel, and then each group.
 // CHECK: loop.nest [{{.*}} to 32] parallel true
-// CHECK: loop.nest [{{.*}} to 4, {{.*}} to 8] {
+// CHECK: loop.nest [{{.*}} to 4, {{.*}} to 8] schedule <unroll = [], lanes = none> {
 func.func @moments(%x: !nn.tensor<[1, 9, 9, 32], f32>) -> !nn.tensor<[2, 1, 32], f32> {
   %0 = nn.group_moments %x {groups = 4, epsilon = 1e-05}
   func.return %0 : !nn.tensor<[2, 1, 32], f32>

@@ -56,8 +56,7 @@ class AccessPrinter:
         """A C pointer to the elements, and an index from it."""
         ctype, size = self._writer.type(pointer.element), size_of(pointer.element)
         if pointer.root.ctype != "char" and pointer.offset.is_multiple_of(size):
-            elements = Dim({term: factor // size for term, factor in pointer.offset.terms.items()})
-            return self._base(pointer.root, ctype), elements + index
+            return self._base(pointer.root, ctype), pointer.offset // size + index
         if (offset := pointer.offset + index * size) == 0:
             return self._base(pointer.root, ctype), dims.ZERO
         bytes_ = f"{self._base(pointer.root, 'char')} + {grouped(self._writer.index(offset))}"
@@ -65,11 +64,11 @@ class AccessPrinter:
 
     def _element(self, pointer: Pointer, index: Dim) -> str:
         base, index = self._locate(pointer, index)
-        return f"{grouped(base)}[{self._writer.index(index)}]"
+        return f"{grouped(base)}[{self._writer.offset(index)}]"
 
     def address(self, pointer: Pointer, index: Dim = dims.ZERO) -> str:
         base, index = self._locate(pointer, index)
-        return base if index == 0 else f"&{grouped(base)}[{self._writer.index(index)}]"
+        return base if index == 0 else f"&{grouped(base)}[{self._writer.offset(index)}]"
 
     def load(
         self, pointer: Pointer, index: Dim, stride: Dim, count: Dim | None, element: Element

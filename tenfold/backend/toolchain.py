@@ -27,6 +27,15 @@ _FLAGS = (
     # Python brings the weights and checks them, so one library serves any.
     *("-DTF_EMBEDDED=0", "-DTENFOLD_NO_CHECKSUM"),
 )
+_SOONER = (
+    *("-O1", "-falign-functions", "-falign-jumps", "-falign-loops", "-fcaller-saves", "-fipa-ra"),
+    *("-finline-small-functions", "-flra-remat", "-fpeephole2", "-free", "-ftree-vrp"),
+    *("-freorder-blocks-algorithm=stc", "-fexpensive-optimizations"),  # The last brings vzeroupper.
+)
+"""What of gcc's -O2 matters to x86 kernels, which come vectorized. The rest is a quarter of its time.
+The routines, in which a run spends most of its time, get it all."""
+ROUTINES = "kernels_shared"
+"""Begins the name of a file whose kernels other models may have too."""
 _LIBRARY = "library.so"
 _DEPENDENCIES = "dependencies.json"
 _SEARCH_PATHS = "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH"
@@ -109,7 +118,7 @@ def _fetch(code: Code, use: Callable[[Built, Path], T], device: DeviceCompiler |
     # A compiler that was told to build for this very processor makes what runs on no other.
     is_tied = "native" in os.environ.get("CC", "")
     system = sys.platform, host.processor() if is_tied else host.architecture()
-    key = system, _FLAGS, _services(), code.digest
+    key = system, _FLAGS, _SOONER, _services(), code.digest
     try:
         return cache.fetch(key, build, read, _setting())
     except BuildError as error:
@@ -121,6 +130,8 @@ def _fetch(code: Code, use: Callable[[Built, Path], T], device: DeviceCompiler |
 
 def _build(code: Code, folder: Path, images: Mapping[str, bytes]) -> dependencies.Dependencies:
     """Leaves the library in `folder`. Only a back end brings in files that a user may edit."""
+    from concurrent.futures import ThreadPoolExecutor
+
     started, listing = time.time_ns(), ["-MD", "-MP"] * bool(code.backends)
     units = {name: text for name, text in code.sources.items() if name.endswith(".c")}
     headers = code.headers | {
@@ -134,9 +145,16 @@ def _build(code: Code, folder: Path, images: Mapping[str, bytes]) -> dependencie
         (folder / name).write_bytes(contents)
     # zig's cache does not see what the assembler includes.
     stamp = [f"-DTF_IMAGES={zlib.crc32(b''.join(images.values()))}"] * bool(images)
-    objects = _compile(folder, units, headers, [*code.flags, *listing, *stamp])
-    shared = _objects(common, headers)
-    for name, contents in (shared | _objects(_services(), _headers(code.name))).items():
+    is_plain = not code.backends
+    is_vectorized = is_plain and code.architecture == "x86_64" and not code.has_device
+    flags = [*_SOONER * (is_vectorized and host.is_gcc()), *code.flags]
+    routines = [{n: units.pop(n)} for n in [*units] if n.startswith(ROUTINES) and is_plain]
+    with ThreadPoolExecutor(host.cores()) as executor:
+        shared = [executor.submit(_objects, unit, headers, code.flags) for unit in routines]
+        shared.append(executor.submit(_objects, common, headers))
+        shared.append(executor.submit(_objects, _services(), _headers(code.name)))
+        objects = _compile(folder, units, headers, [*flags, *listing, *stamp])
+    for name, contents in (pair for each in shared for pair in each.result().items()):
         (folder / name).write_bytes(contents)
         objects.append(name)
     link = ["-shared", *objects, *code.link_flags, "-lm", "-pthread", "-o", _LIBRARY]
@@ -165,14 +183,16 @@ def _headers(name: str) -> dict[str, str]:
     return {file: support_file(file, name=name) for file in (*HEADERS, PLATFORM)}
 
 
-def _objects(units: Mapping[str, str], headers: Mapping[str, str]) -> dict[str, bytes]:
-    """The objects that most libraries share, and which so have their own entry in the cache."""
+def _objects(
+    units: Mapping[str, str], headers: Mapping[str, str], flags: Sequence[str] = ()
+) -> dict[str, bytes]:
+    """The objects that many libraries share, and which so have their own entry in the cache."""
 
     def build(folder: Path) -> cache.Stamps:
-        _compile(folder, units, headers)
+        _compile(folder, units, headers, flags)
         return {}
 
-    key = _setting(), _FLAGS, host.c_compiler(), units, sorted(headers.items())
+    key = _setting(), (*_FLAGS, *flags), host.c_compiler(), units, sorted(headers.items())
     return cache.fetch(
         key, build, lambda f: {o.name: o.read_bytes() for o in sorted(f.glob("*.o"))}
     )

@@ -114,6 +114,16 @@ class Writer:
             return spelling.integer(size.constant)
         return self._polynomial(size)
 
+    def offset(self, size: Dim) -> str:
+        """Like `index`, for a position in memory. Its neighbours in the block share all but the constant."""
+        rest = size.terms.get((), 0)
+        if (base := size - rest).factors < 3:
+            return self.index(size)
+        if not (found := self._find(base)):
+            name = self.define(self.index_type(base), self.index(base), "d")
+            found = 0, self._scopes[-1].variables.setdefault(base, name)
+        return found[1] + f" {'+-'[rest < 0]} {spelling.integer(abs(rest))}" * bool(rest)
+
     def condition(self, condition: Condition) -> str:
         if len(condition.cases) > 1:
             return f"({' || '.join(map(self.condition, condition.cases))})"

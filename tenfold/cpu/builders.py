@@ -34,6 +34,9 @@ class Iteration(NamedTuple):
     """The first iteration of the same task, whose private memory this one finds as it was left."""
 
 
+SHORT = "unroll = []"
+"""The schedule of a nest that takes little of the time, and so should take little code."""
+
 _TASK = 6000
 """The instructions that make a task worth handing to another thread."""
 

@@ -12,12 +12,13 @@ import inspect
 import math
 import types
 import typing
+from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from functools import cache, cached_property, singledispatch
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
-from xdsl.dialects.builtin import FileLineColLoc, FusedLoc, NameLoc
+from xdsl.dialects.builtin import FileLineColLoc, FusedLoc, NameLoc, UnknownLoc
 from xdsl.ir import (
     Attribute,
     Block,
@@ -28,6 +29,7 @@ from xdsl.ir import (
     Region,
     SSAValue,
     SSAValues,
+    Use,
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -101,8 +103,8 @@ class Param(Data[Any]):
 
     @staticmethod
     def of(value: object, codec: Codec) -> Param:
-        param = Param(codec.coerce(value))
-        object.__setattr__(param, "codec", codec)
+        param = object.__new__(Param)
+        vars(param).update(data=codec.coerce(value), codec=codec)
         return param
 
     @cached_property
@@ -153,16 +155,21 @@ class Field:
         if op is None:
             return self
         if self.role == "param":
-            param = op.properties.get(self.name)
-            return param.data if isinstance(param, Param) else self.default
+            param: Any = op.properties.get(self.name)
+            return self.default if param is None else param.data
         start, stop = op.spans[self.name]
         if self.role == "region":
             return op.regions[start]
-        # xDSL's `operands` makes a view at each use, and its items are slow to reach.
-        operands = tuple(op._operands)  # pyright: ignore[reportPrivateUsage]
+        operands = op._operands  # pyright: ignore[reportPrivateUsage]
         if self.role == "variadic":
-            return operands[start:stop]
+            return tuple(operands[start:stop])
         return operands[start] if stop > start else None
+
+
+class _Values(SSAValues[Any]):
+    """xDSL's own reaches each item through Python."""
+
+    __getitem__: Any = vars(tuple)["__getitem__"]
 
 
 def _role(annotation: Any) -> Role:
@@ -180,6 +187,7 @@ def _role(annotation: Any) -> Role:
 
 
 _SEGMENTS = codec_for(tuple[int, ...])
+_NOWHERE = UnknownLoc()
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
@@ -230,7 +238,14 @@ def verify_holder(holder: Operation) -> None:
     """Checks a function or a module. The dialects, which lie above this file, register how."""
 
 
-class DeclarativeOp(Operation, Declarative):
+class _PlainChecks(ABCMeta):
+    """Ops have no virtual subclasses, and looking for those makes `isinstance` several times as slow."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class DeclarativeOp(Operation, Declarative, metaclass=_PlainChecks):
     """The base of the nn and the loop ops, whose fields are declared as annotations.
 
     An op is constructed without results; whoever inserts it calls `set_result_types`.
@@ -254,27 +269,35 @@ class DeclarativeOp(Operation, Declarative):
         _prev_op: Any = dataclasses.field(init=False)
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        """It takes the place of xDSL's, which spends most of its time on parts that our ops lack."""
         given = dict(zip(self.fields, args, strict=False), **kwargs)
         if len(given) != len(args) + len(kwargs) or not given.keys() <= self.fields.keys():
             raise TypeError(f"{type(self).__name__} takes {', '.join(self.fields)}")
         operands: list[SSAValue] = []
         segments: list[int] = []
         regions: list[Region] = []
-        properties: dict[str, Attribute] = {}
+        self.properties, self.attributes, self.location = {}, {}, _NOWHERE
         for name, field in self.fields.items():
             if (value := given.get(name, field.default)) is MISSING:
                 raise ModelError(f"{self.name} needs '{name}'")
-            if field.is_operand:
-                group = value if field.role == "variadic" else [] if value is None else [value]
-                operands.extend(group)
-                segments.append(len(group))
-            elif field.role == "region":
+            if (role := field.role) == "region":
                 regions.append(value)
-            elif not field.is_default((param := Param.of(value, field.codec)).data):
-                properties[name] = param
+            elif role != "param":
+                group = value if role == "variadic" else () if value is None else (value,)
+                operands += group
+                segments.append(len(group))
+            elif value is not field.default:
+                self.set_param(name, value)
+        sizes = tuple(segments)
         if _flexible_operands(type(self)) > 1:
-            properties["segments"] = Param.of(segments, _SEGMENTS)
-        Operation.__init__(self, operands=operands, properties=properties, regions=regions)
+            self.properties["segments"] = Param.of(sizes, _SEGMENTS)
+        self.spans = _spans(type(self), len(operands), len(regions), sizes)
+        self._operands = _Values(operands)
+        self._operand_uses = tuple([Use(self, number) for number in range(len(operands))])
+        for operand, use in zip(operands, self._operand_uses, strict=True):
+            operand.add_use(use)
+        for region in regions:
+            self.add_region(region)
 
     @classmethod
     def create(cls, **parts: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -318,8 +341,9 @@ class DeclarativeOp(Operation, Declarative):
                 yield name, typing.cast(Param, param)
 
     def set_param(self, name: str, value: object) -> None:
-        self.properties[name] = param = Param.of(value, self.fields[name].codec)
-        if self.fields[name].is_default(param.data):
+        field = self.fields[name]
+        self.properties[name] = param = Param.of(value, field.codec)
+        if field.default is not MISSING and field.is_default(param.data):
             del self.properties[name]
 
     def map_param_dims(self, change: Callable[[Dim], Dim]) -> None:
@@ -329,7 +353,7 @@ class DeclarativeOp(Operation, Declarative):
                 self.set_param(name, changed)
 
     def set_result_types(self, result_types: Sequence[Attribute]) -> None:
-        self.results = SSAValues(OpResult(type_, self, i) for i, type_ in enumerate(result_types))
+        self.results = _Values([OpResult(type_, self, i) for i, type_ in enumerate(result_types)])
 
     def replace(self, /, **changes: Any) -> Self:
         """A new op that has the same fields, but for `changes`. Regions and attributes are copied."""

@@ -26,7 +26,7 @@ FIRST = "the first op"
 def places(location: LocationAttr) -> Iterator[LocationAttr]:
     """The single places that make up a location."""
     if isinstance(location, FusedLoc):
-        for part in cast(Sequence[LocationAttr], location.locations):
+        for part in cast("Sequence[LocationAttr]", location.locations):
             yield from places(part)
     elif not isinstance(location, UnknownLoc):
         yield location
@@ -69,7 +69,7 @@ def _role(location: LocationAttr) -> str | None:
 def _parts(location: LocationAttr) -> Iterator[LocationAttr]:
     """Like `places`, but those with a role stay together."""
     if isinstance(location, FusedLoc) and _role(location) is None:
-        for part in cast(Sequence[LocationAttr], location.locations):
+        for part in cast("Sequence[LocationAttr]", location.locations):
             yield from _parts(part)
     elif not isinstance(location, UnknownLoc):
         yield location

@@ -315,11 +315,13 @@ def walk_dims(value: object) -> Iterator[Dim]:
 
 def map_dims(value: T, change: Callable[[Dim], Dim]) -> T:
     """A parameter with every dim inside it changed."""
+    if type(value) in (int, float, bool, str):
+        return value
     result: Any = value
     if isinstance(value, Dim):
         result = change(value)
     elif isinstance(value, tuple):
-        result = tuple(map_dims(item, change) for item in typing.cast(tuple[object, ...], value))
+        result = tuple(map_dims(item, change) for item in typing.cast("tuple[object, ...]", value))
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
         changed = {name: map_dims(field, change) for name, field in fields.items()}

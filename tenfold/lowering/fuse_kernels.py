@@ -17,6 +17,7 @@ A schedule may absorb a second such op into its prologue, unless someone has cha
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -29,6 +30,7 @@ from tenfold.dialects.nn.scheduling import has_schedule
 from tenfold.dialects.nn.shapes import facts_of, refine_shapes
 from tenfold.ir import locations
 from tenfold.lowering.access import Access, Read, access_of
+from tenfold.lowering.outlining import kernel_key
 from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.schedules.generic import Generic
 from tenfold.lowering.schedules.selection import candidates, is_as_selected, tuned_schedule
@@ -87,6 +89,7 @@ class _Fuser:
     """For each op that can be an epilogue, the anchor that it follows. An anchor maps to itself."""
     gathered: set[object] = field(default_factory=set[object])
     """The gathers of whole rows, and the ops that follow them pointwise."""
+    probed: dict[Hashable, Access] = field(default_factory=dict[Hashable, Access])
 
     def run(self) -> None:
         ops = [op for op in self.block.ops if isinstance(op, nn.Op)]
@@ -155,14 +158,18 @@ class _Fuser:
                 ]
             )
         elif op.has("element"):
-            self.accesses[op] = access_of(op, self.facts, self.tuning.nominal)
+            self.accesses[op] = self._access(op)
+
+    def _access(self, op: nn.Op) -> Access:
+        if (key := kernel_key(op)) not in self.probed:
+            self.probed[key] = access_of(op, self.facts, self.tuning.nominal)
+        return self.probed[key]
 
     def _anchors_schedule(self, op: nn.Op) -> BaseSchedule | None:
         """A sum whose schedule is yet to be selected is an anchor too, so that any finds its epilogue."""
         if has_schedule(op) or not (op.has("element") and candidates(op, self.tuning.target)):
             return tuned_schedule(op, self.tuning, self.facts)
-        is_sum = access_of(op, self.facts, self.tuning.nominal).reduces
-        return Generic(op, self.tuning, self.facts) if is_sum else None
+        return Generic(op, self.tuning, self.facts) if self._access(op).reduces else None
 
     def _is_pointwise(self, op: Operation, value: SSAValue) -> bool:
         access = self.accesses.get(op)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tenfold.backend.entry import EntryPrinter
@@ -10,6 +10,7 @@ from tenfold.backend.kernels import KernelPrinter
 from tenfold.lowering.builders.kernel import BaseKernelBuilder
 from tenfold.lowering.schedules.base import BaseSchedule
 from tenfold.lowering.tuning import LoweringPass
+from tenfold.support.registry import Table
 from tenfold.targets import BaseTarget, part_of
 from tenfold.transforms.rewriter import Pattern
 
@@ -24,7 +25,7 @@ class Machine:
     after_decompose: Sequence[type[LoweringPass]]
     rounded_bits: Callable[[BaseTarget], Sequence[int]] = lambda target: ()
     """The widths of weights in blocks that a target multiplies faster by activations of 8 bits."""
-    schedules: Mapping[str, type[BaseSchedule]]
+    schedules: Table[type[BaseSchedule]]
     builder: type[BaseKernelBuilder]
     """What its schedules write their loops with."""
     late_passes: Sequence[type[LoweringPass]]

@@ -80,7 +80,7 @@ def _select(op: nn.Op, tuning: Tuning, facts: Facts) -> bool:
         record.remark(_NAME, op.location, f"{op.name}: kept <{schedule.choice()}>, as given")
     elif offers := estimates(op, tuning, facts):
         best = cheapest(offers)
-        for estimate in sorted(offers, key=lambda estimate: estimate is not best):
+        for estimate in sorted(offers if record.current() else (), key=lambda e: e is not best):
             record.remark(_NAME, op.location, f"{op.name}: {_remark(estimate, estimate is best)}")
         if best is None and not op.has("loops"):
             return False

@@ -12,7 +12,7 @@ import math
 import re
 from bisect import insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from operator import attrgetter
 from typing import Literal
 from weakref import WeakValueDictionary
@@ -35,6 +35,9 @@ _DEEPEST, _LONGEST = 100, 100_000
 
 _MOST_FACTORS = 50_000
 """The atoms in all terms of a product, counted before it is multiplied out. This bounds its work."""
+
+_REMEMBERED = 8192
+"""How many results of each operation are kept. A model's layers ask for the same again and again."""
 
 _TOO_INTRICATE = "a size is too intricate a function of the dims; give them fixed values"
 
@@ -75,7 +78,7 @@ class Atom:
 
     @cached_property
     def dim(self) -> Dim:
-        return Dim({(self,): 1})
+        return _shared(Dim({(self,): 1}))
 
     @cached_property
     def symbols(self) -> frozenset[Atom]:
@@ -161,17 +164,14 @@ class Dim:
         """The value, if it depends on no symbol."""
         if not terms or (len(terms) == 1 and () in terms):
             self.constant = terms.get((), 0)
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash(frozenset(self.terms.items()) if self.constant is None else self.constant)
+        self._hash = hash(frozenset(terms.items()) if self.constant is None else self.constant)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Dim):
-            return self.terms == other.terms
+            return self._hash == other._hash and self.terms == other.terms
         return self.constant is not None and self.constant == other
 
     def __int__(self) -> int:
@@ -179,46 +179,19 @@ class Dim:
         return self.constant
 
     def __add__(self, other: DimLike) -> Dim:
-        other = dim(other)
-        if not (self.terms and other.terms):
-            return self if self.terms else other
-        if self.constant is not None and other.constant is not None:
-            return _constant(self.constant + other.constant)
-        terms = dict(self.terms)
-        for monomial, coefficient in other.terms.items():
-            if total := terms.get(monomial, 0) + coefficient:
-                terms[monomial] = total
-            else:
-                del terms[monomial]
-        return Dim(terms)
+        return _sum(self, other)
 
     def __mul__(self, other: DimLike) -> Dim:
-        other = dim(other)
-        if other.constant is None and self.constant is not None:
-            return other * self
-        if (factor := other.constant) is not None:
-            if factor == 1:
-                return self
-            if self.constant is not None or not factor:
-                return _constant((self.constant or 0) * factor)
-            return Dim({m: c * factor for m, c in self.terms.items()})
-        if len(other.terms) * self.factors + len(self.terms) * other.factors > _MOST_FACTORS:
-            raise UnsupportedError(_TOO_INTRICATE)
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                both = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
-                terms[both] = terms.get(both, 0) + a * b
-        return Dim({m: c for m, c in terms.items() if c})
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
-        return self * -1
+        return _product(self, -1)
 
     def __sub__(self, other: DimLike) -> Dim:
-        return self + -other
+        return _sum(self, _product(dim(other), -1))
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -260,14 +233,7 @@ class Dim:
 
     def split(self, atom: Atom) -> tuple[Dim, Dim] | None:
         """(a, b) such that this dim is a * atom + b and neither holds `atom`, if there are any."""
-        slope: dict[Monomial, int] = {}
-        rest: dict[Monomial, int] = {}
-        for monomial, coefficient in self.terms.items():
-            others = tuple(factor for factor in monomial if factor is not atom)
-            if len(others) < len(monomial) - 1 or any(_holds(other, atom) for other in others):
-                return None
-            (rest if len(others) == len(monomial) else slope)[others] = coefficient
-        return Dim(slope), Dim(rest)
+        return _split(self, atom)
 
     def map_atoms(self, replace: Callable[[Atom], Dim]) -> Dim:
         if self.constant is not None:
@@ -346,9 +312,52 @@ def dim(value: DimLike) -> Dim:
     return value if isinstance(value, Dim) else _constant(int(value))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(_REMEMBERED)
+def _shared(value: Dim) -> Dim:
+    """The one object for equal dims, so that they also share what is worked out about them."""
+    return value
+
+
+@lru_cache(_REMEMBERED)
 def _constant(value: int) -> Dim:
-    return Dim({(): value} if value else {})
+    return _shared(Dim({(): value} if value else {}))
+
+
+@lru_cache(_REMEMBERED)
+def _sum(a: Dim, b: DimLike) -> Dim:
+    terms = dict(a.terms)
+    for monomial, coefficient in dim(b).terms.items():
+        if total := terms.get(monomial, 0) + coefficient:
+            terms[monomial] = total
+        else:
+            del terms[monomial]
+    return _shared(Dim(terms))
+
+
+@lru_cache(_REMEMBERED)
+def _product(a: Dim, b: DimLike) -> Dim:
+    b = dim(b)
+    is_linear = a.constant is not None or b.constant is not None
+    if not is_linear and len(b.terms) * a.factors + len(a.terms) * b.factors > _MOST_FACTORS:
+        raise UnsupportedError(_TOO_INTRICATE)
+    terms: dict[Monomial, int] = {}
+    for left, m in a.terms.items():
+        for right, n in b.terms.items():
+            both = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
+            terms[both] = terms.get(both, 0) + m * n
+    return _shared(Dim({m: c for m, c in terms.items() if c}))
+
+
+@lru_cache(_REMEMBERED)
+def _split(value: Dim, atom: Atom) -> tuple[Dim, Dim] | None:
+    slope: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
+    for monomial, coefficient in value.terms.items():
+        others = tuple(factor for factor in monomial if factor is not atom)
+        if len(others) < len(monomial) - 1 or any(_holds(other, atom) for other in others):
+            return None
+        (rest if len(others) == len(monomial) else slope)[others] = coefficient
+    return _shared(Dim(slope)), _shared(Dim(rest))
 
 
 ZERO = dim(0)
@@ -377,7 +386,7 @@ def symbol(name: str, below: DimLike | None = None) -> Dim:
 
 
 def product(factors: Iterable[DimLike]) -> Dim:
-    return math.prod(map(dim, factors), start=ONE)
+    return reduce(_product, factors, ONE)
 
 
 def ceildiv(a: DimLike, b: DimLike) -> Dim:
@@ -425,7 +434,15 @@ def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def floordiv(a: DimLike, b: DimLike, ranges: Ranges = NO_RANGES) -> Dim:
-    a, b = dim(a), dim(b)
+    return _floordiv(dim(a), dim(b), ranges) if ranges else _floordiv_without_ranges(a, b)
+
+
+@lru_cache(_REMEMBERED)
+def _floordiv_without_ranges(a: DimLike, b: DimLike) -> Dim:
+    return _floordiv(dim(a), dim(b), NO_RANGES)
+
+
+def _floordiv(a: Dim, b: Dim, ranges: Ranges) -> Dim:
     if b.constant is not None:
         if a.constant is not None and b.constant:
             return _constant(a.constant // b.constant)
@@ -521,7 +538,7 @@ def _balanced(parts: Sequence[Dim]) -> Dim:
     return _commutative("broadcast", _balanced(parts[:half]), _balanced(parts[half:]))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(_REMEMBERED)
 def _broadcast_parts(size: Dim) -> frozenset[Dim]:
     if (atom := size.atom) is not None and atom.kind == "broadcast":
         return _broadcast_parts(atom.args[0]) | _broadcast_parts(atom.args[1])
@@ -554,7 +571,7 @@ def is_nonnegative(value: Dim, ranges: Ranges = NO_RANGES, effort: int = 4) -> b
     return _proof(value, ranges, effort) if ranges else _proof_without_ranges(value, effort)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(_REMEMBERED)
 def _proof_without_ranges(value: Dim, effort: int) -> bool:
     return _proof(value, NO_RANGES, effort)
 

@@ -87,6 +87,8 @@ class Facts:
         self.pending: list[tuple[Condition, str]] = []
         self.ranges: dict[Atom, Interval] = {}
         self._stages: dict[str, int] = {}
+        self.history: tuple[Condition | str, ...] = ()
+        """What was assumed and defined. Facts with equal histories give equal answers."""
         self._knows_anything = False
         self._inequalities: dict[str, tuple[Condition, ...]] = {}
         """The known inequalities, listed under each of their symbols."""
@@ -98,17 +100,23 @@ class Facts:
         self._rewrites: dict[Atom, Dim] = {}
         self._memo: dict[Dim, Dim] = {}
         self._simplest: dict[Dim, Dim] = {}
+        self._proofs: dict[Condition, bool] = {}
 
     def fork(self) -> Facts:
         """A copy whose assumptions, such as those of a branch, stay its own."""
         other = Facts()
-        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        for name, value in vars(self).items():
+            # An assumption replaces the memos, so until then both can add to them.
+            is_memo = name in ("_memo", "_simplest", "_proofs")
+            setattr(other, name, value if is_memo else copy.copy(value))
         other.pending = []
         return other
 
     def define(self, name: str) -> None:
         """Notes that `name` is known only at run time, so that no earlier size is put in its terms."""
-        self._stages.setdefault(name, len(self._stages) + 1)
+        if name not in self._stages:
+            self._stages[name] = len(self._stages) + 1
+            self.history += (name,)
 
     def simplify(self, size: DimLike) -> Dim:
         """The one form of all the dims that the facts show to equal `size`."""
@@ -169,6 +177,11 @@ class Facts:
         return len(a) == len(b) and all(map(self.same, a, b))
 
     def proves(self, condition: Condition) -> bool:
+        if (known := self._proofs.get(condition)) is None:
+            known = self._proofs[condition] = self._prove(condition)
+        return known
+
+    def _prove(self, condition: Condition) -> bool:
         if len(cases := condition.cases) > 1:
             return any(map(self.proves, cases)) or any(
                 self._implies(known, condition) for known in self._choices
@@ -261,6 +274,7 @@ class Facts:
     def assume(self, condition: Condition) -> Condition:
         """Takes `condition` as true, and returns the plainest way to state it."""
         slack = self.factored(condition.slack)
+        self.history += (condition,)
         match condition.relation:
             case "==":
                 condition = self._learn_equality(slack) or condition
@@ -271,7 +285,7 @@ class Facts:
                 self._remember(condition := bound or condition, is_tightest=bool(bound))
             case "broadcasts_to" | "broadcasts_with":
                 self._choices.append(condition)
-        self._knows_anything, self._memo, self._simplest = True, {}, {}
+        self._knows_anything, self._memo, self._simplest, self._proofs = True, {}, {}, {}
         return condition
 
     def _remember(self, inequality: Condition, is_tightest: bool) -> None:

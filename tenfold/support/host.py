@@ -74,6 +74,13 @@ def native_macros(compiler: tuple[str, ...]) -> frozenset[str]:
     return macros
 
 
+def is_gcc() -> bool:
+    macros = _macros(c_compiler()) or frozenset[str]()
+    return "__GNUC__" in macros and macros.isdisjoint(
+        {"__clang__", "__INTEL_COMPILER", "__NVCOMPILER"}
+    )
+
+
 @cache
 def baseline_flags(compiler: tuple[str, ...]) -> list[str]:
     """zig builds for the processor at hand unless it gets this flag, which the others reject."""

@@ -55,9 +55,13 @@ class Table(Mapping[str, T], Generic[T]):
             raise KeyError(name)
         return found[-1]
 
+    def latest(self) -> dict[str, T]:
+        """All that the table holds here and now."""
+        found = {name: values[-1] for name, values in self._built_in.items()}
+        return found | {each.name: each.value for each in added() if each.table is self}
+
     def __iter__(self) -> Iterator[str]:
-        names = [*self._built_in, *(each.name for each in added() if each.table is self)]
-        return iter(dict.fromkeys(names))
+        return iter(self.latest())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -7,12 +7,17 @@ import pytest
 from safetensors.numpy import save_file
 
 import tenfold
+from tenfold.backend import toolchain
+from tenfold.compiler import emitter
 from tenfold.compiler.keys import key_of
 from tenfold.compiler.request import Request
+from tenfold.dialects import nn
 from tenfold.dialects.nn.constants import Stored, weight_store
 from tenfold.runtime import cache
+from tenfold.testing import assert_close
 from tests.backend import programs
 from tests.backend.folders import call
+from tests.lowering.helpers import Graph
 
 MODEL = """
 builtin.module attributes {nn.weights = #nn.weights<"the weights.safetensors">} {
@@ -166,3 +171,21 @@ def test_a_cache_that_cannot_be_written(root):
     root.write_text("a file")
     with pytest.raises(tenfold.BuildError, match=r"cannot write here.*\n.*TENFOLD_CACHE_DIR"):
         Builds().fetch("a")
+
+
+def test_a_second_model_finds_the_routines_built(root, monkeypatch):
+    def run(depth):
+        g = Graph()
+        y = g(nn.MatMul(g.input("rows", depth), g.weight(depth, 64)))
+        module, x = g.module(y), np.ones((7, depth), np.float32)
+        expected = tenfold.compile(module, engine="reference").run(None, {"x0": x})
+        built.clear()
+        assert_close(tenfold.compile(module, target="generic").run(None, {"x0": x}), expected)
+        return [name for name in built if name.startswith(toolchain.ROUTINES)]
+
+    built, compile_ = [], toolchain._compile
+    monkeypatch.setattr(emitter, "_LINES_PER_FILE", 150)
+    monkeypatch.setattr(toolchain, "_compile", lambda *a: built.extend(a[1]) or compile_(*a))
+    assert run(48)
+    assert not run(80)
+    assert built

@@ -112,3 +112,12 @@ def test_a_fork_keeps_its_assumptions():
     facts = Facts()
     facts.fork().assume(equal(h, w))
     assert not facts.same(h, w)
+
+
+def test_what_a_fork_has_proved_stays_its_own():
+    facts, small = Facts(), at_most(h, 9)
+    assert not facts.proves(small)
+    (branch := facts.fork()).assume(at_most(h, 4))
+    assert branch.proves(small)
+    assert not facts.proves(small)
+    assert facts.history != branch.history

@@ -74,11 +74,11 @@ def test_the_cache_and_a_built_folder_follow_edits(tmp_path, monkeypatch, compil
 
 
 def test_an_edit_during_the_build_is_noticed(tmp_path, monkeypatch):
-    chip, objects = Chip(tmp_path), toolchain._objects
+    chip, run = Chip(tmp_path), toolchain._run
     chip.compile()
     chip.set("hundreds", 2)
     with monkeypatch.context() as patch:
-        patch.setattr(toolchain, "_objects", lambda *a: chip.set("hundreds", 3) or objects(*a))
+        patch.setattr(toolchain, "_run", lambda *a: (run(*a), chip.set("hundreds", 3))[0])
         assert result(chip.compile()) == 211
     assert result(chip.compile()) == 311
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self, cast
 
 from xdsl.ir import Block, Data, Operation, Region, SSAValue, TypeAttribute
@@ -70,6 +71,11 @@ class BufferType(_ElementType):
     name = "loop.buffer"
 
 
+@cache
+def _type(kind: type[_ElementType], dtype: DType, lanes: int) -> _ElementType:
+    return kind(Element(dtype, lanes))
+
+
 Value = SSAValue[ValueType]
 Buffer = SSAValue[BufferType]
 
@@ -99,7 +105,7 @@ class Op(DeclarativeOp):
     def typed(self, dtype: DType, lanes: int = 1) -> Self:
         """Gives the op its result."""
         assert self.returns is not None
-        self.set_result_types([self.returns(Element(dtype, lanes))])
+        self.set_result_types([_type(self.returns, dtype, lanes)])
         return self
 
     @property

@@ -64,7 +64,7 @@ def kernels_of(module: ModuleOp) -> dict[str, loop.Kernel]:
 
 
 def parameters_of(function: loop.Function) -> tuple[loop.Buffer, ...]:
-    return cast(tuple[loop.Buffer, ...], function.body.block.args)
+    return cast("tuple[loop.Buffer, ...]", function.body.block.args)
 
 
 def call_place(call: loop.Call) -> str:

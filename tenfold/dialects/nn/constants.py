@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -183,7 +183,7 @@ class Computed(Recipe):
 
     @cached_property
     def op(self) -> Op:
-        return detached(self.kind, dict(self.params), [part.type for part in self.operands])
+        return _detached(self.kind, self.params, tuple(part.type for part in self.operands))
 
     @property
     def type(self) -> TensorType:
@@ -211,6 +211,14 @@ class Computed(Recipe):
         call = f"{self.kind.name.removeprefix('nn.')}({', '.join(map(str, self.operands))})"
         params = ", ".join(f"{name} = {param.text}" for name, param in self.params)
         return f"{call} {{{params}}}" if params else call
+
+
+@lru_cache(1024)
+def _detached(
+    kind: type[Op], params: tuple[tuple[str, Param], ...], types: tuple[TensorType, ...]
+) -> Op:
+    """The recipes of a model's layers differ only in their leaves, and so share their ops."""
+    return detached(kind, dict(params), types)
 
 
 def as_halves(recipe: Recipe) -> Recipe | None:

@@ -234,7 +234,7 @@ def main_function(module: ModuleOp) -> func.FuncOp:
 def returned(function: func.FuncOp) -> Sequence[Value]:
     if not isinstance(last := function.body.block.last_op, func.ReturnOp):
         raise ModelError("a function must end with func.return")
-    return cast(Sequence[Value], tuple(last.operands))
+    return cast("Sequence[Value]", tuple(last.operands))
 
 
 def _names(attrs: ArrayAttr[DictionaryAttr] | None, fallbacks: Sequence[str]) -> list[str]:

@@ -85,6 +85,9 @@ class Op(DeclarativeOp):
     """The operand field, if any, that only says in which tensors the model computed the sizes
     among the parameters. The op never reads them."""
 
+    refined_from = cast(object, None)
+    """What `refine_shapes` saw when it last inferred the op's types."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "traits" not in vars(cls):
@@ -143,17 +146,17 @@ class Op(DeclarativeOp):
         if len(self.results) != 1:
             count = len(self.results)
             raise TypeError(f"{self.name} has {count} results: use `b.insert(op).outputs`")
-        return cast(Value, self.results[0])
+        return self.results[0]  # pyright: ignore[reportReturnType]
 
     @property
     def tensors(self) -> Sequence[Value]:
         """The operands."""
-        return cast(Sequence[Value], self._operands)
+        return self._operands
 
     @property
     def outputs(self) -> Sequence[Value]:
         """The results."""
-        return cast(Sequence[Value], self.results)
+        return cast("Sequence[Value]", self.results)
 
     def dims(self) -> Iterator[Dim]:
         """The dims of the parameters and the results."""
@@ -355,7 +358,7 @@ def producer(value: SSAValue | None) -> Op | None:
 
 
 def arguments(block: Block) -> Sequence[Value]:
-    return cast(Sequence[Value], block.args)
+    return cast("Sequence[Value]", block.args)
 
 
 def bound_symbols(holder: Operation | Block) -> list[str]:

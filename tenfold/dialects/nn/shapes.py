@@ -109,7 +109,7 @@ def _refine_block(block: Block, facts: Facts) -> set[Condition]:
     """Infers the types anew, and returns the guards that this added."""
     guarded: set[Condition] = set()
     for op in block.ops:
-        if not isinstance(op, Op):
+        if not isinstance(op, Op) or (not op.regions and op.refined_from == _basis(op, facts)):
             continue
         for region in op.regions:
             for arg in arguments(region.block):
@@ -126,7 +126,15 @@ def _refine_block(block: Block, facts: Facts) -> set[Condition]:
             guarded.update(condition for condition, _ in facts.pending)
             holder = op.parent_op()
             Builder(holder if isinstance(holder, Fused) else op, facts, op.location).guard_pending()
+        else:
+            op.refined_from = _basis(op, facts)
     return guarded
+
+
+def _basis(op: Op, facts: Facts) -> object:
+    """All that an op's inference reads and writes. Most passes leave that as it is for most ops."""
+    types = [value.type for value in (*op.tensors, *op.results)]
+    return facts.history, op.tensors, types, dict(op.properties)
 
 
 def _refine_region(op: ControlFlow, region: Region, outer: Facts) -> set[Condition]:

@@ -181,7 +181,7 @@ class ModelFile:
         if not location:
             return self.path
         path = self.path.parent / str(location).replace("\0", "")
-        if not _may_hold_data(path, self.path):
+        if path not in self._maps and not _may_hold_data(path, self.path):
             message = f"the data of '{name}' is outside the model's folder, in '{location}'"
             raise ModelError(message, str(self.path))
         return path

@@ -26,6 +26,8 @@ class BaseMoments(BaseSchedule):
 
     slice_cells: ClassVar[int | None] = None
     """None takes an image's cells as one slice, and its groups in turn."""
+    combining: ClassVar[str | None] = None
+    """The schedule of the second nest."""
 
     def check(self) -> None:
         self.expect_f32()
@@ -78,4 +80,4 @@ class BaseMoments(BaseSchedule):
             return [b.finish([dims.dim(part), n, c], both[part]) for part in range(2)]
 
         b.nest([images, slices, channels], per_channel, parallel=True)
-        b.nest([images, op.groups, width], per_group, parallel=most is not None)
+        b.nest([images, op.groups, width], per_group, most is not None, self.combining)

@@ -36,7 +36,7 @@ class Estimate:
 
 
 def schedules_for(target: BaseTarget) -> Mapping[str, type[BaseSchedule]]:
-    return {**BaseSchedule.table, **machine_of(target).schedules}
+    return BaseSchedule.table.latest() | machine_of(target).schedules.latest()
 
 
 def candidates(op: nn.Op, target: BaseTarget) -> list[type[BaseSchedule]]:

@@ -15,7 +15,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 
-from tenfold.cpu.builders import KernelBuilder
+from tenfold.cpu.builders import SHORT, KernelBuilder
 from tenfold.cpu.schedules.base import Schedule
 from tenfold.cpu.schedules.softmax import exponentiate
 from tenfold.dialects import nn
@@ -62,7 +62,7 @@ def normalize(
         # Subnormal weights would be slow.
         return place.write(0, scalar.where(place[0] < _LEAST_NORMAL / factor, 0, place[0]) * factor)
 
-    b.nest([length, queries], store)
+    b.nest([length, queries], store, schedule=SHORT)
     b.write_array(factors, [queries], lambda j: factors[j[0]] / factors[j[0]])
 
 
@@ -93,8 +93,8 @@ class Attention(Schedule):
 
     def emit(self, b: KernelBuilder) -> None:
         queries, length = self.op.scores_shape[-2:]
-        # Where there are as many queries as keys, the case of one is too small to matter.
-        if queries == length:
+        # The case of one query hardly matters where the keys are as few, or queries are pixels.
+        if queries == length or any(len(term) > 1 for term in queries.terms):
             return self.blocks(b)
         b.if_else([at_most(queries, 1)], lambda: self._single(b), lambda: self.blocks(b))
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenfold.cpu.builders import CpuBuilder, KernelBuilder
+from tenfold.cpu.builders import SHORT, CpuBuilder, KernelBuilder
 from tenfold.cpu.panels import packed_panels
 from tenfold.cpu.schedules.winograd.transform import Transform
 from tenfold.dialects import nn
@@ -127,7 +127,9 @@ class Screen:
             b.if_else(
                 [at_least(end, 0) for at, size in ends for end in (at, size - 1 - at)],
                 lambda: b.nest(
-                    [depth], lambda c: cell.write(c[0], b.load(op.input, [row.image, y, x, *c]))
+                    [depth],
+                    lambda c: cell.write(c[0], b.load(op.input, [row.image, y, x, *c])),
+                    schedule=SHORT,
                 ),
                 lambda: b.fill(cell, depth),
             )
@@ -144,7 +146,7 @@ class Screen:
                 at[0] * side * row.tiles * width + at[1], sums[at[0] * span * width + at[1]]
             )
 
-        b.nest([side, side * width], store)
+        b.nest([side, side * width], store, schedule=SHORT)
 
 
 def _gains(filter_: Recipe) -> Recipe:
@@ -203,7 +205,7 @@ def _judge(b: CpuBuilder, side: int) -> str:
         total = b.reduce("sum", [3, 3], lambda t: sizes[(y + t[0]) * line + x + t[1]])
         return windows.write(y * side * tiles + x, total)
 
-    b.nest([side, side * tiles], window)
+    b.nest([side, side * tiles], window, schedule=SHORT)
     with b.loop("tile", tiles) as tile:
         first, inputs = side * tile, [side + 2] * 2
         outputs = height, b.let("columns", dims.minimum(side, width - first))
