@@ -135,10 +135,19 @@ template <class A, class B> TF_INLINE auto tf_min(A a, B b) { return a < b ? a :
 template <class A, class B> TF_INLINE auto tf_max(A a, B b) { return a > b ? a : b; }
 TF_INLINE i64 tf_broadcast(i64 a, i64 b) { return a == 1 ? b : a; }
 
+/* CUDA's own division in 64 bits is a call, for which a kernel with many sums spills registers.
+   Each step here stays below the quotient, and gains about 20 bits of it. */
+TF_INLINE u64 tf_long_quotient(u64 a, u64 b) {
+    const f32 inverse = __fdividef(1 - 0x1p-20f, (f32)b);
+    u64 quotient = 0;
+    TF_ROLLED for (u64 step; a >= b; a -= step * b) quotient += step = tf_max((u64)((f32)a * inverse), 1u);
+    return quotient;
+}
+
 /* Of nonnegative numbers. Most are small, and a division in 32 bits is several times as quick. */
 template <class A, class B> TF_INLINE A tf_quotient(A a, B b) {
     if (b == 0) return 0;
-    if (sizeof a > 4 && (i64)a >> 32) return a / b;
+    if (sizeof a > 4 && (i64)a >> 32) return tf_long_quotient(a, b);
     return (i64)b >> 32 ? 0 : (u32)a / (u32)b;
 }
 

@@ -8,7 +8,9 @@ from contextlib import ExitStack
 from tenfold.cuda.distribute.emitter import GpuEmitter, Share, Team
 from tenfold.cuda.distribute.held import Pass, repeated_loads
 from tenfold.cuda.distribute.walks import LANES, Walk, WalkGraph
+from tenfold.dialects.loop.grids import MOST_THREADS
 from tenfold.ir.dtypes import BOOL
+from tenfold.ir.expression import own_dims
 from tenfold.ir.scalar import Scalar
 from tenfold.lowering.builders.function import Address
 from tenfold.shapes import dims
@@ -87,11 +89,11 @@ def _hold(emitter: GpuEmitter, team: Team, passes: Sequence[Pass]) -> list[Share
         key: max(walk.lanes, emitter.widenings(emitter.graph.free(node)).lanes)
         for key, (node, walk) in firsts.items()
     }
-    # The indices of a walk through several loops take registers too.
-    room = MOST_HELD // (
-        sum(max(lanes[key], LANES * (len(walk.loops) > 1)) for key, (_, walk) in firsts.items())
-        or 1
-    )
+    # The indices of a walk through several loops take registers too. So do those of single elements,
+    # which matters in the largest blocks.
+    least = LANES if team.members * team.stride > MOST_THREADS // 2 else 1
+    sizes = (max(lanes[k], LANES if len(w.loops) > 1 else least) for k, (_, w) in firsts.items())
+    room = MOST_HELD // (sum(sizes) or 1)
 
     def turns(walk: Walk) -> int:
         each = dims.ceildiv(walk.steps, team.members)
@@ -119,6 +121,15 @@ def _hold(emitter: GpuEmitter, team: Team, passes: Sequence[Pass]) -> list[Share
     ]
 
 
+def _most_unrolled(graph: WalkGraph, roots: Sequence[Scalar]) -> int:
+    """Each copy keeps the quotients in its indices in registers."""
+    atoms = [atom for node in graph.walk(roots) for size in own_dims(node) for atom in size.atoms]
+    for atom in atoms:
+        atoms += [inner for arg in atom.args if atom.kind != "symbol" for inner in arg.atoms]
+    divides = any(atom.kind == "floordiv" and atom.args[1].constant is None for atom in atoms)
+    return _UNROLLED // 2 if divides else _UNROLLED
+
+
 def _emit_rest(emitter: GpuEmitter, share: Share, roots: Sequence[Scalar]) -> None:
     code, steps, members = emitter.code, emitter.dim(share.walk.steps), share.team.members
     turns, step = (
@@ -128,7 +139,7 @@ def _emit_rest(emitter: GpuEmitter, share: Share, roots: Sequence[Scalar]) -> No
     if turns == 0:
         return
     with ExitStack() as stack:
-        if turns is not None and turns <= _UNROLLED:
+        if turns is not None and turns <= _most_unrolled(emitter.graph, roots):
             step += members * stack.enter_context(code.loop("turn", turns, unroll=True))
             stack.enter_context(code.when(at_most(step, steps - 1)))
         else:
