@@ -47,9 +47,11 @@ def test_the_library_links_to_nothing_of_cudas(tmp_path):
 def test_ptxas_neither_serializes_wgmma_nor_spills(tmp_path):
     need("nvcc", "make")
     g = Graph()
+    window = nn.Window((3, 3), (2, 2), pads=(1, 1, 1, 1))
+    y = g(nn.Conv(g.input("n", "h", "w", 256), g.weight(256, 256, 3, 3), window, layout="nhwc"))
     x = g(nn.MatMul(g.input("n", 128, 256), g.weight(256, 640)))
     heads = g.reshape(x, (x.type.shape[0], 10, 128, 64))
-    export(g.module(g(nn.Attention(heads, heads, heads, 0.125))), tmp_path, "cuda-sm90")
+    export(g.module(g(nn.Attention(heads, heads, heads, 0.125)), y), tmp_path, "cuda-sm90")
     command = "make", "-C", tmp_path, "images_sm90a.o", "NVCCFLAGS=--resource-usage"
     log = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}

@@ -56,6 +56,22 @@ def test_indices_beyond_32_bits(engine):
     assert runner(g.module(last), engine)[0]([x])[0].tolist() == x[0, -5:].tolist()
 
 
+@engines
+@pytest.mark.parametrize("n", [1, 3, 1000, 2**18 - 1])
+def test_quotients_beyond_32_bits(engine, n):
+    """Each element's position in a tensor of 2^28 rows is divided by the rows' length."""
+    g, side = Graph(), dims.symbol("n")
+    rows = g(nn.Expand(g.input(1, "n"), (dims.dim(2**28), side)))
+    flat, step = g(nn.Reshape(rows, (2**28 * side,))), 2**20 + 7
+    count = 2**28 * side // step
+    x = np.arange(n, dtype="f")
+    (found,) = runner(
+        g.module(g(nn.Slice(flat, 0, dims.ZERO, dims.minimum(count, 9999), step))), engine
+    )[0]([x[None]])
+    assert found.tolist() == x[np.arange(len(found)) * step % n].tolist()
+    assert len(found) == min(2**28 * n // step, 9999)
+
+
 def test_each_step_reads_back_and_runs():
     g = Graph()
     y = g(nn.Softmax(g(nn.MatMul(g.input("n", "s", 160), g.weight(160, 96))), 2))

@@ -189,6 +189,8 @@ TF_MMA(i32, "+r", u8, "m16n8k32.row.col.s32.u8.s8.s32")
 template <class T, int COLUMNS, int PARTS, bool TRANSPOSED, int STEPS, class Sum>
 TF_INLINE void tf_multiply_warps(Sum *sums, const tf_fragments<T> &a, u32 b) {
     TF_UNROLLED for (int j = 0; j < COLUMNS / 8; j++) {
+        /* Unless it is stopped, ptxas starts the loads of so many columns that it has to spill. */
+        if (!TRANSPOSED && j && j % (4 / PARTS) == 0) __syncwarp();
         u32 parts[PARTS][2][4]; /* Each load takes two steps. */
         TF_UNROLLED for (int i = 0; i < 2 * PARTS; i++) {
             const u32 tile = b + i / 2 * 128 * COLUMNS, lane = threadIdx.x % 32;
