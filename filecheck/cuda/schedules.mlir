@@ -53,13 +53,13 @@ func.func @main(%x: !nn.tensor<[8, 56, 56, 64], f32>) -> !nn.tensor<[8, 56, 56, 
 // -----
 
 // Few queries spread over the keys instead.
-// CHOICE:      nn.attention {{.*}}#nn.schedule<tiled_attention, operands = tf32, queries = 64>
+// CHOICE:      nn.attention {{.*}}#nn.schedule<tiled_attention, operands = tf32, queries = 64, keys = 64>
 // CHECK-LABEL: loop.kernel "tiled_attention"
 // CHECK:       loop.if [s <= 4] {
 // CHECK-NOT:     loop.multiply
 // CHECK:         loop.arrive
 // CHECK:         loop.pipeline
-// CHECK:           loop.multiply {{.*}} columns 32
+// CHECK:           loop.multiply {{.*}} columns 64
 // CHECK:           loop.across larger {{.*}} members 4
 // CHECK:           loop.multiply {{.*}} columns 64
 func.func @main(%q: !nn.tensor<[12, s, 64], f32>) -> !nn.tensor<[12, s, 64], f32> {

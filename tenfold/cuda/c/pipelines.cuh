@@ -216,7 +216,10 @@ TF_INLINE void tf_multiply_warps(Sum *sums, const tf_fragments<T> &a, u32 b) {
 /* The instruction lists every accumulator, so the generated code defines tf_wgmma for each form. */
 template <class T, int COLUMNS> struct tf_form {};
 
-TF_INLINE u64 tf_descriptor(u32 tile) { return (tile & 0x3ffff) >> 4 | 1ul << 16 | 64ul << 32 | 1ul << 62; }
+/* Its low bits count chunks of 16 bytes, so the place in the tile is one addition. */
+TF_INLINE u64 tf_descriptor(u32 tile, u32 bytes) {
+    return ((tile & 0x3ffff) >> 4 | 1ul << 16 | 64ul << 32 | 1ul << 62) + bytes / 16;
+}
 
 /* These keep the compiler from moving any use of the registers between a fence and its wait, where
    ptxas would let it overwrite the operands of an instruction in flight. */
@@ -237,7 +240,7 @@ template <int COLUMNS, class Sum, class Issue> TF_INLINE void tf_issue(Sum *d, I
 template <class T, int COLUMNS, int PARTS, int STEPS>
 TF_INLINE void tf_multiply_group(f32 *sums, tf_fragments<T> a, u32 b) {
     const tf_form<T, COLUMNS> form;
-    const auto right = [&](int part, int step) { return tf_descriptor(b + part * 128 * COLUMNS + 32 * step); };
+    const auto right = [&](int part, int step) { return tf_descriptor(b, part * 128 * COLUMNS + 32 * step); };
     TF_EACH(4 * STEPS) tf_pin(a.high[tf_l / 4][tf_l % 4]);
     if constexpr (sizeof(T) < 4) {
         tf_issue<COLUMNS>(sums, [&] { TF_EACH(STEPS) tf_wgmma(form, sums, a.high[tf_l], right(0, tf_l), 1); });
@@ -269,7 +272,7 @@ TF_INLINE void tf_multiply_tiles(Sum *sums, tf_tile<T> a, u32 b) {
         const u32 own = a.address + a.group * 64 * 128;
         const tf_form<T, COLUMNS> form;
         tf_issue<COLUMNS>(sums, [&] {
-            TF_EACH(4) tf_wgmma(form, sums, tf_descriptor(own + 32 * tf_l), tf_descriptor(b + 32 * tf_l), 1);
+            TF_EACH(4) tf_wgmma(form, sums, tf_descriptor(own, 32 * tf_l), tf_descriptor(b, 32 * tf_l), 1);
         });
     } else {
         tf_multiply_warps<T, COLUMNS, PARTS, TRANSPOSED, 4>(sums, a, b);

@@ -51,7 +51,7 @@ def feeders_registers(op: loop.Pipeline, grid: loop.Grid) -> int | None:
     if sums <= 96:
         return 136 if len(products) == 1 else 88
     is_plain = not computes and len(fetches) <= 10 and all(len(x.conditions) <= 2 for x in fetches)
-    return 56 if is_plain else 120 if sums <= 128 else 88
+    return 56 if is_plain else 120 if sums <= 128 or len(products) > 1 else 88
 
 
 def ring_bytes(size: int, depth: int) -> int:

@@ -1,7 +1,7 @@
 """Attention in one kernel on tensor cores.
 
     a block for each 64 or 128 queries of a head       they stay in registers, as do the sums
-      pipeline over the keys, 32 at a time, or 64 halves
+      pipeline over the keys, 32 or 64 at a time
         feed: stage the keys and the values
         use:  scores, their exponentials less the peak so far, and the product with the values
 
@@ -11,7 +11,7 @@ need no such second try, unless they were rounded here.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Literal
 
@@ -22,7 +22,6 @@ from tenfold.cuda.schedules.attention_parts import AttentionInParts
 from tenfold.cuda.schedules.softmax import RunningSoftmax, first_key, head_element
 from tenfold.cuda.schedules.sums import PANEL, Sums
 from tenfold.cuda.schedules.tiles import (
-    Element,
     depth_of,
     holds_halves,
     most_stages,
@@ -66,6 +65,13 @@ class TiledAttention(AttentionInParts):
         fits = widest <= _COLUMNS and self.target.moves_registers
         return 128 if self.operands == "tf32" and is_full and fits else 64
 
+    @parameter
+    def keys(self) -> int:
+        """Those of a stage. 64 halve the waits of TF32, if the registers hold their scores."""
+        widest = max(self.nominal(x.type.shape[-1]) for x in (self.op.key, self.op.value))
+        fits = widest <= _COLUMNS and self.target.moves_registers
+        return 64 if self.operands == "f16" or fits else 32
+
     def candidates(self) -> Iterable[Mapping[str, object]]:
         return [{"queries": 64}, {"queries": 128}]
 
@@ -74,6 +80,10 @@ class TiledAttention(AttentionInParts):
         rows = self.op.sinks.type.shape[-2:-1] if self.op.sinks else ()
         self.expect(rows in ((), (1,)), "the sinks differ between queries")
         self.expect(self.queries in (64, 128), "a block takes 64 queries or 128")
+        self.expect(
+            self.keys == 64 or (self.keys, self.operands) == (32, "tf32"),
+            "a stage takes 64 keys, or 32 in TF32",
+        )
         widths = [x.type.shape[-1].constant for x in (self.op.key, self.op.value)]
         self.expect(
             all(n and n <= _WIDEST for n in widths), f"a head has a fixed size, up to {_WIDEST}"
@@ -134,9 +144,9 @@ class _Block:
         """Whether keys and values are staged as they are."""
         self.dtype, self.parts = (F16, 1) if self.is_half else (F32, 2)
         self.step = depth_of(self.dtype)
-        """The keys in a stage, and the elements of a key in one tile."""
-        self.own = self.step // 4
-        """Four threads share the scores of a query."""
+        """The elements in a row of a tile."""
+        self.span, self.own = schedule.keys, schedule.keys // 4
+        """The keys in a stage, and a thread's: four threads share the scores of a query."""
         depth, self.width = (int(x.type.shape[-1]) for x in (self.op.key, self.op.value))
         self.depth = int(dims.round_up(depth, self.step // 4))
         self.chunks, padded = -(-depth // self.step), int(dims.round_up(self.width, PANEL))
@@ -144,8 +154,9 @@ class _Block:
             first: Sums(b, thread, min(padded - first, _COLUMNS), run=2)
             for first in range(0, padded, _COLUMNS)
         }
-        values = _COLUMNS * len(self.sums) if self.is_half else padded
-        self.tiles = self.chunks * self.step + values
+        self.values = _COLUMNS * len(self.sums) if self.is_half else padded
+        """The rows of the values' tiles, for as many keys as one product takes."""
+        self.tiles = self.chunks * self.span + self.span // self.step * self.values
         """The rows of a stage, in each part: the keys' tiles, and then the values'."""
 
     def _row(self, r: Dim) -> Dim:
@@ -156,13 +167,21 @@ class _Block:
         """What the thread's element q of a row meets in `loop.multiply`."""
         return q // 2 * 8 + 2 * self.quarter + q % 2 if self.is_half else 4 * q + self.quarter
 
+    def _query(self, first: int) -> Address:
+        """The thread's part of the scaled queries, for the tile of keys from the column `first` on."""
+        b, op, own = self.b, self.op, self.step // 4
+        end = min(first + self.step, self.depth)
+
+        def element(i: Index) -> Scalar:
+            row, column = self._row(i[0]), first + self._position(i[1])
+            return head_element(b, op, op.query, self.at, row, column, end) * op.scales[0]
+
+        b.fill(registers := b.local(2 * own), 2 * own)
+        b.write_array(registers, [2, (end - first) // 4], element, [own, 1])
+        return registers
+
     def emit(self, probe: Address | None) -> None:
         b, op, top = self.b, self.op, self.top
-
-        def query(i: Index) -> Scalar:
-            column, room = i[0] * self.step + self._position(i[2]), self.chunks * self.step
-            element = head_element(b, op, op.query, self.at, self._row(i[1]), column, room)
-            return element * op.scales[0]
 
         start, stop = first_key(op), self.keys
         if probe:
@@ -171,11 +190,9 @@ class _Block:
             start = first_key(op, top * skips)
             stop = dims.maximum(dims.minimum(seen + (1 - skips) * self.queries, stop), start)
         self.start = b.let("start", start)
-        count = b.let("steps", dims.ceildiv(dims.maximum(stop - self.start, 0), self.step))
-        self.query, self.softmax = (
-            b.registers([self.chunks, 2, self.own], query),
-            RunningSoftmax(b, 2),
-        )
+        count = b.let("steps", dims.ceildiv(dims.maximum(stop - self.start, 0), self.span))
+        self.query = [self._query(first) for first in range(0, self.depth, self.step)]
+        self.softmax = RunningSoftmax(b, 2)
         size = self.parts * self.tiles * self.step * self.dtype.itemsize
         # Few feeders suffice to copy, and leave registers for more blocks.
         feeders = WARP if self.copies else WARP_GROUP
@@ -185,11 +202,17 @@ class _Block:
     def _tile(self, staged: Address, row: int) -> Address:
         return self.b.view(staged + self.parts * row * self.step * self.dtype.itemsize, self.dtype)
 
+    def _value_tiles(self, staged: Address) -> Iterator[tuple[int, int, Address]]:
+        """Each with its first key in the stage, and its first column."""
+        for key in range(0, self.span, self.step):
+            start = self.chunks * self.span + key // self.step * self.values
+            yield from ((key, column, self._tile(staged, start + column)) for column in self.sums)
+
     def _feed(self, step: Dim, into: Address) -> None:
         b, op, size = self.b, self.op, self.step
 
-        def element(operand: nn.Value, number: Dim, column: Dim, room: int) -> Scalar:
-            key = self.start + step * size + number
+        def element(operand: nn.Value, corner: Index, room: int, t: Dim, column: Dim) -> Scalar:
+            key, column = self.start + step * self.span + corner[0] + t, corner[1] + column
             if not self.is_half:  # Feeders would wait for each load that is under a condition.
                 return head_element(
                     b, op, operand, self.at, dims.minimum(key, self.keys - 1), column, room
@@ -202,34 +225,25 @@ class _Block:
             return number if self.is_half else number // 8 * 8 + number % 4 * 2 + number // 4 % 2
 
         for first in range(0, self.depth, size):
-            tile, end = self._tile(into, first), min(first + size, self.depth)
-            key: Element = lambda t, d: element(op.key, t, first + d, end)  # noqa: E731
-            stage(b, tile, size, key, place, self.parts, length=end - first)
-        for first, sums in self.sums.items():
-            tile, columns = self._tile(into, self.chunks * size + first), sums.columns
+            tile, end = self._tile(into, first // size * self.span), min(first + size, self.depth)
+            keys = partial(element, op.key, dims.shape_of((0, first)), end)
+            stage(b, tile, self.span, keys, place, self.parts, length=end - first)
+        for key, first, tile in self._value_tiles(into):
+            columns = self.sums[first].columns
+            values = partial(element, op.value, dims.shape_of((key, first)), first + columns)
             if self.is_half:
-                stage(
-                    b,
-                    tile,
-                    size,
-                    lambda t, e: element(op.value, t, first + e, first + columns),
-                    length=columns,
-                )
+                stage(b, tile, size, values, length=columns)
             else:
-                value: Element = lambda e, t: element(op.value, t, first + e, first + columns)  # noqa: E731
-                stage(b, tile, columns, value, parts=self.parts)
+                stage(b, tile, columns, lambda e, t: values(t, e), parts=self.parts)
 
     def _use(self, step: Dim, staged: Address) -> None:
-        b, size, first = self.b, self.step, self.b.let("first", self.start + step * self.step)
+        b, size, first = self.b, self.step, self.b.let("first", self.start + step * self.span)
         b.fill(scores := b.local(2 * self.own), 2 * self.own)
-        for chunk in range(self.chunks):
-            query = self.query + 2 * self.own * chunk
-            tile, quarters = (
-                self._tile(staged, chunk * size),
-                min(4 * self.depth // size - 4 * chunk, 4),
-            )
-            b.multiply(scores, query, tile, size, parts=self.parts, quarters=quarters)
-        for is_whole in b.versions(at_least(self.keys, first + size)):
+        for chunk, query in enumerate(self.query):
+            tile = self._tile(staged, chunk * self.span)
+            quarters = min(4 * self.depth // size - 4 * chunk, 4)
+            b.multiply(scores, query, tile, self.span, parts=self.parts, quarters=quarters)
+        for is_whole in b.versions(at_least(self.keys, first + self.span)):
 
             def masked(i: Index) -> Scalar:
                 key = first + self._position(i[1])
@@ -245,16 +259,21 @@ class _Block:
             b.write_array(scores, [2, self.own], masked)
         with b.loop("r", 2, unroll=True) as r:
             self._scale(r, self.softmax.add(r, scores + r * self.own, self.own, 4))
-        for column, sums in self.sums.items():
-            tile = self._tile(staged, self.chunks * size + column)
-            b.multiply(
-                sums.registers,
-                scores,
-                tile,
-                sums.columns,
-                parts=self.parts,
-                transposed=self.is_half,
-            )
+        for key, column, tile in self._value_tiles(staged):
+            sums, own = self.sums[column], scores + key // 4
+            if size < self.span:
+                own = b.registers(
+                    [2, size // 4], lambda i: scores[i[0] * self.own + key // 4 + i[1]]
+                )
+            with b.when(*[at_least(self.keys, first + key + 1)] * bool(key)):
+                b.multiply(
+                    sums.registers,
+                    own,
+                    tile,
+                    sums.columns,
+                    parts=self.parts,
+                    transposed=self.is_half,
+                )
 
     def _scale(self, r: Dim, factor: Scalar) -> None:
         for sums in self.sums.values():
