@@ -33,7 +33,7 @@ _SOONER = (
     *("-freorder-blocks-algorithm=stc", "-fexpensive-optimizations"),  # The last brings vzeroupper.
 )
 """What of gcc's -O2 matters to x86 kernels, which come vectorized. The rest is a quarter of its time.
-The routines, in which a run spends most of its time, get it all."""
+The routines, in which a run spends most of its time, get it all, and so does a short model."""
 ROUTINES = "kernels_shared"
 """Begins the name of a file whose kernels other models may have too."""
 _LIBRARY = "library.so"
@@ -146,8 +146,9 @@ def _build(code: Code, folder: Path, images: Mapping[str, bytes]) -> dependencie
     # zig's cache does not see what the assembler includes.
     stamp = [f"-DTF_IMAGES={zlib.crc32(b''.join(images.values()))}"] * bool(images)
     is_plain = not code.backends
-    is_vectorized = is_plain and code.architecture == "x86_64" and not code.has_device
-    flags = [*_SOONER * (is_vectorized and host.is_gcc()), *code.flags]
+    is_long = is_plain and code.architecture == "x86_64" and not code.has_device and len(units) > 1
+    # Before gcc 12, the pragma in arithmetic.h would drop these flags.
+    flags = [*_SOONER * (is_long and host.gcc_version(host.c_compiler()) >= 12), *code.flags]
     routines = [{n: units.pop(n)} for n in [*units] if n.startswith(ROUTINES) and is_plain]
     with ThreadPoolExecutor(host.cores()) as executor:
         shared = [executor.submit(_objects, unit, headers, code.flags) for unit in routines]

@@ -74,11 +74,16 @@ def native_macros(compiler: tuple[str, ...]) -> frozenset[str]:
     return macros
 
 
-def is_gcc() -> bool:
-    macros = _macros(c_compiler()) or frozenset[str]()
-    return "__GNUC__" in macros and macros.isdisjoint(
-        {"__clang__", "__INTEL_COMPILER", "__NVCOMPILER"}
-    )
+@cache
+def gcc_version(compiler: tuple[str, ...]) -> int:
+    """The major one, or 0 for any other compiler."""
+    import subprocess
+
+    macros = _macros(compiler) or frozenset[str]()
+    if "__GNUC__" not in macros or macros & {"__clang__", "__INTEL_COMPILER", "__NVCOMPILER"}:
+        return 0
+    done = subprocess.run([*compiler, "-dumpversion"], capture_output=True, errors="replace")
+    return int(major) if (major := done.stdout.strip().partition(".")[0]).isdecimal() else 0
 
 
 @cache
