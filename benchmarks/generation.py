@@ -42,7 +42,7 @@ def paths(folder: Path) -> dict[str, Path]:
 
 def bytes_a_step(path: Path, past: int) -> int:
     """The weights that Tenfold's products read, and the cache."""
-    engine = tenfold.Decoder(path)._context._engine
+    engine = tenfold.Decoder(path)._context.program._engine
     sizes = {"new": 1, "past": past, "tf_threads": 1}
     products = (call for call in engine.code.calls if "matmul" in call.kernel)
     caches = map(engine.signature.declared.input, engine.signature.declared.state_inputs)
