@@ -179,19 +179,19 @@ class Dim:
         return self.constant
 
     def __add__(self, other: DimLike) -> Dim:
-        return _sum(self, other)
+        return _sum(self, dim(other))
 
     def __mul__(self, other: DimLike) -> Dim:
-        return _product(self, other)
+        return _product(self, dim(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
-        return _product(self, -1)
+        return _product(self, _MINUS_ONE)
 
     def __sub__(self, other: DimLike) -> Dim:
-        return _sum(self, _product(dim(other), -1))
+        return _sum(self, _product(dim(other), _MINUS_ONE))
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -324,9 +324,9 @@ def _constant(value: int) -> Dim:
 
 
 @lru_cache(_REMEMBERED)
-def _sum(a: Dim, b: DimLike) -> Dim:
+def _sum(a: Dim, b: Dim) -> Dim:
     terms = dict(a.terms)
-    for monomial, coefficient in dim(b).terms.items():
+    for monomial, coefficient in b.terms.items():
         if total := terms.get(monomial, 0) + coefficient:
             terms[monomial] = total
         else:
@@ -335,8 +335,7 @@ def _sum(a: Dim, b: DimLike) -> Dim:
 
 
 @lru_cache(_REMEMBERED)
-def _product(a: Dim, b: DimLike) -> Dim:
-    b = dim(b)
+def _product(a: Dim, b: Dim) -> Dim:
     is_linear = a.constant is not None or b.constant is not None
     if not is_linear and len(b.terms) * a.factors + len(a.terms) * b.factors > _MOST_FACTORS:
         raise UnsupportedError(_TOO_INTRICATE)
@@ -362,6 +361,7 @@ def _split(value: Dim, atom: Atom) -> tuple[Dim, Dim] | None:
 
 ZERO = dim(0)
 ONE = dim(1)
+_MINUS_ONE = dim(-1)
 
 
 def shape_of(sizes: Iterable[DimLike]) -> Shape:
@@ -386,7 +386,7 @@ def symbol(name: str, below: DimLike | None = None) -> Dim:
 
 
 def product(factors: Iterable[DimLike]) -> Dim:
-    return reduce(_product, factors, ONE)
+    return reduce(_product, map(dim, factors), ONE)
 
 
 def ceildiv(a: DimLike, b: DimLike) -> Dim:
@@ -434,12 +434,13 @@ def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def floordiv(a: DimLike, b: DimLike, ranges: Ranges = NO_RANGES) -> Dim:
-    return _floordiv(dim(a), dim(b), ranges) if ranges else _floordiv_without_ranges(a, b)
+    a, b = dim(a), dim(b)
+    return _floordiv(a, b, ranges) if ranges else _floordiv_without_ranges(a, b)
 
 
 @lru_cache(_REMEMBERED)
-def _floordiv_without_ranges(a: DimLike, b: DimLike) -> Dim:
-    return _floordiv(dim(a), dim(b), NO_RANGES)
+def _floordiv_without_ranges(a: Dim, b: Dim) -> Dim:
+    return _floordiv(a, b, NO_RANGES)
 
 
 def _floordiv(a: Dim, b: Dim, ranges: Ranges) -> Dim:

@@ -47,6 +47,10 @@ class DeviceWriter(Writer):
     def index_type(self, size: Dim) -> str:
         return "int" if max(map(abs, size.bounds())) < INT_LIMIT else "int64_t"
 
+    def offset(self, size: Dim) -> str:
+        """Each is written whole, since its constant may be what takes it beyond 32 bits."""
+        return self.index(size)
+
     def named(self, hint: str, value: Dim, most: int) -> Dim:
         """A symbol for a value from 0 to `most`, which is computed once, as far out of loops as it can be."""
         if not (found := self._find(value)):
