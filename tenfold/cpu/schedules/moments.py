@@ -8,9 +8,8 @@ from tenfold.lowering.schedules.moments import BaseMoments
 
 class Moments(BaseMoments, Schedule):
     name = "moments"
-    combining = (
-        "lanes = none, unroll = []"  # Groups in the lanes would take long code for little work.
-    )
+    # Groups in the lanes would take long code for little work.
+    combining = "lanes = none, unroll = []"
 
     def cost(self) -> float:
         return 3 * self.nominal(self.op.input.type.size) / self.target.lanes

@@ -56,21 +56,22 @@ class TiledAttention(AttentionInParts):
     def operands(self) -> Literal["tf32", "f16"]:
         return "f16" if self.precision in ("half", "int8") else "tf32"
 
+    @property
+    def _has_spare_registers(self) -> bool:
+        widest = max(self.nominal(x.type.shape[-1]) for x in (self.op.key, self.op.value))
+        return widest <= _COLUMNS and self.target.moves_registers
+
     @parameter
     def queries(self) -> int:
         """Those of a block. 128 share the work of splitting keys and values, if they still fill the GPU."""
         *batch, queries, _ = self.op.scores_shape
         is_full = self.nominal(product(batch) * (queries // 128)) >= self.target.multiprocessors
-        widest = max(self.nominal(x.type.shape[-1]) for x in (self.op.key, self.op.value))
-        fits = widest <= _COLUMNS and self.target.moves_registers
-        return 128 if self.operands == "tf32" and is_full and fits else 64
+        return 128 if self.operands == "tf32" and is_full and self._has_spare_registers else 64
 
     @parameter
     def keys(self) -> int:
         """Those of a stage. 64 halve the waits of TF32, if the registers hold their scores."""
-        widest = max(self.nominal(x.type.shape[-1]) for x in (self.op.key, self.op.value))
-        fits = widest <= _COLUMNS and self.target.moves_registers
-        return 64 if self.operands == "f16" or fits else 32
+        return 64 if self.operands == "f16" or self._has_spare_registers else 32
 
     def candidates(self) -> Iterable[Mapping[str, object]]:
         return [{"queries": 64}, {"queries": 128}]

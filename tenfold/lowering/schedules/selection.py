@@ -15,7 +15,7 @@ from tenfold.dialects import nn
 from tenfold.dialects.nn.scheduling import Choice, has_schedule, schedule_of
 from tenfold.errors import ModelError
 from tenfold.ir.declarative import describe, expect
-from tenfold.lowering.machine import machine_of
+from tenfold.lowering.machine import Machine, machine_of
 from tenfold.lowering.schedules import append  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from tenfold.lowering.schedules.base import BaseSchedule, reporting_faults
 from tenfold.lowering.schedules.generic import Generic
@@ -36,7 +36,11 @@ class Estimate:
 
 
 def schedules_for(target: BaseTarget) -> Mapping[str, type[BaseSchedule]]:
-    return BaseSchedule.table.latest() | machine_of(target).schedules.latest()
+    return _schedules_of(machine_of(target))
+
+
+def _schedules_of(machine: Machine) -> Mapping[str, type[BaseSchedule]]:
+    return BaseSchedule.table.latest() | machine.schedules.latest()
 
 
 def candidates(op: nn.Op, target: BaseTarget) -> list[type[BaseSchedule]]:
@@ -122,7 +126,7 @@ def verify_schedules(module: ModuleOp) -> None:
     for op in filter(has_schedule, module.walk()):
         expect(op, isinstance(op, nn.Op) and not op.regions, "cannot have a schedule")
         choice, machines = schedule_of(op), (part_of(kind, "machine").MACHINE for kind in KINDS)
-        tables = ({**BaseSchedule.table, **machine.schedules} for machine in machines)
+        tables = map(_schedules_of, machines)
         first = next(tables)
         known = next((t for t in chain([first], tables) if choice and choice.name in t), first)
         with _named(cast(nn.Op, op), known) as (kind, choice):

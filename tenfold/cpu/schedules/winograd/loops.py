@@ -11,8 +11,8 @@ for each band of rows of tiles                        its transformed input stay
     for each row of tiles: transform the sums back, compute the uneven tiles again directly,
       and store the epilogue
 
-Where that last loop has too few parts for the threads, or too small ones, a loop over (group, plane, rows of tiles)
-comes before it, and leaves all the band's sums in shared memory.
+Where that last loop has too few parts for the threads, or too small ones, a loop over (group, plane,
+rows of tiles) comes before it, and leaves all the band's sums in shared memory.
 
 For integers the filter's transform is doubled on both axes, which makes its coefficients whole.
 """
