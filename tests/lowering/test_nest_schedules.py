@@ -98,6 +98,15 @@ def test_what_is_left_out_fits_what_is_given(text):
     check(g, [scheduled(transposed_sum(g), text)], SIZES[0])
 
 
+@pytest.mark.parametrize("engine", ["loop", "c"])
+@pytest.mark.parametrize("kind", ["sum", "max"])
+def test_jammed_rows_each_keep_several_chains(kind, engine):
+    g = Graph()
+    y = g(nn.Reduce(g.input(5, "n"), kind, (1,)))
+    sizes = ({"n": n} for n in (1, 16, 75, 20_003))
+    check(g, [scheduled(y, "lanes = none, unroll = [i0 by 2]")], *sizes, engine=engine)
+
+
 def test_an_axis_keeps_its_name_when_it_is_taken_apart_for_a_reshape():
     g = Graph()
     moved = g.transpose(g.input("m", 4, 8), (0, 2, 1))

@@ -1,8 +1,9 @@
 """ONNX's quantized ops give what onnxruntime gives. The data is too small for it to saturate."""
 
+import numpy as np
 import pytest
 
-from tests.frontend.models import check_against_onnxruntime, ir, model
+from tests.frontend.models import check_against_onnxruntime, ir, model, run
 
 GRAPHS = {
     "conv_per_channel": """(int8[n, 2, 5, 4] x, int8[3, 2, 2, 3] w) => (y)
@@ -30,3 +31,18 @@ GRAPHS = {
 def test_against_onnxruntime(name, engine):
     assert "nn.integer_" in ir(GRAPHS[name])
     check_against_onnxruntime(model(GRAPHS[name]), [{"n": 2}], engine)
+
+
+@pytest.mark.parametrize("engine", ["loop", "c"])
+def test_a_dynamic_range_holds_zero_and_both_ends_wherever_they_lie(engine):
+    graph = model("(float[n] x) => (s, z) { y, s, z = DynamicQuantizeLinear (x) }")
+    for place in 0, 17, 99:
+        for rest, odd, wanted in [
+            (0, 0, [1, 0]),
+            (255, 510, [2, 0]),
+            (-255, -510, [2, 255]),
+            (310, -200, [2, 100]),
+            (1, np.nan, [np.nan, 0]),
+        ]:
+            x = np.where(np.arange(100) == place, odd, rest).astype(np.float32)
+            np.testing.assert_equal([y.item() for y in run(graph, engine, x=x)], wanted)

@@ -49,9 +49,15 @@ def _floats(lanes: int) -> _Entries:
         return f"__builtin_ia32_{stem}512({operands}, 4)" if lanes == 16 else plain
 
     yield f"fma {f32}", f"TF_FMA(a, b, c, {_builtin('vfmaddps', lanes, 'a, b, c', '-1, 4')})"
-    for op, stem in ("larger", "maxps"), ("smaller", "minps"):
+    for op, strict, stem in ("larger", "maximum", "maxps"), ("smaller", "minimum", "minps"):
         gcc = _builtin(stem, lanes, "a, b", all_lanes)
         yield f"{op} {f32}", _either(gcc, unmasked(stem, "a, b"))
+        if lanes == 16:  # The instruction lets a NaN in b through, and a mask keeps one in a.
+            gcc = _builtin(
+                stem, lanes, "a, b", "a, __builtin_ia32_cmpps512_mask(a, a, 7, -1, 4), 4"
+            )
+            clang = f"(i32x16){unmasked(stem, 'a, b')} | (a != a)"
+            yield f"{strict} {f32}", _either(gcc, clang)
     gcc = _builtin("sqrtps", lanes, "a", all_lanes)
     yield f"sqrt {f32}", _either(gcc, f"TF_SQRT(a, {unmasked('sqrtps', 'a')})")
     for op, mode in ("rint", 8), ("floor", 9), ("ceil", 10):

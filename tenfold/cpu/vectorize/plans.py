@@ -5,7 +5,7 @@
 
 A second loop may be unrolled and jammed into the vector loop: to transpose squares in registers when
 the loads are contiguous along it, to interleave up to four when the stores are, or to share a load in a
-reduction.
+reduction. Where no loop fills the lanes, a short one is jammed for that last reason.
 """
 
 from __future__ import annotations
@@ -96,6 +96,7 @@ class Plan:
     def _jammable_loops(self, loops: Sequence[Loop]) -> Iterator[tuple[Loop, int]]:
         """The other loops that are worth unrolling and jamming, each with its factor."""
         if (vector := self.vector) is None:
+            yield from ((o, int(o.extent)) for o in loops if self._rereads(o))
             return
 
         def strides(kind: str, over: Loop) -> list[tuple[Dim | None, Dim | None]]:
@@ -136,6 +137,16 @@ class Plan:
                 yield over, self.lanes
             elif over.extent in (2, 3, 4) and (over.extent, 1) in strides("store", over):
                 yield over, int(over.extent)
+
+    def _rereads(self, over: Loop) -> bool:
+        """Whether a short loop takes each of its reductions through the same elements."""
+        if over.extent not in (2, 3, 4) or not 0 < self.dependents(over) == len(self.reductions):
+            return False
+        counters = {counter for node in self.reductions for counter in node.data.counters}
+        loads = (self.graph.free(node) for node in self.nodes if node.kind == "load")
+        return all(self.graph.is_regular(node, over.counter) for node in self.nodes) and any(
+            over.counter not in free and not counters.isdisjoint(free) for free in loads
+        )
 
     def _unroll_factor(self, vector: Loop) -> int:
         """How many vectors a step takes. Several hide the latency of a reduction or a long formula."""

@@ -29,7 +29,7 @@ class ReducingEmitter(CpuEmitter):
     def reduce(self, node: Scalar, widenings: Widenings) -> Values:
         kind: Combiner = node.data.kind
         loops = self.graph.merged(node.args, node.data.counters)
-        lanes, unroll, vector = widenings.lanes, widenings.unroll, None
+        lanes, copies, own, vector = widenings.lanes, widenings.unroll, 1, None
         if (
             lanes == 1
             and node.dtype != dtypes.BOOL
@@ -37,10 +37,9 @@ class ReducingEmitter(CpuEmitter):
         ):
             loops = [*(over for over in loops if over is not vector), vector]
             lanes = self.graph.lanes(vector)
-            unroll = unroll if widenings else self._independent_chains(node, vector)
-        totals = self._accumulators(node, lanes, unroll)
+            own = max(self._independent_chains(node, vector) // copies, 1)
+        totals = self._accumulators(node, lanes, unroll := own * copies)
         terms = math.prod(over.extent for over in loops)
-        own = 1 if widenings else unroll
         chains = lanes * own if vector else 1
         overlap = kind not in ("sum", "prod") and self.graph.is_repeatable(node.args)
         for run, start, stop in self._runs(node, loops[0].extent, terms, totals, unroll, chains):
@@ -53,14 +52,11 @@ class ReducingEmitter(CpuEmitter):
                     if vector is None:
                         self._accumulate(node, run, Widening(lanes, unroll))
                         continue
-                    for step in self.strip_mine(
-                        vector, Widening(lanes, own, lanes), *bounds, overlap
-                    ):
-                        self._accumulate(
-                            node, run, replace(step, unroll=unroll) if widenings else step
-                        )
+                    widest = Widening(lanes, own, lanes, repeat=copies)
+                    for step in self.strip_mine(vector, widest, *bounds, overlap):
+                        self._accumulate(node, run, replace(step, unroll=step.unroll * copies))
         values = [self.code.load_from(totals + c) for c in range(unroll)]
-        parts = [[value] for value in values] if widenings else [values]
+        parts = (values[copy::copies] for copy in range(copies))
         return [self._across_lanes(kind, part) for part in parts] if vector else values
 
     def _independent_chains(self, node: Scalar, vector: Loop) -> int:

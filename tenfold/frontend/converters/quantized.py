@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from tenfold.dialects import nn
@@ -114,11 +115,13 @@ def _dequantize_matrix(
 
 @converter("DynamicQuantizeLinear")
 def quantize_dynamically(b: NodeBuilder, x: Value) -> list[Value]:
-    axes = range(x.type.rank)
-    low = b.min(b.reduce("min", x, axes, keep=False), 0)
-    high = b.max(b.reduce("max", x, axes, keep=False), 0)
-    scale = b.where(b.equal(high, low), 1, b.div(b.sub(high, low), 255))
-    zero_point = b(nn.Quantize(b(nn.Neg(low)), scale, b.constant(0, U8)))
+    # One reading of x finds how far it reaches below zero and above.
+    signs = b.constant(np.reshape([-1, 1], [2, *[1] * x.type.rank]), x.type.dtype)
+    reach = b.max(b.reduce("max", b.mul(x, signs), range(1, x.type.rank + 1), keep=False), 0)
+    below, above = (b.reshape(b.slice(reach, 0, side, 1), ()) for side in (0, 1))
+    span = b.add(above, below)
+    scale = b.where(b.equal(span, 0), 1, b.div(span, 255))
+    zero_point = b(nn.Quantize(below, scale, b.constant(0, U8)))
     return [b(nn.Quantize(x, scale, zero_point)), scale, zero_point]
 
 
