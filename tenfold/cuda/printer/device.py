@@ -19,6 +19,7 @@ from tenfold.dialects import loop
 from tenfold.dialects.loop.grids import grid_of
 from tenfold.dialects.loop.memory import is_local, origin
 from tenfold.dialects.loop.op import function_of
+from tenfold.dialects.loop.pipelines import is_staged
 from tenfold.shapes import dims
 from tenfold.shapes.dims import Dim
 
@@ -136,8 +137,8 @@ class DevicePrinter(FunctionPrinter):
         self.substitutes[name] = value if is_plain else self.writer.named(name, value, most)
 
     def _for(self, op: loop.For) -> None:
-        if op.unroll and any(isinstance(inner, loop.Fetch) for inner in op.body.ops):
-            # Each copy's row is then worked out before the pipeline's loop.
+        if op.unroll and any(map(_fills_stage, op.body.ops)):
+            # The copies' addresses then differ by constants, or are worked out before the pipeline's loop.
             return super()._for(op)
         start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
         first, end = self.writer.index(start), self.writer.index(stop)
@@ -212,6 +213,10 @@ def _rereads(op: loop.Grid) -> bool:
         for kind in (loop.Load, loop.Store)
     )
     return not all(map(is_local, read & written))
+
+
+def _fills_stage(op: Operation) -> bool:
+    return isinstance(op, loop.Fetch) or (isinstance(op, loop.Store) and is_staged(op.buffer))
 
 
 def _indexes_registers(op: loop.For) -> bool:
