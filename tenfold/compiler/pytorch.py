@@ -21,9 +21,20 @@ def from_pytorch(source: Any) -> Any:
     return source.model_proto if isinstance(source, torch.onnx.ONNXProgram) else source
 
 
-def export(torch: Any, *arguments: Any, **options: Any) -> Any:
+def export(torch: Any, program: Any, **options: Any) -> Any:
+    """The `ONNXProgram` of an `ExportedProgram`."""
     try:
-        return torch.onnx.export(*arguments, dynamo=True, verbose=False, **options)
+        from tenfold.compiler.torch_translations import DECOMPOSITIONS, TRANSLATIONS
+
+        graphs = (module.graph for module in program.graph_module.modules())
+        if any(node.target in DECOMPOSITIONS for graph in graphs for node in graph.nodes):
+            program = program.run_decompositions(dict(DECOMPOSITIONS))
+        # The exporter's optimizer takes 1e-8 for 0, and so drops the epsilon of a norm or a logarithm.
+        options |= {"optimize": False, "custom_translation_table": TRANSLATIONS}
+        return torch.onnx.export(program, dynamo=True, verbose=False, **options)
     except (ImportError, torch.onnx.OnnxExporterError) as error:
-        notes = [str(error.__cause__ or error).strip().partition("\n")[0]]
+        cause = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        notes = [str(cause).strip().partition("\n")[0]]
         raise UnsupportedError("PyTorch cannot export this model to ONNX", notes=notes) from error

@@ -99,7 +99,7 @@ class Results:
         torch, y = self._torch, _to_tensor(self._torch, array)
         if not isinstance(traced, torch.Tensor):
             return traced.node.pytype(y.item())
-        y = torch.view_as_complex(y) if traced.is_complex() else y
+        y = torch.complex(*y.unbind(-1)) if traced.is_complex() else y
         sizes = [_evaluated(size, symbols) for size in traced.shape]
         if len(sizes) != y.ndim or any(
             n not in (None, m) for n, m in zip(sizes, y.shape, strict=True)

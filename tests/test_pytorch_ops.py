@@ -1,0 +1,151 @@
+"""The ops to which PyTorch's exporter alone gives wrong results."""
+
+from importlib.util import find_spec
+from math import inf, nan
+
+import pytest
+
+import tenfold
+
+if not find_spec("torch"):
+    pytest.skip("needs the extra 'torch'", allow_module_level=True)
+pytestmark = pytest.mark.slow
+
+HARD = [0, -0.0, 1, -1, 0.1, -0.3, 3, -3, 30, 100, -200, 1e-10, -1e-10, 1e20, inf, -inf, nan]
+
+
+@pytest.fixture(autouse=True)
+def imports():
+    """Collecting the quick tests would otherwise wait for PyTorch."""
+    global torch, F
+    import torch
+    import torch.nn.functional as F
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def compiled(function, *inputs):
+    return torch.compile(function, backend="tenfold")(*inputs)
+
+
+def exported(function, *inputs):
+    module = torch.nn.Module()
+    module.forward = function
+    model = tenfold.compile(torch.export.export(module, inputs))
+    feeds = {port.name: x.numpy() for port, x in zip(model.inputs, inputs, strict=True)}
+    return [torch.from_numpy(y) for y in model.run(None, feeds)]
+
+
+ways = pytest.mark.parametrize("way", [compiled, exported])
+
+
+def check(way, function, *inputs, rtol=1e-5, atol=1e-6):
+    with torch.no_grad():
+        results = way(function, *inputs), function(*inputs)
+    torch.testing.assert_close(*map(list, results), rtol=rtol, atol=atol, equal_nan=True)
+
+
+@ways
+def test_an_epsilon_stays(way):
+    def function(x):
+        return torch.log(x + 1e-8), x / (x.abs() + 1e-12), x * 1.000002 - x, x.isclose(x + 1e-9)
+
+    check(way, function, torch.tensor([0, 1e-9, 4096]), atol=0)
+
+
+@ways
+def test_functions_of_one_hard_number(way):
+    def function(x):
+        others = x.sign(), x.signbit(), x.angle(), x.logit(0.25), F.logsigmoid(x)
+        return x.abs().log1p(), (x / 4).log1p(), x.expm1(), x.clamp(max=4.5).erfc(), *others
+
+    check(way, function, torch.tensor(HARD), atol=1e-37)
+
+
+@ways
+def test_functions_of_two_hard_numbers(way):
+    def function(a, b):
+        sums = a.logaddexp(b), a.logaddexp2(b)
+        others = a.atan2(b), torch.complex(a, b).angle(), a.heaviside(b), a.xlogy(b)
+        return a // b, a % b, a % 0.1, 7 % a, a.div(0.1, rounding_mode="floor"), *sums, *others
+
+    check(way, function, *torch.cartesian_prod(*[torch.tensor(HARD)] * 2).t().contiguous())
+
+
+@ways
+def test_large_integers_and_doubles(way):
+    def function(n, x):
+        quotients = (n.div(3, rounding_mode=mode) for mode in ("floor", "trunc"))
+        doubles = x * 0.1, x.clamp(min=1e-300), x.masked_fill(x > 1, 1e300), torch.full_like(x, 0.1)
+        return *quotients, n // -7, n % -7, n // 2.5, n.angle(), *doubles
+
+    inputs = torch.tensor([2**40 + 1, -(2**40) - 1, 5]), torch.tensor([0, 3], dtype=torch.float64)
+    check(way, function, *inputs, rtol=1e-15, atol=0)
+
+
+def test_sizes_divide_downwards():
+    def function(x):
+        n = x.shape[0]
+        return x.new_ones(-(-n // 4)), x[(n - 9) // 2 :] + 1, x.repeat_interleave(n)
+
+    run = torch.compile(function, backend="tenfold", dynamic=True)
+    for size in 5, 6, 8:
+        check(lambda _, x: run(x), function, torch.randn(size))
+
+
+@ways
+def test_axes_and_indices(way):
+    def function(x, index):
+        masked = x.masked_fill(x < 0, -inf)
+        means = (
+            x.scatter_reduce(1, index, x.flip(0), "mean", include_self=own) for own in (True, False)
+        )
+        diagonals = (masked.diagonal(offset, 1, 0) * 2 for offset in (0, 1, -2))
+        sums = (300 * x).logcumsumexp(0), masked.logcumsumexp(-1)
+        return *means, *diagonals, *sums, x.narrow(1, -2, 2) * 2, (x[:, :0] > 0).any(1)
+
+    check(way, function, torch.randn(3, 4), torch.randint(3, (3, 4)))
+
+
+@ways
+def test_layers(way):
+    def function(x, mask):
+        resized = [
+            F.interpolate(x[0], scale_factor=0.6, mode="linear"),
+            F.interpolate(x[None], scale_factor=1.7, mode="trilinear"),
+            F.interpolate(x, scale_factor=0.7, mode="bicubic", antialias=True),
+        ]
+        masks = mask, torch.where(mask, 1, -inf)
+        attended = (F.scaled_dot_product_attention(x, x, x, each) for each in masks)
+        product = torch.baddbmm(x[0] * nan, x[0], x[1], beta=0)
+        return *resized, *attended, product, F.avg_pool2d(x, 3, 2, 1, False, False, 2)
+
+    check(way, function, torch.randn(2, 3, 4, 4), torch.ones(4, 4).tril(-1) > 0, atol=1e-5)
+
+
+def test_a_batch_norm_in_training_mode():
+    ours, theirs = (torch.nn.BatchNorm1d(3) for _ in range(2))
+    check(lambda _, x: compiled(ours, x), theirs, 3 * torch.randn(4, 3, 5) + 1)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+REFUSED = {
+    "erfcx": lambda x: torch.special.log_ndtr(x),
+    "a mask beside other indices": lambda x: x[x[:, 0] > 0, x.argmax(1)[:1]],
+    "multinomial without replacement": lambda x: x.multinomial(2),
+    "divisor_override with ceil_mode": lambda x: F.avg_pool2d(x[None], 2, 2, 0, True, True, 3),
+    "antialias with align_corners": lambda x: F.interpolate(
+        x[None, None], 2, mode="bilinear", align_corners=True, antialias=True
+    ),
+    "attention with dropout": lambda x: F.scaled_dot_product_attention(
+        *[x[None, None]] * 3, dropout_p=0.5
+    ),
+    "label_smoothing": lambda x: F.cross_entropy(x, x.argmax(1), label_smoothing=0.1),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_has_no_right_translation_is_refused(name):
+    with pytest.raises(tenfold.UnsupportedError, match=f"would give {name} a wrong"):
+        exported(REFUSED[name], torch.rand(3, 3))
