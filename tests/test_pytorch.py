@@ -150,5 +150,7 @@ def test_what_the_back_end_refuses(torch):
     torch.testing.assert_close(torch.compile(predict, backend="tenfold")(x), predict(x))
     with pytest.raises(Exception, match="has no option 'fast'"):
         torch.compile(lambda x: x + 2, backend="tenfold", options={"fast": 1})(x)
+    with pytest.raises(Exception, match="has an effect"):
+        torch.compile(lambda x: x.inverse(), backend="tenfold")(torch.eye(2))
     with pytest.raises(Exception, match="as_strided only for dense"):
         torch.compile(lambda x: x.as_strided([2], [1]) + 1, backend="tenfold")(torch.eye(3).t()[1:])

@@ -130,6 +130,28 @@ def test_a_batch_norm_in_training_mode():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("is_norm_first", [False, True])
+def test_an_encoder_layer_on_its_fast_path(is_norm_first):
+    activation = "gelu" if is_norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        8, 2, 16, activation=activation, batch_first=True, norm_first=is_norm_first
+    ).eval()
+
+    def function(x, padding, future):
+        return layer(x), layer(x, src_key_padding_mask=padding), layer(x, future, padding)
+
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    check(compiled, function, torch.randn(2, 5, 8), padding, torch.ones(5, 5).triu(1) > 0)
+
+
+@ways
+def test_tensors_that_a_function_makes_and_forms_that_the_exporter_lacks(way):
+    def function(x):
+        return x - torch.tensor([1, 2, 3]), x.squeeze(1) * 2, *x.round().sort(stable=True, dim=0)
+
+    check(way, function, torch.randn(9, 3))
+
+
 REFUSED = {
     "erfcx": lambda x: torch.special.log_ndtr(x),
     "a mask beside other indices": lambda x: x[x[:, 0] > 0, x.argmax(1)[:1]],

@@ -24,7 +24,8 @@ def from_pytorch(source: Any) -> Any:
 def export(torch: Any, program: Any, **options: Any) -> Any:
     """The `ONNXProgram` of an `ExportedProgram`."""
     try:
-        from tenfold.compiler.torch_translations import DECOMPOSITIONS, TRANSLATIONS
+        from tenfold.compiler.torch_decompositions import DECOMPOSITIONS
+        from tenfold.compiler.torch_translations import TRANSLATIONS
 
         graphs = (module.graph for module in program.graph_module.modules())
         if any(node.target in DECOMPOSITIONS for graph in graphs for node in graph.nodes):

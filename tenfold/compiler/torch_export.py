@@ -106,12 +106,12 @@ class Exporter:
             for i, x in zip(tensors, inputs, strict=True):
                 given[i] = torch.view_as_complex(x) if arguments[i].is_complex() else x
             given |= {i: given[tensor].shape[axis] for i, (tensor, axis) in self._sizes.items()}
-            results = module.graph(*given.values())
+            results = module.pure(*given.values())
             chosen = (results[n] for n in outputs)
             return tuple(as_real(torch, y) if isinstance(y, torch.Tensor) else y for y in chosen)
 
         module = torch.nn.Module()
-        module.forward, module.graph = forward, self._graph
+        module.forward, module.pure = forward, self._graph
         loose = tuple({a: torch.export.Dim.AUTO for j, a in self._axes if j == i} for i in tensors)
         with torch.inference_mode(False), torch.no_grad():
             inputs = tuple(as_real(torch, torch.empty_like(arguments[i])) for i in tensors)
@@ -129,6 +129,8 @@ def _expect_plain(torch: Any, node: Any) -> None:
     traced = node.meta.get("val")
     if isinstance(traced, torch.Tensor) and (traced.layout != torch.strided or traced.is_quantized):
         raise UnsupportedError("the back end 'tenfold' takes no sparse or quantized tensors")
+    if node.target is torch.ops.higher_order.with_effects:
+        raise UnsupportedError(f"the back end 'tenfold' has no {node.args[1]}, which has an effect")
     if "as_strided" in str(node.target):
         source = node.args[0].meta["val"]
         if not source.is_contiguous() or symbol_of(source.storage_offset()) != 0:

@@ -129,7 +129,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
     return op.Where(op.Equal(b, 0), op.Div(a, b), quotient)
 
 
-TRANSLATIONS[operator.floordiv] = _floor_divide
+TRANSLATIONS[operator.floordiv] = _floor_divide  # pyright: ignore[reportUnknownMemberType]
 
 
 @_translates("div.Tensor_mode", "div.Scalar_mode")
@@ -189,17 +189,6 @@ def _atan2(y: Any, x: Any) -> Any:
     angle = op.Atan(op.Where(op.Equal(rise, run), op.Sign(rise), op.Div(rise, run)))
     angle = op.Where(_has_sign(x), op.Sub(_like(math.pi, x), angle), angle)
     return op.Where(_has_sign(y), op.Neg(angle), angle)
-
-
-def _angle(z: Any) -> Any:
-    """It has the faults of atan2, and an integer for pi."""
-    if z.is_complex():
-        return torch.atan2(z.imag, z.real)
-    return torch.atan2(z.new_zeros(()), torch.where(z == 0, 1, z))
-
-
-DECOMPOSITIONS = {torch.ops.aten.angle.default: _angle}
-"""In PyTorch's own ops, since a translation is never asked for complex numbers."""
 
 
 def _is_small(x: Any) -> Any:
@@ -285,6 +274,18 @@ def _diagonal(x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     shape = op.Concat(op.Shape(x, end=-2), op.Unsqueeze(op.Mul(rows, columns), [0]), axis=0)
     places = op.Mul(op.Range(0, op.Min(rows, columns), 1), op.Add(columns, 1))
     return op.Gather(op.Reshape(x, shape, allowzero=True), places, axis=-1)
+
+
+@_translates("squeeze.dim")
+def _squeeze(x: Any, dim: int) -> Any:
+    """It refuses an axis that is longer than 1. Tracing takes an open size to be longer."""
+    return op.Squeeze(x, [dim]) if len(x.shape) and x.shape[dim] == 1 else op.Identity(x)
+
+
+@_translates("sort.stable")
+def _sort(x: Any, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
+    """It lacks this form, though its sort is stable."""
+    return _core.aten_sort(x, dim, descending)
 
 
 @_translates("narrow")
@@ -427,7 +428,8 @@ def _attention(original: Translation, dropout_p: float, **given: Any) -> Any:
     _refuse("attention with dropout", dropout_p)
     if (mask := given.get("attn_mask", given.get("attn_bias"))) is None:
         return original()
-    y, *others = results if isinstance(results := original(), tuple) else [results]
+    results = original()
+    y, *others = [results] if isinstance(results, ir.Value) else results
     sees = mask if mask.dtype == ir.DataType.BOOL else op.Not(op.Equal(mask, -math.inf))
     sees_any = op.Cast(op.ReduceMax(op.Cast(sees, to=ir.DataType.INT32), [-1]), to=ir.DataType.BOOL)
     y = op.Where(sees_any, y, _like(0, y))
