@@ -17,12 +17,13 @@ def from_pytorch(source: Any) -> Any:
         notes = ["pass torch.export.export(module, inputs), or use torch.compile"]
         raise UnsupportedError("a torch.nn.Module does not say what inputs it takes", notes=notes)
     if isinstance(source, torch.export.ExportedProgram):
-        source = export(torch, source)
+        source = export(source)
     return source.model_proto if isinstance(source, torch.onnx.ONNXProgram) else source
 
 
-def export(torch: Any, program: Any, **options: Any) -> Any:
-    """The `ONNXProgram` of an `ExportedProgram`."""
+def export(program: Any, **options: Any) -> Any:
+    """Like `torch.onnx.export` of an `ExportedProgram`, but with the results of eager mode."""
+    torch: Any = sys.modules["torch"]
     try:
         from tenfold.compiler.torch_decompositions import DECOMPOSITIONS
         from tenfold.compiler.torch_translations import TRANSLATIONS

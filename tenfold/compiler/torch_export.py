@@ -121,7 +121,7 @@ class Exporter:
             except Exception as error:  # PyTorch has no class for these.
                 notes = [str(error).strip().partition("\n")[0]]
                 raise UnsupportedError("PyTorch cannot export this graph", notes=notes) from error
-            return export(torch, program, input_names=[f"input{i}" for i in tensors])
+            return export(program, input_names=[f"input{i}" for i in tensors])
 
 
 def _expect_plain(torch: Any, node: Any) -> None:

@@ -9,12 +9,15 @@ from __future__ import annotations
 import gc
 import runpy
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from tenfold.compiler.pytorch import export
 
 _PROBE = [*range(3, 15)]
 """The tokens on which a graph must agree with transformers."""
@@ -46,8 +49,13 @@ def with_builder(source: str, folder: Path) -> None:
         raise ValueError("its graph gives other logits than transformers")
 
 
-def with_pytorch(source: str, folder: Path, dtype: str = "float32") -> None:
-    """The cache becomes plain tensors, which each call concatenates to."""
+def with_pytorch(
+    source: str, folder: Path, dtype: str = "float32", write: Callable[..., object] = export
+) -> None:
+    """The cache becomes plain tensors, which each call concatenates to.
+
+    `write` takes the arguments of `torch.onnx.export`.
+    """
     torch, transformers = import_module("torch"), import_module("transformers")
     model = _model(source, dtype)
 
@@ -81,10 +89,10 @@ def with_pytorch(source: str, folder: Path, dtype: str = "float32") -> None:
     shapes = rows, rows, rows, [rooms] * len(past)
     program = torch.export.export(Step().eval(), arguments, dynamic_shapes=shapes)
     caches = [f"past_key_values.{part}" for part in parts]
-    torch.onnx.export(
+    write(
         program,
-        arguments,
-        folder / "model.onnx",
+        args=arguments,
+        f=folder / "model.onnx",
         input_names=["input_ids", "attention_mask", "position_ids", *caches],
         output_names=["logits", *(f"present.{part}" for part in parts)],
         dynamic_shapes=(new, seen, new, [old] * len(past)),
