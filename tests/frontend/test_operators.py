@@ -419,3 +419,16 @@ def test_multinomial_draws_by_probability():
     source = model("(float[1, 3] x) => (y) { y = Multinomial <sample_size = 20000> (x) }")
     (y,) = run(source, x=np.array([[np.log(3), -np.inf, 0]], np.float32))
     np.testing.assert_allclose(np.bincount(y[0]) / 20000, [0.75, 0, 0.25], rtol=0.04)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_a_whole_sort_is_stable_at_each_length(largest):
+    source = model(
+        f"(float[n] x) => (y) {{ k = Shape (x) v, y = TopK <largest = {largest:d}> (x, k) }}"
+    )
+    compiled, random = tenfold.compile(source), np.random.default_rng(0)
+    for size in *range(70), 127, 128, 129, 1000:
+        x = random.choice(np.float32([-np.inf, -1, 0, 1, 2, 3, np.inf, np.nan]), size)
+        keys = np.nan_to_num(x, nan=5, posinf=4, neginf=-2)
+        wanted = np.argsort(-keys if largest else keys, stable=True)
+        np.testing.assert_array_equal(compiled.run(None, {"x": x})[0], wanted)

@@ -33,7 +33,9 @@ class Fold(Schedule):
         counts, taps = window.output(op.sizes, self.facts), math.prod(window.kernel)
         geometry = list(zip(window.all_strides, window.all_dilations, strict=True))
         borders = zip(op.sizes, window.before, window.after, strict=True)
-        padded = tuple(n + p + q for n, p, q in borders)
+        *outer, last = (n + p + q for n, p, q in borders)
+        # A load would wait for a masked store that reaches into its row.
+        padded = *outer, last + self.target.lanes
         private, planes = b.private("plane", product(padded)), op.result.type.shape[:2]
         with b.parallel_for(product(planes), op.input.type.size // 4) as unit:
             (image, channel), plane = b.indices(unit.number, planes), private(unit.worker)

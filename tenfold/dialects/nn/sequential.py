@@ -101,30 +101,44 @@ class TopK(Op):
         b.each(lines, line)
 
     def _sort(self, b: LoopBuilder, index: Index) -> None:
-        """Merges runs of 1, 2, 4... between two copies, with no branch that depends on the data."""
+        """Merges runs of 1, 2, 4... between two copies, with no branch that depends on the data.
+
+        Each step waits for the one before, so two runs are merged from both ends at once.
+        """
         size, result = self.input.type.shape[self.axis], b.output(self.result)
         keys = b.scratch([2, size], dtypes.computed_in(self.input.type.dtype))
-        places, left, right = b.scratch([2, size], I64), b.scratch((), I64), b.scratch((), I64)
+        places, heads = b.scratch([2, size], I64), [b.scratch((), I64) for _ in range(4)]
         with b.loop(size) as i:
             keys[[dims.ZERO, i]] = b.load(self.input, replaced(index, self.axis, i))
             places[[dims.ZERO, i]] = scalar.size(i)
         levels, end = _bit_length(b, size - 1), scalar.size(size)
-        with b.loop(levels) as level, b.loop(size) as k:
-            old, width = level % 2, scalar.constant(1, I64) << scalar.size(level)
-            start = scalar.size(k) & -(2 * width)
-            middle, stop = (
-                scalar.minimum(start + width, end),
-                scalar.minimum(start + 2 * width, end),
-            )
-            with b.when(start.equals(scalar.size(k))):
-                left[()], right[()] = start, middle
-            i, j = left[()], right[()]
-            x, y = (keys[[old, b.index(scalar.minimum(at, end - 1), size)]] for at in (i, j))
-            is_better = _is_below(x, y) if self.largest else _is_below(y, x)
-            goes_right = ((i >= middle) | ((j < stop) & is_better)).to(I64)
-            taken = b.index(i + goes_right * (j - i), size)
-            keys[[1 - old, k]], places[[1 - old, k]] = keys[[old, taken]], places[[old, taken]]
-            left[()], right[()] = i + 1 - goes_right, j + goes_right
+
+        def merge(old: Dim, start: Scalar, middle: Scalar, stop: Scalar) -> None:
+            def is_better(j: Scalar, i: Scalar) -> Scalar:
+                x, y = (keys[[old, b.index(at, size)]] for at in (i, j))
+                return _is_below(x, y) if self.largest else _is_below(y, x)
+
+            def move(source: Scalar, target: Scalar) -> None:
+                taken, k = b.index(source, size), b.index(target, size)
+                keys[[1 - old, k]], places[[1 - old, k]] = keys[[old, taken]], places[[old, taken]]
+
+            for head, first in zip(heads, (start, middle, middle - 1, stop - 1), strict=True):
+                head[()] = first
+            with b.loop(b.index((stop - start + 1) >> 1, size + 1)) as step:
+                i, j, p, q = (head[()] for head in heads)
+                front = ((j < stop) & is_better(scalar.minimum(j, stop - 1), i)).to(I64)
+                back = ((q < middle) | is_better(q, p)).to(I64)
+                move(i + front * (j - i), start + scalar.size(step))
+                move(q + back * (p - q), stop - 1 - scalar.size(step))
+                following = i + 1 - front, j + front, p - back, q - 1 + back
+                for head, position in zip(heads, following, strict=True):
+                    head[()] = position
+
+        with b.loop(levels) as level:
+            width = scalar.constant(1, I64) << scalar.size(level)
+            with b.loop(b.index(((end - 1) >> scalar.size(level + 1)) + 1, size + 1)) as pair:
+                start = 2 * width * scalar.size(pair)
+                merge(level % 2, start, *(scalar.minimum(start + n * width, end) for n in (1, 2)))
         with b.loop(self.count) as i:
             result[replaced(index, self.axis, i)] = places[[levels % 2, i]]
 
