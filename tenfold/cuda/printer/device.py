@@ -137,7 +137,7 @@ class DevicePrinter(FunctionPrinter):
         self.substitutes[name] = value if is_plain else self.writer.named(name, value, most)
 
     def _for(self, op: loop.For) -> None:
-        if op.unroll and any(map(_fills_stage, op.body.ops)):
+        if op.unroll and _fills_stage(op):
             # The copies' addresses then differ by constants, or are worked out before the pipeline's loop.
             return super()._for(op)
         start, stop, outside = self.dim(op.start), self.dim(op.stop), dict(self.substitutes)
@@ -215,8 +215,11 @@ def _rereads(op: loop.Grid) -> bool:
     return not all(map(is_local, read & written))
 
 
-def _fills_stage(op: Operation) -> bool:
-    return isinstance(op, loop.Fetch) or (isinstance(op, loop.Store) and is_staged(op.buffer))
+def _fills_stage(op: loop.For) -> bool:
+    """By copies, or by stores without a division, around whose slow path the feeders would spill."""
+    stores = any(isinstance(x, loop.Store) and is_staged(x.buffer) for x in op.body.ops)
+    divides = any(x.name == "loop.div" for x in op.walk())
+    return any(isinstance(x, loop.Fetch) for x in op.body.ops) or (stores and not divides)
 
 
 def _indexes_registers(op: loop.For) -> bool:
