@@ -78,9 +78,12 @@ def test_large_integers_and_doubles(way):
     def function(n, x):
         quotients = (n.div(3, rounding_mode=mode) for mode in ("floor", "trunc"))
         doubles = x * 0.1, x.clamp(min=1e-300), x.masked_fill(x > 1, 1e300), torch.full_like(x, 0.1)
-        return *quotients, n // -7, n % -7, n // 2.5, n.angle(), *doubles
+        return *quotients, n // -7, n % -7, n // 2.5, n.angle(), n.char() // 3, *doubles
 
-    inputs = torch.tensor([2**40 + 1, -(2**40) - 1, 5]), torch.tensor([0, 3], dtype=torch.float64)
+    inputs = (
+        torch.tensor([2**40 + 1, -(2**40) - 1, -128]),
+        torch.tensor([0, 3], dtype=torch.float64),
+    )
     check(way, function, *inputs, rtol=1e-15, atol=0)
 
 

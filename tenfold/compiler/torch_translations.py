@@ -120,16 +120,22 @@ def _rest(a: Any, b: Any) -> tuple[Any, Any]:
 
 @_translates("floor_divide", "floor_divide.Scalar")
 def _floor_divide(a: Any, b: Any) -> Any:
-    """It takes the floor of a rounded quotient, and truncates that of sizes, as in -(-n // 4)."""
+    """It takes the floor of a rounded quotient."""
     a, b = _alike(a, b)
     if a.dtype.is_integer():
-        return op.Div(op.Sub(a, op.Mod(a, b)), b)
+        return _core.aten_floor_divide(a, b)
     rest, is_less = _rest(a, b)
     quotient = op.Sub(op.Round(op.Div(op.Sub(a, rest), b)), op.Cast(is_less, to=a.dtype))
     return op.Where(op.Equal(b, 0), op.Div(a, b), quotient)
 
 
-TRANSLATIONS[operator.floordiv] = _floor_divide  # pyright: ignore[reportUnknownMemberType]
+def _divide_sizes(a: Any, b: Any) -> Any:
+    """It truncates, as in -(-n // 4). This form stays one that the algebra of sizes can follow."""
+    a, b = _alike(a, b)
+    return op.Div(op.Sub(a, op.Mod(a, b)), b) if a.dtype.is_integer() else _floor_divide(a, b)
+
+
+TRANSLATIONS[operator.floordiv] = _divide_sizes  # pyright: ignore[reportUnknownMemberType]
 
 
 @_translates("div.Tensor_mode", "div.Scalar_mode")

@@ -53,9 +53,8 @@ def _floats(lanes: int) -> _Entries:
         gcc = _builtin(stem, lanes, "a, b", all_lanes)
         yield f"{op} {f32}", _either(gcc, unmasked(stem, "a, b"))
         if lanes == 16:  # The instruction lets a NaN in b through, and a mask keeps one in a.
-            gcc = _builtin(
-                stem, lanes, "a, b", "a, __builtin_ia32_cmpps512_mask(a, a, 7, -1, 4), 4"
-            )
+            is_number = "__builtin_ia32_cmpps512_mask(a, a, 7, -1, 4)"
+            gcc = _builtin(stem, lanes, "a, b", f"a, {is_number}, 4")
             clang = f"(i32x16){unmasked(stem, 'a, b')} | (a != a)"
             yield f"{strict} {f32}", _either(gcc, clang)
     gcc = _builtin("sqrtps", lanes, "a", all_lanes)
