@@ -23,16 +23,17 @@ def from_pytorch(source: Any) -> Any:
 
 def export(program: Any, **options: Any) -> Any:
     """Like `torch.onnx.export` of an `ExportedProgram`, but with the results of eager mode."""
+    from tenfold.compiler.torch_decompositions import decompositions
+    from tenfold.compiler.torch_translations import translations
+
     torch: Any = sys.modules["torch"]
     try:
-        from tenfold.compiler.torch_decompositions import DECOMPOSITIONS
-        from tenfold.compiler.torch_translations import TRANSLATIONS
-
+        table = decompositions(torch)
         graphs = (module.graph for module in program.graph_module.modules())
-        if any(node.target in DECOMPOSITIONS for graph in graphs for node in graph.nodes):
-            program = program.run_decompositions(dict(DECOMPOSITIONS))
+        if any(node.target in table for graph in graphs for node in graph.nodes):
+            program = program.run_decompositions(table)
         # The exporter's optimizer takes 1e-8 for 0, and so drops the epsilon of a norm or a logarithm.
-        options |= {"optimize": False, "custom_translation_table": TRANSLATIONS}
+        options |= {"optimize": False, "custom_translation_table": translations()}
         return torch.onnx.export(program, dynamo=True, verbose=False, **options)
     except (ImportError, torch.onnx.OnnxExporterError) as error:
         cause = error

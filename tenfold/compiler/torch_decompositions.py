@@ -1,23 +1,22 @@
-"""Ops of PyTorch that are rewritten in its simpler ones before an export. Only that imports this."""
+"""Ops of PyTorch that are rewritten in its simpler ones before an export."""
 
 from __future__ import annotations
 
-from importlib import import_module
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-torch: Any = import_module("torch")
-F: Any = torch.nn.functional
 
-
-def _angle(z: Any) -> Any:
+def _angle(torch: Any, z: Any) -> Any:
     """The exporter's has the faults of its atan2, and a translation is not asked for complex numbers."""
     if z.is_complex():
         return torch.atan2(z.imag, z.real)
     return torch.atan2(z.new_zeros(()), torch.where(z == 0, 1, z))
 
 
-def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
+def _encoder_layer(torch: Any, x: Any, width: int, heads: int, *rest: Any) -> Any:
     """The one op that `nn.TransformerEncoderLayer` takes for inference, and that the exporter lacks."""
+    F = torch.nn.functional
     inward, outward, (is_gelu, is_norm_first, epsilon) = rest[0:2], rest[2:4], rest[4:7]
     norms, up, down = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
     mask, mask_type = (*rest[15:], None, None)[:2]
@@ -41,7 +40,8 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     return x
 
 
-DECOMPOSITIONS = {
-    torch.ops.aten.angle.default: _angle,
-    torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
-}
+def decompositions(torch: Any) -> dict[Any, Callable[..., Any]]:
+    return {
+        torch.ops.aten.angle.default: partial(_angle, torch),
+        torch.ops.aten._transformer_encoder_layer_fwd.default: partial(_encoder_layer, torch),
+    }

@@ -1,49 +1,61 @@
 """Translations to ONNX for the ops of PyTorch to which its exporter gives other results than eager's.
 
-Each docstring names the exporter's fault. Only an export imports this, and with it PyTorch.
+Each docstring names the exporter's fault.
 `python -m tests.peers.pytorch` looks for more such ops.
 """
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from inspect import BoundArguments, signature
+from pkgutil import resolve_name
 from typing import Any
 
 from tenfold.errors import UnsupportedError
 
-torch: Any = import_module("torch")
-ir: Any = import_module("onnxscript").ir
-op: Any = import_module("onnxscript").opset18
-_core, _nn, _special = (
-    import_module(f"onnxscript.function_libs.torch_lib.ops.{name}")
-    for name in ("core", "nn", "special")
-)
+_TORCHLIB = "onnxscript.function_libs.torch_lib.ops."
+
+
+class _Lazy:
+    """Stands for a module or an object of an optional package, which only its first use imports."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(resolve_name(self._path), name)
+
+
+ir, op, _core = map(_Lazy, ("onnxscript:ir", "onnxscript:opset18", f"{_TORCHLIB}core"))
 
 Translation = Callable[..., Any]
-TRANSLATIONS: dict[Any, Translation] = {}
+_BY_NAME: dict[str, Translation] = {}
+
+
+def translations() -> dict[Any, Translation]:
+    """For the exporter's `custom_translation_table`."""
+    table = {resolve_name(f"torch:ops.aten.{name}"): each for name, each in _BY_NAME.items()}
+    return table | {resolve_name("operator:floordiv"): _divide_sizes}
 
 
 def _translates(*overloads: str) -> Callable[[Translation], Translation]:
     def register(translation: Translation) -> Translation:
         for name in overloads:
-            overload = operator.attrgetter(name if "." in name else f"{name}.default")
-            TRANSLATIONS[overload(torch.ops.aten)] = translation
+            _BY_NAME[name if "." in name else f"{name}.default"] = translation
         return translation
 
     return register
 
 
-def _amends(originals: dict[str, Translation]) -> Callable[[Translation], Translation]:
+def _amends(originals: dict[str, str]) -> Callable[[Translation], Translation]:
     """The function gets the arguments by name. Before them comes the exporter's own translation, which
     takes only those that are to change."""
 
-    def amended(amendment: Translation, original: Any) -> Translation:
+    def amended(amendment: Translation, path: str) -> Translation:
         def translation(*args: Any, **kwargs: Any) -> Any:
+            original = resolve_name(_TORCHLIB + path)
             bound = signature(original).bind(*args, **kwargs)
             bound.apply_defaults()
 
@@ -56,8 +68,8 @@ def _amends(originals: dict[str, Translation]) -> Callable[[Translation], Transl
         return translation
 
     def register(amendment: Translation) -> Translation:
-        for name, original in originals.items():
-            _translates(name)(amended(amendment, original))
+        for name, path in originals.items():
+            _translates(name)(amended(amendment, path))
         return amendment
 
     return register
@@ -93,15 +105,15 @@ def _alike(a: Any, b: Any) -> tuple[Any, Any]:
 
 @_amends(
     {
-        "scalar_tensor": _core.aten_scalar_tensor,
-        "full": _core.aten_full,
-        "full_like": _core.aten_full_like,
-        "new_full": _core.aten_new_full,
-        "fill.Scalar": _core.aten_fill,
-        "masked_fill.Scalar": _core.aten_masked_fill,
-        "clamp": _core.aten_clamp,
-        "clamp_min": _core.aten_clamp_min,
-        "clamp_max": _core.aten_clamp_max,
+        "scalar_tensor": "core:aten_scalar_tensor",
+        "full": "core:aten_full",
+        "full_like": "core:aten_full_like",
+        "new_full": "core:aten_new_full",
+        "fill.Scalar": "core:aten_fill",
+        "masked_fill.Scalar": "core:aten_masked_fill",
+        "clamp": "core:aten_clamp",
+        "clamp_min": "core:aten_clamp_min",
+        "clamp_max": "core:aten_clamp_max",
     }
 )
 def _with_doubles(original: Translation, **given: Any) -> Any:
@@ -133,9 +145,6 @@ def _divide_sizes(a: Any, b: Any) -> Any:
     """It truncates, as in -(-n // 4). This form stays one that the algebra of sizes can follow."""
     a, b = _alike(a, b)
     return op.Div(op.Sub(a, op.Mod(a, b)), b) if a.dtype.is_integer() else _floor_divide(a, b)
-
-
-TRANSLATIONS[operator.floordiv] = _divide_sizes  # pyright: ignore[reportUnknownMemberType]
 
 
 @_translates("div.Tensor_mode", "div.Scalar_mode")
@@ -181,7 +190,7 @@ def _heaviside(x: Any, values: Any) -> Any:
     return op.Where(op.Equal(x, 0), values, op.Cast(op.Greater(x, 0), to=x.dtype))
 
 
-@_amends({"logit": _core.aten_logit, "xlogy.Tensor": _special.aten_special_xlogy})
+@_amends({"logit": "core:aten_logit", "xlogy.Tensor": "special:aten_special_xlogy"})
 def _keeping_nan(original: Translation, **given: Any) -> Any:
     """It drops a NaN under the logarithm."""
     x = given.get("other", given["self"])
@@ -301,7 +310,7 @@ def _narrow(x: Any, dim: int, start: Any, length: Any) -> Any:
     return _core.aten_narrow(x, dim, op.Add(_size(x, dim), start) if is_negative else start, length)
 
 
-@_amends({"repeat_interleave.self_int": _core.aten_repeat_interleave_self_int})
+@_amends({"repeat_interleave.self_int": "core:aten_repeat_interleave_self_int"})
 def _repeat(original: Translation, self: Any, repeats: Any, dim: int | None, **_: Any) -> Any:
     """It gives a number of repeats that varies to the wrong axis."""
     if isinstance(repeats, int):
@@ -311,7 +320,7 @@ def _repeat(original: Translation, self: Any, repeats: Any, dim: int | None, **_
     return op.Gather(x, places, axis=axis)
 
 
-@_amends({"any": _core.aten_all, "any.dim": _core.aten_all_dim, "any.dims": _core.aten_all_dims})
+@_amends({"any": "core:aten_all", "any.dim": "core:aten_all_dim", "any.dims": "core:aten_all_dims"})
 def _any(all_of: Translation, self: Any, **_: Any) -> Any:
     """It is true of no elements."""
     is_zero = op.Equal(self, _constant(0, self.dtype))
@@ -319,7 +328,7 @@ def _any(all_of: Translation, self: Any, **_: Any) -> Any:
     return op.Not(all_of(self=is_zero))
 
 
-@_amends({"index.Tensor": _core.aten_index})
+@_amends({"index.Tensor": "core:aten_index"})
 def _index(original: Translation, indices: Sequence[Any], **_: Any) -> Any:
     """Beside a mask, it takes integers for masks too, or leaves them out."""
     given = [index for index in indices if index is not None]
@@ -329,7 +338,7 @@ def _index(original: Translation, indices: Sequence[Any], **_: Any) -> Any:
     return original()
 
 
-@_amends({"scatter_reduce.two": _core.aten_scatter_reduce})
+@_amends({"scatter_reduce.two": "core:aten_scatter_reduce"})
 def _scatter_reduce(original: Translation, self: Any, src: Any, reduce: str, **_: Any) -> Any:
     """For a mean, it takes the last element."""
     if reduce != "mean":
@@ -343,7 +352,7 @@ def _scatter_reduce(original: Translation, self: Any, src: Any, reduce: str, **_
     return _floor_divide(total, count) if self.dtype.is_integer() else op.Div(total, count)
 
 
-@_amends({"multinomial": _core.aten_multinomial})
+@_amends({"multinomial": "core:aten_multinomial"})
 def _multinomial(original: Translation, num_samples: int, replacement: bool, **_: Any) -> Any:
     """It always replaces."""
     _refuse("multinomial without replacement", not replacement and num_samples != 1)
@@ -353,13 +362,13 @@ def _multinomial(original: Translation, num_samples: int, replacement: bool, **_
 # Layers
 
 
-@_amends({name: getattr(_core, f"aten_{name}") for name in ("addmm", "addmv", "addbmm", "baddbmm")})
+@_amends({name: f"core:aten_{name}" for name in ("addmm", "addmv", "addbmm", "baddbmm")})
 def _add_product(original: Translation, self: Any, beta: float, **_: Any) -> Any:
     """A beta of 0 does not hide NaN."""
     return original(self=_constant(0, self.dtype) if beta == 0 else self)
 
 
-@_amends({"avg_pool2d": _nn.aten_avg_pool2d, "avg_pool3d": _nn.aten_avg_pool3d})
+@_amends({"avg_pool2d": "nn:aten_avg_pool2d", "avg_pool3d": "nn:aten_avg_pool3d"})
 def _average(original: Translation, divisor_override: int | None, **given: Any) -> Any:
     """It ignores the divisor."""
     if divisor_override is None:
@@ -371,9 +380,9 @@ def _average(original: Translation, divisor_override: int | None, **given: Any) 
 
 @_amends(
     {
-        "native_batch_norm": _core.aten_native_batch_norm,
-        "_native_batch_norm_legit": _core.aten_native_batch_norm,
-        "_native_batch_norm_legit_functional": _core.aten__native_batch_norm_legit_functional,
+        "native_batch_norm": "core:aten_native_batch_norm",
+        "_native_batch_norm_legit": "core:aten_native_batch_norm",
+        "_native_batch_norm_legit_functional": "core:aten__native_batch_norm_legit_functional",
     }
 )
 def _batch_norm(original: Translation, input: Any, training: bool, **given: Any) -> Any:
@@ -413,14 +422,12 @@ _RESIZES: dict[str, dict[str, Any]] = {
     "_upsample_bicubic2d_aa": {"mode": "cubic", "cubic_coeff_a": -0.5, **_ANTIALIAS},
 }
 for _name, _attributes in _RESIZES.items():
-    _amends({_name: getattr(_nn, f"aten_{_name}")})(partial(_resize, attributes=_attributes))
+    _amends({_name: f"nn:aten_{_name}"})(partial(_resize, attributes=_attributes))
 
 
 @_amends(
     {
-        f"{prefix}scaled_dot_product_{kind}": getattr(
-            _nn, f"aten_{prefix}scaled_dot_product_{kind}"
-        )
+        f"{prefix}scaled_dot_product_{kind}": f"nn:aten_{prefix}scaled_dot_product_{kind}"
         for prefix, kind in [
             ("", "attention"),
             ("_", "flash_attention"),
@@ -442,7 +449,7 @@ def _attention(original: Translation, dropout_p: float, **given: Any) -> Any:
     return (y, *others) if others else y
 
 
-@_amends({"cross_entropy_loss": _nn.aten_cross_entropy_loss})
+@_amends({"cross_entropy_loss": "nn:aten_cross_entropy_loss"})
 def _cross_entropy(original: Translation, label_smoothing: float, **_: Any) -> Any:
     """It does not smooth."""
     _refuse("label_smoothing", label_smoothing)
