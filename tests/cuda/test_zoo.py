@@ -14,6 +14,7 @@ from tests.zoo.test_zoo import (
     ZOO,
     check_kokoro_piece_by_piece,
     check_nearness_to_float64,
+    check_piper,
     feeds_of,
 )
 
@@ -42,9 +43,12 @@ def test_floats_match_onnxruntime(name):
         np.testing.assert_allclose(found, wanted, 0, 2e-4 * np.abs(wanted).max(), strict=True)
 
 
-@pytest.mark.parametrize("name", ["piper", "mask_rcnn"])
-def test_models_that_amplify_rounding(name):
-    check_nearness_to_float64(name, "alt", target="cuda")
+def test_mask_rcnn():
+    check_nearness_to_float64("mask_rcnn", [feeds_of("mask_rcnn", "alt")], target="cuda")
+
+
+def test_piper():
+    check_piper([feeds_of("piper", "alt")], target="cuda")
 
 
 @pytest.mark.parametrize("name", ["kokoro", "kokoro_int8"])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import onnx
@@ -72,22 +73,44 @@ def test_other_families_and_what_onnxruntimes_optimizers_write(name):
 
 
 @pytest.mark.parametrize("which", ["inputs", "alt"])
-@pytest.mark.parametrize("name", ["mask_rcnn", "piper"])
-def test_a_model_that_amplifies_rounding_is_as_near_to_float64_as_onnxruntime(name, which):
-    check_nearness_to_float64(name, which)
+def test_mask_rcnn_is_as_near_to_float64_as_onnxruntime(which):
+    check_nearness_to_float64("mask_rcnn", [feeds_of("mask_rcnn", which)])
 
 
-def check_nearness_to_float64(name, which, **options):
-    """onnxruntime's own error changes twofold with its optimizer. Ours may be twice that again."""
-    path, feeds = ZOO / f"{name}.onnx", feeds_of(name, which)
-    model = onnx.load(path)
-    theirs = [session(model, optimizes).run(None, feeds) for optimizes in (True, False)]
-    runs = tenfold.compile(path, **options).run(None, feeds), run_in_doubles(model, feeds), *theirs
-    for found, exact, *others in zip(*runs, strict=True):
-        assert (found.shape, found.dtype) == (others[0].shape, others[0].dtype)
-        np.testing.assert_allclose(
-            found, exact, 0, 4 * max(np.abs(x - exact).max() for x in others)
-        )
+def test_piper_is_as_near_to_float64_as_onnxruntime():
+    check_piper([feeds_of("piper"), feeds_of("piper", "alt")])
+
+
+def check_nearness_to_float64(name, samples, **options):
+    """onnxruntime's own error changes twofold with its optimizer. Ours may be twice that again.
+
+    Returns the largest errors by sample and output: ours, and the larger of onnxruntime's two.
+    """
+    path = ZOO / f"{name}.onnx"
+    model, compiled = onnx.load(path), tenfold.compile(path, **options)
+    runtimes = compiled, session(model), session(model, optimizes=False)
+
+    def errors(feeds):
+        runs = [runtime.run(None, feeds) for runtime in runtimes]
+        for exact, found, *others in zip(run_in_doubles(model, feeds), *runs, strict=True):
+            assert (found.shape, found.dtype) == (others[0].shape, others[0].dtype)
+            yield np.abs(found - exact).max(), max(np.abs(x - exact).max() for x in others)
+
+    ours, theirs = np.moveaxis([list(errors(feeds)) for feeds in samples], -1, 0)
+    assert (ours.max(axis=0) <= 4 * theirs.max(axis=0)).all(), (ours, theirs)
+    return ours, theirs
+
+
+def check_piper(sentences, **options):
+    """Its flows magnify the roundings of a few frames, so one sentence's error is luck.
+
+    From one sentence or processor to the next it varies tenfold in any runtime. So this takes
+    each sentence at eight lengths, and bounds the mean ratio of the errors as well as the worst.
+    """
+    endings = [(feeds, feeds["input"][:, 2 * n :]) for feeds in sentences for n in range(8)]
+    samples = [feeds | {"input": x, "input_lengths": np.array([x.size])} for feeds, x in endings]
+    ours, theirs = check_nearness_to_float64("piper", samples, **options)
+    assert geometric_mean((ours / theirs).flat) <= 2, (ours, theirs)
 
 
 @pytest.mark.parametrize("name", ["kokoro", "kokoro_int8"])
