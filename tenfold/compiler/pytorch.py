@@ -5,13 +5,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from tenfold.compiler.torch_decompositions import decompositions
+from tenfold.compiler.torch_packages import torch
+from tenfold.compiler.torch_translations import translations
 from tenfold.errors import UnsupportedError
 
 
 def from_pytorch(source: Any) -> Any:
     """The `onnx.ModelProto` of an `ExportedProgram` or an `ONNXProgram`. Other sources stay."""
-    torch: Any = sys.modules.get("torch")
-    if torch is None:
+    if "torch" not in sys.modules:
         return source
     if isinstance(source, torch.nn.Module):
         notes = ["pass torch.export.export(module, inputs), or use torch.compile"]
@@ -23,12 +25,8 @@ def from_pytorch(source: Any) -> Any:
 
 def export(program: Any, **options: Any) -> Any:
     """Like `torch.onnx.export` of an `ExportedProgram`, but with the results of eager mode."""
-    from tenfold.compiler.torch_decompositions import decompositions
-    from tenfold.compiler.torch_translations import translations
-
-    torch: Any = sys.modules["torch"]
     try:
-        table = decompositions(torch)
+        table = decompositions()
         graphs = (module.graph for module in program.graph_module.modules())
         if any(node.target in table for graph in graphs for node in graph.nodes):
             program = program.run_decompositions(table)

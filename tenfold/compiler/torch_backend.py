@@ -7,7 +7,6 @@ any others, unless the user freezes them: they then become constants, so that th
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -18,6 +17,7 @@ from typing import Any
 from tenfold.compiler.api import compile as compile_model
 from tenfold.compiler.model import Model
 from tenfold.compiler.torch_export import Exporter
+from tenfold.compiler.torch_packages import torch
 from tenfold.compiler.torch_values import Results, to_array
 from tenfold.errors import UnsupportedError
 
@@ -43,10 +43,10 @@ class _Compiled:
     _boxed_call = True
     """Tells AOTAutograd that a call takes one list."""
 
-    def __init__(self, torch: Any, graph: Any, options: Mapping[str, Any], is_frozen: bool) -> None:
-        self._torch, self._options = torch, options
-        self._exporter = exporter = Exporter(torch, graph)
-        self._results = Results(torch, graph)
+    def __init__(self, graph: Any, options: Mapping[str, Any], is_frozen: bool) -> None:
+        self._options = options
+        self._exporter = exporter = Exporter(graph)
+        self._results = Results(graph)
         self._device = _device_of(exporter.traced[i] for i in exporter.tensors)
         if self._device is not None:
             self._options = {"target": "cuda", **options, "device": self._device}
@@ -59,9 +59,9 @@ class _Compiled:
         """Each keeps its frozen tensors' memory, so that no others come to lie at their addresses."""
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        torch, arrays = self._torch, list[Any]()
+        arrays: list[Any] = []
         if self._results.computed:
-            feeds = {f"input{i}": to_array(torch, arguments[i]) for i in self._fed}
+            feeds = {f"input{i}": to_array(arguments[i]) for i in self._fed}
             seed = int(torch.randint(2**63 - 1, ())) if self._draws else 0
             # PyTorch shares tensors of its current device alone.
             with nullcontext() if self._device is None else torch.cuda.device(self._device):
@@ -74,9 +74,9 @@ class _Compiled:
         versions = ((x.data_ptr(), 0 if x.is_inference() else x._version) for x in frozen.values())
         key = self._exporter.case(arguments), *versions
         if key not in self._models:
-            arrays = {f"input{i}": to_array(self._torch, x.cpu()) for i, x in frozen.items()}
+            arrays = {f"input{i}": to_array(x.cpu()) for i, x in frozen.items()}
             # AOTAutograd watches a first call through a dispatch mode, which tracing must not meet.
-            with self._torch.utils._python_dispatch._disable_current_modes():
+            with torch.utils._python_dispatch._disable_current_modes():
                 source = self._exporter.model(arguments, self._results.computed, arrays)
             key = self._exporter.case(arguments), *key[1:]
             found = compile_model(source, **self._options), [x.detach() for x in frozen.values()]
@@ -95,7 +95,6 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    torch: Any = sys.modules["torch"]
     options = dict(options or {})
     is_frozen = options.pop("freezing", import_module("torch._inductor.config").freezing)
     if mode not in _MODES:
@@ -108,7 +107,7 @@ def backend(
         )
 
     def compiled(pure: Any, examples: Sequence[Any]) -> _Compiled:
-        return _Compiled(torch, pure, options, is_frozen)
+        return _Compiled(pure, options, is_frozen)
 
     aot_autograd = import_module("torch._dynamo.backends.common").aot_autograd
     return aot_autograd(fw_compiler=_refuse_gradients, inference_compiler=compiled)(graph, examples)

@@ -3,45 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from itertools import zip_longest
 from typing import Any
 
+from tenfold.compiler.torch_packages import torch
 
-def _angle(torch: Any, z: Any) -> Any:
+
+def _angle(z: Any) -> Any:
     """The exporter's has the faults of its atan2, and a translation is not asked for complex numbers."""
     if z.is_complex():
         return torch.atan2(z.imag, z.real)
     return torch.atan2(z.new_zeros(()), torch.where(z == 0, 1, z))
 
 
-def _encoder_layer(torch: Any, x: Any, width: int, heads: int, *rest: Any) -> Any:
+def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     """The one op that `nn.TransformerEncoderLayer` takes for inference, and that the exporter lacks."""
-    F = torch.nn.functional
-    inward, outward, (is_gelu, is_norm_first, epsilon) = rest[0:2], rest[2:4], rest[4:7]
-    norms, up, down = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
-    mask, mask_type = (*rest[15:], None, None)[:2]
+    F, schema = torch.nn.functional, torch.ops.aten._transformer_encoder_layer_fwd.default._schema
+    given = dict(zip_longest((argument.name for argument in schema.arguments[3:]), rest))
+
+    def weights(name: str) -> tuple[Any, Any]:
+        return given[name.format("weight")], given[name.format("bias")]
 
     def attend(x: Any) -> Any:
-        q, k, v = F.linear(x, *inward).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        projected = F.linear(x, *weights("qkv_{}"))
+        q, k, v = projected.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
         scores = q @ k.mT * (width // heads) ** -0.5
-        if mask is not None:
-            hidden = mask[:, None, None] if mask_type == 1 else mask
+        if (mask := given["mask"]) is not None:
+            hidden = mask[:, None, None] if given["mask_type"] == 1 else mask
             scores = scores.masked_fill(hidden != 0, -torch.inf)
-        return F.linear((scores.softmax(-1) @ v).transpose(1, 2).flatten(2), *outward)
+        return F.linear((scores.softmax(-1) @ v).transpose(1, 2).flatten(2), *weights("proj_{}"))
 
     def feed(x: Any) -> Any:
-        return F.linear((F.gelu if is_gelu else F.relu)(F.linear(x, *up)), *down)
+        activation = F.gelu if given["use_gelu"] else F.relu
+        return F.linear(activation(F.linear(x, *weights("ffn_{}_1"))), *weights("ffn_{}_2"))
 
-    for part, norm in zip((attend, feed), norms, strict=True):
-        if is_norm_first:
-            x = x + part(F.layer_norm(x, [width], *norm, epsilon))
+    for part, norm in (attend, weights("norm_{}_1")), (feed, weights("norm_{}_2")):
+        if given["norm_first"]:
+            x = x + part(F.layer_norm(x, [width], *norm, given["eps"]))
         else:
-            x = F.layer_norm(x + part(x), [width], *norm, epsilon)
+            x = F.layer_norm(x + part(x), [width], *norm, given["eps"])
     return x
 
 
-def decompositions(torch: Any) -> dict[Any, Callable[..., Any]]:
+def decompositions() -> dict[Any, Callable[..., Any]]:
     return {
-        torch.ops.aten.angle.default: partial(_angle, torch),
-        torch.ops.aten._transformer_encoder_layer_fwd.default: partial(_encoder_layer, torch),
+        torch.ops.aten.angle.default: _angle,
+        torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }

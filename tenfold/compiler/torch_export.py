@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenfold.compiler.keys import installation
 from tenfold.compiler.pytorch import export
+from tenfold.compiler.torch_packages import torch
 from tenfold.compiler.torch_values import as_real, symbol_of, to_array, traced_inputs
 from tenfold.errors import UnsupportedError
 from tenfold.runtime import cache
@@ -26,12 +27,12 @@ _FILE = "model.onnx"
 class Exporter:
     """The model has an input `input<i>` for each argument that is a tensor."""
 
-    def __init__(self, torch: Any, graph: Any) -> None:
-        self._torch, self._graph, self.traced = torch, graph, traced_inputs(graph)
+    def __init__(self, graph: Any) -> None:
+        self._graph, self.traced = graph, traced_inputs(graph)
         nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
         self.tensors = [i for i, x in enumerate(self.traced) if isinstance(x, torch.Tensor)]
         for node in graph.graph.nodes:
-            _expect_plain(torch, node)
+            _expect_plain(node)
         self._axes = {
             (i, axis): symbol_of(size)
             for i in self.tensors
@@ -83,14 +84,12 @@ class Exporter:
         return model
 
     def _key(self) -> object:
-        torch, graph, digest = self._torch, self._graph, hashlib.sha256()
+        graph, digest = self._graph, hashlib.sha256()
         for module in graph.modules():
             digest.update(module.code.encode())
             for node in module.graph.find_nodes(op="get_attr"):
                 if isinstance(x := attrgetter(node.target)(module), torch.Tensor):
-                    digest.update(
-                        f"{x.dtype}{x.shape}".encode() + to_array(torch, x.cpu()).tobytes()
-                    )
+                    digest.update(f"{x.dtype}{x.shape}".encode() + to_array(x.cpu()).tobytes())
         types = [
             (x.dtype, x.device, x.shape, x.stride()) if i in self.tensors else str(x)
             for i, x in enumerate(self.traced)
@@ -99,7 +98,7 @@ class Exporter:
         return installation(), libraries, digest.hexdigest(), types
 
     def _exported(self, arguments: Sequence[Any], outputs: Sequence[int]) -> Any:
-        torch, tensors = self._torch, self.tensors
+        tensors = self.tensors
 
         def forward(*inputs: Any) -> Any:
             given = dict(enumerate(arguments))
@@ -108,13 +107,13 @@ class Exporter:
             given |= {i: given[tensor].shape[axis] for i, (tensor, axis) in self._sizes.items()}
             results = module.pure(*given.values())
             chosen = (results[n] for n in outputs)
-            return tuple(as_real(torch, y) if isinstance(y, torch.Tensor) else y for y in chosen)
+            return tuple(as_real(y) if isinstance(y, torch.Tensor) else y for y in chosen)
 
         module = torch.nn.Module()
         module.forward, module.pure = forward, self._graph
         loose = tuple({a: torch.export.Dim.AUTO for j, a in self._axes if j == i} for i in tensors)
         with torch.inference_mode(False), torch.no_grad():
-            inputs = tuple(as_real(torch, torch.empty_like(arguments[i])) for i in tensors)
+            inputs = tuple(as_real(torch.empty_like(arguments[i])) for i in tensors)
             try:
                 shapes = (loose,) if tensors else None
                 program = torch.export.export(module.eval(), inputs, dynamic_shapes=shapes)
@@ -124,7 +123,7 @@ class Exporter:
             return export(program, input_names=[f"input{i}" for i in tensors])
 
 
-def _expect_plain(torch: Any, node: Any) -> None:
+def _expect_plain(node: Any) -> None:
     """ONNX has dense tensors without strides, so an op that reads memory by strides would go wrong."""
     traced = node.meta.get("val")
     if isinstance(traced, torch.Tensor) and (traced.layout != torch.strided or traced.is_quantized):

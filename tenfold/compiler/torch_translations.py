@@ -13,22 +13,8 @@ from inspect import BoundArguments, signature
 from pkgutil import resolve_name
 from typing import Any
 
+from tenfold.compiler.torch_packages import TORCHLIB, core, ir, op
 from tenfold.errors import UnsupportedError
-
-_TORCHLIB = "onnxscript.function_libs.torch_lib.ops."
-
-
-class _Lazy:
-    """Stands for a module or an object of an optional package, which only its first use imports."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(resolve_name(self._path), name)
-
-
-ir, op, _core = map(_Lazy, ("onnxscript:ir", "onnxscript:opset18", f"{_TORCHLIB}core"))
 
 Translation = Callable[..., Any]
 _BY_NAME: dict[str, Translation] = {}
@@ -55,7 +41,7 @@ def _amends(originals: dict[str, str]) -> Callable[[Translation], Translation]:
 
     def amended(amendment: Translation, path: str) -> Translation:
         def translation(*args: Any, **kwargs: Any) -> Any:
-            original = resolve_name(_TORCHLIB + path)
+            original = resolve_name(f"{TORCHLIB}.{path}")
             bound = signature(original).bind(*args, **kwargs)
             bound.apply_defaults()
 
@@ -135,7 +121,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
     """It takes the floor of a rounded quotient."""
     a, b = _alike(a, b)
     if a.dtype.is_integer():
-        return _core.aten_floor_divide(a, b)
+        return core.aten_floor_divide(a, b)
     rest, is_less = _rest(a, b)
     quotient = op.Sub(op.Round(op.Div(op.Sub(a, rest), b)), op.Cast(is_less, to=a.dtype))
     return op.Where(op.Equal(b, 0), op.Div(a, b), quotient)
@@ -155,7 +141,7 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
         return _floor_divide(a, b)
     if rounding_mode == "trunc" and a.dtype.is_integer():
         return op.Div(a, b)
-    return _core.aten_div_mode(a, b, rounding_mode)
+    return core.aten_div_mode(a, b, rounding_mode)
 
 
 @_translates("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
@@ -175,13 +161,13 @@ def _has_sign(x: Any) -> Any:
 @_translates("signbit")
 def _signbit(x: Any) -> Any:
     """It misses that of -0."""
-    return _has_sign(x) if x.dtype.is_floating_point() else _core.aten_signbit(x)
+    return _has_sign(x) if x.dtype.is_floating_point() else core.aten_signbit(x)
 
 
 @_translates("sign")
 def _sign(x: Any) -> Any:
     """It keeps NaN."""
-    return op.Where(op.Equal(x, x), _core.aten_sign(x), _constant(0, x.dtype))
+    return op.Where(op.Equal(x, x), core.aten_sign(x), _constant(0, x.dtype))
 
 
 @_translates("heaviside")
@@ -300,14 +286,14 @@ def _squeeze(x: Any, dim: int) -> Any:
 @_translates("sort.stable")
 def _sort(x: Any, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     """It lacks this form, though its sort is stable."""
-    return _core.aten_sort(x, dim, descending)
+    return core.aten_sort(x, dim, descending)
 
 
 @_translates("narrow")
 def _narrow(x: Any, dim: int, start: Any, length: Any) -> Any:
     """From a negative start, it takes the end of the axis for its beginning."""
     is_negative = isinstance(start, int) and start < 0
-    return _core.aten_narrow(x, dim, op.Add(_size(x, dim), start) if is_negative else start, length)
+    return core.aten_narrow(x, dim, op.Add(_size(x, dim), start) if is_negative else start, length)
 
 
 @_amends({"repeat_interleave.self_int": "core:aten_repeat_interleave_self_int"})

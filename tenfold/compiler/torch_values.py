@@ -6,25 +6,26 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tenfold.compiler.torch_packages import torch
 from tenfold.errors import UnsupportedError
 from tenfold.ir.dtypes import BF16, I16
 from tenfold.runtime.devices import DeviceArray
 
 
-def as_real(torch: Any, x: Any) -> Any:
+def as_real(x: Any) -> Any:
     """ONNX has a complex number as two floats on a last axis."""
     return torch.view_as_real(x) if x.is_complex() else x
 
 
-def to_array(torch: Any, x: Any) -> Any:
+def to_array(x: Any) -> Any:
     """Without a copy, where that can be. A tensor on a GPU stays as it is, for DLPack."""
-    x = as_real(torch, x.detach().resolve_conj().resolve_neg())
+    x = as_real(x.detach().resolve_conj().resolve_neg())
     if x.is_cuda:
         return x.contiguous()
     return x.view(torch.int16).numpy().view(BF16) if x.dtype == torch.bfloat16 else x.numpy()
 
 
-def _to_tensor(torch: Any, array: Any) -> Any:
+def _to_tensor(array: Any) -> Any:
     if isinstance(array, DeviceArray):
         return torch.from_dlpack(array)
     if array.dtype == BF16:
@@ -54,8 +55,8 @@ def _evaluated(size: Any, symbols: Mapping[Any, Any]) -> Any:
 class Results:
     """What a pure graph returns."""
 
-    def __init__(self, torch: Any, graph: Any) -> None:
-        self._torch, self._inputs = torch, traced_inputs(graph)
+    def __init__(self, graph: Any) -> None:
+        self._inputs = traced_inputs(graph)
         returned = graph.graph.output_node().args[0]
         self._traced = [y.meta["val"] if isinstance(y, torch.fx.Node) else y for y in returned]
         tensors = {n: y for n, y in enumerate(self._traced) if isinstance(y, torch.Tensor)}
@@ -96,7 +97,7 @@ class Results:
 
     def _converted(self, array: Any, traced: Any, symbols: dict[Any, Any]) -> Any:
         """It adds the sizes that depend on data to the `symbols`."""
-        torch, y = self._torch, _to_tensor(self._torch, array)
+        y = _to_tensor(array)
         if not isinstance(traced, torch.Tensor):
             return traced.node.pytype(y.item())
         y = torch.complex(*y.unbind(-1)) if traced.is_complex() else y
