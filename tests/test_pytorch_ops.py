@@ -87,6 +87,71 @@ def test_large_integers_and_doubles(way):
     check(way, function, *inputs, rtol=1e-15, atol=0)
 
 
+@ways
+def test_the_constants_of_ops_on_doubles_keep_their_digits(way):
+    def function(x):
+        image, statistics = x[None, None], x[:2] + 1
+        sums = x.add(x, alpha=0.1), torch.rsub(x, 0.1, alpha=0.3), x.addcmul(x, x, value=0.1)
+        products = x.addmm(x, x, beta=0.1, alpha=0.3), x.addbmm(x[None], x[None], alpha=0.3)
+        functions = 1.1**x, x.log2(), x.log10(), x.sinc(), x.rad2deg(), F.selu(-x), F.hardswish(x)
+        reductions = x.norm(3), *torch.std_mean(x, 0, correction=0.3), x.var()
+        norms = F.layer_norm(x, [4], eps=0.1), F.group_norm(x, 2, eps=0.1)
+        layers = (
+            F.batch_norm(x, *statistics, eps=0.1),
+            F.interpolate(image, (7, 3), mode="bilinear"),
+            F.scaled_dot_product_attention(image, image, image, scale=0.1),
+        )
+        steps = torch.arange(0.1, 3, 0.7, dtype=x.dtype), torch.linspace(0.1, 1, 7, dtype=x.dtype)
+        return *sums, *products, *functions, *reductions, *norms, *layers, *steps
+
+    check(way, function, torch.rand(4, 4, dtype=torch.float64), rtol=1e-13, atol=1e-14)
+
+
+@ways
+def test_windows(way):
+    def function(x):
+        makers = torch.hann_window, torch.hamming_window, torch.blackman_window
+        forms = [(6,), (6, False), (1,)]
+        windows = [make(*form, dtype=x.dtype) for make in makers for form in forms]
+        return [x * window for window in (*windows, torch.hamming_window(6, True, 0.3, 0.2))]
+
+    check(way, function, torch.ones(6))
+
+
+@ways
+def test_reductions_of_all_axes_and_a_shift_of_negative_numbers(way):
+    def function(x):
+        return x.amax(), x.amin(keepdim=True), x.mean(None), x.long() >> 1
+
+    check(way, function, 9 * torch.randn(3, 4))
+
+
+@ways
+def test_attention_with_grouped_heads(way):
+    def function(q, k, v):
+        return [F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)]
+
+    check(way, function, torch.randn(2, 6, 5, 8), *torch.randn(2, 2, 2, 5, 8), atol=1e-5)
+
+
+DRAWS = {
+    "a mean of many deviations": lambda x: torch.normal(2.0, x + 3),
+    "a wide range": lambda x: torch.randint(2**40, x.shape) % 4,
+    "a negative range": lambda x: torch.randint_like(x, -3, 4),
+    "the last digits of doubles": lambda x: torch.rand_like(x.double()) * 2**45 % 1,
+    "halves stay below 1": lambda x: (torch.rand_like(x.bfloat16()) == 1) * 1000,
+    "in place": lambda x: x.clone().uniform_(2, 5),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_random_numbers_have_eagers_distribution(name):
+    def function(x):
+        return torch.std_mean(DRAWS[name](x).double())
+
+    check(compiled, function, torch.zeros(200_000), rtol=0, atol=0.05)
+
+
 def test_sizes_divide_downwards():
     def function(x):
         n = x.shape[0]

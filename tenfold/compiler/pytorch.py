@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from tenfold.compiler.torch_decompositions import decompositions
+from tenfold.compiler.torch_decompositions import decomposed
 from tenfold.compiler.torch_packages import torch
 from tenfold.compiler.torch_translations import translations
 from tenfold.errors import UnsupportedError
@@ -26,13 +26,9 @@ def from_pytorch(source: Any) -> Any:
 def export(program: Any, **options: Any) -> Any:
     """Like `torch.onnx.export` of an `ExportedProgram`, but with the results of eager mode."""
     try:
-        table = decompositions()
-        graphs = (module.graph for module in program.graph_module.modules())
-        if any(node.target in table for graph in graphs for node in graph.nodes):
-            program = program.run_decompositions(table)
         # The exporter's optimizer takes 1e-8 for 0, and so drops the epsilon of a norm or a logarithm.
         options |= {"optimize": False, "custom_translation_table": translations()}
-        return torch.onnx.export(program, dynamo=True, verbose=False, **options)
+        return torch.onnx.export(decomposed(program), dynamo=True, verbose=False, **options)
     except (ImportError, torch.onnx.OnnxExporterError) as error:
         cause = error
         while cause.__cause__:

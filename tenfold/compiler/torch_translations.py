@@ -283,6 +283,24 @@ def _squeeze(x: Any, dim: int) -> Any:
     return op.Squeeze(x, [dim]) if len(x.shape) and x.shape[dim] == 1 else op.Identity(x)
 
 
+@_amends({"mean.dim": "core:aten_mean_dim"})
+def _mean(original: Translation, self: Any, dim: Any, **_: Any) -> Any:
+    """It refuses to take all axes."""
+    return original(dim=list(range(len(self.shape))) if dim is None else dim)
+
+
+@_translates("amax")
+def _amax(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+    """It refuses to take all axes."""
+    return op.ReduceMax(x, list(dim) if dim and len(x.shape) else None, keepdims=keepdim)
+
+
+@_translates("amin")
+def _amin(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+    """It refuses to take all axes."""
+    return op.ReduceMin(x, list(dim) if dim and len(x.shape) else None, keepdims=keepdim)
+
+
 @_translates("sort.stable")
 def _sort(x: Any, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     """It lacks this form, though its sort is stable."""
@@ -411,6 +429,18 @@ for _name, _attributes in _RESIZES.items():
     _amends({_name: f"nn:aten_{_name}"})(partial(_resize, attributes=_attributes))
 
 
+def _for_heads(x: Any, query: Any) -> Any:
+    """Repeats each head of keys or values for its group, in the form that attention's pattern knows."""
+    batch, heads, rest = op.Shape(x, end=1), op.Shape(x, start=1, end=2), op.Shape(x, start=2)
+    wanted = op.Shape(query, start=1, end=2)
+    groups = op.Expand(
+        op.Unsqueeze(x, [2]), op.Concat(batch, heads, op.Div(wanted, heads), rest, axis=0)
+    )
+    y = op.Reshape(groups, op.Concat(batch, wanted, rest, axis=0), allowzero=True)
+    y.shape, y.dtype = ir.Shape([x.shape[0], query.shape[1], *x.shape[2:]]), x.dtype
+    return y
+
+
 @_amends(
     {
         f"{prefix}scaled_dot_product_{kind}": f"nn:aten_{prefix}scaled_dot_product_{kind}"
@@ -423,8 +453,14 @@ for _name, _attributes in _RESIZES.items():
     }
 )
 def _attention(original: Translation, dropout_p: float, **given: Any) -> Any:
-    """It never drops, and a query that sees no key gets NaN or a mean in place of 0."""
+    """It never drops, and a query that sees no key gets NaN or a mean in place of 0.
+
+    The forms that torch.compile gives also lack grouped heads.
+    """
     _refuse("attention with dropout", dropout_p)
+    query, key, value = (given[name] for name in ("query", "key", "value"))
+    if "enable_gqa" not in given and key.shape[1] not in (1, query.shape[1]):
+        original = partial(original, key=_for_heads(key, query), value=_for_heads(value, query))
     if (mask := given.get("attn_mask", given.get("attn_bias"))) is None:
         return original()
     results = original()

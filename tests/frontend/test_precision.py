@@ -94,6 +94,7 @@ I32, I64 = 2**31 - 1, 2**63 - 1
 EXACT = {
     "mean of int32": ("(int32[3] a) => (y) { y = ReduceMean (a) }", [[I32, I32, I32 - 2]], [I32 - 1]),
     "mean of uint32": ("(uint32[2] a) => (y) { y = ReduceMean (a) }", [[2**32 - 1]], [2**32 - 1]),
+    "a constant beyond int64": ("(uint64[1] a) => (y) <uint64[1] top = {9223372036854775808}> { y = BitwiseOr (a, top) }", [[1]], [2**63 + 1]),
     "mean of uint64": ("(uint64[2] a) => (y) { y = ReduceMean (a) }", [[2**64 - 1]], [2**64 - 1]),
     "mean of int64": (
         "(int64[5, 2] a) => (y) <int64[1] k = {1}> { y = ReduceMean (a, k) }",

@@ -62,7 +62,7 @@ def main():
     parser.add_argument("--refusals", action="store_true", help="print them too")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    counts, tolerance = Counter(), 3e-2 if args.dtype.itemsize == 2 else 2e-4
+    counts, tolerance = Counter(), {2: 3e-2, 8: 1e-10}.get(args.dtype.to_real().itemsize, 2e-4)
     for op in op_db:
         if re.search(UNCOMPARABLE, op.full_name) or not re.search(args.k, op.full_name):
             continue

@@ -27,6 +27,7 @@ from tenfold.shapes.dims import Dim, DimLike
 from tenfold.shapes.facts import Condition, Facts
 
 Elements = tuple[Dim | None, ...]
+_LARGEST_SIZE = 2**63 - 1
 
 
 class Contents:
@@ -54,7 +55,7 @@ class Contents:
     def elements(self, value: SSAValue) -> Elements | None:
         """The elements of an integer or boolean tensor in row-major order; None for unknown ones."""
         if value not in self._elements and (array := self._arrays.get(value)) is not None:
-            if dtypes.is_float(array.dtype):
+            if dtypes.is_float(array.dtype) or int(array.max(initial=0)) > _LARGEST_SIZE:
                 return None
             self._elements[value] = dims.shape_of(array.ravel().tolist())
         return self._elements.get(value)
