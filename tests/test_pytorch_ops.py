@@ -67,7 +67,8 @@ def test_functions_of_one_hard_number(way):
 def test_functions_of_two_hard_numbers(way):
     def function(a, b):
         sums = a.logaddexp(b), a.logaddexp2(b)
-        others = a.atan2(b), torch.complex(a, b).angle(), a.heaviside(b), a.xlogy(b)
+        z = torch.complex(a, b)
+        others = a.atan2(b), z.angle(), z.abs(), a.hypot(b), a.heaviside(b), a.xlogy(b)
         return a // b, a % b, a % 0.1, 7 % a, a.div(0.1, rounding_mode="floor"), *sums, *others
 
     check(way, function, *torch.cartesian_prod(*[torch.tensor(HARD)] * 2).t().contiguous())

@@ -44,6 +44,20 @@ def _angle(z: Any) -> Any:
     return torch.atan2(z.new_zeros(()), torch.where(z == 0, 1, z))
 
 
+@_decomposes("hypot.default")
+def _hypot(a: Any, b: Any) -> Any:
+    a, b = a.abs(), b.abs()
+    large, small = a.maximum(b), a.minimum(b)
+    scaled = large * (1 + torch.where(large == 0, 0, small / large).square()).sqrt()
+    return torch.where(a.isinf() | b.isinf(), torch.inf, scaled)
+
+
+@_decomposes("abs.default")
+def _abs(z: Any) -> Any:
+    """The squares of a complex number's parts overflow."""
+    return _hypot(z.real, z.imag) if z.is_complex() else NotImplemented
+
+
 def _window(terms: Sequence[float], length: Any, periodic: bool = True, **options: Any) -> Any:
     """A sum of cosines. ONNX has another Hamming window than PyTorch, and the exporter few of the forms."""
     dtype = options.pop("dtype", None) or torch.get_default_dtype()
