@@ -293,6 +293,15 @@ def test_running_totals_down_columns(kind, exclusive, reverse):
 
 
 @pytest.mark.parametrize("op", [nn.Softmax, nn.LogSoftmax])
+def test_the_rows_of_a_softmax_are_taken_in_groups_of_any_size(op):
+    g = Graph()
+    y = g(op(g.input("rows", "length"), 1))
+    shapes = (35, 9), (16, 64), (7, 300), (2, 1030), (0, 5), (3, 0)
+    sizes = ({"rows": rows, "length": length} for rows, length in shapes)
+    assert "softmax" in check(g, [y], *sizes, target="x86-64-v3")
+
+
+@pytest.mark.parametrize("op", [nn.Softmax, nn.LogSoftmax])
 @pytest.mark.parametrize("columns", [1, 3])
 def test_few_columns_of_a_softmax_are_taken_as_rows(op, columns):
     g = Graph()

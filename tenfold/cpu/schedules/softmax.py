@@ -1,10 +1,11 @@
 """Softmax and its logarithm, with one exp for each element.
 
-parallel over rows, or strips of neighbouring columns             they stay in L1 or L2
+parallel over groups of rows, or strips of neighbouring columns   they stay in L1 or L2
   stage them, and find their maxima
   replace them with exp(x - maximum), and sum that
   store the epilogue of each over its sum
 
+A row's three steps wait for each other, so each step goes through a whole group, whose rows overlap.
 Columns that are too few for a strip are staged one by one, as if they were rows.
 """
 
@@ -27,8 +28,27 @@ from tenfold.shapes.dims import Dim, Shape
 CYCLES = 20
 """The cycles that a softmax takes for one vector of elements."""
 
+_GROUP_ROWS, _GROUP_ELEMENTS = 16, 1024
+"""The most in a group of several rows."""
+
 _STRIP = 32
 """By default, the columns of a strip are a multiple of this."""
+
+
+def _stage(b: CpuBuilder, row: Address, length: Dim, element: Callable[[Dim], Scalar]) -> Scalar:
+    """Leaves the elements in `row`, and gives their maximum."""
+
+    def staged(i: Dim) -> Scalar:
+        return row[i] if element(i) is row[i] else row.write(i, element(i))
+
+    return b.reduce("larger", [length], lambda i: staged(*i))
+
+
+def _weigh(b: CpuBuilder, row: Address, length: Dim, peak: Scalar) -> Scalar:
+    """Replaces the elements with exp(element - peak), and gives the sum."""
+    return b.reduce(
+        "sum", [length], lambda i: row.write(i[0], exp_of_nonpositive(row[i[0]] - peak))
+    )
 
 
 def exponentiate(
@@ -42,15 +62,9 @@ def exponentiate(
 
     An `extra` element counts in the maximum and the sum.
     """
-
-    def staged(i: Dim) -> Scalar:
-        return row[i] if element(i) is row[i] else row.write(i, element(i))
-
-    peak = b.reduce("larger", [length], lambda i: staged(*i))
+    peak = _stage(b, row, length, element)
     peak = b.compute(peak if extra is None else scalar.apply("larger", peak, extra))
-    total = b.reduce(
-        "sum", [length], lambda i: row.write(i[0], exp_of_nonpositive(row[i[0]] - peak))
-    )
+    total = _weigh(b, row, length, peak)
     return b.compute(total if extra is None else total + exp_of_nonpositive(extra - peak))
 
 
@@ -96,7 +110,7 @@ class Softmax(Schedule):
     def cost(self) -> float:
         shape, lanes = self.op.input.type.shape, self.target.lanes
         in_lanes, least = (
-            (self._columns, lanes // 2) if self.strip else (shape[self.op.axis], 2 * lanes)
+            (self._columns, lanes // 2) if self.strip else (shape[self.op.axis], lanes)
         )
         self.expect(
             self.nominal.generous(in_lanes) >= least, "too few elements would fill the lanes"
@@ -113,28 +127,48 @@ class Softmax(Schedule):
             self._strips(b, shape[:axis], shape[axis], shape[axis + 1 :], self.strip)
 
     def _rows(self, b: KernelBuilder, outer: Shape, length: Dim, inner: Shape) -> None:
-        op = self.op
-        rows = b.private("row", length)
-        with b.parallel_for(dims.product((*outer, *inner)), 3 * op.input.type.size) as unit:
-            row, place = rows(unit.worker), delinearize(unit.number, (*outer, *inner))
+        op, pitch = self.op, dims.round_up(length, self.target.lanes)
+        rows = dims.product((*outer, *inner))
+        fitting = dims.floordiv(_GROUP_ELEMENTS, dims.maximum(pitch, 1))
+        group = b.let("group", dims.minimum(dims.maximum(fitting, 1), _GROUP_ROWS))
+        private = b.private("rows", 2 * _GROUP_ROWS + dims.maximum(pitch, _GROUP_ELEMENTS))
+        with b.parallel_for(dims.ceildiv(rows, group), 3 * op.input.type.size) as unit:
+            peaks = private(unit.worker)
+            scales, staged = peaks + _GROUP_ROWS, peaks + 2 * _GROUP_ROWS
+            count = b.let("count", dims.minimum(group, rows - unit.number * group))
 
-            def index(i: Dim) -> Index:
+            def index(r: Dim, i: Dim) -> Index:
+                place = delinearize(unit.number * group + r, (*outer, *inner))
                 return [*place[: len(outer)], i, *place[len(outer) :]]
 
-            if isinstance(op, nn.Softmax):
-                total = exponentiate(b, row, length, lambda i: b.load(op.input, index(i)))
-                b.nest([length], lambda i: b.finish(index(*i), row[i[0]] * (1 / total)))
-                return
-            staged = b.reduce(
-                "larger", [length], lambda i: row.write(i[0], b.load(op.input, index(*i)))
-            )
-            peak = b.compute(staged)
+            def find_peak(r: Dim, row: Address) -> None:
+                peak = _stage(b, row, length, lambda i: b.load(op.input, index(r, i)))
+                b.compute(peaks.write(r, peak))
 
-            def summed(term: Callable[[Scalar], Scalar]) -> Scalar:
-                return b.reduce("sum", [length], lambda i: term(row[i[0]] - peak))
+            def find_scale(r: Dim, row: Address) -> None:
+                b.compute(scales.write(r, self._scale(b, row, length, b.compute(peaks[r]))))
 
-            logarithm = b.compute(op.logarithm(summed, exp_of_nonpositive))
-            b.nest([length], lambda i: b.finish(index(*i), row[i[0]] - peak - logarithm))
+            def store(r: Dim, row: Address) -> None:
+                peak, scale = b.compute(peaks[r]), b.compute(scales[r])
+
+                def result(x: Scalar) -> Scalar:
+                    return x * scale if isinstance(op, nn.Softmax) else x - peak - scale
+
+                b.nest([length], lambda i: b.finish(index(r, *i), result(row[i[0]])))
+
+            for step in find_peak, find_scale, store:
+                with b.loop("r", count) as r:
+                    step(r, staged + r * pitch)
+
+    def _scale(self, b: KernelBuilder, row: Address, length: Dim, peak: Scalar) -> Scalar:
+        """The reciprocal of a row's sum, or the logarithm of that sum."""
+        if isinstance(self.op, nn.Softmax):
+            return 1 / _weigh(b, row, length, peak)
+
+        def summed(term: Callable[[Scalar], Scalar]) -> Scalar:
+            return b.reduce("sum", [length], lambda i: term(row[i[0]] - peak))
+
+        return self.op.logarithm(summed, exp_of_nonpositive)
 
     def _strips(
         self, b: KernelBuilder, outer: Shape, length: Dim, inner: Shape, width: int
