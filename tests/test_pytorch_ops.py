@@ -109,6 +109,15 @@ def test_the_constants_of_ops_on_doubles_keep_their_digits(way):
 
 
 @ways
+def test_floats_stay_floats_beside_doubles(way):
+    def function(x, double):
+        y = F.layer_norm(F.scaled_dot_product_attention(x, x, x), [4])
+        return F.selu(y), y.var(0), double.add(x, alpha=0.1), double.log2()
+
+    check(way, function, torch.randn(2, 2, 3, 4), torch.tensor(3.0).double(), atol=1e-5)
+
+
+@ways
 def test_windows(way):
     def function(x):
         makers = torch.hann_window, torch.hamming_window, torch.blackman_window

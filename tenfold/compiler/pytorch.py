@@ -29,7 +29,7 @@ def export(program: Any, **options: Any) -> Any:
         # The exporter's optimizer takes 1e-8 for 0, and so drops the epsilon of a norm or a logarithm.
         options |= {"optimize": False, "custom_translation_table": translations()}
         return torch.onnx.export(decomposed(program), dynamo=True, verbose=False, **options)
-    except (ImportError, torch.onnx.OnnxExporterError) as error:
+    except Exception as error:  # Only the exporter has a class for these, and tracing has none.
         cause = error
         while cause.__cause__:
             cause = cause.__cause__

@@ -16,7 +16,8 @@ Decomposition = Callable[..., Any]
 
 _OPS = """
     addmm addmv baddbmm addr addcmul addcdiv deg2rad rad2deg sinc linspace logspace
-    affine_grid_generator dist var std var_mean std_mean norm linalg_norm linalg_vector_norm pairwise_distance cosine_similarity
+    var std var_mean std_mean norm linalg_norm linalg_vector_norm
+    dist pairwise_distance cosine_similarity affine_grid_generator
     hardsigmoid hardswish hardtanh leaky_relu elu celu selu gelu softplus threshold
     layer_norm native_layer_norm group_norm native_group_norm rms_norm _fused_rms_norm
     instance_norm batch_norm native_batch_norm _native_batch_norm_legit
@@ -30,16 +31,16 @@ def _addbmm(x: Any, a: Any, b: Any, *, beta: float = 1, alpha: float = 1) -> Any
     return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
 
 
-def _scaled(x: Any, alpha: float) -> Any:
-    return (x.double() if torch.is_tensor(x) and not x.is_complex() else x) * alpha
+def _scaled(x: Any, alpha: float, beside: Any) -> Any:
+    return (x.to(torch.result_type(x, beside)) if torch.is_tensor(x) else x) * alpha
 
 
 def _add(op: Decomposition, a: Any, b: Any, alpha: float = 1) -> Any:
-    return NotImplemented if alpha == 1 else op(a, _scaled(b, alpha))
+    return NotImplemented if alpha == 1 else op(a, _scaled(b, alpha, a))
 
 
 def _subtract_from(a: Any, b: Any, alpha: float = 1) -> Any:
-    return NotImplemented if alpha == 1 else _scaled(a, -alpha) + b
+    return NotImplemented if alpha == 1 else _scaled(a, -alpha, b) + b
 
 
 def _power(base: Any, x: Any) -> Any:
