@@ -5,9 +5,6 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from tenfold.compiler.torch_decompositions import decomposed
-from tenfold.compiler.torch_packages import torch
-from tenfold.compiler.torch_translations import translations
 from tenfold.errors import UnsupportedError
 
 
@@ -15,6 +12,8 @@ def from_pytorch(source: Any) -> Any:
     """The `onnx.ModelProto` of an `ExportedProgram` or an `ONNXProgram`. Other sources stay."""
     if "torch" not in sys.modules:
         return source
+    from tenfold.compiler.torch_packages import torch
+
     if isinstance(source, torch.nn.Module):
         notes = ["pass torch.export.export(module, inputs), or use torch.compile"]
         raise UnsupportedError("a torch.nn.Module does not say what inputs it takes", notes=notes)
@@ -25,6 +24,10 @@ def from_pytorch(source: Any) -> Any:
 
 def export(program: Any, **options: Any) -> Any:
     """Like `torch.onnx.export` of an `ExportedProgram`, but with the results of eager mode."""
+    from tenfold.compiler.torch_decompositions import decomposed
+    from tenfold.compiler.torch_packages import torch
+    from tenfold.compiler.torch_translations import translations
+
     try:
         # The exporter's optimizer takes 1e-8 for 0, and so drops the epsilon of a norm or a logarithm.
         options |= {"optimize": False, "custom_translation_table": translations()}

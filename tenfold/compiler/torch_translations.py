@@ -289,16 +289,13 @@ def _mean(original: Translation, self: Any, dim: Any, **_: Any) -> Any:
     return original(dim=list(range(len(self.shape))) if dim is None else dim)
 
 
-@_translates("amax")
-def _amax(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+def _extreme(reduction: str, x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
     """It refuses to take all axes."""
-    return op.ReduceMax(x, list(dim) if dim and len(x.shape) else None, keepdims=keepdim)
+    return getattr(op, reduction)(x, list(dim) if dim and len(x.shape) else None, keepdims=keepdim)
 
 
-@_translates("amin")
-def _amin(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
-    """It refuses to take all axes."""
-    return op.ReduceMin(x, list(dim) if dim and len(x.shape) else None, keepdims=keepdim)
+_translates("amax")(partial(_extreme, "ReduceMax"))
+_translates("amin")(partial(_extreme, "ReduceMin"))
 
 
 @_translates("sort.stable")
